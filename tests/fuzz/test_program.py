@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaCore
 from kiwicha.sw.dla import Program, Runner
-from kiwicha.sw.dla.container import read_sections, write_sections
+from kiwicha.sw.dla.format.container import read_sections, write_sections
 from tests.fuzz.programs import sound_programs
 
 ODD = (

@@ -19,7 +19,7 @@ _LONGEST_NAME = 32
 
 
 def _read(arguments: argparse.Namespace, paths: list[str] | None, ports: Any) -> Any:
-    from kiwicha.sw.dla.images import read_inputs
+    from kiwicha.sw.dla.runtime.images import read_inputs
 
     return None if paths is None else read_inputs(paths, ports, arguments.pixel_range)
 
@@ -130,7 +130,7 @@ def _report(
 
 
 def _compile_command(arguments: argparse.Namespace) -> None:
-    from kiwicha.sw.dla.runner import layer_reports
+    from kiwicha.sw.dla.runtime.runner import layer_reports
 
     _check_outputs(arguments, arguments.output)
     program, _ = _compile(arguments, None)
@@ -147,8 +147,8 @@ def _compile_command(arguments: argparse.Namespace) -> None:
 
 def _run_command(arguments: argparse.Namespace) -> None:
     from kiwicha.sw.dla import Runner
-    from kiwicha.sw.dla.container import is_program
-    from kiwicha.sw.dla.frames import as_frames
+    from kiwicha.sw.dla.format.container import is_program
+    from kiwicha.sw.dla.runtime.frames import as_frames
 
     options = device_options(arguments)
     _check_outputs(arguments, arguments.output, arguments.plot, arguments.trace)

@@ -39,7 +39,7 @@ def _configs(arguments: argparse.Namespace, part: Part) -> list[dict[str, Any]]:
 
 
 def _explore(arguments: argparse.Namespace) -> None:
-    from kiwicha.sw.dla.images import read_inputs
+    from kiwicha.sw.dla.runtime.images import read_inputs
     from kiwicha.sw.explore import explore, plot_pareto, write_csv
     from kiwicha.sw.explore.report import describe, row
     from kiwicha.sw.graph import read_graph

@@ -5,7 +5,7 @@ import pytest
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig, DlaCore
-from kiwicha.sw.dla.driver import Driver
+from kiwicha.sw.dla.runtime.driver import Driver
 from tests.hw.dla.random_layers import CONFIGS, random_program, short_programs
 from tests.hw.dla.test_random_layers import check
 from tests.hw.faults import MemoryFaults, Rig

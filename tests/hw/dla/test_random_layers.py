@@ -3,7 +3,7 @@ import pytest
 
 from kiwicha.hw.dla import DlaCore
 from kiwicha.sw.device import open_device
-from kiwicha.sw.dla.driver import Driver
+from kiwicha.sw.dla.runtime.driver import Driver
 from tests.hw.dla.random_layers import CONFIGS, random_program
 
 

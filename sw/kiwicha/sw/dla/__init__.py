@@ -1,9 +1,9 @@
 """The CNN accelerator's compiler, numpy reference and driver."""
 
-from .c_library import write_c_library
+from .c import write_c_library
 from .compiler import NodePlace, compile_model, inspect_model
 from .program import Program
-from .runner import LayerReport, Result, Runner
+from .runtime.runner import LayerReport, Result, Runner
 
 __all__ = [
     "LayerReport",

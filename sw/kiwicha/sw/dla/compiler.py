@@ -22,12 +22,12 @@ from .calibration import (
     transfer_ranges,
     unlike_joins,
 )
-from .frames import Inputs, as_frames, batches
-from .host import batch_size, run_steps
 from .lowering import Lowered, lower
 from .network import Array, Feed, Fetch, Network, Port
 from .program import Program
 from .quantizer import Quantizer
+from .runtime.frames import Inputs, as_frames, batches
+from .runtime.host import batch_size, run_steps
 from .schedule import schedule
 
 _log = logging.getLogger("kiwicha")

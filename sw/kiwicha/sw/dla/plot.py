@@ -7,7 +7,7 @@ from kiwicha.hw.dla.profiler import CAUSES
 
 from ..files import PathLike
 from ..plots import save_figure
-from .runner import LayerReport
+from .runtime.runner import LayerReport
 
 _COLOURS = ("#4477aa", "#bbbbbb", "#ee6677", "#ccbb44", "#aa3377", "#228833")
 _LONGEST_LABEL = 28

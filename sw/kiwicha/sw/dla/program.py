@@ -16,9 +16,9 @@ from kiwicha.hw.dla import DlaConfig
 
 from ..files import PathLike
 from . import network as parts
-from .consistency import check_consistency
-from .container import read_sections, write_sections
-from .native import native_section
+from .format.consistency import check_consistency
+from .format.container import read_sections, write_sections
+from .format.native import native_section
 from .network import Array, HostStep, Network
 from .schedule import Image, Job, Placement
 

@@ -13,7 +13,7 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
 
 from ..dla import Program, compile_model
-from ..dla.frames import Inputs
+from ..dla.runtime.frames import Inputs
 from ..files import PathLike
 from ..flow import Part, Resources, SynthesisReport, find_part, tools
 from ..flow.parts import DEFAULT_PART

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kiwicha.hw.config import InputError
 
-from ..files import PathLike, atomic_write
+from ...files import PathLike, atomic_write
 
 MAGIC = b"KIWIDLA\n"
 FORMAT_VERSION = 1

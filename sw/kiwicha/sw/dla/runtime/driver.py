@@ -6,9 +6,9 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.hw.dla.profiler import CAUSES, LOG_LAYERS, LOG_STRIDE
 
-from ..device import Device, Registers
-from .network import Array, Layer
-from .schedule import Image, Job
+from ...device import Device, Registers
+from ..network import Array, Layer
+from ..schedule import Image, Job
 
 _PATIENCE = 200
 """Times the estimate that a job may take, on a slow or busy memory, before it counts as hung."""

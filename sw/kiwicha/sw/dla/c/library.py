@@ -4,9 +4,9 @@ from pathlib import Path
 
 from kiwicha.hw.dla import DlaConfig, DlaCore
 
-from ..c.transport import packaged, transport_files, write_files
-from ..device import device_library
-from ..files import PathLike, check_writable
+from ...c.transport import packaged, transport_files, write_files
+from ...device import device_library
+from ...files import PathLike, check_writable
 
 _DEVICE = "kiwicha_dla.so"
 
@@ -17,7 +17,7 @@ def write_c_library(
     """Write the sources, the register header and the virtual device into `folder`. Returns their paths."""
     config = config or DlaConfig()
     check_writable(Path(folder) / _DEVICE)
-    files = transport_files() | packaged("kiwicha.sw.c", "kiwicha_dla.h", "kiwicha_dla.c")
+    files = transport_files() | packaged("kiwicha.sw.dla.c", "kiwicha_dla.h", "kiwicha_dla.c")
     files["kiwicha_dla_registers.h"] = DlaCore.register_table(config).c_header("kiwicha_dla").encode()
     if virtual_device:
         files[_DEVICE] = device_library(DlaCore, config).read_bytes()

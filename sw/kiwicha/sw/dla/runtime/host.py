@@ -11,9 +11,9 @@ import onnx
 
 from kiwicha.hw.config import InputError
 
-from ..graph import FloatModel
-from ..quantize import quantize
-from .network import Array, Feed, Fetch, HostStep, Network, View
+from ...graph import FloatModel
+from ...quantize import quantize
+from ..network import Array, Feed, Fetch, HostStep, Network, View
 
 _VALUES_AT_ONCE = 1 << 21
 

@@ -10,10 +10,10 @@ from kiwicha.hw.dla import DlaConfig
 from kiwicha.hw.dla.config import TABLE_BITS
 from kiwicha.hw.dla.isa import NORM_ENTRY, SETTINGS
 
-from ..graph import parse_model
-from .network import Array, Axis, Feed, Fetch, HostStep, Layer, Network, View
-from .schedule import Image
-from .schedule.image import MAX_MEMORY_BYTES
+from ...graph import parse_model
+from ..network import Array, Axis, Feed, Fetch, HostStep, Layer, Network, View
+from ..schedule import Image
+from ..schedule.image import MAX_MEMORY_BYTES
 
 _LARGEST = 1 << 31
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from kiwicha.hw.config import InputError
 
-from ..files import PathLike, read_arrays
+from ...files import PathLike, read_arrays
+from ..network import Array
 from .frames import Wanted
-from .network import Array
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 

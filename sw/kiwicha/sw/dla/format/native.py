@@ -11,8 +11,8 @@ import onnx
 
 from kiwicha.hw.dla import DlaConfig
 
-from .network import Array, Feed, Fetch, HostStep, Network
-from .schedule import Image
+from ..network import Array, Feed, Fetch, HostStep, Network
+from ..schedule import Image
 
 _HEADER, _TRANSFER = struct.Struct("<6IQ"), struct.Struct("<4I2id")
 

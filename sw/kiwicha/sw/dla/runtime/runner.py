@@ -10,14 +10,14 @@ import numpy as np
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaCore
 
-from ..device import Device, open_device
-from ..progress import Progress, quiet
+from ...device import Device, open_device
+from ...progress import Progress, quiet
+from ..network import Array, Feed
+from ..program import Program
+from ..reference import Reference
 from .driver import Driver
 from .frames import Inputs, as_frames, batches
 from .host import Scaled, batch_size, run_steps
-from .network import Array, Feed
-from .program import Program
-from .reference import Reference
 
 _log = logging.getLogger("kiwicha")
 _NOTABLY_BEYOND = 1.5
