@@ -94,9 +94,9 @@ class Campaign:
 
         def library(key, emit, **options):
             # The usual key names the sources, which are unchanged.
-            if repr(key) not in libraries:
+            if key is None or repr(key) not in libraries:
                 design = emit()
-                libraries[repr(key)] = build_library(design.text, lambda: design, **options)
+                libraries[repr(key)] = build_library(None, lambda: design, **options)
             return libraries[repr(key)]
 
         with (

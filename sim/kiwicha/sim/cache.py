@@ -15,7 +15,7 @@ def _is_filled(folder: Path) -> bool:
     return folder.is_dir() and any(folder.iterdir())
 
 
-def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
+def cached(kind: str, key: object, build: Callable[[Path], object]) -> Path:
     """The folder that `build` filled for this `key`, building it first if no one has.
 
     The folder gets its name only once it is complete and on disk. One that was emptied is built again.

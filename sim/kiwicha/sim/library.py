@@ -24,7 +24,10 @@ class Design(Protocol):
 
 
 def build_library(key: object, emit: Callable[[], Design], *, trace: bool = False) -> Path:
-    """The library for the design that `key` stands for. `emit` is called only if it is not cached."""
+    """The library for the design that `key` stands for. `emit` is called only if the key is new, or `None`.
+
+    Verilator runs only if the Verilog is new too: most edits to the sources leave most cores as they were.
+    """
     harness = {path.name: path.read_text() for path in sorted(HARNESS.iterdir())}
     options = ["-O3", "--x-assign", "fast", "--x-initial", "fast", "--no-timing", "--timescale", "1ns/1ns"]
     options += ["--output-split", "12000", "--output-split-cfuncs", "600", "--output-groups", "2"]
@@ -36,7 +39,7 @@ def build_library(key: object, emit: Callable[[], Design], *, trace: bool = Fals
 
     tools = harness, options, verilator.identity()
 
-    def build(folder: Path) -> None:
+    def verilated() -> Path:
         design = emit()
         ports = "".join(f"PORT({name}, {bits})\n" for name, bits in design.widths.items())
         files = {"design.v": design.text, "port_list.h": ports, **harness}
@@ -46,7 +49,8 @@ def build_library(key: object, emit: Callable[[], Design], *, trace: bool = Fals
                 store / "device.so", top=design.name, files=files, options=options, optimise="-O1"
             )
 
-        # Most changes to the sources leave most cores' Verilog as it was.
-        shutil.copy(cached("verilated", (design.text, *tools), compile_into) / "device.so", folder)
+        return cached("verilated", (design.text, *tools), compile_into) / "device.so"
 
-    return cached("device", (key, *tools), build) / "device.so"
+    if key is None:
+        return verilated()
+    return cached("device", (key, *tools), lambda folder: shutil.copy(verilated(), folder)) / "device.so"
