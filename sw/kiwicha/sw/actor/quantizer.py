@@ -15,7 +15,7 @@ from kiwicha.hw.actor.layout import MAX_SHIFT, VALUE_BITS, WORD_BITS
 from kiwicha.hw.arith.tanh import INPUT_FRACTION, OUTPUT_FRACTION
 from kiwicha.hw.config import InputError
 
-from ..quantize import largest
+from ..quantize import largest, round_together
 from .policy import Floats, Layer, Policy, as_states, per_value
 from .quantized import Integers, QuantizedPolicy, Stage
 
@@ -160,28 +160,17 @@ def _samples(states: Floats, centre: Floats, reach: Floats) -> Floats:
     return np.concatenate([states, near.clip(centre - reach, centre + reach), anywhere])
 
 
-def _round_together(weights: Floats, inputs: Floats, sums: Floats, bits: int) -> Integers:
-    """Round column by column, letting the later columns make up for each error (as GPTQ does).
-
-    The weights are first moved to make up for the errors of earlier layers, towards the true `sums`.
-    """
-    limit = largest(bits)
+def _fit_weights(weights: Floats, inputs: Floats, sums: Floats, bits: int) -> Integers:
+    """Integer weights, first moved towards the true `sums` to make up for the errors of earlier layers."""
     centred = inputs - inputs.mean(axis=0)
     covariance = centred.T @ centred / len(inputs)
+    covariance += (_DAMPING * np.diag(covariance).mean() + 1) * np.eye(len(covariance))
+    missed = centred.T @ (sums - inputs @ weights.T) / len(inputs)
+    wanted = weights.T + np.linalg.solve(covariance, missed)
+    # The inputs that vary most are rounded first, when most others are left to make up for them.
     order = np.argsort(-np.diag(covariance), kind="stable")
-    covariance = covariance[np.ix_(order, order)] + (_DAMPING * np.diag(covariance).mean() + 1) * np.eye(
-        len(order)
-    )
-    inverse = np.linalg.inv(covariance)
-    spread = np.linalg.cholesky(inverse).T
-    missed = centred[:, order].T @ (sums - inputs @ weights.T) / len(inputs)
-    columns, errors = weights.T[order] + inverse @ missed, np.zeros(weights.T.shape)
-    rounded = np.empty(columns.shape, np.int64)
-    for n, column in enumerate(columns):
-        wanted = column - spread[:n, n] @ errors[:n]
-        rounded[order[n]] = np.clip(np.rint(wanted), -limit, limit)
-        errors[n] = (wanted - rounded[order[n]]) / spread[n, n]
-    return rounded.T
+    rounded = round_together(wanted[order], covariance[np.ix_(order, order)], -largest(bits), largest(bits))
+    return rounded[np.argsort(order)].T.astype(np.int64)
 
 
 def _spare_bits(weights: Floats) -> Floats:
@@ -241,7 +230,7 @@ class _LayerPlan:
         step = coding.step / 2.0**shift
         ideal = self._weights / step[:, None]
         sums = (self._sums - coding.origin) / step
-        weights = _round_together(ideal, self._inputs, sums, config.weight_bits)
+        weights = _fit_weights(ideal, self._inputs, sums, config.weight_bits)
         bias = sums.mean(axis=0) - weights @ self._inputs.mean(axis=0)
         low, high, count_low, count_high = _limits(coding, layer.low, layer.high)
         if layer.tanh:  # which is flat past the ends of its table

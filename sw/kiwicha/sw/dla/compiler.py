@@ -12,8 +12,13 @@ from kiwicha.hw.dla import DlaConfig
 from ..graph import Graph, read_graph
 from ..graph.specialize import BatchError, Specialized, specialize
 from ..progress import Progress, quiet
-from .accuracy import measure
-from .calibration import (
+from .frames import Inputs, as_frames, batches
+from .host import batch_size, run_steps
+from .lowering import Lowered, lower
+from .network import Array, Feed, Fetch, Network, Port
+from .program import Program
+from .quantize.accuracy import measure
+from .quantize.calibration import (
     SAMPLED_WINDOWS,
     FloatEngine,
     Range,
@@ -22,10 +27,7 @@ from .calibration import (
     transfer_ranges,
     unlike_joins,
 )
-from .lowering import Lowered, lower
-from .network import Array, Feed, Fetch, Network, Port
-from .program import Program
-from .quantizer import Quantizer
+from .quantize.quantizer import Quantizer
 from .runtime.frames import Inputs, as_frames, batches
 from .runtime.host import batch_size, run_steps
 from .schedule import schedule

@@ -1,3 +1,4 @@
 """Post-training quantisation that the cores share."""
 
-from .symmetric import largest, quantize, quantize_weights, scale_for, snr_db
+from .symmetric import largest, quantize, snr_db
+from .weights import Moments, quantize_weights, round_together

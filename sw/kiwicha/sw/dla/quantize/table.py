@@ -6,9 +6,9 @@ import numpy as np
 
 from kiwicha.hw.dla.config import TABLE_BITS, VALUE_BITS
 
+from ..lowering import FloatLayer
+from ..network import Array
 from .calibration import Range
-from .lowering import FloatLayer
-from .network import Array
 
 SEGMENTS = 1 << TABLE_BITS
 LARGEST_ENTRY = (1 << VALUE_BITS - 2) - 1

@@ -7,10 +7,10 @@ import numpy as np
 
 from kiwicha.hw.config import InputError
 
-from . import windows
-from .lowering import FloatLayer, Lowered
-from .network import Array, Feed, Fetch
-from .weights import Moments
+from ...quantize import Moments
+from .. import windows
+from ..lowering import FloatLayer, Lowered
+from ..network import Array, Feed, Fetch
 
 STAGES = ("sum", "combined", "sloped", "unpooled")
 SAMPLED_WINDOWS = 4096

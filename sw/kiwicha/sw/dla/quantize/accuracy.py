@@ -8,15 +8,15 @@ import numpy as np
 
 from kiwicha.hw.dla import DlaConfig
 
-from ..graph.specialize import Specialized, float_model
-from ..quantize import snr_db
-from . import windows
+from ...graph.specialize import Specialized, float_model
+from ...quantize import snr_db
+from .. import windows
+from ..lowering import FloatLayer, Lowered
+from ..network import Array, Feed, Fetch, Layer, Network
+from ..reference import Reference
+from ..runtime.frames import batches
+from ..runtime.host import Scaled, batch_size, run_steps
 from .calibration import FloatEngine, Range, Ranges
-from .lowering import FloatLayer, Lowered
-from .network import Array, Feed, Fetch, Layer, Network
-from .reference import Reference
-from .runtime.frames import batches
-from .runtime.host import Scaled, batch_size, run_steps
 
 POOR_DB = 20
 """Results that the core hands to the host should be this far above their error."""

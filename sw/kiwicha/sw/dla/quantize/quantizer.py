@@ -8,12 +8,11 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.hw.dla.config import NORM_BITS, OFFSET_BITS, RESIDUAL_FRACTION, SLOPE_FRACTIONS, VALUE_BITS
 
-from ..quantize import largest
+from ...quantize import largest, quantize_weights
+from ..lowering import FloatLayer, Lowered
+from ..network import Array, Feed, Grid, Layer, Tensor
 from .calibration import Ranges
-from .lowering import FloatLayer, Lowered
-from .network import Array, Feed, Grid, Layer, Tensor
 from .table import LARGEST_ENTRY, SEGMENTS, TOLERANCE, Table, fit_table
-from .weights import quantize_weights
 
 HEADROOM = {8: 1, 16: 3}
 """For each width of activations, how many times the calibrated peak still fits."""

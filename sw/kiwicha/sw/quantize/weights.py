@@ -1,9 +1,13 @@
 """Quantise a layer's weights, with one scale for each output."""
 
-import numpy as np
+from typing import Any
 
-from ..quantize import largest, quantize
-from .network import Array
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .symmetric import largest, quantize
+
+Array = NDArray[Any]
 
 _SAMPLE, _VALUES_AT_ONCE = 16, 1 << 22
 _BLOCK, _DAMPING = 512, 0.02
@@ -35,6 +39,23 @@ def _own_scales(rows: Array, most: int) -> Array:
     return scales
 
 
+def round_together(wanted: Array, moments: Array, low: int, high: int) -> Array:
+    """Round weights so that each makes up for the errors of those before it, as in GPTQ.
+
+    `wanted` is (input, output), and `moments` the inputs' second moments, which must be positive
+    definite. Further axes before those are independent problems.
+    """
+    upper = np.linalg.cholesky(moments[..., ::-1, ::-1])[..., ::-1, ::-1]
+    feedback = upper / np.diagonal(upper, axis1=-2, axis2=-1)[..., None, :]
+    feedback = feedback.swapaxes(-1, -2).astype(wanted.dtype, order="C")
+    rounded, errors = np.empty_like(wanted), np.empty_like(wanted)
+    for at in range(wanted.shape[-2]):
+        owed = (feedback[..., at, None, :at] @ errors[..., :at, :])[..., 0, :]
+        rounded[..., at, :] = np.clip(np.rint(wanted[..., at, :] + owed), low, high)
+        errors[..., at, :] = wanted[..., at, :] - rounded[..., at, :]
+    return rounded
+
+
 class Moments:
     """The second moments of a layer's inputs, within blocks of neighbouring weights."""
 
@@ -60,7 +81,7 @@ class Moments:
         self.samples += len(weights)
 
     def round(self, exact: Array, most: int) -> Array:
-        """Round each weight so that it makes up for the errors of those before it, as in GPTQ."""
+        """Integers for the rows of `exact`, whose errors cancel on inputs like those counted."""
         moments, eye = self._sum.astype(np.float64) / self._weight, np.eye(self._length)
         power = float(np.diagonal(moments, axis1=2, axis2=3).mean())
         if not 0 < power < np.inf:
@@ -69,28 +90,18 @@ class Moments:
         shared = min((self._total / self._weight) ** 2 / power, 0.5)
         doubt = self._length / (self._length + self.samples)
         moments = (1 - doubt) * moments / power + doubt * (shared + (1 - shared) * eye) + _DAMPING * eye
-        upper = np.linalg.cholesky(moments[..., ::-1, ::-1])[..., ::-1, ::-1]
-        feedback = (
-            (upper / np.diagonal(upper, axis1=2, axis2=3)[:, :, None])
-            .swapaxes(2, 3)
-            .astype(np.float32, order="C")
-        )
-
         wanted = self._in_blocks(exact.reshape(len(moments), -1, exact.shape[1]))
-        rounded, errors = np.empty_like(wanted), np.empty_like(wanted)
-        for at in range(self._length):
-            owed = (feedback[:, :, at, None, :at] @ errors[:, :, :at])[:, :, 0]
-            rounded[:, :, at] = np.clip(np.rint(wanted[:, :, at] + owed), -most - 1, most)
-            errors[:, :, at] = wanted[:, :, at] - rounded[:, :, at]
+        rounded = round_together(wanted, moments, -most - 1, most)
         return rounded.transpose(0, 3, 1, 2).reshape(len(exact), -1)[:, : exact.shape[1]]
 
 
 def quantize_weights(
-    weights: Array, bits: int, finest: Array, moments: Moments | None
+    weights: Array, bits: int, finest: ArrayLike = 1e-30, moments: Moments | None = None
 ) -> tuple[Array, Array]:
     """Integers and scales. No scale is below `finest`, at which the bias and the sums still fit."""
     rows, most = weights.reshape(len(weights), -1), largest(bits)
     integers, scales = np.empty(rows.shape, np.int8 if bits == 8 else np.int16), np.empty(len(rows))
+    finest = np.broadcast_to(finest, len(rows))
     step = max(_VALUES_AT_ONCE // max(rows.shape[1], 256), 1)
     for part in (slice(start, start + step) for start in range(0, len(rows), step)):
         own = _own_scales(rows[part], most)

@@ -1,0 +1,1 @@
+"""From float layers to integers: calibrate, choose the scales, and measure what that costs."""
