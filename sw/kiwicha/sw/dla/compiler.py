@@ -12,8 +12,6 @@ from kiwicha.hw.dla import DlaConfig
 from ..graph import Graph, read_graph
 from ..graph.specialize import BatchError, Specialized, specialize
 from ..progress import Progress, quiet
-from .frames import Inputs, as_frames, batches
-from .host import batch_size, run_steps
 from .lowering import Lowered, lower
 from .network import Array, Feed, Fetch, Network, Port
 from .program import Program
