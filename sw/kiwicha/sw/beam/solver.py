@@ -153,7 +153,7 @@ class Bunch:
     def _place(self, cells: ArrayLike) -> None:
         # A row's left margin is also the right margin of the row before.
         shape = self.grid.points + 2 * MARGIN, self.grid.points + MARGIN
-        self._density, self._scratch = _aligned(*shape), _aligned(*shape)
+        self._density, self._band = _aligned(*shape), _aligned(kernel.RING, shape[1])
         self._cells = self._density[MARGIN:-MARGIN, MARGIN:]
         self._cells[:] = cells
 
@@ -193,7 +193,7 @@ class Bunch:
         while done < len(power):
             end = min(len(power), done + period - self.steps % period)
             part = modulation[done:end]
-            state = self._density, self._scratch, self._profile
+            state = self._density, self._band, self._profile
             self._restored += kernel.advance(*state, *self._tables, part, power[done:end])
             self.steps, self.power, done = self.steps + end - done, float(power[end - 1]), end
             if self._restored == math.inf and not (abs(part) <= 1).all():
