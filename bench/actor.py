@@ -18,18 +18,11 @@ from _parts import routed, run_parts
 
 from kiwicha.cli.common import print_table
 from kiwicha.hw.actor import ActorConfig, ActorCore, FeedbackConfig, FeedbackCore
-from kiwicha.sw.actor import (
-    ActorDriver,
-    FeedbackDriver,
-    FeedbackSettings,
-    Policy,
-    quantize_for_feedback,
-    quantize_policy,
-    run_policy,
-)
+from kiwicha.sw.actor import ActorDriver, Policy, quantize_policy, run_policy
 from kiwicha.sw.actor.onnx_import import read_onnx
 from kiwicha.sw.actor.run import fit_config
 from kiwicha.sw.device import open_device
+from kiwicha.sw.feedback import FeedbackDriver, FeedbackSettings, quantize_for_feedback
 
 PAPER, PAPER_CYCLES, PAPER_MHZ = (8, 64, 64, 64, 64, 2), 4233, 250
 POLICIES = Path(__file__).parents[2] / "shared/data/policies"

@@ -20,9 +20,9 @@ from _parts import run_parts
 from threadpoolctl import threadpool_limits
 
 from kiwicha.cli.common import print_table
-from kiwicha.sw.actor import Controller, DdpgSettings, mean_return, train_policy
-from kiwicha.sw.actor.ddpg import Ddpg, Replay
 from kiwicha.sw.beam import Bunch, Grid, evaluate_policy, simulate
+from kiwicha.sw.learning import Controller, DdpgSettings, mean_return, train_policy
+from kiwicha.sw.learning.ddpg import Ddpg, Replay
 
 INOVESA = Path(__file__).parents[2] / "shared/data/inovesa"
 GRIDS = {128: Grid(), 256: Grid(points=256, steps=400)}

@@ -6,10 +6,11 @@ from itertools import pairwise
 import numpy as np
 
 from kiwicha.hw.actor import FeedbackConfig, FeedbackCore
-from kiwicha.sw.actor import FeedbackDriver, FeedbackSettings, Policy, quantize_for_feedback
+from kiwicha.sw.actor import Policy
 from kiwicha.sw.beam import evaluate_policy
 from kiwicha.sw.beam.plots import plot_evaluation
 from kiwicha.sw.device import open_device
+from kiwicha.sw.feedback import FeedbackDriver, FeedbackSettings, quantize_for_feedback
 from kiwicha.sw.flow import write_verilog
 
 PAPER, PAPER_CYCLES = (8, 64, 64, 64, 64, 2), 4233

@@ -12,7 +12,7 @@ from _pytest.runner import runtestprotocol
 READERS = (
     "tests/fuzz",
     "tests/sw/actor/test_stored.py",
-    "tests/sw/actor/test_server.py",
+    "tests/sw/learning/test_server.py",
     "tests/sw/device/test_link.py",
     "tests/sw/device/test_board.py",
 )

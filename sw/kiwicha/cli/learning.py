@@ -14,10 +14,11 @@ from typing import Any
 
 from kiwicha.hw.actor import ActorConfig
 from kiwicha.hw.config import InputError
-from kiwicha.sw.actor import DdpgSettings, PolicyServer, StoredPolicy, play_remote, train_policy
+from kiwicha.sw.actor import StoredPolicy
 from kiwicha.sw.actor.policy import require
-from kiwicha.sw.actor.protocol import DEFAULT_PORT
 from kiwicha.sw.files import check_writable
+from kiwicha.sw.learning import DdpgSettings, PolicyServer, play_remote, train_policy
+from kiwicha.sw.learning.protocol import DEFAULT_PORT
 from kiwicha.sw.plots import check_plot
 
 from .common import add_command, config_from, device_options, progress, report
@@ -92,7 +93,7 @@ def _environment(name: str) -> Any:
 
 
 def _train(arguments: argparse.Namespace) -> None:
-    from kiwicha.sw.actor.plot import plot_learning
+    from kiwicha.sw.learning.plot import plot_learning
 
     config, options = config_from(arguments, ActorConfig), device_options(arguments)
     settings, plot = settings_from(arguments, DdpgSettings()), plot_path(arguments, arguments.output)

@@ -12,8 +12,8 @@ from kiwicha.hw.arith.cordic import ANGLE_BITS, Polar
 from kiwicha.hw.arith.serial import SerialMultiplier, SerialRoot
 from kiwicha.hw.arith.tanh import Tanh
 from kiwicha.sim.drivers import start
-from kiwicha.sw.actor.feedback_reference import polar
 from kiwicha.sw.actor.quantized import fixed_tanh
+from kiwicha.sw.feedback.reference import polar
 from tests.hw.resets import check_reset
 from tests.support import simulate
 

@@ -7,8 +7,9 @@ import pytest
 
 from kiwicha.hw.actor import ActorConfig, ActorCore, FeedbackCore
 from kiwicha.hw.actor.layout import OFFSET_BITS, Region
-from kiwicha.sw.actor import ActorDriver, FeedbackDriver, FeedbackReference, policy_image, power_values
+from kiwicha.sw.actor import ActorDriver, policy_image
 from kiwicha.sw.device import open_device
+from kiwicha.sw.feedback import FeedbackDriver, FeedbackReference, power_values
 from tests.hw.actor.test_feedback import SETTINGS, SMALL, beam, follow, policy_for
 from tests.sw.actor.policies import random_integers, random_words
 

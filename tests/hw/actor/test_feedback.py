@@ -12,17 +12,17 @@ from cocotbext.axi import AxiLiteBus, AxiLiteMaster
 from kiwicha.hw.actor import FeedbackConfig, FeedbackCore
 from kiwicha.hw.config import InputError
 from kiwicha.sim.drivers import start
-from kiwicha.sw.actor import (
+from kiwicha.sw.actor import quantize_policy
+from kiwicha.sw.device import open_device
+from kiwicha.sw.feedback import (
     FeedbackDriver,
     FeedbackReference,
     FeedbackSettings,
     power_values,
     quantize_for_feedback,
-    quantize_policy,
     window_features,
 )
-from kiwicha.sw.actor.feedback_driver import pack_beats
-from kiwicha.sw.device import open_device
+from kiwicha.sw.feedback.driver import pack_beats
 from tests.support import simulate
 from tests.sw.actor.policies import PAPER, inovesa_powers, random_policy, samples_for
 

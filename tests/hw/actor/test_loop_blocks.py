@@ -14,9 +14,9 @@ from kiwicha.hw.actor.modulator import ACTION, MODULATOR_SETTINGS, NOISE, Modula
 from kiwicha.hw.actor.recorder import HEADER_WORDS, Recorder
 from kiwicha.sim.bench import parameters
 from kiwicha.sim.drivers import receive, send, start
-from kiwicha.sw.actor import FeedbackSettings, power_values
-from kiwicha.sw.actor.feedback_driver import pack_beats
-from kiwicha.sw.actor.feedback_reference import describe, noise_draws, waveform
+from kiwicha.sw.feedback import FeedbackSettings, power_values
+from kiwicha.sw.feedback.driver import pack_beats
+from kiwicha.sw.feedback.reference import describe, noise_draws, waveform
 from tests.hw.resets import check_reset
 from tests.support import simulate
 

@@ -11,10 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kiwicha.hw.config import InputError
-from kiwicha.sw.actor import Agent, Controller, DdpgSettings, Policy, StoredPolicy, train_policy
-from kiwicha.sw.actor.training import resume, spaces
+from kiwicha.sw.actor import Policy, StoredPolicy
 from kiwicha.sw.files import read_arrays, write_arrays
-from tests.sw.actor.environments import Aim
+from kiwicha.sw.learning import Agent, Controller, DdpgSettings, train_policy
+from kiwicha.sw.learning.training import resume, spaces
+from tests.sw.learning.environments import Aim
 
 POLICY, CHECKPOINT = (Path(__file__).with_name(f"format1.{kind}") for kind in ("policy", "checkpoint"))
 TINY = DdpgSettings(layers=1, width=4, warm_up=10, batch=4, capacity=16)

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from kiwicha.hw.actor import FeedbackConfig
 from kiwicha.hw.config import InputError
-from kiwicha.sw.actor import FeedbackReference, Policy, power_values
+from kiwicha.sw.actor import Policy
 from kiwicha.sw.beam import BeamEnv, BeamPolicy, Bunch, Machine, evaluate_policy
 from kiwicha.sw.beam.ring import Ring
+from kiwicha.sw.feedback import FeedbackReference, power_values
 
 CONFIG = FeedbackConfig()
 TURNS_A_STEP = Machine().turns_a_period / 200

@@ -8,10 +8,11 @@ import pytest
 
 from kiwicha.hw.actor import FeedbackConfig
 from kiwicha.hw.config import InputError
-from kiwicha.sw.actor import DdpgSettings, StoredPolicy
+from kiwicha.sw.actor import StoredPolicy
 from kiwicha.sw.beam import BeamPolicy, Loop, search, train_beam_policy
 from kiwicha.sw.beam.evaluation import compare
 from kiwicha.sw.beam.solver import settled
+from kiwicha.sw.learning import DdpgSettings
 
 QUICK = DdpgSettings(width=8, layers=2, warm_up=900, critic_lead=50, actor_rate=1e-6)
 
@@ -42,7 +43,7 @@ def test_the_search_improves_a_filter_that_the_core_then_runs(monkeypatch):
 def test_a_run_that_is_interrupted_in_either_stage_resumes_to_the_same_policy(tmp_path, monkeypatch):
     monkeypatch.setattr(search, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(search, "_STAGES", ((1, 5, 0.01),))
-    monkeypatch.setattr("kiwicha.sw.actor.training.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("kiwicha.sw.learning.training.CHECKPOINT_SECONDS", 0)
     whole, options = train(generations=3, steps=1100), {"generations": 3, "checkpoint": tmp_path / "run"}
     for stage in ("Search", "DDPG"):
 

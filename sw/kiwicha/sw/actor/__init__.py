@@ -1,24 +1,40 @@
-"""Policies for the `actor` and `feedback` cores: import, quantisation, references, drivers and training.
+"""Policies for the `actor` core: import, quantisation, the reference and the driver.
 
-`kiwicha.sw.actor.onnx_import.read_onnx` reads ONNX files; it needs the `actor` extra. Functions that take
-a gymnasium environment need the `beam` extra.
+`kiwicha.sw.actor.onnx_import.read_onnx` reads ONNX files; it needs the `actor` extra. Some names of
+`kiwicha.sw.feedback` and `kiwicha.sw.learning` can be imported from here too.
 """
 
-from .agent import Agent, Controller
-from .client import play_remote
-from .ddpg import DdpgSettings
+import importlib
+from typing import TYPE_CHECKING
+
 from .driver import ActorDriver
-from .feedback_driver import FeedbackDriver
-from .feedback_reference import FeedbackReference, Transition, power_values, window_features
-from .feedback_settings import FeedbackSettings, quantize_for_feedback
 from .image import policy_image
 from .policy import Policy
 from .quantized import QuantizedPolicy
 from .quantizer import quantize_policy
 from .run import PolicyRun, run_policy
-from .server import PolicyServer
 from .stored import StoredPolicy
-from .training import Training, mean_return, train_policy
+
+if TYPE_CHECKING:
+    from ..feedback import (
+        FeedbackDriver,
+        FeedbackReference,
+        FeedbackSettings,
+        Transition,
+        power_values,
+        quantize_for_feedback,
+        window_features,
+    )
+    from ..learning import (
+        Agent,
+        Controller,
+        DdpgSettings,
+        PolicyServer,
+        Training,
+        mean_return,
+        play_remote,
+        train_policy,
+    )
 
 __all__ = [
     "ActorDriver",
@@ -45,3 +61,11 @@ __all__ = [
     "train_policy",
     "window_features",
 ]
+
+
+def __getattr__(name: str) -> object:
+    # Both packages import this one, so they can only be imported once it is whole.
+    for package in ("..feedback", "..learning") if name in __all__ else ():
+        if hasattr(module := importlib.import_module(package, __name__), name):
+            return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,10 +11,11 @@ from kiwicha.hw.actor.detector import Detector
 from kiwicha.hw.actor.modulator import Modulator
 from kiwicha.hw.config import InputError
 
-from ..actor import FeedbackDriver, FeedbackReference, FeedbackSettings, QuantizedPolicy, power_values
+from ..actor import QuantizedPolicy
 from ..actor.policy import Floats
 from ..actor.quantized import Integers
 from ..device import CoreError, open_device
+from ..feedback import FeedbackDriver, FeedbackReference, FeedbackSettings, power_values
 from .loop import HostLoop
 from .policy import BeamPolicy
 

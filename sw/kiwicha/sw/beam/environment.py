@@ -8,9 +8,9 @@ import numpy as np
 
 from kiwicha.hw.actor import FeedbackConfig
 
-from ..actor import power_values
-from ..actor.agent import bounded
 from ..actor.policy import Floats, require
+from ..feedback import power_values
+from ..learning.agent import bounded
 from .loop import HostLoop, Loop
 from .machine import Machine
 from .ring import Ring, lookahead

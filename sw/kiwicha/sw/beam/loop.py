@@ -14,11 +14,11 @@ from kiwicha.hw.actor.features import FEATURES
 from kiwicha.hw.actor.modulator import MODULATION_BITS
 from kiwicha.hw.config import InputError
 
-from ..actor import FeedbackSettings
-from ..actor.feedback_reference import describe, waveform
-from ..actor.feedback_settings import ACTION_STEP, STATE_STEP
 from ..actor.policy import Floats, require
 from ..actor.quantized import Integers
+from ..feedback import FeedbackSettings
+from ..feedback.reference import describe, waveform
+from ..feedback.settings import ACTION_STEP, STATE_STEP
 from .ring import lookahead
 from .solver import Bunch
 

@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..actor.plot import draw_curve
 from ..files import PathLike
+from ..learning.plot import draw_curve
 from ..plots import save_figure
 from .evaluation import Evaluation
 from .simulation import Trace

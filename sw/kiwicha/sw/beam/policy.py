@@ -8,9 +8,10 @@ from typing import Any, Self
 from kiwicha.hw.actor import FeedbackConfig
 from kiwicha.hw.config import InputError
 
-from ..actor import Policy, QuantizedPolicy, StoredPolicy, quantize_for_feedback
-from ..actor.feedback_settings import check_policy
+from ..actor import Policy, QuantizedPolicy, StoredPolicy
 from ..actor.policy import Floats, require
+from ..feedback import quantize_for_feedback
+from ..feedback.settings import check_policy
 from ..files import PathLike
 from .loop import Loop
 from .machine import Machine

@@ -13,11 +13,11 @@ from cmaes import CMA
 
 from kiwicha.hw.config import InputError
 
-from ..actor.agent import require_same
 from ..actor.policy import Floats, checked
 from ..actor.stored import read_archive, write_archive
-from ..actor.training import CHECKPOINT_SECONDS
 from ..files import PathLike
+from ..learning.agent import require_same
+from ..learning.training import CHECKPOINT_SECONDS
 from ..progress import Progress
 from .loop import Loop
 from .ring import Ring

@@ -10,11 +10,13 @@ import numpy as np
 from kiwicha.hw.actor import ActorConfig, FeedbackConfig
 from kiwicha.hw.config import InputError
 
-from ..actor import Agent, Controller, DdpgSettings, StoredPolicy, power_values
+from ..actor import StoredPolicy
 from ..actor.policy import Floats, require
-from ..actor.training import spaces, train_agent
 from ..device import check_device
+from ..feedback import power_values
 from ..files import PathLike, check_writable
+from ..learning import Agent, Controller, DdpgSettings
+from ..learning.training import spaces, train_agent
 from ..progress import Progress
 from .environment import SETTLING_PERIODS, BeamEnv
 from .evaluation import CALM, MAX_STEPS, Evaluation, compare, delay_turns

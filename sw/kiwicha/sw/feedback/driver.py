@@ -11,11 +11,11 @@ from kiwicha.hw.actor.modulator import MODULATION_BITS
 from kiwicha.hw.actor.recorder import HEADER_WORDS
 from kiwicha.hw.config import InputError
 
+from ..actor.driver import PolicyLoader
+from ..actor.quantized import Integers, QuantizedPolicy
 from ..device import Device
-from .driver import PolicyLoader
-from .feedback_reference import Transition, as_turns
-from .feedback_settings import FeedbackSettings, check_policy
-from .quantized import Integers, QuantizedPolicy
+from .reference import Transition, as_turns
+from .settings import FeedbackSettings, check_policy
 
 
 def pack_beats(pulses: Integers, markers: NDArray[np.bool_], per_beat: int) -> NDArray[np.uint8]:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from kiwicha.hw.config import Config, InputError
 
+from ..actor.policy import Floats, Policy, require
 from .network import Adam, Network, Singles
-from .policy import Floats, Policy, require
 
 MAX_REPLAY_BYTES = 2 << 30
 

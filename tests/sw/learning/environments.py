@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from kiwicha.sw.actor import DdpgSettings
+from kiwicha.sw.learning import DdpgSettings
 
 SMALL = DdpgSettings(
     layers=2, width=16, warm_up=100, gamma=0.5, actor_rate=3e-3, critic_rate=1e-2, publish_every=50

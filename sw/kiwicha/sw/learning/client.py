@@ -8,10 +8,10 @@ import numpy as np
 
 from kiwicha.hw.config import InputError
 
+from ..actor.policy import require
 from ..progress import Progress
 from . import protocol
 from .agent import bounded
-from .policy import require
 from .protocol import DEFAULT_PORT, MAX_LINE_BYTES, Message
 from .training import MAX_EPISODE_STEPS, flat_state, spaces, to_space
 

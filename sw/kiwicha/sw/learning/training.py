@@ -13,12 +13,8 @@ from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
 
-from ..files import PathLike, check_writable
-from ..progress import Progress
-from .agent import Agent, Controller, require_same
-from .ddpg import DdpgSettings
-from .policy import Floats, require
-from .stored import (
+from ..actor.policy import Floats, require
+from ..actor.stored import (
     StoredPolicy,
     policy_arrays,
     policy_from_arrays,
@@ -27,6 +23,10 @@ from .stored import (
     under,
     write_archive,
 )
+from ..files import PathLike, check_writable
+from ..progress import Progress
+from .agent import Agent, Controller, require_same
+from .ddpg import DdpgSettings
 
 MAX_EPISODE_STEPS = 100_000
 CHECKPOINT_SECONDS = 20.0

@@ -12,9 +12,9 @@ from kiwicha.hw.actor.features import FEATURES, STATE_FRACTION, WEIGHT_FRACTION
 from kiwicha.hw.actor.modulator import MODULATION_BITS, NOISE_DEVIATION
 from kiwicha.hw.config import InputError
 
-from .policy import Policy, require
-from .quantized import QuantizedPolicy
-from .quantizer import quantize_policy
+from ..actor.policy import Policy, require
+from ..actor.quantized import QuantizedPolicy
+from ..actor.quantizer import quantize_policy
 
 STATE_STEP = 2.0**-STATE_FRACTION
 ACTION_STEP = (2.0**-31, 2.0**-32)  # of full scale, and of a cycle a turn

@@ -9,14 +9,14 @@ import numpy as np
 
 from kiwicha.hw.config import InputError
 
+from ..actor.policy import Floats, require
+from ..actor.stored import StoredPolicy, read_archive
 from ..device import check_device
 from ..files import PathLike, check_writable
 from . import protocol
 from .agent import Agent, Controller, bounded
 from .ddpg import DdpgSettings
-from .policy import Floats, require
 from .protocol import Message, encode, flag, numbers
-from .stored import StoredPolicy, read_archive
 from .training import CHECKPOINT_SECONDS, Training, resume, save_checkpoint
 
 _RUN = {"command": "serve"}

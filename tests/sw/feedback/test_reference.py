@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 
 from kiwicha.hw.actor import FeedbackConfig
 from kiwicha.hw.config import InputError
-from kiwicha.sw.actor import (
+from kiwicha.sw.actor import Policy
+from kiwicha.sw.feedback import (
     FeedbackReference,
     FeedbackSettings,
-    Policy,
     power_values,
     quantize_for_feedback,
     window_features,
 )
-from kiwicha.sw.actor.feedback_reference import describe, noise_draws
+from kiwicha.sw.feedback.reference import describe, noise_draws
 from tests.sw.actor.policies import inovesa_powers
 
 SETTINGS = FeedbackSettings(threshold=500, mean_weight=0.25, deviation_weight=3)

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kiwicha.hw.config import InputError
-from kiwicha.sw.actor import Agent, Controller, DdpgSettings, mean_return, train_policy
-from kiwicha.sw.actor.ddpg import Ddpg, Replay
-from kiwicha.sw.actor.network import Adam, Network
-from tests.sw.actor.environments import SMALL, Aim
+from kiwicha.sw.learning import Agent, Controller, DdpgSettings, mean_return, train_policy
+from kiwicha.sw.learning.ddpg import Ddpg, Replay
+from kiwicha.sw.learning.network import Adam, Network
+from tests.sw.learning.environments import SMALL, Aim
 
 
 def evaluate(parameters, sizes, values):
@@ -110,7 +110,7 @@ def test_any_spaces_work_and_the_verilog_learns_as_its_reference_does():
 
 
 def test_an_interrupted_run_resumes_exactly(tmp_path, monkeypatch):
-    monkeypatch.setattr("kiwicha.sw.actor.training.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("kiwicha.sw.learning.training.CHECKPOINT_SECONDS", 0)
     chosen = dataclasses.replace(SMALL, capacity=150)
 
     def train(**options):

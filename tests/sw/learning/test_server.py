@@ -13,10 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kiwicha.hw.config import InputError
-from kiwicha.sw.actor import Controller, PolicyServer, StoredPolicy, mean_return, play_remote
-from kiwicha.sw.actor.server import MAX_CLIENTS
-from tests.sw.actor.environments import SMALL, Aim
+from kiwicha.sw.actor import StoredPolicy
+from kiwicha.sw.learning import Controller, PolicyServer, mean_return, play_remote
+from kiwicha.sw.learning.server import MAX_CLIENTS
 from tests.sw.actor.test_stored import POLICY, TINY, VALUES
+from tests.sw.learning.environments import SMALL, Aim
 
 HELLO = {"type": "hello", "protocol": 1, "state_size": 2, "action_low": [-3], "action_high": [3]}
 RESET = {"type": "reset", "state": [1, -0.5]}

@@ -11,10 +11,10 @@ from typing import Any, Self
 
 from kiwicha.hw.config import InputError
 
-from .policy import require
+from ..actor.policy import require
+from ..actor.stored import StoredPolicy
 from .protocol import DEFAULT_PORT, MAX_LINE_BYTES, encode
 from .service import Service, Session
-from .stored import StoredPolicy
 
 MAX_CLIENTS = 16
 HELLO_SECONDS = 10.0

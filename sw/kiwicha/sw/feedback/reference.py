@@ -14,9 +14,9 @@ from kiwicha.hw.actor.features import FEATURES, PHASE_BITS, STATE_FRACTION, WEIG
 from kiwicha.hw.arith.cordic import ANGLE_BITS, ROTATIONS
 from kiwicha.hw.config import InputError
 
-from .feedback_settings import ACTION_STEP, STATE_STEP, FeedbackSettings, check_policy
-from .policy import Floats
-from .quantized import Integers, QuantizedPolicy
+from ..actor.policy import Floats
+from ..actor.quantized import Integers, QuantizedPolicy
+from .settings import ACTION_STEP, STATE_STEP, FeedbackSettings, check_policy
 
 
 @dataclass(frozen=True)

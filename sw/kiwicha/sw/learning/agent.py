@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike
 from kiwicha.hw.actor import ActorConfig, ActorCore
 from kiwicha.hw.config import InputError
 
+from ..actor.driver import ActorDriver
+from ..actor.policy import Floats, as_states, checked, per_value, require
+from ..actor.quantizer import quantize_policy
+from ..actor.run import fit_config
+from ..actor.stored import Arrays, StoredPolicy, policy_arrays, policy_from_arrays, prefixed, under
 from ..device import BoardDevice, check_device, open_device
 from .ddpg import Ddpg, DdpgSettings, Replay
-from .driver import ActorDriver
-from .policy import Floats, as_states, checked, per_value, require
-from .quantizer import quantize_policy
-from .run import fit_config
-from .stored import Arrays, StoredPolicy, policy_arrays, policy_from_arrays, prefixed, under
 
 MAX_VALUE = 1e12
 """Of a state, a reward or an action. Squares of larger ones would overflow float32."""
