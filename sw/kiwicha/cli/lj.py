@@ -124,7 +124,7 @@ def _run(arguments: argparse.Namespace) -> None:
 
 
 def _library(arguments: argparse.Namespace) -> None:
-    from kiwicha.sw.c import write_lj_engine_library, write_lj_pair_library
+    from kiwicha.sw.lj.c import write_lj_engine_library, write_lj_pair_library
 
     config: Any = _config(arguments)
     write = write_lj_engine_library if arguments.core == "engine" else write_lj_pair_library

@@ -1,1 +1,1 @@
-"""The source of the Fortran module. `kiwicha.sw.c` writes it out with the C library."""
+"""The source of the Fortran module. `kiwicha.sw.lj.c` writes it out with the C library."""

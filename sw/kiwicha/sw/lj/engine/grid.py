@@ -15,7 +15,7 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import EngineConfig
 from kiwicha.hw.lj.engine.fixed_point import PARAMETER_BITS, SIGNIFICAND_BITS
 
-from ...c.lj_engine import limits
+from ..c.engine import limits
 from ..forces import System
 from ..neighbours import completed_cell
 from ..potential import PairTable

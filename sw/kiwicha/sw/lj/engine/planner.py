@@ -16,9 +16,9 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import EngineConfig
 from kiwicha.hw.lj.engine.config import BLOCK
 
-from ...c.lj_engine import PLANNER_FILES, target_fields
 from ...c.transport import packaged, write_files
 from ...files import cache_folder
+from ..c.engine import PLANNER_FILES, target_fields
 from .grid import Grid, Sums, too_thin
 
 LEAST_MEMORY = 8192
@@ -51,7 +51,9 @@ class _Grid(ctypes.Structure):
 @functools.cache
 def _sweep() -> Any:
     """`kiwicha_lj_sweep`, compiled on first use."""
-    sources = packaged("kiwicha.sw.c", "kiwicha.h", "kiwicha_try.h", *PLANNER_FILES)
+    sources = packaged("kiwicha.sw.c", "kiwicha.h", "kiwicha_try.h") | packaged(
+        "kiwicha.sw.lj.c", *PLANNER_FILES
+    )
     cache = cache_folder()
     library = cache / f"planner-{hashlib.sha256(b''.join(sources.values())).hexdigest()[:20]}.so"
     if not library.exists():

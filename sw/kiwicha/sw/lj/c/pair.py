@@ -4,9 +4,9 @@ from pathlib import Path
 
 from kiwicha.hw.lj import PairConfig, PairCore, fixed_point
 
-from ..device import device_library
-from ..files import PathLike, check_writable
-from .transport import packaged, transport_files, write_files
+from ...c.transport import packaged, transport_files, write_files
+from ...device import device_library
+from ...files import PathLike, check_writable
 
 _DEVICE = "kiwicha_lj_pair.so"
 # The C types of an operand and of a result. Fortran's kinds have their names, but for the missing unsigned.
@@ -21,7 +21,7 @@ def write_lj_pair_library(
     check_writable(Path(folder) / _DEVICE)
     files = {
         **transport_files(),
-        **packaged("kiwicha.sw.c", "kiwicha_lj_pair.h", "kiwicha_lj_pair.c"),
+        **packaged("kiwicha.sw.lj.c", "kiwicha_lj_pair.h", "kiwicha_lj_pair.c"),
         "kiwicha_lj_pair_registers.h": PairCore.register_table(config).c_header("kiwicha_lj_pair").encode(),
         "kiwicha_lj_pair_config.h": _c_config(config).encode(),
         **packaged("kiwicha.sw.fortran", "ffpga.f90", "kiwicha_transport.inc", "kiwicha_message.inc"),

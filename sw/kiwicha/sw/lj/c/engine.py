@@ -6,9 +6,9 @@ from typing import NamedTuple
 from kiwicha.hw.lj import EngineConfig, EngineCore
 from kiwicha.hw.lj.config import FORMATS
 
-from ..device import device_library
-from ..files import PathLike, check_writable
-from .transport import packaged, transport_files, write_files
+from ...c.transport import packaged, transport_files, write_files
+from ...device import device_library
+from ...files import PathLike, check_writable
 
 _DEVICE = "kiwicha_lj_engine.so"
 PLANNER_FILES = (
@@ -55,7 +55,7 @@ def write_lj_engine_library(
     registers = EngineCore.register_table(config).c_header("kiwicha_lj_engine")
     files = {
         **transport_files(),
-        **packaged("kiwicha.sw.c", *PLANNER_FILES, *_DRIVER_FILES),
+        **packaged("kiwicha.sw.lj.c", *PLANNER_FILES, *_DRIVER_FILES),
         "kiwicha_lj_engine_registers.h": registers.encode(),
         "kiwicha_lj_engine_config.h": _c_config(config).encode(),
         **packaged("kiwicha.sw.fortran", "kiwicha_lj.f90", "kiwicha_transport.inc", "kiwicha_message.inc"),

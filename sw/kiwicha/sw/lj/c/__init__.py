@@ -1,0 +1,4 @@
+"""The Lennard-Jones cores' C library: its sources, and the functions that write them out for a core."""
+
+from .engine import write_lj_engine_library
+from .pair import write_lj_pair_library
