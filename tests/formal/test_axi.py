@@ -53,8 +53,8 @@ def registers(p):
     p.cover("an access is refused", moves(b) & (bus.bresp == SLVERR) & moves(r))
 
 
-def engine(p, kind):
-    dut = p.add(kind(data_bits=32, beats_bits=2, meta=0, outstanding=2))
+def engine(p, kind, **options):
+    dut = p.add(kind(data_bits=32, beats_bits=2, meta=0, outstanding=2, **options))
     p.assume("a run has a word", implies(dut.run.valid, dut.run.p.beats != 0))
     return dut, dut.m_axi
 
@@ -97,6 +97,28 @@ def write_engine(p):
     p.cover("a run is done", dut.done.valid)
 
 
+def capped(p, kind, channel):
+    """Whatever the subordinate does, the bursts keep to the cap."""
+    _, bus = engine(p, kind, longest_burst=2, cache=0b1111, protection=0b010)
+    request = bursts(p, bus, channel)
+    address, length, cache, protection = (
+        getattr(bus, channel + name) for name in ("addr", "len", "cache", "prot")
+    )
+    p.always("no burst passes the cap", implies(request.valid, address[2] + length < 2))
+    p.always(
+        "the attributes are as chosen", implies(request.valid, (cache == 0b1111) & (protection == 0b010))
+    )
+    p.cover("a run is cut", moves(request) & (length == 1) & p.past(moves(request) & (length == 0)))
+
+
+def capped_reads(p):
+    capped(p, ReadEngine, "ar")
+
+
+def capped_writes(p):
+    capped(p, WriteEngine, "aw")
+
+
 @checks(
     Claim(
         registers,
@@ -118,6 +140,18 @@ def write_engine(p):
                 "eq(note.valid)",
             ),
         ),
+    ),
+    Claim(
+        capped_reads,
+        (
+            Planted("no burst passes the cap", dma._Bursts.elaborate, "Mux(last, final, -1) - first", "-1"),
+            Planted("the attributes are as chosen", dma._Bursts.drive, "self._parameters.protection", "0"),
+        ),
+    ),
+    Claim(
+        capped_writes,
+        (Planted("no burst passes the cap", dma._Bursts.elaborate, "Mux(last, final, -1) - first", "-1"),),
+        quick=False,
     ),
     Claim(
         write_engine,

@@ -41,6 +41,14 @@ async def count_errors(dut, errors):
         errors.append(1)
 
 
+async def watch_bursts(dut, channel, lengths):
+    valid, length = (getattr(dut, f"m_axi_{channel}{name}") for name in ("valid", "len"))
+    while True:
+        await dut.aclk.rising_edge
+        if valid.value:
+            lengths.add(int(length.value) + 1)
+
+
 @cocotb.test()
 async def reads(dut):
     await check_reset(dut, "error")
@@ -50,6 +58,7 @@ async def reads(dut):
     slave.r_channel.set_pause_generator(pauses(0.3))
     await start(dut)
     cocotb.start_soon(count_errors(dut, errors))
+    cocotb.start_soon(watch_bursts(dut, "ar", lengths := set()))
     runs = random_runs(width)
     cocotb.start_soon(send(dut, "run", packed(runs)))
     expected = [
@@ -61,6 +70,7 @@ async def reads(dut):
     ]
     assert await receive(dut, "o", len(expected)) == expected
     assert not errors
+    assert max(lengths) == min(parameters()["longest"], 4096 // width)
     cocotb.start_soon(send(dut, "run", packed([(SIZE, 3, 0)])))
     await receive(dut, "o", 3)
     assert errors
@@ -75,6 +85,7 @@ async def writes(dut):
         channel.set_pause_generator(pauses(0.3))
     await start(dut)
     cocotb.start_soon(count_errors(dut, errors))
+    cocotb.start_soon(watch_bursts(dut, "aw", lengths := set()))
     runs, expected, words = random_runs(width), bytearray(region[:]), []
     for address, beats, _ in runs:
         for at in range(address, address + beats * width, width):
@@ -88,6 +99,7 @@ async def writes(dut):
     assert await receive(dut, "done", len(runs)) == [meta for _, _, meta in runs]
     assert region[:] == expected
     assert not errors
+    assert max(lengths) == min(parameters()["longest"], 4096 // width)
     cocotb.start_soon(send(dut, "run", packed([(SIZE, 1, 0)])))
     cocotb.start_soon(send(dut, "i", [1 << 8 * width]))
     await receive(dut, "done", 1)
@@ -95,7 +107,16 @@ async def writes(dut):
 
 
 @pytest.mark.cocotb
-@pytest.mark.parametrize("bits", [64, 1024])
+@pytest.mark.parametrize(
+    ("bits", "longest"),
+    [(64, 16), *(pytest.param(*each, marks=pytest.mark.long) for each in [(1024, 64), (32, 256), (512, 1)])],
+)
 @pytest.mark.parametrize(("engine", "test"), [(ReadEngine, "reads"), (WriteEngine, "writes")])
-def test_engine(engine, test, bits):
-    simulate(engine(data_bits=bits, meta=3, outstanding=4), __file__, test, bits=bits)
+def test_engine(engine, test, bits, longest):
+    simulate(
+        engine(data_bits=bits, meta=3, outstanding=4, longest_burst=longest),
+        __file__,
+        test,
+        bits=bits,
+        longest=longest,
+    )

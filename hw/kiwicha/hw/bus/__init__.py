@@ -2,7 +2,7 @@
 
 from .axi import Axi, AxiLite
 from .control import Control, control_table
-from .dma import ReadEngine, WriteEngine
+from .dma import BURST_LENGTHS, CACHE_CODES, ReadEngine, WriteEngine
 from .register_file import RegisterFile
 from .registers import Access, Field, Register, RegisterTable
 from .streams import Queue, Skid

@@ -1,5 +1,10 @@
-"""AXI4 read and write engines: runs of whole bus words, cut into legal bursts."""
+"""AXI4 read and write engines: runs of whole bus words, cut into legal bursts.
 
+No burst has more than `longest_burst` words, or crosses a multiple of that many: AXI3 needs 16 or fewer.
+`cache` and `protection` are driven on AxCACHE and AxPROT.
+"""
+
+from dataclasses import dataclass
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal
@@ -10,6 +15,30 @@ from .axi import ADDRESS_BITS, Axi
 from .streams import Queue, Skid
 
 _INCR, _NORMAL_BUFFERABLE = 0b01, 0b0011
+BURST_LENGTHS = tuple(1 << bits for bits in range(9))
+CACHE_CODES = (0b0000, 0b0001, 0b0010, 0b0011, 0b0110, 0b0111, 0b1010, 0b1011, 0b1110, 0b1111)
+"""The values of AxCACHE that AXI does not reserve."""
+
+
+@dataclass(frozen=True)
+class _Parameters:
+    data_bits: int
+    beats_bits: int
+    meta: Any
+    outstanding: int
+    longest_burst: int
+    cache: int
+    protection: int
+
+    def __post_init__(self) -> None:
+        if self.data_bits not in (32, 64, 128, 256, 512, 1024):
+            raise ValueError(f"data_bits must be a power of two, 32 to 1024, not {self.data_bits}")
+        if self.longest_burst not in BURST_LENGTHS:
+            raise ValueError(f"longest_burst must be a power of two, 1 to 256, not {self.longest_burst}")
+        if self.cache not in CACHE_CODES:
+            raise ValueError(f"cache must be one of AXI's codes {CACHE_CODES}, not {self.cache}")
+        if self.protection not in range(8):
+            raise ValueError(f"protection must be from 0 to 7, not {self.protection}")
 
 
 def _run_layout(beats_bits: int, meta: Any) -> data.StructLayout:
@@ -26,11 +55,11 @@ class _Bursts(wiring.Component):
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, *, data_bits: int, beats_bits: int, meta: Any, outstanding: int) -> None:
-        self._size = (data_bits // 8).bit_length() - 1
-        self._low_bits = min(6, 12 - self._size)
-        self._outstanding = outstanding
-        self._run = _run_layout(beats_bits, meta)
+    def __init__(self, parameters: _Parameters) -> None:
+        self._parameters, meta = parameters, parameters.meta
+        self._size = (parameters.data_bits // 8).bit_length() - 1
+        self._low_bits = min(parameters.longest_burst.bit_length() - 1, 12 - self._size)
+        self._run = _run_layout(parameters.beats_bits, meta)
         self._note = data.StructLayout({"length": self._low_bits, "last": 1, "meta": meta})
         self._request = data.StructLayout({"address": ADDRESS_BITS, "length": self._low_bits})
         self.requests = Skid(self._request)
@@ -39,14 +68,15 @@ class _Bursts(wiring.Component):
     def drive(self, m: Module, bus: Any, channel: str) -> None:
         request = self.requests.o
         values = {"addr": request.p.address, "len": request.p.length, "valid": request.valid}
-        values |= {"size": self._size, "burst": _INCR, "cache": _NORMAL_BUFFERABLE}
+        values |= {"size": self._size, "burst": _INCR}
+        values |= {"cache": self._parameters.cache, "prot": self._parameters.protection}
         m.d.comb += [getattr(bus, channel + name).eq(value) for name, value in values.items()]
         m.d.comb += request.ready.eq(getattr(bus, channel + "ready"))
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.submodules.requests = requests = self.requests
-        m.submodules.notes = notes = Queue(self._note, depth=self._outstanding)
+        m.submodules.notes = notes = Queue(self._note, depth=self._parameters.outstanding)
         wiring.connect(m, notes.o, wiring.flipped(self.o))
         low_bits, size = self._low_bits, self._size
 
@@ -86,11 +116,9 @@ class _Engine(wiring.Component):
     m_axi: Any
     error: Signal
 
-    def __init__(self, members: dict[str, wiring.Member], **parameters: Any) -> None:
-        if parameters["data_bits"] not in (32, 64, 128, 256, 512, 1024):
-            raise ValueError(f"data_bits must be a power of two, 32 to 1024, not {parameters['data_bits']}")
-        self._bursts, self._parameters = _Bursts(**parameters), parameters
-        run = stream.Signature(_run_layout(parameters["beats_bits"], parameters["meta"]))
+    def __init__(self, members: dict[str, wiring.Member], parameters: _Parameters) -> None:
+        self._bursts, self._parameters = _Bursts(parameters), parameters
+        run = stream.Signature(_run_layout(parameters.beats_bits, parameters.meta))
         super().__init__({"run": In(run), "error": Out(1), **members})
 
     def attach(self, m: Module, bus: Any) -> None:
@@ -110,14 +138,24 @@ class ReadEngine(_Engine):
 
     o: stream.Interface
 
-    def __init__(self, *, data_bits: int, beats_bits: int = 24, meta: Any = 0, outstanding: int = 16) -> None:
+    def __init__(
+        self,
+        *,
+        data_bits: int,
+        beats_bits: int = 24,
+        meta: Any = 0,
+        outstanding: int = 16,
+        longest_burst: int = 64,
+        cache: int = _NORMAL_BUFFERABLE,
+        protection: int = 0,
+    ) -> None:
         self._word = data.StructLayout({"data": data_bits, "last": 1, "meta": meta})
         members = {
             "o": Out(stream.Signature(self._word)),
             "m_axi": Out(Axi(data_bits=data_bits, write=False)),
         }
         super().__init__(
-            members, data_bits=data_bits, beats_bits=beats_bits, meta=meta, outstanding=outstanding
+            members, _Parameters(data_bits, beats_bits, meta, outstanding, longest_burst, cache, protection)
         )
 
     def elaborate(self, platform: Any) -> Module:
@@ -148,7 +186,17 @@ class WriteEngine(_Engine):
     i: stream.Interface
     done: stream.Interface
 
-    def __init__(self, *, data_bits: int, beats_bits: int = 24, meta: Any = 0, outstanding: int = 16) -> None:
+    def __init__(
+        self,
+        *,
+        data_bits: int,
+        beats_bits: int = 24,
+        meta: Any = 0,
+        outstanding: int = 16,
+        longest_burst: int = 64,
+        cache: int = _NORMAL_BUFFERABLE,
+        protection: int = 0,
+    ) -> None:
         self._word = data.StructLayout({"data": data_bits, "strobe": data_bits // 8})
         members = {
             "i": In(stream.Signature(self._word)),
@@ -156,7 +204,7 @@ class WriteEngine(_Engine):
             "m_axi": Out(Axi(data_bits=data_bits, read=False)),
         }
         super().__init__(
-            members, data_bits=data_bits, beats_bits=beats_bits, meta=meta, outstanding=outstanding
+            members, _Parameters(data_bits, beats_bits, meta, outstanding, longest_burst, cache, protection)
         )
 
     def elaborate(self, platform: Any) -> Module:
@@ -165,8 +213,8 @@ class WriteEngine(_Engine):
         wiring.connect(m, wiring.flipped(self.run), bursts.i)
         bursts.drive(m, bus, "aw")
 
-        awaited = data.StructLayout({"last": 1, "meta": self._parameters["meta"]})
-        m.submodules.responses = responses = Queue(awaited, depth=self._parameters["outstanding"])
+        awaited = data.StructLayout({"last": 1, "meta": self._parameters.meta})
+        m.submodules.responses = responses = Queue(awaited, depth=self._parameters.outstanding)
         m.submodules.words = words = Skid(data.StructLayout({"word": self._word, "last": 1}))
         note, beats_left = bursts.o, Signal.like(bursts.o.p.length, reset_less=True)
         active, last, sent = Signal(), Signal(reset_less=True), Signal()
