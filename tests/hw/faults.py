@@ -8,6 +8,8 @@ import pytest
 
 from kiwicha.sw.device import Registers, open_device
 
+both_memories = pytest.mark.parametrize("memory", ["ideal", "dram"])
+
 
 class Rig:
     """A core in a memory of random bytes. A subclass says how to give it a job."""
@@ -95,8 +97,9 @@ class MemoryFaults:
 
     rig = Rig
 
-    def test_reset_at_a_random_cycle(self):
-        rig = self.rig(stall=0.2)
+    @both_memories
+    def test_reset_at_a_random_cycle(self, memory):
+        rig = self.rig(stall=0.2, memory=memory)
         cycles = rig.run_right(0)
         for trial, cycle in enumerate([*range(12), *rig.rng.integers(cycles, size=40).tolist()]):
             rig.load(0)
@@ -108,8 +111,9 @@ class MemoryFaults:
             rig.assert_contained()
             rig.run_right(trial % 3)
 
-    def test_a_bus_error_anywhere(self):
-        rig, flagged = self.rig(stall=0.2), set()
+    @both_memories
+    def test_a_bus_error_anywhere(self, memory):
+        rig, flagged = self.rig(stall=0.2, memory=memory), set()
         for trial in range(30):
             rig.load(trial % 3)
             span = rig.used[trial // 3 % len(rig.used)]
@@ -125,8 +129,8 @@ class MemoryFaults:
 
     @pytest.mark.parametrize(
         "memory",
-        [{"latency": 6000}, {"beat_interval": 150}, {"stall": 0.993}],
-        ids=lambda each: next(iter(each)),
+        [{"latency": 6000}, {"beat_interval": 150}, {"stall": 0.993}, {"stall": 0.993, "memory": "dram"}],
+        ids="-".join,
     )
     def test_a_bus_that_stalls_for_long(self, memory):
         usual, slow = self.rig().run_right(0), self.rig(slowdown=100, **memory)

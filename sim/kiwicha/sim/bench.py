@@ -22,7 +22,7 @@ _PARAMETERS = "KIWICHA_BENCH_PARAMETERS"
 
 def _build(design: Design, waves: bool) -> Path:
     home = Path(cocotb.__file__).parent
-    options = ["--vpi", "--timescale", "1ns/1ps", "-DCOCOTB_SIM=1", "--output-groups", "2"]
+    options = ["--vpi", "--timescale", "1ns/1ps", "-DCOCOTB_SIM=1"]
     options += ["-LDFLAGS", f"-Wl,-rpath,{home / 'libs'} -L{home / 'libs'} -lcocotbvpi_verilator"]
     options += ["--trace"] if waves else []
     # Opening only the ports to cocotb, and not every signal, makes the build several times quicker.

@@ -30,7 +30,7 @@ def build_library(key: object, emit: Callable[[], Design], *, trace: bool = Fals
     """
     harness = {path.name: path.read_text() for path in sorted(HARNESS.iterdir())}
     options = ["-O3", "--x-assign", "fast", "--x-initial", "fast", "--no-timing", "--timescale", "1ns/1ns"]
-    options += ["--output-split", "12000", "--output-split-cfuncs", "600", "--output-groups", "2"]
+    options += ["--output-split", "12000", "--output-split-cfuncs", "600"]
     options += ["-CFLAGS", "-std=c++17 -fPIC -fvisibility=hidden"]
     # The compiler that came with Verilator may be newer than the C++ library that the host has loaded,
     # so the device must bring its own and use no other.
@@ -42,11 +42,17 @@ def build_library(key: object, emit: Callable[[], Design], *, trace: bool = Fals
     def verilated() -> Path:
         design = emit()
         ports = "".join(f"PORT({name}, {bits})\n" for name, bits in design.widths.items())
-        files = {"design.v": design.text, "port_list.h": ports, **harness}
+        files = {"design.v": design.text, "port_list.h": ports, "model.cpp": harness["model.cpp"]}
+        shared = {name: text for name, text in harness.items() if name not in files}
 
         def compile_into(store: Path) -> None:
             verilator.build(
-                store / "device.so", top=design.name, files=files, options=options, optimise="-O1"
+                store / "device.so",
+                top=design.name,
+                files=files,
+                shared=shared,
+                options=options,
+                optimise="-O1",
             )
 
         return cached("verilated", (design.text, *tools), compile_into) / "device.so"

@@ -11,8 +11,11 @@ from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
 
+from .traffic import MemoryTraffic
+
 __all__ = ["VirtualDevice"]
 
+MEMORIES = ("ideal", "dram")
 _TIMEOUT, _REFUSED = 1, 2
 # Python sees Ctrl-C only between calls into C, so long runs go in slices.
 _SLICE = 50_000
@@ -29,6 +32,15 @@ class _Options(ctypes.Structure):
     )
 
 
+class _Traffic(ctypes.Structure):
+    _fields_ = (
+        ("bytes_read", c_uint64),
+        ("bytes_written", c_uint64),
+        ("read_bursts", c_uint64 * 256),
+        ("write_bursts", c_uint64 * 256),
+    )
+
+
 # Each function's result, and its arguments after the first, which is a pointer.
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "open": (c_void_p,),
@@ -39,6 +51,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "read_register": (c_int, c_uint32, POINTER(c_uint32)),
     "write_register": (c_int, c_uint32, c_uint32),
     "memory": (c_void_p,),
+    "use_dram": (c_int,),
+    "memory_traffic": (POINTER(_Traffic),),
     "fail_memory": (None, c_uint64, c_uint64),
     "step": (c_int, c_uint64),
     "wait": (c_int, c_uint64),
@@ -56,8 +70,10 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 class VirtualDevice:
     """A `Device` whose clock runs only inside calls. It checks the design against the bus rules.
 
-    The memory answers after `latency` cycles and moves one beat each way every `beat_interval`
-    cycles. With `stall`, each bus channel and stream idles in that share of cycles, at random.
+    The `memory` answers after `latency` cycles, and its port moves at most one word each way every
+    `beat_interval` cycles. An `ideal` one has no other limit. `dram` is DDR3: one channel for both
+    directions, with rows to open, turns and refresh. With `stall`, each bus channel and stream idles in
+    that share of cycles, at random.
     """
 
     def __init__(
@@ -70,11 +86,14 @@ class VirtualDevice:
         stall: float = 0.0,
         seed: int = 0,
         trace: str | os.PathLike[str] | None = None,
+        memory: str = "ideal",
     ) -> None:
         self._handle = None
+        if memory not in MEMORIES:
+            raise InputError(f"there is no memory {memory!r}; choose {' or '.join(MEMORIES)}")
         if not (0 <= stall < 1 and 1 <= latency < 1 << 20 and 1 <= beat_interval < 1 << 20):
             raise InputError("stall must be from 0 to below 1, and latency and beat_interval from 1 to 2**20")
-        self.library, self.memory_bytes = library, memory_bytes
+        self.library, self.memory_bytes, self.memory = library, memory_bytes, memory
         loaded = ctypes.CDLL(str(library))
         self._functions = {name: getattr(loaded, f"kiwicha_device_{name}") for name in _PROTOTYPES}
         for name, (result, *arguments) in _PROTOTYPES.items():
@@ -84,6 +103,8 @@ class VirtualDevice:
         self._handle = self._functions["open"](ctypes.addressof(options))
         if not self._handle:
             raise OSError(f"cannot write {trace}" if trace else f"cannot allocate {memory_bytes} bytes")
+        if memory == "dram":
+            self._call("use_dram")
 
     def __enter__(self) -> Self:
         return self
@@ -174,6 +195,16 @@ class VirtualDevice:
     def cycle(self) -> int:
         """Cycles since the device was opened."""
         return self._call("cycle")
+
+    @property
+    def traffic(self) -> MemoryTraffic:
+        """What the core has asked of its memory since the device was opened."""
+        counted = self._call("memory_traffic").contents
+        reads, writes = (
+            {words: count for words, count in enumerate(bursts[:], 1) if count}
+            for bursts in (counted.read_bursts, counted.write_bursts)
+        )
+        return MemoryTraffic(counted.bytes_read, counted.bytes_written, reads, writes)
 
     def step(self, cycles: int) -> None:
         """Run the clock."""

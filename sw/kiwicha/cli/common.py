@@ -15,11 +15,12 @@ from rich.table import Table
 from rich.text import Text
 
 from kiwicha.hw.config import Config, InputError
+from kiwicha.sim.virtual import MEMORIES
 from kiwicha.sw.device import check_device
 from kiwicha.sw.files import check_writable
 
 AnyConfig = TypeVar("AnyConfig", bound=Config)
-_SIMULATED = {"trace": None, "latency": 40, "beat_interval": 1, "stall": 0.0}
+_SIMULATED = {"trace": None, "memory": "ideal", "latency": 40, "beat_interval": 1, "stall": 0.0}
 """The options that shape a virtual device, with their defaults."""
 
 
@@ -57,6 +58,12 @@ def add_command(
     if device:
         group.add_argument("--baud", type=int, help="of a board's serial port (default: 1000000)")
         group.add_argument("--trace", metavar="FILE.vcd", help="write the waveforms")
+        group.add_argument(
+            "--memory",
+            choices=MEMORIES,
+            default="ideal",
+            help="the timing of the virtual device's memory (default: ideal)",
+        )
         group.add_argument(
             "--latency", type=int, default=40, metavar="CYCLES", help="of memory (default: 40)"
         )

@@ -2,22 +2,22 @@
 #include <cstdlib>
 #include <memory>
 
-#include "Vtop.h"
 #include "kiwicha_device.h"
 #include "memory.h"
+#include "model.h"
 #include "stream.h"
-#if VM_TRACE
-#include "verilated_vcd_c.h"
-#endif
 
 namespace {
 
 constexpr uint64_t kRegisterTimeout = 10000;
+constexpr int kResetCycles = 16;
 
-Ports ports_of(Vtop &top) {
+Ports ports_of(Model &model) {
     Ports ports;
-#define PORT(name, bits) ports[#name] = Port{&top.name, bits};
-#include "port_list.h"
+    const auto add = [](void *found, const char *name, void *at, unsigned bits) {
+        (*static_cast<Ports *>(found))[name] = Port{at, bits};
+    };
+    model.list_ports(add, &ports);
     return ports;
 }
 
@@ -25,16 +25,11 @@ bool ends_with(const std::string &text, const std::string &end) {
     return text.size() >= end.size() && text.compare(text.size() - end.size(), end.size(), end) == 0;
 }
 
-struct SingleThreaded : VerilatedContext {
-    SingleThreaded() { threads(1), traceEverOn(VM_TRACE); }
-};
-
 } // namespace
 
 struct kiwicha_device {
-    SingleThreaded context;
-    Vtop top{&context};
-    const Ports ports = ports_of(top);
+    std::unique_ptr<Model> model;
+    const Ports ports = ports_of(*model);
     std::string violation;
     Stalls stalls;
     std::unique_ptr<uint8_t, decltype(&std::free)> bytes;
@@ -42,12 +37,9 @@ struct kiwicha_device {
     std::map<std::string, Stream> streams;
     std::vector<Port> clocks, resets; // every clock domain runs in step
     uint64_t cycle = 0;
-#if VM_TRACE
-    VerilatedVcdC trace;
-#endif
 
-    explicit kiwicha_device(const kiwicha_device_options &options)
-        : stalls(options.stall, options.seed),
+    kiwicha_device(Model *opened, const kiwicha_device_options &options)
+        : model(opened), stalls(options.stall, options.seed),
           bytes(static_cast<uint8_t *>(std::calloc(options.memory_bytes + 1, 1)), &std::free),
           memory(ports, bytes.get(), options, stalls, violation) {
         for (const auto &[name, port] : ports) {
@@ -61,10 +53,7 @@ struct kiwicha_device {
 
     void settle(uint8_t level) {
         for (const Port &clock : clocks) clock.bit() = level;
-        top.eval();
-#if VM_TRACE
-        if (trace.isOpen()) trace.dump(10 * cycle + 5 * level);
-#endif
+        model->evaluate(10 * cycle + 5 * level);
     }
 
     // One cycle. `observe` sees the settled outputs just before the rising edge.
@@ -125,34 +114,24 @@ struct kiwicha_device {
 };
 
 kiwicha_device *kiwicha_device_open(const kiwicha_device_options *options) {
-    auto device = std::make_unique<kiwicha_device>(*options);
-    if (!device->bytes || (options->trace && !VM_TRACE)) return nullptr;
-#if VM_TRACE
-    if (options->trace) {
-        device->top.trace(&device->trace, 99);
-        device->trace.open(options->trace);
-        if (!device->trace.isOpen()) return nullptr;
-    }
-#endif
+    Model *model = Model::open(options->trace);
+    if (!model) return nullptr;
+    auto device = std::make_unique<kiwicha_device>(model, *options);
+    if (!device->bytes) return nullptr;
     kiwicha_device_reset(device.get());
     return device.release();
 }
 
-void kiwicha_device_close(kiwicha_device *device) {
-    // Verilator's destructors look for the context through a thread-local pointer.
-    Verilated::threadContextp(&device->context);
-    device->top.final();
-    delete device;
-}
+void kiwicha_device_close(kiwicha_device *device) { delete device; }
 
 void kiwicha_device_reset(kiwicha_device *device) {
-    device->memory.reset();
+    device->memory.reset(device->cycle + kResetCycles);
     for (auto &[name, stream] : device->streams) stream.reset();
     device->violation.clear();
     device->memory.drive(device->cycle);
     for (auto &[name, stream] : device->streams) stream.drive();
     for (const Port &reset : device->resets) reset.bit() = 0;
-    for (int held = 0; held < 16; held++) device->settle(0), device->settle(1), device->cycle++;
+    for (int held = 0; held < kResetCycles; held++) device->settle(0), device->settle(1), device->cycle++;
     for (const Port &reset : device->resets) reset.bit() = 1;
 }
 
@@ -172,6 +151,14 @@ int kiwicha_device_write_register(kiwicha_device *device, uint32_t offset, uint3
 }
 
 uint8_t *kiwicha_device_memory(kiwicha_device *device) { return device->bytes.get(); }
+
+int kiwicha_device_use_dram(kiwicha_device *device) {
+    return device->memory.use_dram(device->cycle) ? 0 : KIWICHA_DEVICE_REFUSED;
+}
+
+const kiwicha_device_traffic *kiwicha_device_memory_traffic(const kiwicha_device *device) {
+    return &device->memory.traffic;
+}
 
 void kiwicha_device_fail_memory(kiwicha_device *device, uint64_t begin, uint64_t end) {
     device->memory.fail_begin = begin, device->memory.fail_end = end;

@@ -29,6 +29,12 @@ typedef struct {
     const char *trace; /* a VCD file to write, or NULL; needs a library built for tracing */
 } kiwicha_device_options;
 
+/* What the core has asked of its memory since the device was opened. */
+typedef struct {
+    uint64_t bytes_read, bytes_written;           /* whole words, whatever their strobes */
+    uint64_t read_bursts[256], write_bursts[256]; /* entry N counts the bursts of N + 1 words */
+} kiwicha_device_traffic;
+
 /* Returns NULL if the memory or the trace file cannot be had. */
 kiwicha_device *kiwicha_device_open(const kiwicha_device_options *options);
 void kiwicha_device_close(kiwicha_device *device);
@@ -40,6 +46,9 @@ int kiwicha_device_read_register(kiwicha_device *device, uint32_t offset, uint32
 int kiwicha_device_write_register(kiwicha_device *device, uint32_t offset, uint32_t value);
 
 uint8_t *kiwicha_device_memory(kiwicha_device *device);
+/* Give the memory the timing of DDR3, in place of the ideal. Refused while a burst is in flight. */
+int kiwicha_device_use_dram(kiwicha_device *device);
+const kiwicha_device_traffic *kiwicha_device_memory_traffic(const kiwicha_device *device);
 /* Answer every access to the bytes from `begin` up to `end` with SLVERR. */
 void kiwicha_device_fail_memory(kiwicha_device *device, uint64_t begin, uint64_t end);
 

@@ -1,9 +1,11 @@
-// An AXI4 memory with a fixed latency, which also checks the manager against the protocol.
+// An AXI4 memory with ideal timing or that of DRAM, which also checks the manager against the protocol.
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <vector>
 
+#include "dram.h"
 #include "kiwicha_device.h"
 #include "ports.h"
 
@@ -12,6 +14,7 @@
 class Memory {
   public:
     uint64_t fail_begin = 0, fail_end = 0;
+    kiwicha_device_traffic traffic = {};
 
     Memory(const Ports &ports, uint8_t *bytes, const kiwicha_device_options &options, Stalls &stalls,
            std::string &violation)
@@ -22,8 +25,15 @@ class Memory {
           bresp_(ports("m_axi_bresp")), bvalid_(ports("m_axi_bvalid")), bready_(ports("m_axi_bready")),
           bytes_(bytes), options_(options), stalls_(stalls), violation_(violation) {}
 
-    void reset() {
-        reads_.clear(), writes_.clear();
+    bool use_dram(uint64_t cycle) {
+        if (!reads_.empty() || !writes_.empty()) return false;
+        if (rdata_ || wdata_) dram_.emplace((rdata_ ? rdata_ : wdata_).bytes()).reset(cycle);
+        return true;
+    }
+
+    void reset(uint64_t cycle) {
+        if (dram_) dram_->reset(cycle);
+        reads_.clear(), writes_.clear(), words_due_.clear();
         filled_ = 0;
         r_held_ = b_held_ = w_waiting_ = ar_.waiting = aw_.waiting = false;
     }
@@ -38,10 +48,12 @@ class Memory {
     void sample(uint64_t cycle) {
         if (rdata_) sample_reads(cycle);
         if (wdata_) sample_writes(cycle);
+        if (dram_) serve(cycle);
     }
 
   private:
-    static constexpr size_t kOutstanding = 64;
+    static constexpr size_t kIdealBurstsInFlight = 64;
+    static constexpr uint64_t kNever = UINT64_MAX;
     enum Response : uint8_t { kOkay = 0, kSlverr = 2, kDecerr = 3 };
 
     struct Address {
@@ -53,8 +65,8 @@ class Memory {
               burst(ports(prefix + "burst")), valid(ports(prefix + "valid")), ready(ports(prefix + "ready")) {}
     };
     struct Burst {
-        uint64_t address, due;
-        size_t moved;
+        uint64_t address, due; // of a write's response
+        size_t moved, served; // bytes that have crossed the port, and DRAM's channel
         Response response;
         std::vector<uint8_t> data, strobes;
     };
@@ -63,7 +75,7 @@ class Memory {
         if (!rule && violation_.empty()) violation_ = broken;
     }
 
-    bool accept(Address &channel, size_t width, std::deque<Burst> &bursts, uint64_t cycle) {
+    bool accept(Address &channel, size_t width, std::deque<Burst> &bursts) {
         if (!channel.valid.bit() && !channel.waiting) return false;
         const uint64_t address = channel.addr.get(), length = (channel.len.get() + 1) * width;
         const uint64_t offered = address | length << 32;
@@ -78,16 +90,50 @@ class Memory {
         Response response = kOkay;
         if (address < fail_end && address + length > fail_begin) response = kSlverr;
         if (address + length > options_.memory_bytes) response = kDecerr;
-        bursts.push_back({address, cycle + options_.latency, 0, response, std::vector<uint8_t>(length), {}});
+        bursts.push_back({address, kNever, 0, 0, response, std::vector<uint8_t>(length), {}});
         return true;
     }
 
+    bool has_room(const std::deque<Burst> &bursts) const {
+        return bursts.size() < (dram_ ? Dram::kBurstsInFlight : kIdealBurstsInFlight);
+    }
+
+    static Burst *first_unserved(std::deque<Burst> &bursts) {
+        for (Burst &burst : bursts)
+            if (burst.served < burst.data.size()) return &burst;
+        return nullptr;
+    }
+
+    // How much of a burst will have been served after its next transfer.
+    size_t served_next(const Burst &burst) const {
+        const size_t size = dram_->transfer_bytes;
+        return std::min(burst.data.size(), burst.served + size - (burst.address + burst.served) % size);
+    }
+
+    // Let DRAM's channel make a transfer, which decides when its words or its response are due.
+    void serve(uint64_t cycle) {
+        Burst *read = first_unserved(reads_), *write = first_unserved(writes_);
+        if (write && write->moved < served_next(*write)) write = nullptr;
+        const Dram::Direction direction = dram_->grant(cycle, read, write);
+        if (direction == Dram::kNeither) return;
+        Burst &burst = direction == Dram::kRead ? *read : *write;
+        const uint64_t due = dram_->transfer(cycle, burst.address + burst.served) + options_.latency;
+        const size_t end = served_next(burst);
+        if (direction == Dram::kRead)
+            for (size_t at = burst.served; at < end; at += rdata_.bytes())
+                words_due_.push_back(due + (burst.address + at) % dram_->transfer_bytes / rdata_.bytes());
+        else if (end == burst.data.size())
+            burst.due = due + dram_->transfer_cycles - 1;
+        burst.served = end;
+    }
+
     void drive_reads(uint64_t cycle) {
-        ar_.ready.bit() = reads_.size() < kOutstanding && !stalls_.now();
+        ar_.ready.bit() = has_room(reads_) && !stalls_.now();
         if (r_held_) return;
-        r_held_ = !reads_.empty() && reads_.front().due <= cycle && next_read_ <= cycle && !stalls_.now();
+        r_held_ = !words_due_.empty() && words_due_.front() <= cycle && next_read_ <= cycle && !stalls_.now();
         rvalid_.bit() = r_held_;
         if (!r_held_) return;
+        words_due_.pop_front();
         Burst &burst = reads_.front();
         rdata_.write(&burst.data[burst.moved]);
         burst.moved += rdata_.bytes();
@@ -101,13 +147,15 @@ class Memory {
             next_read_ = cycle + options_.beat_interval;
             if (rlast_.bit()) reads_.pop_front();
         }
-        if (!accept(ar_, rdata_.bytes(), reads_, cycle)) return;
+        if (!accept(ar_, rdata_.bytes(), reads_)) return;
         Burst &burst = reads_.back();
+        traffic.bytes_read += burst.data.size(), traffic.read_bursts[ar_.len.get()]++;
+        if (!dram_) words_due_.insert(words_due_.end(), ar_.len.get() + 1, cycle + options_.latency);
         if (burst.response == kOkay) std::memcpy(burst.data.data(), bytes_ + burst.address, burst.data.size());
     }
 
     void drive_writes(uint64_t cycle) {
-        aw_.ready.bit() = writes_.size() < kOutstanding && !stalls_.now();
+        aw_.ready.bit() = has_room(writes_) && !stalls_.now();
         wready_.bit() = filled_ < writes_.size() && next_write_ <= cycle && !stalls_.now();
         if (b_held_) return;
         b_held_ = filled_ > 0 && writes_.front().due <= cycle && !stalls_.now();
@@ -133,10 +181,12 @@ class Memory {
             const bool last = burst.moved == burst.data.size();
             check(wlast_.bit() == last, "AXI wlast does not match the burst's length");
             next_write_ = cycle + options_.beat_interval;
-            if (last) burst.due = cycle + options_.latency, filled_++;
+            if (last) filled_++;
+            if (last && !dram_) burst.due = cycle + options_.latency;
         }
         if (b_held_ && bready_.bit()) b_held_ = false, filled_--, writes_.pop_front();
-        accept(aw_, wdata_.bytes(), writes_, cycle);
+        if (!accept(aw_, wdata_.bytes(), writes_)) return;
+        traffic.bytes_written += writes_.back().data.size(), traffic.write_bursts[aw_.len.get()]++;
     }
 
     Address ar_, aw_;
@@ -146,7 +196,9 @@ class Memory {
     kiwicha_device_options options_;
     Stalls &stalls_;
     std::string &violation_;
+    std::optional<Dram> dram_;
     std::deque<Burst> reads_, writes_;
+    std::deque<uint64_t> words_due_; // when each word of the reads may be given
     size_t filled_ = 0; // writes whose data has all arrived
     uint64_t next_read_ = 0, next_write_ = 0;
     bool r_held_ = false, b_held_ = false, w_waiting_ = false;

@@ -17,6 +17,7 @@ typedef struct {
     int (*read_register)(kiwicha_device *, uint32_t, uint32_t *);
     int (*write_register)(kiwicha_device *, uint32_t, uint32_t);
     uint8_t *(*memory)(kiwicha_device *);
+    int (*use_dram)(kiwicha_device *);
     int (*wait)(kiwicha_device *, uint64_t);
 } virtual_device;
 
@@ -73,6 +74,12 @@ static int bind_function(void *library, const char *name, void *pointer) {
 #define BIND(name) bind_function(library, "kiwicha_device_" #name, &loaded.name)
 
 kiwicha_status kiwicha_open_virtual(kiwicha_transport *transport, const char *path, uint64_t memory_bytes) {
+    return kiwicha_open_virtual_on(transport, path, memory_bytes, KIWICHA_MEMORY_IDEAL);
+}
+
+kiwicha_status kiwicha_open_virtual_on(kiwicha_transport *transport, const char *path, uint64_t memory_bytes,
+                                       kiwicha_memory memory) {
+    if (memory != KIWICHA_MEMORY_IDEAL && memory != KIWICHA_MEMORY_DRAM) return KIWICHA_BAD_ARGUMENT;
     if (!transport || !path || memory_bytes > UINT64_C(1) << 32) return KIWICHA_BAD_ARGUMENT;
 
     /* With no slash in the name, dlopen would search the system's folders and not this one. */
@@ -82,7 +89,8 @@ kiwicha_status kiwicha_open_virtual(kiwicha_transport *transport, const char *pa
     void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
     if (!library) return KIWICHA_NO_DEVICE;
     virtual_device loaded = {.memory_bytes = memory_bytes};
-    if (!(BIND(open) && BIND(close) && BIND(read_register) && BIND(write_register) && BIND(memory) && BIND(wait))) {
+    if (!(BIND(open) && BIND(close) && BIND(read_register) && BIND(write_register) && BIND(memory) && BIND(wait) &&
+          (memory == KIWICHA_MEMORY_IDEAL || BIND(use_dram)))) {
         dlclose(library);
         return KIWICHA_NO_DEVICE;
     }
@@ -94,6 +102,7 @@ kiwicha_status kiwicha_open_virtual(kiwicha_transport *transport, const char *pa
         free(v);
         return KIWICHA_NO_MEMORY;
     }
+    if (memory == KIWICHA_MEMORY_DRAM) loaded.use_dram(loaded.device);
     *v = loaded;
     *transport = (kiwicha_transport){
         .context = v,

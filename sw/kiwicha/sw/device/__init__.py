@@ -1,7 +1,15 @@
 """How drivers reach a core: the `Device` protocol, and the devices that implement it."""
 
 from .board import BoardDescription, BoardDevice
-from .opening import check_device, device_library, open_component, open_device, simulate_board
+from .opening import (
+    MemoryTraffic,
+    check_device,
+    device_library,
+    memory_traffic,
+    open_component,
+    open_device,
+    simulate_board,
+)
 from .protocol import Device
 from .registers import CoreError, Registers
 

@@ -11,10 +11,12 @@ from kiwicha.hw.config import Config, InputError
 from kiwicha.hw.core import Core
 from kiwicha.sim.board import DIVISOR, Cable, SimulatedBoard
 from kiwicha.sim.library import build_library
+from kiwicha.sim.traffic import MemoryTraffic
 from kiwicha.sim.virtual import VirtualDevice
 
 from ..flow import Verilog, emit
 from .board import BoardDevice
+from .protocol import Device
 from .sources import design_digest
 
 _log = logging.getLogger("kiwicha")
@@ -50,8 +52,9 @@ def open_device(
 ) -> VirtualDevice | BoardDevice:
     """A virtual device running the Verilog of `core`, or with `serial:PORT` a board that holds it.
 
-    A virtual device's options are `memory_bytes`, `latency`, `beat_interval`, `stall`, `seed`, and
-    `trace`, the path of a VCD file to write. A board's memory is what it is, and its option is `baud`.
+    A virtual device's options are `memory` ("ideal" or "dram"), `memory_bytes`, `latency`, `beat_interval`,
+    `stall`, `seed`, and `trace`, the path of a VCD file to write. A board's memory is what it is, and its
+    option is `baud`.
     """
     check_device(device)
     if device == "reference":
@@ -60,6 +63,11 @@ def open_device(
         options.pop("memory_bytes", None)
         return BoardDevice(device.removeprefix("serial:"), expect=(core, config), **options)
     return VirtualDevice(device_library(core, config, trace=options.get("trace") is not None), **options)
+
+
+def memory_traffic(device: Device | None) -> MemoryTraffic | None:
+    """What a core has asked of its memory since its device was opened. Only a virtual device can tell."""
+    return device.traffic if isinstance(device, VirtualDevice) else None
 
 
 def open_component(component: wiring.Component, **options: Any) -> VirtualDevice:
