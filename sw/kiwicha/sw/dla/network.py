@@ -83,10 +83,25 @@ class Layer:
 
 @dataclass(frozen=True)
 class Tensor:
+    """Integers that stand for `integer * scales + offsets`."""
+
     shape: tuple[int, ...]
     scale: float = 1.0
+    """Of every channel, or the coarsest of `channel_scales`."""
     peak: float = 0.0
     """The largest magnitude seen in calibration, or 0 for a scale that the model gave."""
+    channel_scales: Array | None = None
+    channel_offsets: Array | None = None
+
+    @property
+    def scales(self) -> Array:
+        """One for each channel."""
+        return np.full(self.shape[-1], self.scale) if self.channel_scales is None else self.channel_scales
+
+    @property
+    def offsets(self) -> Array:
+        """One for each channel."""
+        return np.zeros(self.shape[-1]) if self.channel_offsets is None else self.channel_offsets
 
 
 @dataclass(frozen=True)
@@ -147,6 +162,8 @@ class HostStep:
     inputs: tuple[str, ...]
     ops: tuple[str, ...]
     nodes: tuple[str, ...]
+    work: int | None = None
+    """Multiplications for one frame, or values for nodes that sum no products. None if not known."""
 
 
 @dataclass(frozen=True)

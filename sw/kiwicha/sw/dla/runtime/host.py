@@ -36,14 +36,16 @@ class Scaled:
 
     def write(self, tensor: int, values: Array) -> None:
         self.peaks[tensor] = max(self.peaks.get(tensor, 0.0), float(np.abs(values).max()))
-        levels, _ = quantize(values, self._network.tensors[tensor].scale, self._network.activation_bits)
+        coding = self._network.tensors[tensor]
+        levels, _ = quantize(values - coding.offsets, coding.scales, self._network.activation_bits)
         self._integers.write(tensor, levels.astype(np.int16))
 
     def run(self, layers: list[Any]) -> None:
         self._integers.run(layers)
 
     def read(self, tensor: int) -> Array:
-        return self._integers.read(tensor) * self._network.tensors[tensor].scale
+        coding = self._network.tensors[tensor]
+        return self._integers.read(tensor) * coding.scales + coding.offsets
 
 
 def batch_size(tensors: Iterable[tuple[int, ...]]) -> int:
