@@ -11,7 +11,7 @@ from amaranth import signed
 
 from kiwicha.cli.common import print_table
 from kiwicha.hw.arith import floating
-from kiwicha.hw.arith.stages import Pipeline
+from kiwicha.hw.pipeline import Pipeline
 from kiwicha.sw.flow import synthesize
 
 FORMATS = {

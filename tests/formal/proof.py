@@ -19,7 +19,7 @@ from amaranth.back import rtlil
 from amaranth.hdl import Assert, Assume, Cover, Fragment
 from amaranth.lib import wiring
 
-from kiwicha.hw.arith.fixed import register
+from kiwicha.hw.pipeline import register
 from tests.formal import embedded_abc
 
 _BIN = Path(sys.executable).parent

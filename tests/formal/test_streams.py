@@ -6,10 +6,9 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from kiwicha.hw.arith.elastic import Elastic
-from kiwicha.hw.arith.fixed import delay
 from kiwicha.hw.bus import Queue, Skid
 from kiwicha.hw.lj import gearbox as gears
+from kiwicha.hw.pipeline import Elastic, delay
 from tests.formal.proof import Claim, Planted, checks
 from tests.formal.rules import implies, keeps_order, moves, source, steady, within
 
@@ -40,7 +39,7 @@ class Inverter(wiring.Component):
 def elastic(p):
     """What gives the floating-point units and `PairStream` their stream ports."""
     # The margin only keeps the rate up, and would double the queue.
-    with mock.patch("kiwicha.hw.arith.elastic._TURNAROUND", 2):
+    with mock.patch("kiwicha.hw.pipeline.elastic._TURNAROUND", 2):
         dut = p.add(Elastic(Inverter()))
     keeps_order(p, dut.i, dut.o, latency=dut.latency, most=6, expected=~dut.i.payload)
 

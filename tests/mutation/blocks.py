@@ -42,7 +42,7 @@ _FEEDBACK = (
 
 BLOCKS = (
     *(
-        _block(name, "bus/streams", f"hw/bus/test_streams.py::test_buffer[{name}]")
+        _block(name, "pipeline/streams", f"hw/bus/test_streams.py::test_buffer[{name}]")
         for name in ("skid", "queue")
     ),
     _block("read_engine", "bus/dma", "hw/bus/test_dma.py::test_engine[ReadEngine-reads-64]"),
@@ -54,7 +54,7 @@ BLOCKS = (
     ),
     _block(
         "floating",
-        "arith/floating arith/longhand arith/shifts arith/stages",
+        "arith/floating arith/longhand arith/shifts pipeline/stages",
         "hw/arith/floating/test_conformance.py::test_a_million_operands_equal_softfloat[16]",
     ),
     *(_block(name, "dla/stages", f"hw/dla/test_stages.py::test_block[{name}]") for name in _STAGES),
@@ -84,7 +84,7 @@ BLOCKS = (
     _block("gearbox", "lj/gearbox", "hw/lj/test_gearbox.py"),
     _block(
         "lj_pair",
-        "lj/core lj/banks lj/stream lj/floating_point arith/elastic",
+        "lj/core lj/banks lj/stream lj/floating_point pipeline/elastic",
         "hw/lj/test_faults.py",
         "sw/lj/test_driver.py::test_only_a_live_pair_is_flagged",
         "sw/lj/test_driver.py::test_slow_memory_costs_only_its_latency",

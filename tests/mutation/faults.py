@@ -13,7 +13,7 @@ VARIABLE = "KIWICHA_FAULT"
 """In the environment: the number of the fault to switch on, or 0."""
 SWITCH = "kiwicha_fault"
 # Their cells belong to the module that called them.
-_HELPERS = ("arith/fixed.py", "dla/loops.py")
+_HELPERS = ("pipeline/registers.py", "pipeline/rounding.py", "pipeline/memories.py", "dla/loops.py")
 _SWAPS = {"+": "-", "-": "+", "*": "+", "&": "|", "|": "&", "^": "|", "==": "!=", "!=": "=="}
 _SWAPS |= {"<<": "u>>", "u>>": "<<", "s>>": "u>>", "r&": "r|", "r|": "r&", "b": "r&", "r^": "r|"}
 for _sign in "us":

@@ -14,7 +14,7 @@ def planted(seed):
     found, flows = [], _ir._compute_net_flows
 
     def plant(netlist):
-        found.extend(faults.plant(netlist, ("bus/streams",), share=1, seed=seed)[0])
+        found.extend(faults.plant(netlist, ("pipeline/streams",), share=1, seed=seed)[0])
         flows(netlist)
 
     with mock.patch.object(_ir, "_compute_net_flows", plant):

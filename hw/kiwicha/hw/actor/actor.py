@@ -8,8 +8,8 @@ from amaranth.lib import data, memory, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..arith.fixed import delay, register, saturate
 from ..arith.tanh import Tanh
+from ..pipeline import delay, register, saturate
 from .config import ActorConfig
 from .lane import DotProduct, Lane, PackedDotProducts
 from .layout import INSTRUCTION, LIMITS, NEURON, RESCALE, VALUE_BITS, WORD_BITS, Region, words

@@ -5,7 +5,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
-from ..arith.fixed import adder_tree, delay, register, saturate
+from ..pipeline import adder_tree, delay, register, saturate
 
 SAMPLES_A_PULSE = 8
 SAMPLE_BITS = 12

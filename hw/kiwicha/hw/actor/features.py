@@ -6,8 +6,8 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ..arith.cordic import ANGLE_BITS
-from ..arith.fixed import delay, register, saturate
 from ..arith.serial import SerialMultiplier, SerialRoot
+from ..pipeline import delay, register, saturate
 from .detector import POWER_BITS
 from .layout import WORD_BITS
 from .spectrum import POLAR_FRACTION, SCALE_FRACTION, Spectrum

@@ -5,9 +5,9 @@ from amaranth.lib import data, fifo, stream, wiring
 from amaranth.lib.cdc import FFSynchronizer
 from amaranth.lib.wiring import In, Out
 
-from ..arith.fixed import delay, register
 from ..bus import Control, RegisterTable
 from ..core import Core
+from ..pipeline import delay, register
 from .actor import Actor
 from .config import FeedbackConfig
 from .core import connect_actor, count

@@ -6,8 +6,8 @@ from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..arith.fixed import adder_tree, delay, register
 from ..arith.packed import packed_products
+from ..pipeline import adder_tree, delay, register
 from .config import ActorConfig
 from .layout import LIMITS, NEURON, VALUE_BITS, WORD_BITS
 

@@ -8,8 +8,8 @@ from amaranth.lib import data, memory, stream, wiring
 from amaranth.lib.wiring import In, Out
 from numpy.typing import NDArray
 
-from ..arith.fixed import adder_tree, delay, register
 from ..arith.serial import SerialMultiplier
+from ..pipeline import adder_tree, delay, register
 from .layout import WORD_BITS
 
 MODULATION_BITS = 16

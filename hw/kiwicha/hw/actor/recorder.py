@@ -4,8 +4,8 @@ from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, memory, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..arith.fixed import delay, register
 from ..bus import Queue, Skid
+from ..pipeline import delay, register
 from .layout import WORD_BITS
 from .modulator import ACTION
 

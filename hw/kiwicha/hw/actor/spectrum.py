@@ -10,7 +10,7 @@ from amaranth.utils import exact_log2
 from numpy.typing import NDArray
 
 from ..arith.cordic import ANGLE_BITS, GAIN, Polar
-from ..arith.fixed import adder_tree, delay, register, tree_latency
+from ..pipeline import adder_tree, delay, register, tree_latency
 from .detector import POWER_BITS
 
 TWIDDLE_FRACTION = 16

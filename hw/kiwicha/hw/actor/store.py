@@ -7,7 +7,7 @@ from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2, exact_log2
 
-from ..arith.fixed import register
+from ..pipeline import register
 from .config import ActorConfig
 from .layout import OFFSET_BITS, WORD_BITS, Region
 

@@ -2,7 +2,7 @@
 
 from amaranth import Cat, Const, Mux, Value
 
-from .stages import Stages, Timed
+from ..pipeline import Stages, Timed
 
 LIMB_BITS = 18
 """The operand width of one DSP block."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from amaranth import Module
 
-from .fixed import named, register
+from ..pipeline import named, register
 
 _SHIFT = 18
 """Puts the upper factor at the top of a DSP48E2's 27-bit input, with a bit to spare for the sum."""

@@ -2,7 +2,7 @@
 
 from amaranth import Cat, Const, Mux, Value
 
-from .stages import Stages, Timed
+from ..pipeline import Stages, Timed
 
 # Three levels of two-way multiplexers fit two levels of LUTs.
 _LEVELS_A_CYCLE = 3

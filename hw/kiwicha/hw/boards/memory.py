@@ -8,9 +8,9 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In
 from amaranth.utils import exact_log2
 
-from ..arith.fixed import delay, register
 from ..bus import Axi, Queue
 from ..bus.axi import ADDRESS_BITS, OKAY, SLVERR
+from ..pipeline import delay, register
 from .bridge import BytePort
 
 _INCR = 0b01

@@ -8,9 +8,9 @@ from amaranth import DomainRenamer, Module, ResetInserter, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ..arith.fixed import register
 from ..config import InputError
 from ..core import Core
+from ..pipeline import register
 from .bridge import Bridge
 from .memory import OnChipMemory
 from .protocol import FORMAT, Space

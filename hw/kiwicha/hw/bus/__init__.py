@@ -1,10 +1,10 @@
 """AXI signatures, control registers and memory engines that the cores share."""
 
+from ..pipeline import Queue, Skid
 from .axi import Axi, AxiLite
 from .control import Control, control_table
 from .dma import BURST_LENGTHS, CACHE_CODES, ReadEngine, WriteEngine
 from .register_file import RegisterFile
 from .registers import Access, Field, Register, RegisterTable
-from .streams import Queue, Skid
 
 __all__ = ["Axi", "AxiLite", "RegisterTable"]

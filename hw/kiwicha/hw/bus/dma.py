@@ -11,8 +11,8 @@ from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from ..pipeline import Queue, Skid
 from .axi import ADDRESS_BITS, Axi
-from .streams import Queue, Skid
 
 _INCR, _NORMAL_BUFFERABLE = 0b01, 0b0011
 BURST_LENGTHS = tuple(1 << bits for bits in range(9))

@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In
 
-from ..arith.fixed import named, register
+from ..pipeline import named, register
 from .axi import OKAY, SLVERR, AxiLite
 from .registers import Access, RegisterTable
 

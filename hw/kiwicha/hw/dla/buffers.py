@@ -8,30 +8,11 @@ from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, stream, wiring
-from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from ..arith.fixed import delay, register
+from ..pipeline import READ_LATENCY, delay, flow, ram, register
 from .config import VALUE_BITS, DlaConfig
 from .isa import NORM_ENTRY, NORM_ENTRY_BITS
-
-READ_LATENCY = 2
-
-
-def flow(shape: Any) -> stream.Signature:
-    """A stream that never stalls."""
-    return stream.Signature(shape, always_ready=True)
-
-
-def ram(m: Module, depth: int, *, write: tuple[Any, Any, Any], read: Any, name: str) -> Signal:
-    """Add a RAM written with (enable, address, data). Gives the word at `read`, `READ_LATENCY` later."""
-    enable, address, word = write
-    memory = Memory(shape=len(word), depth=depth, init=[], attrs={"no_rw_check": "1"})
-    m.submodules[name] = memory
-    write_port, read_port = memory.write_port(), memory.read_port()
-    m.d.comb += [write_port.en.eq(enable), write_port.addr.eq(address), write_port.data.eq(word)]
-    m.d.comb += read_port.addr.eq(read)
-    return register(m, read_port.data, f"{name}_data")
 
 
 def ring(m: Module, valid: Any, word: Any, *, banks: int, depth: int) -> list[tuple[Any, Any, Any]]:

@@ -6,9 +6,9 @@ from amaranth import Module, Mux, ResetInserter, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
-from ..arith.fixed import register
 from ..bus import Axi, Control, RegisterTable
 from ..core import Core
+from ..pipeline import register
 from .config import DlaConfig
 from .isa import Isa
 from .profiler import CAUSES, Profiler, counter

@@ -6,8 +6,8 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..arith.fixed import delay, register
-from .buffers import FilterBuffers, StreamBuffer, flow
+from ..pipeline import delay, flow, register
+from .buffers import FilterBuffers, StreamBuffer
 from .config import COMPUTE_QUEUE_WORDS
 from .isa import SEQUENCE_BITS, SETTINGS, Isa, Target
 from .pe_array import PEArray

@@ -6,9 +6,8 @@ from amaranth import Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..arith.fixed import register
 from ..bus import Skid
-from .buffers import flow
+from ..pipeline import flow, register
 from .isa import BUDGET_BITS, FETCH_QUEUE_WORDS, FETCH_WORDS, MAGIC, SEQUENCE_BITS, Isa, Target
 from .transfer import Assembler, RunGenerator, run_layout
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal
 
-from ..arith.fixed import named
+from ..pipeline import named
 
 
 class Loops:

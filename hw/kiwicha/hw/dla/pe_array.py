@@ -6,9 +6,8 @@ from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..arith.fixed import adder_tree, delay, register, tree_latency
 from ..arith.packed import packed_products
-from .buffers import flow
+from ..pipeline import adder_tree, delay, flow, register, tree_latency
 from .isa import Isa
 
 

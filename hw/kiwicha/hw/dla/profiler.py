@@ -6,8 +6,7 @@ from amaranth import Array, Cat, Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ..arith.fixed import delay, register
-from .buffers import ram
+from ..pipeline import delay, ram, register
 
 CAUSES = ("computing", "program", "filters", "input", "output", "pipeline")
 LOG_LAYERS, LOG_STRIDE = 64, 8

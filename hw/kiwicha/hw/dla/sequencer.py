@@ -6,9 +6,9 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..arith.fixed import adder_tree, delay, register
 from ..bus import ReadEngine, WriteEngine
 from ..bus.axi import ADDRESS_BITS, Axi
+from ..pipeline import adder_tree, delay, register
 from .datapath import Datapath
 from .isa import BUDGET_BITS, EXTENT_BITS, SEQUENCE_BITS, Isa, Target
 from .loader import Loader

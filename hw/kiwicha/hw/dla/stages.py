@@ -11,8 +11,7 @@ from amaranth import Cat, Const, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..arith.fixed import delay, named, register, saturate
-from .buffers import READ_LATENCY, ram
+from ..pipeline import READ_LATENCY, delay, named, ram, register, saturate
 from .config import (
     NORM_BITS,
     OFFSET_BITS,

@@ -6,10 +6,9 @@ from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..arith.fixed import named, register
 from ..bus import Queue, Skid
 from ..bus.axi import ADDRESS_BITS
-from .buffers import flow
+from ..pipeline import flow, named, register
 from .config import OUTPUT_QUEUE_WORDS
 from .isa import EXTENT_BITS, Isa
 from .loops import Loops

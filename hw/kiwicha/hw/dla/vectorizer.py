@@ -6,7 +6,7 @@ from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..arith.fixed import delay, named, register
+from ..pipeline import delay, named, register
 from .isa import LOOPS, ROW_BITS, Isa
 from .loops import Loops
 

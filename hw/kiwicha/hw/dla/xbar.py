@@ -6,8 +6,8 @@ from amaranth import Cat, Const, Module, Mux, Signal, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..arith.fixed import delay, register
-from .buffers import READ_LATENCY, NormBuffer, flow, ram, ring
+from ..pipeline import READ_LATENCY, delay, flow, ram, register
+from .buffers import NormBuffer, ring
 from .config import TABLE_BITS, VALUE_BITS
 from .isa import SETTINGS, Isa
 from .stages import Activation, CustomRelu, Norm, Pool, Residual, Table

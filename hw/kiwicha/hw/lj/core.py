@@ -6,10 +6,10 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
-from ..arith.fixed import register
 from ..bus import Axi, Control, RegisterTable
 from ..bus.axi import ADDRESS_BITS
 from ..core import Core
+from ..pipeline import register
 from .banks import BankReader, BankWriter
 from .config import BANKS, OPERANDS, PairConfig, pair_registers
 from .gearbox import Gearbox

@@ -7,7 +7,7 @@ after it. A product keeps its upper half, so the integer bits of its factors add
 from amaranth import Cat, Const, Mux, signed
 
 from ..arith.longhand import MULTIPLY_HIGH_LATENCY, divide, multiply, multiply_high
-from ..arith.stages import Stages, Timed
+from ..pipeline import Stages, Timed
 
 OPERAND_BITS = 32
 R_FRACTION_BITS = 28

@@ -7,9 +7,8 @@ from amaranth import Cat, Module, Signal, Value, unsigned
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..arith.elastic import Elastic
 from ..arith.floating import FloatFormat, Formula, binary32, binary64
-from ..arith.stages import Pipeline
+from ..pipeline import Elastic, Pipeline
 from . import fixed_point, floating_point
 from .config import OPERANDS, PairConfig
 

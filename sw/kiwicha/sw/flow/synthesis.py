@@ -11,9 +11,9 @@ from amaranth import Cat, ClockSignal, Instance, Module, ResetSignal, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from kiwicha.hw.arith.fixed import register
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
+from kiwicha.hw.pipeline import register
 
 from ..files import PathLike
 from . import tools

@@ -2,9 +2,9 @@
 
 from amaranth import Cat, Const, Mux
 
+from ...pipeline import Stages, Timed
 from .. import longhand
 from ..shifts import normalize, shift_right_sticky
-from ..stages import Stages, Timed
 from .format import FLAGS, ORDER, Flag, FloatFormat
 from .packing import Operand, Outcome, exceptions, fold_sticky, round_and_pack, unpack, unpack_normalized
 

@@ -2,8 +2,8 @@
 
 from amaranth import Cat, Const, Mux, Shape
 
+from ...pipeline import Stages, Timed
 from ..shifts import normalize, shift_right_sticky
-from ..stages import Stages, Timed
 from .format import FLAGS, Flag, FloatFormat
 from .packing import Outcome, exceptions, fold_sticky, round_and_pack, unpack, unpack_normalized
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from amaranth import Mux, Shape
 
-from ..stages import Pipeline, Stages, Timed
+from ...pipeline import Pipeline, Stages, Timed
 from . import arithmetic, conversion
 from .format import FLAGS, ORDER, FloatFormat
 from .packing import Outcome

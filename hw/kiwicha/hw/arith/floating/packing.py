@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from amaranth import Cat, Const, Mux, signed
 
+from ...pipeline import Stages, Timed
 from ..shifts import normalize, shift_right_sticky
-from ..stages import Stages, Timed
 from .format import FLAGS, FloatFormat
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from amaranth import Shape
 
-from ..stages import Pipeline, Stages, Timed
+from ...pipeline import Pipeline, Stages, Timed
 from . import arithmetic, conversion
 from .format import FloatFormat
 from .packing import Outcome

@@ -6,10 +6,10 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
-from ...arith.fixed import delay, register
 from ...bus import Axi, Control, RegisterTable
 from ...bus.axi import ADDRESS_BITS
 from ...core import Core
+from ...pipeline import delay, register
 from .config import BLOCK, EngineConfig
 from .filters import FilterBanks
 from .lane import Lane

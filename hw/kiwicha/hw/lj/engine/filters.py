@@ -6,7 +6,7 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...arith.fixed import delay, named, register
+from ...pipeline import delay, named, register
 from .config import EngineConfig
 from .layout import HOMES, RETIRE, SCAN, flow, load_layout, step_layout, work_layout
 from .storage import READ_LATENCY, cell_memory, forwarded, ram

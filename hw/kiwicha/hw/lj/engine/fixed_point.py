@@ -15,7 +15,7 @@ from typing import Any
 from amaranth import Cat, Mux, signed
 
 from ...arith.longhand import LIMB_BITS, multiply, multiply_high
-from ...arith.stages import Stages, Timed
+from ...pipeline import Stages, Timed
 from .config import Precision
 from .powers import INDEX_BITS, parabolas
 

@@ -7,7 +7,7 @@ from amaranth import Cat, signed
 
 from ...arith.floating import FloatFormat
 from ...arith.floating.formula import Term, Trace
-from ...arith.stages import Stages, Timed
+from ...pipeline import Stages, Timed
 from ..floating_point import lennard_jones
 from .config import Precision
 from .fixed_point import Parameter

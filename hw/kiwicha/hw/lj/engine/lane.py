@@ -6,8 +6,7 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...arith.fixed import delay, register
-from ...arith.stages import Pipeline, Stages, Timed
+from ...pipeline import Pipeline, Stages, Timed, delay, register
 from .config import EngineConfig
 from .layout import (
     HOMES,

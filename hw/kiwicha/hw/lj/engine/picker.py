@@ -6,8 +6,8 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...arith.fixed import named, register
 from ...bus import Queue, Skid
+from ...pipeline import named, register
 from .config import EngineConfig
 from .layout import HOMES, SCAN, flow, slot_layout, work_layout
 from .storage import registered

@@ -6,9 +6,8 @@ from typing import Any
 from amaranth import Cat, Module, Mux, Shape, Signal, signed
 from amaranth.lib.memory import Memory
 
-from ...arith.fixed import delay
 from ...arith.floating import binary32, binary64
-from ...arith.stages import Pipeline, Stages, Timed
+from ...pipeline import Pipeline, Stages, Timed, delay
 from . import fixed_point, floating_point
 from .config import EngineConfig
 from .layout import PARAMETERS, flow, force_layout, parameter_layout, tally_layout

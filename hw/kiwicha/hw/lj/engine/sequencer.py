@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...arith.fixed import named, register
+from ...pipeline import named, register
 from .config import BLOCK, EngineConfig
 from .layout import COMMAND, HOMES, NOTHING, RETIRE, SCAN, flow, step_layout
 from .registers import ATOM_BLOCK_BITS

@@ -7,7 +7,7 @@ from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import stream
 from amaranth.lib.memory import Memory
 
-from ...arith.fixed import delay, register
+from ...pipeline import delay, register
 
 READ_LATENCY = 2
 """A RAM's own cycle, and that of the register after it."""

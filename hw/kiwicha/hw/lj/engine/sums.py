@@ -6,7 +6,7 @@ from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...arith.fixed import delay, named, register
+from ...pipeline import delay, named, register
 from .config import EngineConfig
 from .layout import RETIRE, SCAN, flow, force_layout, share_layout, slot_layout
 from .picker import SUM_CYCLES, summed_atom

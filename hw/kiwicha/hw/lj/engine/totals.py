@@ -6,9 +6,8 @@ from amaranth import Array, Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...arith.fixed import adder_tree, delay, register
 from ...arith.longhand import multiply
-from ...arith.stages import Pipeline, Stages, Timed
+from ...pipeline import Pipeline, Stages, Timed, adder_tree, delay, register
 from .config import EngineConfig
 from .layout import flow, load_layout, tally_layout
 from .registers import TOTALS

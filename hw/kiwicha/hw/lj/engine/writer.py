@@ -6,9 +6,9 @@ from amaranth import Cat, Const, Module, Signal, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...arith.fixed import adder_tree, delay, named, register, tree_latency
 from ...bus import Queue, WriteEngine
 from ...bus.axi import ADDRESS_BITS
+from ...pipeline import adder_tree, delay, named, register, tree_latency
 from .config import BLOCK, EngineConfig
 from .lane import Lane
 from .layout import RESULT, flow, force_layout, share_layout

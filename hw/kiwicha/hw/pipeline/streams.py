@@ -1,4 +1,4 @@
-"""Buffers for Amaranth streams."""
+"""Streams that never stall, and buffers for those that do."""
 
 from typing import Any
 
@@ -6,6 +6,11 @@ from amaranth import Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
+
+
+def flow(shape: Any) -> stream.Signature:
+    """A stream that never stalls: it has `valid` and `payload`, and `ready` is always high."""
+    return stream.Signature(shape, always_ready=True)
 
 
 class Skid(wiring.Component):

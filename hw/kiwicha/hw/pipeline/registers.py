@@ -1,0 +1,50 @@
+"""Wires, registers and trees of them, added to a caller's module.
+
+Each names its result with a `Signal`, because Amaranth emits an expression once for each use.
+Registers here carry data, so they have no reset.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from amaranth import Module, Signal
+
+
+def named(m: Module, value: Any, name: str = "wire") -> Any:
+    """`value` as a combinational signal of the same shape."""
+    signal = Signal(value.shape(), name=name)
+    m.d.comb += signal.eq(value)
+    return signal
+
+
+def register(m: Module, value: Any, name: str = "stage", *, reset: bool = False) -> Any:
+    """`value`, one cycle later. Give `reset` to valid bits."""
+    signal = Signal(value.shape(), name=name, reset_less=not reset)
+    m.d.sync += signal.eq(value)
+    return signal
+
+
+def delay(m: Module, value: Any, cycles: int, name: str = "delayed", *, reset: bool = False) -> Any:
+    """`value`, `cycles` later."""
+    for cycle in range(cycles):
+        value = register(m, value, f"{name}_{cycle}", reset=reset)
+    return value
+
+
+def tree_latency(terms: int) -> int:
+    """Cycles that `reduce_tree` and `adder_tree` take."""
+    return (terms - 1).bit_length()
+
+
+def reduce_tree(m: Module, terms: Sequence[Any], combine: Callable[[Any, Any], Any], name: str) -> Any:
+    """Combine `terms` in pairs, with a register after each level."""
+    level = list(terms)
+    while len(level) > 1:
+        pairs = [level[at : at + 2] for at in range(0, len(level), 2)]
+        level = [register(m, combine(*pair) if len(pair) == 2 else pair[0], name) for pair in pairs]
+    return level[0]
+
+
+def adder_tree(m: Module, terms: Sequence[Any], name: str = "sum") -> Any:
+    """The exact sum of `terms`, `tree_latency(len(terms))` cycles later."""
+    return reduce_tree(m, terms, lambda left, right: left + right, name)

@@ -1,0 +1,197 @@
+"""Pipelines whose delays balance themselves.
+
+A datapath is a function of a `Stages` and some `Timed` values. It reads each value through `Timed.now`,
+which delays it to the cycle being described, so nobody counts delays by hand.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from amaranth import Cat, Const, Module, Shape, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
+
+from .streams import flow
+
+T = TypeVar("T")
+
+# A delay at least this long and this wide is cheaper in a RAM than in flip-flops.
+_RAM_CYCLES = 8
+_RAM_BITS = 12
+
+
+@dataclass
+class _Block:
+    """The statements of one module."""
+
+    comb: list[Any] = field(default_factory=list)
+    sync: list[Any] = field(default_factory=list)
+    rings: list[tuple[Value, Signal, int]] = field(default_factory=list)
+
+
+class Timed:
+    """A value, with the cycle of the pipeline in which it appears."""
+
+    def __init__(self, stages: "Stages", value: Signal | Const, cycle: int, shape: Any = None) -> None:
+        self.cycle = cycle
+        self.shape: Any = value.shape() if shape is None else shape
+        self.constant = value.value if isinstance(value, Const) else None
+        self._stages = stages
+        self._value = value
+        self._taps: dict[int, Value] = {cycle: value}
+
+    def __len__(self) -> int:
+        return len(self._value)
+
+    @property
+    def now(self) -> Value:
+        """The value, delayed to the cycle being described."""
+        if isinstance(self._value, Const):
+            return self._value
+        cycle = self._stages.cycle
+        if cycle < self.cycle:
+            raise ValueError(f"{self._value.name} appears in cycle {self.cycle}, and was read in {cycle}")
+        if cycle not in self._taps:
+            nearest = max(tap for tap in self._taps if tap < cycle)
+            self._taps[cycle] = self._stages._delay(self._taps[nearest], cycle - nearest, self._value.name)
+        return self._taps[cycle]
+
+
+class Stages:
+    """Describes a datapath one cycle at a time. It has no reset and no enable: it never stalls."""
+
+    def __init__(self) -> None:
+        self.cycle = 0
+        self._top = self._block = _Block()
+        self._submodules: dict[str, _Block] = {}
+
+    def constant(self, value: int, shape: Any) -> Timed:
+        return Timed(self, Const(value, Shape.cast(shape)), 0, shape)
+
+    def wire(self, expression: Any, shape: Any = None, *, name: str | None = None) -> Timed:
+        """Name an expression, in this cycle."""
+        signal = _signal_for(expression, shape, name)
+        self._block.comb.append(signal.eq(expression))
+        return Timed(self, signal, self.cycle, shape)
+
+    def register(self, expression: Any, shape: Any = None, *, name: str | None = None) -> Timed:
+        """Register an expression: it appears in the next cycle."""
+        signal = _signal_for(expression, shape, name)
+        self._block.sync.append(signal.eq(expression))
+        return Timed(self, signal, self.cycle + 1, shape)
+
+    def advance(self) -> None:
+        self.cycle += 1
+
+    def start_after(self, *values: Timed) -> None:
+        """Go to the first cycle in which all of `values` exist, which may be an earlier one."""
+        self.cycle = max(value.cycle for value in values)
+
+    def side_by_side(self, *branches: Callable[[], T]) -> list[T]:
+        """Start every branch in this cycle, and go on when the slowest has ended."""
+        start, end, results = self.cycle, self.cycle, []
+        for branch in branches:
+            self.cycle = start
+            results.append(branch())
+            end = max(end, self.cycle)
+        self.cycle = end
+        return results
+
+    @contextmanager
+    def submodule(self, name: str) -> Iterator[None]:
+        """Put the logic described inside into a module of its own, for waveforms and timing reports."""
+        outer, self._block = self._block, _Block()
+        self._submodules[f"{name}_{len(self._submodules)}"] = self._block
+        try:
+            yield
+        finally:
+            self._block = outer
+
+    def module(self) -> Module:
+        """All that has been described, as hardware."""
+        m = _module(self._top)
+        for name, block in self._submodules.items():
+            m.submodules[name] = _module(block)
+        return m
+
+    def _delay(self, value: Value, cycles: int, name: str) -> Value:
+        if cycles >= _RAM_CYCLES and len(value) >= _RAM_BITS:
+            delayed = Signal(value.shape(), name=f"{name}_delayed", reset_less=True)
+            self._block.rings.append((value, delayed, cycles))
+            return delayed
+        for _ in range(cycles):
+            delayed = Signal(value.shape(), name=f"{name}_delayed", reset_less=True)
+            self._block.sync.append(delayed.eq(value))
+            value = delayed
+        return value
+
+
+def _signal_for(expression: Any, shape: Any, name: str | None) -> Signal:
+    plain = Value.cast(expression).shape() if shape is None else Shape.cast(shape)
+    return Signal(plain, name=name, reset_less=True, src_loc_at=2)
+
+
+def _module(block: _Block) -> Module:
+    m = Module()
+    m.d.comb += block.comb
+    m.d.sync += block.sync
+    for source, delayed, cycles in block.rings:
+        # The RAM's read and the register after it take two of the cycles. The two addresses never meet.
+        address_bits = (cycles - 2).bit_length()
+        ring = Memory(shape=len(source), depth=2**address_bits, init=[], attrs={"no_rw_check": "1"})
+        m.submodules += ring
+        write, read = ring.write_port(), ring.read_port()
+        head = Signal(address_bits, reset_less=True)
+        tail = Signal(address_bits, reset_less=True, init=(2 - cycles) % 2**address_bits)
+        m.d.comb += [write.addr.eq(head), write.data.eq(source), write.en.eq(1), read.addr.eq(tail)]
+        m.d.sync += [head.eq(head + 1), tail.eq(head - (cycles - 3)), delayed.eq(read.data)]
+    return m
+
+
+class Pipeline(wiring.Component):
+    """A datapath as a component: one result a cycle, `latency` cycles after its operands. It never stalls.
+
+    `datapath(stages, **operands)` returns its results by name. Both payloads also have a field `meta`, of
+    the caller's shape, which travels beside the data. `Elastic` adds back-pressure.
+    """
+
+    latency: int
+    i: stream.Interface
+    o: stream.Interface
+
+    def __init__(
+        self, operands: Mapping[str, Any], datapath: Callable[..., Mapping[str, Timed]], *, meta: Any = 0
+    ) -> None:
+        stages = self._stages = Stages()
+        shapes = {**operands, "meta": meta}
+        self._operands = {name: Signal(Shape.cast(shape), name=name) for name, shape in shapes.items()}
+        timed = {name: Timed(stages, self._operands[name], 0, shape) for name, shape in shapes.items()}
+        results = dict(datapath(stages, **{name: timed[name] for name in operands}))
+        if "meta" in operands or "meta" in results:
+            raise ValueError("the name 'meta' is taken by the caller's field; choose another")
+        results["meta"] = timed["meta"]
+
+        stages.start_after(*results.values())
+        self.latency = stages.cycle
+        self._results = {name: result.now for name, result in results.items()}
+        result_layout = data.StructLayout({name: result.shape for name, result in results.items()})
+        super().__init__(
+            {
+                "i": In(flow(data.StructLayout(shapes))),
+                "o": Out(flow(result_layout)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = self._stages.module()
+        m.d.comb += Cat(*self._operands.values()).eq(self.i.payload)
+        m.d.comb += self.o.payload.eq(Cat(*self._results.values()))
+
+        in_flight = Signal(self.latency)
+        valid = Cat(self.i.valid, in_flight)
+        m.d.sync += in_flight.eq(valid)
+        m.d.comb += self.o.valid.eq(valid[-1])
+        return m
