@@ -1,15 +1,19 @@
 """Hold a model's Verilog to the reference, and the reference to onnxruntime."""
 
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from kiwicha.hw.dla import DlaConfig
+from kiwicha.hw.dla import DlaConfig, DlaCore
+from kiwicha.sw.device import open_device
 from kiwicha.sw.dla import Program, Result, Runner, compile_model
 from kiwicha.sw.graph import FloatModel
 from kiwicha.sw.quantize import snr_db
 
+from .from_c import Recorder, check_from_c
 from .random_graphs import random_graph
 
 # 16-bit weights leave so little noise that a wrong tap or edge shows, and tiny buffers force tiling.
@@ -29,10 +33,24 @@ def float_outputs(model: onnx.ModelProto, frames: np.ndarray) -> dict[str, np.nd
     return {key: np.concatenate([result[key] for result in results]) for key in results[0]}
 
 
+def through_file(program: Program) -> tuple[Program, bytes]:
+    """The program as it opens after saving, and its file."""
+    with tempfile.TemporaryDirectory() as folder:
+        program.save(path := Path(folder) / "saved.program")
+        return Program.load(path), path.read_bytes()
+
+
 def run_both(program: Program, frames: Any, **memory: Any) -> Result:
-    """The Verilog's result, which must equal the reference's bit for bit."""
-    with Runner(program, **memory) as runner:
-        result = runner.run(frames)
+    """The Verilog's result, which must equal the reference's bit for bit.
+
+    The Verilog runs the program from its saved file. So does the C library, unless the host has nodes.
+    """
+    loaded, file = through_file(program)
+    memory.setdefault("memory_bytes", program.memory_bytes)
+    with open_device(DlaCore, program.config, **memory) as device:
+        result = Runner(loaded, record := Recorder(device)).run(frames)
+    if set(program.host_ops) <= {"Softmax"}:
+        check_from_c(program, file, frames, record, result.outputs)
     expected = Runner(program, "reference").run(frames)
     for name, values in expected.outputs.items():
         assert np.array_equal(result.outputs[name], values, equal_nan=True), f"the Verilog's {name} differs"

@@ -89,7 +89,7 @@ def test_a_cut_file_is_refused(file, keep, tmp_path):
 
 
 def test_a_newer_or_damaged_program_is_refused(tmp_path):
-    for at, word in ((8, "format version 2"), (2000, "damaged")):
+    for at, word in ((9, "format version 257"), (2000, "damaged")):
         raw = bytearray(STORED.read_bytes())
         raw[at] += 1
         (tmp_path / "program").write_bytes(raw)
@@ -260,3 +260,10 @@ def test_the_c_example_equals_python(tmp_path):
     assert np.allclose(np.fromfile("out", "f4"), np.load("y.npz")["y"].ravel(), atol=1e-6)
     (tmp_path / "p").write_bytes((tmp_path / "p").read_bytes()[:-9])
     assert classify().returncode == 1
+
+    shutil.copy(STORED, "p")
+    assert "kiwicha dla upgrade" in classify().stderr
+    assert kiwicha("dla", "upgrade", STORED, "-o", "p").status == 0
+    assert classify().returncode == 0
+    assert run(model=STORED).status == 0
+    assert np.allclose(np.fromfile("out", "f4"), np.load("y.npz")["y"].ravel(), atol=1e-6)

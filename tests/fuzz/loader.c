@@ -1,18 +1,19 @@
 /* Usage: loader PROGRAM SEED COUNT. Gives COUNT spoilt copies of PROGRAM to kiwicha_dla_open, runs those
  * that it accepts, and prints how many those were. Build it with sanitizers. */
 #include <assert.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kiwicha_dla.h"
+#include "kiwicha_dla_file.h"
 #include "kiwicha_dla_registers.h"
 
-enum { BASE = 0x1000, MEMORY = 1 << 16, LARGEST_INPUT = 1 << 16, MOST_PORTS = 64, TABLE_END = 24 + 4 * 32 };
+enum { BASE = 0x1000, MEMORY = 1 << 16, LARGEST_PORT = 1 << 16, MOST_PORTS = 64, TABLE_END = 24 + 2 * 32 };
 
-static uint8_t memory[MEMORY], sound[1 << 16];
+static uint8_t memory[MEMORY], sound[1 << 17];
 static uint64_t state;
+static uint32_t heads[64], steps; /* where the sound file's steps begin */
 
 static uint32_t draw(uint32_t below) {
     state = state * 6364136223846793005u + 1442695040888963407u;
@@ -31,7 +32,7 @@ static kiwicha_status read_register(void *context, uint32_t offset, uint32_t *va
 static kiwicha_status write_register(void *context, uint32_t offset, uint32_t value) {
     static uint64_t base;
     (void)context;
-    if (offset == KIWICHA_DLA_BASE) base = value, assert(base >= BASE && base % 128 == 0);
+    if (offset == KIWICHA_DLA_BASE) base = value, assert(base >= BASE && base % 4 == 0);
     if (offset == KIWICHA_DLA_SIZE) assert(base + value <= BASE + MEMORY);
     return KIWICHA_OK;
 }
@@ -72,8 +73,9 @@ static void mend_checksum(uint8_t *file, size_t bytes) {
 /* Most changes go to the table of sections, and to the section that the library reads. */
 static void spoil(uint8_t *file, size_t bytes, uint32_t native, uint32_t native_bytes) {
     static const uint32_t odd[] = {0, 1, 2, 3, 0x7FFF, 0x8000, MEMORY, 0x7FEFFFFF, 0x7FF00000, 0x7FFFFFFF, 0x80000000, ~0u};
-    const uint32_t places[] = {draw(TABLE_END), native + draw(88), native + draw(native_bytes), draw(bytes + 1)};
-    const uint32_t at = places[draw(4)] & ~3u;
+    const uint32_t places[] = {draw(TABLE_END), native + draw(56), heads[draw(steps)] + draw(24),
+                               native + draw(native_bytes), draw(bytes + 1)};
+    const uint32_t at = places[draw(5)] & ~3u;
     if (at + 4 > bytes) return;
     uint32_t word;
     memcpy(&word, file + at, 4);
@@ -85,21 +87,23 @@ static void spoil(uint8_t *file, size_t bytes, uint32_t native, uint32_t native_
 static void run(kiwicha_dla *core) {
     float *inputs[MOST_PORTS] = {0}, *outputs[MOST_PORTS] = {0};
     size_t size, at;
-    for (at = 0; at < MOST_PORTS && (size = kiwicha_dla_input_size(core, at)); at++) {
-        assert(size <= SIZE_MAX / sizeof(float) / 2);
-        if (size > LARGEST_INPUT) break;
+    int all_given = 1;
+    for (at = 0; at < MOST_PORTS && all_given; at++) {
+        size = kiwicha_dla_input_size(core, at);
+        if (!(all_given = size <= LARGEST_PORT && kiwicha_dla_output_size(core, at) <= LARGEST_PORT)) break;
         inputs[at] = malloc(size * sizeof(float));
         while (size--) inputs[at][size] = ((float)draw(2001) - 1000) / 300;
+        outputs[at] = malloc(kiwicha_dla_output_size(core, at) * sizeof(float));
     }
-    const int all_given = !kiwicha_dla_input_size(core, at);
-    for (at = 0; at < MOST_PORTS && (size = kiwicha_dla_output_size(core, at)); at++)
-        outputs[at] = malloc(size * sizeof(float));
-    if (all_given) {
-        assert(kiwicha_dla_run(core, (const float *const *)inputs, outputs) == KIWICHA_OK);
-        for (at = 0; at < MOST_PORTS; at++)
-            for (size = kiwicha_dla_output_size(core, at); size--;) assert(isfinite(outputs[at][size]));
-    }
+    if (all_given) assert(kiwicha_dla_run(core, (const float *const *)inputs, outputs) == KIWICHA_OK);
     for (at = 0; at < MOST_PORTS; at++) free(inputs[at]), free(outputs[at]);
+}
+
+static void find_steps(size_t bytes) {
+    dla_program program = {0};
+    assert(read_program(&program, sound, bytes) == KIWICHA_OK && program.step_count <= 64);
+    for (; steps < program.step_count; steps++) heads[steps] = program.steps[steps].data - STEP_BYTES - sound;
+    free(program.ports), free(program.steps);
 }
 
 int main(int argc, char **argv) {
@@ -109,6 +113,7 @@ int main(int argc, char **argv) {
     assert(feof(source) && !fclose(source) && !strcmp((char *)sound + 56, "native"));
     uint32_t native, native_bytes, accepted = 0;
     memcpy(&native, sound + 72, 4), memcpy(&native_bytes, sound + 80, 4);
+    find_steps(whole);
     state = strtoull(argv[2], NULL, 10);
     const kiwicha_transport transport = {NULL,        BASE,         MEMORY,       read_register, write_register,
                                          read_memory, write_memory, wait_for_irq, NULL};

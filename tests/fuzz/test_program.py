@@ -37,7 +37,7 @@ ODD = (
     [1],
     {},
 )
-WHICH, PLACE = st.integers(0, 1), st.randoms(use_true_random=True)
+WHICH, PLACE = st.integers(0, 2), st.randoms(use_true_random=True)
 
 
 class Memory:
@@ -96,7 +96,14 @@ def assert_refused_or_runs(path):
 
 def sections_of(which, path):
     path.write_bytes(sound_programs()[which])
-    return read_sections(path)
+    version, sections = read_sections(path)
+    names = sections.keys() & {"core", "network", "schedule", "description"}
+    return version, sections, {name: json.loads(sections[name]) for name in sorted(names)}
+
+
+def rewrite(path, version, sections, description):
+    texts = {name: json.dumps(text).encode() for name, text in description.items()}
+    write_sections(path, sections | texts, version)
 
 
 def slots(node):
@@ -108,9 +115,9 @@ def slots(node):
         yield from slots(child)
 
 
-@pytest.mark.parametrize("which", [0, 1])
+@pytest.mark.parametrize("which", [0, 1, 2])
 def test_the_sound_programs_run(path, which):
-    write_sections(path, sections_of(which, path))
+    path.write_bytes(sound_programs()[which])
     load_and_run(path)
 
 
@@ -130,8 +137,7 @@ def test_spoilt_bytes(path, which, rng):
 @settings(max_examples=300)
 @given(WHICH, PLACE)
 def test_a_spoilt_description(path, which, rng):
-    sections = sections_of(which, path)
-    description = json.loads(sections["description"])
+    version, sections, description = sections_of(which, path)
     (node, key), (other, other_key) = rng.choices(list(slots(description)), k=2)
     match rng.randrange(5):
         case 0:
@@ -142,20 +148,20 @@ def test_a_spoilt_description(path, which, rng):
             node[key] += rng.choice([-1, 1, node[key]])
         case _:
             node[key] = rng.choice(ODD)
-    write_sections(path, sections | {"description": json.dumps(description).encode()})
+    rewrite(path, version, sections, description)
     assert_refused_or_runs(path)
 
 
 @settings(max_examples=100)
 @given(WHICH, PLACE)
 def test_a_spoilt_array(path, which, rng):
-    sections = sections_of(which, path)
-    description, blob = json.loads(sections["description"]), sections["arrays"]
+    version, sections, description = sections_of(which, path)
+    blob = sections["arrays"]
     array = rng.choice(
         [node for node, key in slots(description) if key == "start" and np.prod(node["shape"])]
     )
     raw = bytearray(zlib.decompress(blob[array["start"] : array["end"]]))
     raw[rng.randrange(len(raw))] = rng.choice([0, 0x7F, 0x80, 0xFF, rng.randrange(256)])
     array["start"], array["end"] = len(blob), len(blob := blob + zlib.compress(raw))
-    write_sections(path, sections | {"description": json.dumps(description).encode(), "arrays": blob})
+    rewrite(path, version, sections | {"arrays": blob}, description)
     assert_refused_or_runs(path)

@@ -1,4 +1,4 @@
-"""`kiwicha dla compile`, `run` and `inspect`."""
+"""`kiwicha dla compile`, `run`, `inspect`, `upgrade` and `library`."""
 
 import argparse
 import dataclasses
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from kiwicha.sw.dla import LayerReport, Program
 
 _LONGEST_NAME = 32
+_SHAPE_OF_CORE = "vector_size", "pes", "activation_bits", "weight_bits", "data_bits"
+"""`run` takes a program only to a core that has these the same. Others, such as buffers, may grow."""
 
 
 def _read(arguments: argparse.Namespace, paths: list[str] | None, ports: Any) -> Any:
@@ -25,7 +27,11 @@ def _read(arguments: argparse.Namespace, paths: list[str] | None, ports: Any) ->
 
 
 def _check_outputs(arguments: argparse.Namespace, *outputs: str | None) -> None:
-    given = [arguments.model, *(arguments.calibration or ()), *getattr(arguments, "input", ())]
+    given = [
+        arguments.model,
+        *(getattr(arguments, "calibration", None) or ()),
+        *getattr(arguments, "input", ()),
+    ]
     for output in filter(None, outputs):
         check_writable(output)
         if Path(output).resolve() in {Path(path).resolve() for path in given}:
@@ -59,20 +65,26 @@ def _load(arguments: argparse.Namespace) -> "tuple[Program, Any]":
         raise InputError(
             f"{arguments.model} has the host run {', '.join(program.host_ops)}; leave out --no-host"
         )
-    needed = dataclasses.asdict(program.config)
-    asked = (
-        dataclasses.asdict(config_from(arguments, DlaConfig))
-        if arguments.preset
-        else DlaConfig.parse_settings(arguments.set)
-    )
+    config = _config_for(arguments, program)
     if differing := [
-        f"{key}={needed[key]}, not {value}" for key, value in asked.items() if needed[key] != value
+        f"{key}={has}, not {asked}"
+        for key in _SHAPE_OF_CORE
+        if (has := getattr(program.config, key)) != (asked := getattr(config, key))
     ]:
         raise InputError(
             f"{arguments.model} was compiled for a core with {'; '.join(differing)}. "
-            "Compile it again for this configuration"
+            "Compile it again for this configuration, or use `kiwicha dla upgrade`"
         )
-    return program, _read(arguments, arguments.input, program._network.inputs)
+    inputs = _read(arguments, arguments.input, program._network.inputs)
+    with progress() as update:
+        return program.rescheduled(config, progress=update), inputs
+
+
+def _config_for(arguments: argparse.Namespace, program: "Program") -> DlaConfig:
+    """Without `--preset`, `--set` changes the configuration that the program was compiled for."""
+    if arguments.preset:
+        return config_from(arguments, DlaConfig)
+    return dataclasses.replace(program.config, **DlaConfig.parse_settings(arguments.set))
 
 
 def _layer_row(layer: "LayerReport", multipliers: int) -> list[Any]:
@@ -130,10 +142,23 @@ def _report(
 
 
 def _compile_command(arguments: argparse.Namespace) -> None:
-    from kiwicha.sw.dla.runtime.runner import layer_reports
+    _check_outputs(arguments, arguments.output)
+    _save(arguments, _compile(arguments, None)[0])
+
+
+def _upgrade_command(arguments: argparse.Namespace) -> None:
+    from kiwicha.sw.dla import Program
 
     _check_outputs(arguments, arguments.output)
-    program, _ = _compile(arguments, None)
+    program = Program.load(arguments.model)
+    with progress() as update:
+        program = program.rescheduled(_config_for(arguments, program), progress=update)
+    _save(arguments, program)
+
+
+def _save(arguments: argparse.Namespace, program: "Program") -> None:
+    from kiwicha.sw.dla.runtime.runner import layer_reports
+
     program.save(arguments.output)
     cycles = program.estimated_cycles
     figures = {
@@ -235,6 +260,11 @@ def register(subparsers: Any) -> None:
     inspect = add_command(commands, "inspect", _inspect_command, "show where each node will run")
     inspect.add_argument("model", metavar="MODEL.onnx")
     inspect.add_argument("--input", help="frames that fix any dynamic dimension", **frames)
+
+    summary = "rewrite a program for today's instruction set, or for another core"
+    upgrade = add_command(commands, "upgrade", _upgrade_command, summary)
+    upgrade.add_argument("model", metavar="PROGRAM")
+    upgrade.add_argument("-o", "--output", required=True, metavar="NEW")
 
     library = add_command(commands, "library", _library_command, "write the C library and the virtual device")
     library.add_argument("-o", "--output", default=".", metavar="DIR", help="the folder (default: this one)")

@@ -17,6 +17,7 @@ const char *kiwicha_message(kiwicha_status status) {
     case KIWICHA_TIMEOUT: return "the core did not finish in time";
     case KIWICHA_CORE_ERROR: return "the core raised an error flag";
     case KIWICHA_OUT_OF_RANGE: return "a result is infinite, NaN or saturated; the others are valid";
+    case KIWICHA_OLD_PROGRAM: return "the program is for an earlier core: run `kiwicha dla upgrade OLD -o NEW`";
     }
     return "unknown status";
 }

@@ -1,7 +1,7 @@
 /* Run a program of `kiwicha dla compile` on the CNN accelerator, with no Python.
  *
- * Inputs and outputs are real values as float, in the model's own layout and order, for one frame. For
- * a quantised model that is (integer - zero point) * scale. */
+ * Inputs and outputs are real values as float, in the model's own layout and order. For a quantised
+ * model that is (integer - zero point) * scale. */
 #ifndef KIWICHA_DLA_H
 #define KIWICHA_DLA_H
 
@@ -16,20 +16,29 @@ typedef struct kiwicha_dla kiwicha_dla;
 /* Check the bytes of a program file, and copy its image into the core's memory. The bytes must stay
  * until kiwicha_dla_close. On success the core takes the transport over, and closes it with itself.
  *
- * KIWICHA_BAD_ARGUMENT: no whole program, or one whose host nodes are more than a final Softmax.
+ * KIWICHA_BAD_ARGUMENT: no whole program, or one whose host nodes are more than Softmax.
+ * KIWICHA_OLD_PROGRAM: it is for an earlier instruction set; `kiwicha dla upgrade` rewrites it.
  * KIWICHA_WRONG_CORE: it was compiled for another configuration. */
 kiwicha_status kiwicha_dla_open(kiwicha_dla **core, const kiwicha_transport *transport, const void *program,
                                 size_t bytes);
 void kiwicha_dla_close(kiwicha_dla *core);
 
-/* The values in an input or an output, or 0 past the last one. */
+/* The values in one frame of an input or an output, or 0 past the last one. */
 size_t kiwicha_dla_input_size(const kiwicha_dla *core, size_t input);
 size_t kiwicha_dla_output_size(const kiwicha_dla *core, size_t output);
 
-/* One frame. An input that is not finite is KIWICHA_BAD_ARGUMENT. */
+/* The frames that share a job: the `--batch` that the program was compiled with. */
+size_t kiwicha_dla_batch(const kiwicha_dla *core);
+
+/* Any number of frames, which lie one after another in each input and output. They run a batch at a
+ * time, and a short batch takes as long as a whole one. An input that is not finite is
+ * KIWICHA_BAD_ARGUMENT. */
+kiwicha_status kiwicha_dla_run_frames(kiwicha_dla *core, size_t frames, const float *const *inputs,
+                                      float *const *outputs);
+/* One frame. */
 kiwicha_status kiwicha_dla_run(kiwicha_dla *core, const float *const *inputs, float *const *outputs);
 
-/* Of the last frame: its cycles, the values that saturated (inputs included), and the
+/* Of all frames of the last call: the cycles, the values that saturated (inputs included), and the
  * KIWICHA_DLA_ERRORS_* flags of kiwicha_dla_registers.h. */
 uint64_t kiwicha_dla_cycles(const kiwicha_dla *core);
 uint64_t kiwicha_dla_saturated(const kiwicha_dla *core);

@@ -9,6 +9,7 @@ from ...device import device_library
 from ...files import PathLike, check_writable
 
 _DEVICE = "kiwicha_dla.so"
+_SOURCES = "kiwicha_dla.h", "kiwicha_dla_file.h", "kiwicha_dla.c"
 
 
 def write_c_library(
@@ -17,7 +18,7 @@ def write_c_library(
     """Write the sources, the register header and the virtual device into `folder`. Returns their paths."""
     config = config or DlaConfig()
     check_writable(Path(folder) / _DEVICE)
-    files = transport_files() | packaged("kiwicha.sw.dla.c", "kiwicha_dla.h", "kiwicha_dla.c")
+    files = transport_files() | packaged("kiwicha.sw.dla.c", *_SOURCES)
     files["kiwicha_dla_registers.h"] = DlaCore.register_table(config).c_header("kiwicha_dla").encode()
     if virtual_device:
         files[_DEVICE] = device_library(DlaCore, config).read_bytes()

@@ -1,4 +1,8 @@
-"""Check that the parts of a stored program fit each other, before any sizes an array or indexes one."""
+"""Check that the parts of a stored program fit each other, before any sizes an array or indexes one.
+
+The checks protect the host, and say nothing of what a compiler usually writes. The core checks its own
+instructions. Each function raises `ValueError`.
+"""
 
 import math
 from typing import Any
@@ -11,11 +15,11 @@ from kiwicha.hw.dla.config import TABLE_BITS
 from kiwicha.hw.dla.isa import NORM_ENTRY, SETTINGS
 
 from ...graph import parse_model
-from ..network import Array, Axis, Feed, Fetch, HostStep, Layer, Network, View
+from ..network import Axis, Feed, Fetch, HostStep, Layer, Network, Tensor, View
 from ..schedule import Image
-from ..schedule.image import MAX_MEMORY_BYTES
 
 _LARGEST = 1 << 31
+_ADDRESSES = 1 << 32
 
 
 def _require(holds: Any, what: str) -> None:
@@ -44,8 +48,10 @@ def _fits(layout: Any, fields: dict[str, Any]) -> bool:
 
 
 def _check_axis(axis: Axis, size: int) -> None:
-    steps = axis.stride, axis.dilation, axis.up, axis.pool_stride, axis.pool_dilation, axis.target_stride
-    _require(_within([axis.count, axis.pool, *steps], 1, _LARGEST), "step")
+    _require(_within([axis.count, axis.pool, axis.up, axis.target_stride], 1, _LARGEST), "count")
+    # A step of 0 repeats a value.
+    _require(_within([axis.stride, axis.dilation, axis.pool_stride, axis.pool_dilation], 0, _LARGEST), "step")
+    _require(axis.windows < _LARGEST, "count")
     # Windows may begin and end in padding, but not by more than the core's coordinates reach.
     margin = axis.up << 16
     _require(
@@ -85,6 +91,10 @@ def _check_layer(layer: Layer, shapes: dict[int, tuple[int, ...]], target: tuple
         _require(math.prod(shapes[geometry.other]) == sums, "residual")
 
 
+def _check_tensor(tensor: Tensor) -> None:
+    _require(math.prod(tensor.shape) < _LARGEST and _is_scale(tensor.scale), "tensor")
+
+
 def _check_view(view: View, sizes: dict[Any, float]) -> None:
     _require(view.source in sizes, "order of steps")
     _require(view.index.dtype.kind in "iu" and _within(view.index, 0, sizes[view.source]), "index")
@@ -101,66 +111,64 @@ def _host_outputs(step: HostStep) -> list[str]:
         raise ValueError("it has a bad model for the host") from None
 
 
-def _check_steps(network: Network, image: Image) -> None:
+def _check_steps(network: Network) -> None:
     """Follow a frame, noting each tensor's shape and each source's size as it is made."""
     shapes, tensors = dict[int, tuple[int, ...]](), dict(enumerate(network.tensors))
     sizes: dict[Any, float] = {name: array.size for name, array in network.constants.items()}
     sizes |= {port.name: math.prod(port.shape) for port in network.inputs}
-    written, read = ({each.tensor for each in places} for places in (image.written, image.read))
     for step in network.steps:
         if isinstance(step, HostStep):
             made = _host_outputs(step)
             _require(set(step.inputs) <= sizes.keys() and made, "step for the host")
             sizes |= dict.fromkeys(made, math.inf)
             continue
-        _require(isinstance(step, Layer | Feed | Fetch), "step")
         if not isinstance(step, Layer):
             _check_view(step.view, sizes)
-            _require(isinstance(step.view.source, str) or step.view.source in read, "placement")
         if isinstance(step, Fetch):
             _require(np.dtype(step.dtype).kind in "biuf", "type")
             sizes[step.name] = step.view.index.size
             continue
         target = step.target if isinstance(step, Feed) else step.geometry.target
         _require(target in tensors, "target")
+        # Only tensors in use are checked: one that the compiler gave up has no scale.
+        _check_tensor(tensors[target])
         shape = tensors[target].shape
         if isinstance(step, Feed):
-            _require(target in written and step.view.index.shape == shape, "input")
+            _require(step.view.index.shape == shape, "input")
         else:
-            _require(math.prod(shape) <= image.memory_bytes, "target")
             _check_layer(step, shapes, shape)
         shapes[target], sizes[target] = shape, math.prod(shape)
     _require(network.outputs and all(port.name in sizes for port in network.outputs), "output")
 
 
-def _check_image(config: DlaConfig, network: Network, image: Image) -> None:
-    _require(len(image.data) <= image.memory_bytes <= MAX_MEMORY_BYTES, "size of memory")
+def check_network(config: DlaConfig, network: Network) -> None:
+    _require(network.activation_bits == config.activation_bits, "number of bits")
+    _require(network.inputs and all(min(port.shape, default=1) >= 0 for port in network.inputs), "input")
+    _require(all(np.dtype(port.dtype).kind in "biuf" for port in network.inputs), "input")
+    _require(all(len(each.shape) == 4 and min(each.shape) > 0 for each in network.tensors), "tensor")
+    _check_steps(network)
+
+
+def check_image(config: DlaConfig, network: Network, image: Image) -> None:
+    """That the image has a job and a place for each step, and keeps the host inside its memory."""
+    _require(len(image.data) <= image.memory_bytes < _ADDRESSES, "size of memory")
     on_core = "".join("L" if isinstance(step, Layer) else " " for step in network.steps)
     _require([len(job.estimates) for job in image.jobs] == list(map(len, on_core.split())), "list of jobs")
     for job in image.jobs:
         _require(0 <= job.address < len(image.data) and job.address % config.word_bytes == 0, "job")
         _require(sum(job.estimates) >= 0, "estimate")
 
-    def check(tensor: int, address: int, index: Array, places: int) -> tuple[int, ...]:
-        _require(0 <= tensor < len(network.tensors) and index.dtype.kind == "i", "placement")
-        _require(len(image.data) <= address <= image.memory_bytes - 2 * places, "placement")
-        return network.tensors[tensor].shape
-
+    fed = {step.target for step in network.steps if isinstance(step, Feed)}
+    sources = {step.view.source for step in network.steps if isinstance(step, Feed | Fetch)}
+    fetched = {source for source in sources if isinstance(source, int)}
+    _require(fed <= {each.tensor for each in image.written}, "list of placements")
+    _require(fetched <= {each.tensor for each in image.read}, "list of placements")
+    for each in (*image.written, *image.read):
+        _require(0 <= each.tensor < len(network.tensors) and each.index.dtype.kind == "i", "placement")
+        _require(0 <= each.address <= image.memory_bytes and each.index.size, "placement")
     for each in image.written:
-        shape = check(each.tensor, each.address, each.index, each.index.size)
-        _require(_within(each.index, -1, math.prod(shape)), "placement")
+        values, room = math.prod(network.tensors[each.tensor].shape), (image.memory_bytes - each.address) // 2
+        _require(_within(each.index, -1, values) and each.index.size <= room, "placement")
     for each in image.read:
-        places = int(each.index.flat[-1]) + 1 if each.index.size else 0
-        shape = check(each.tensor, each.address, each.index, places)
-        _require(each.index.shape == shape and _within(each.index, 0, places), "placement")
-
-
-def check_consistency(config: DlaConfig, network: Network, image: Image) -> None:
-    """Raise `ValueError` for parts that no compiler made together. The core checks its own instructions."""
-    _require(network.activation_bits == config.activation_bits, "number of bits")
-    _require(network.inputs and all(min(port.shape, default=1) >= 0 for port in network.inputs), "input")
-    _require(all(np.dtype(port.dtype).kind in "biuf" for port in network.inputs), "input")
-    for tensor in network.tensors:
-        _require(len(tensor.shape) == 4 and min(tensor.shape) > 0 and _is_scale(tensor.scale), "tensor")
-    _check_steps(network, image)
-    _check_image(config, network, image)
+        shape, room = network.tensors[each.tensor].shape, (image.memory_bytes - each.address) // 2
+        _require(each.index.shape == shape and _within(each.index, 0, room), "placement")

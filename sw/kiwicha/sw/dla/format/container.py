@@ -14,9 +14,11 @@ from kiwicha.hw.config import InputError
 from ...files import PathLike, atomic_write
 
 MAGIC = b"KIWIDLA\n"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_FILE_BYTES = 8 << 30
 _HEADER, _ENTRY, _CHECKED_FROM = struct.Struct("<8sIIQ"), struct.Struct("<16sQQ"), 16
+
+Sections = dict[str, bytes]
 
 
 def is_program(path: PathLike) -> bool:
@@ -27,7 +29,7 @@ def is_program(path: PathLike) -> bool:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def write_sections(path: PathLike, sections: Mapping[str, bytes]) -> None:
+def write_sections(path: PathLike, sections: Mapping[str, bytes], version: int = FORMAT_VERSION) -> None:
     offset, entries, bodies = _HEADER.size + _ENTRY.size * len(sections), [], []
     for name, body in sections.items():
         entries.append(_ENTRY.pack(name.encode(), offset, len(body)))
@@ -37,10 +39,11 @@ def write_sections(path: PathLike, sections: Mapping[str, bytes]) -> None:
     for part in (*entries, *bodies):
         checksum = zlib.crc32(part, checksum)
     with atomic_write(path) as file:
-        file.writelines([_HEADER.pack(MAGIC, FORMAT_VERSION, checksum, len(sections)), *entries, *bodies])
+        file.writelines([_HEADER.pack(MAGIC, version, checksum, len(sections)), *entries, *bodies])
 
 
-def read_sections(path: PathLike) -> dict[str, bytes]:
+def read_sections(path: PathLike) -> tuple[int, Sections]:
+    """The file's format version, and its sections."""
     if not is_program(path):
         raise InputError(f"{path} is not a program; make one with `kiwicha dla compile`")
     if Path(path).stat().st_size > MAX_FILE_BYTES:
@@ -48,17 +51,18 @@ def read_sections(path: PathLike) -> dict[str, bytes]:
     raw = Path(path).read_bytes()
     try:
         _, version, checksum, count = _HEADER.unpack_from(raw)
-        if version != FORMAT_VERSION:
+        if version > FORMAT_VERSION:
             raise InputError(
-                f"{path} has format version {version}, and this Kiwicha reads {FORMAT_VERSION}; upgrade it"
+                f"{path} has format version {version}, and this Kiwicha reads up to {FORMAT_VERSION}; "
+                "upgrade Kiwicha"
             )
-        if checksum == zlib.crc32(memoryview(raw)[_CHECKED_FROM:]):
+        if version and checksum == zlib.crc32(memoryview(raw)[_CHECKED_FROM:]):
             entries = [_ENTRY.unpack_from(raw, _HEADER.size + _ENTRY.size * at) for at in range(count)]
             # Sections that overlapped could ask for many times the file's size.
             if max((offset + size for _, offset, size in entries), default=0) <= len(raw) and sum(
                 size for *_, size in entries
             ) <= len(raw):
-                return {
+                return version, {
                     name.rstrip(b"\0").decode("latin-1"): raw[offset : offset + size]
                     for name, offset, size in entries
                 }

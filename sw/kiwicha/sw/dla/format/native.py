@@ -1,96 +1,197 @@
-"""The program file's section for the C library: how to write the inputs and read the outputs.
+"""The program file's section for the C library: the host's part of a job, as a list of plain steps.
 
-It is empty for a program that needs more of the host than one final Softmax for each output.
+The steps do what `runtime/host.py` does, on one array of doubles, the workspace. The section is empty
+for a program whose host nodes are more than Softmax.
 """
 
+import enum
+import itertools
 import math
 import struct
+from dataclasses import dataclass
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
 
 from kiwicha.hw.dla import DlaConfig
 
-from ..network import Array, Feed, Fetch, HostStep, Network
-from ..schedule import Image
+from ..network import Array, Feed, Fetch, Grid, HostStep, Layer, Network, View
+from ..schedule import Image, Job
 
-_HEADER, _TRANSFER = struct.Struct("<6IQ"), struct.Struct("<4I2id")
+_HEADER, _PORT, _STEP = struct.Struct("<8I"), struct.Struct("<2I"), struct.Struct("<6I")
+_LARGEST_WORKSPACE = (1 << 31) - 1
 
 
-def _softmaxes(network: Network) -> dict[str, tuple[str, int]] | None:
-    """For each Softmax over whole rows: its input and its row's length. None if the host has other nodes."""
-    shapes, found = (
-        {step.name: step.view.index.shape for step in network.steps if isinstance(step, Fetch)},
-        {},
-    )
-    for step in (step for step in network.steps if isinstance(step, HostStep)):
+class Step(enum.IntEnum):
+    """`kiwicha_dla_file.h` has the same list."""
+
+    CONSTANT = 0
+    GATHER = 1
+    QUANTISE = 2
+    SCALE = 3
+    ROUND = 4
+    DECODE = 5
+    SOFTMAX = 6
+    WRITE = 7
+    READ = 8
+    RUN = 9
+
+
+class _NeedsPythonError(Exception):
+    """The C library cannot do this program's host steps."""
+
+
+@dataclass(frozen=True)
+class _Values:
+    """An array in the workspace: that of each frame of the batch, one after another."""
+
+    start: int
+    shape: tuple[int, ...]
+    grid: Grid | None = None
+    """They are the integers of this grid."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def _doubles(values: ArrayLike) -> bytes:
+    return np.asarray(values, "<f8").tobytes()
+
+
+def _indices(values: Array) -> bytes:
+    return values.astype("<i4").tobytes() + bytes(values.size % 2 * 4)
+
+
+class _Writer:
+    """Follows a job through the network, and writes down each step of the host."""
+
+    def __init__(self, network: Network, image: Image) -> None:
+        self._network, self._image, self._batch = network, image, 1
+        self._arrays: dict[str, _Values] = {}
+        self.steps: list[bytes] = []
+        self.workspace = 0
+
+    def _allocate(self, shape: tuple[int, ...]) -> _Values:
+        start, self.workspace = self.workspace, self.workspace + self._batch * math.prod(shape)
+        if self.workspace > _LARGEST_WORKSPACE:
+            raise _NeedsPythonError
+        return _Values(start, shape)
+
+    def _step(
+        self, step: Step, source: int, shape: tuple[int, ...], data: bytes, width: int = 0, stride: int = 0
+    ) -> _Values:
+        """A step that makes new values."""
+        made = self._allocate(shape)
+        self.steps.append(_STEP.pack(step, source, made.start, self._batch * made.size, width, stride) + data)
+        return made
+
+    def _on_grid(self, step: Step, values: _Values, grid: Grid, *, inward: bool = False) -> _Values:
+        """Values that go `inward`, to the core, count as saturated if the grid clips them."""
+        data = _doubles([grid.scale, grid.zero, grid.low, grid.high])
+        made = self._step(step, values.start, values.shape, data, inward)
+        return _Values(made.start, made.shape, grid if step is Step.ROUND else None)
+
+    def _scales(self, tensor: int) -> tuple[bytes, int]:
+        """Each channel's scale and offset, and the number of channels."""
+        stored = self._network.tensors[tensor]
+        pairs = np.zeros((stored.shape[-1], 2))
+        pairs[:, 0] = stored.scale
+        return _doubles(pairs), len(pairs)
+
+    def _array(self, name: str) -> _Values:
+        if name not in self._arrays:
+            constant = self._network.constants[name]
+            if constant.dtype.kind not in "biuf":
+                raise _NeedsPythonError
+            data = _doubles(constant) * self._batch
+            self._arrays[name] = self._step(Step.CONSTANT, 0, constant.shape, data)
+        return self._arrays[name]
+
+    def _read(self, tensor: int) -> _Values:
+        placement = next(each for each in self._image.read if each.tensor == tensor)
+        shape, places = self._network.tensors[tensor].shape, int(placement.index.max()) + 1
+        levels = self._step(Step.READ, placement.address, shape, _indices(placement.index), places)
+        return self._step(Step.SCALE, levels.start, shape, *self._scales(tensor))
+
+    def _view(self, view: View, *, inward: bool = False) -> _Values:
+        values = self._array(view.source) if isinstance(view.source, str) else self._read(view.source)
+        start = values.start
+        if not np.array_equal(view.index.ravel(), np.arange(values.size)):
+            index = np.arange(self._batch)[:, None] * values.size + view.index.ravel()
+            width = self._batch * values.size
+            start = self._step(Step.GATHER, start, view.index.shape, _indices(index), width).start
+        values = _Values(start, view.index.shape, values.grid)
+        if view.decode:
+            return self._on_grid(Step.DECODE, values, view.decode)
+        if view.grid and isinstance(view.source, str):
+            integers = self._on_grid(Step.ROUND, values, view.grid, inward=inward)
+            return self._on_grid(Step.DECODE, integers, view.grid)
+        return values
+
+    def input(self, name: str, shape: tuple[int, ...]) -> _Values:
+        """The caller gives real values, even where the model takes integers."""
+        given = self._arrays[name] = self._allocate(shape)
+        views = (step.view for step in self._network.steps if isinstance(step, Feed | Fetch))
+        if grid := next((view.decode for view in views if view.source == name and view.decode), None):
+            self._arrays[name] = self._on_grid(Step.ROUND, given, grid, inward=True)
+        return given
+
+    def output(self, name: str) -> _Values:
+        values = self._array(name)
+        return self._on_grid(Step.DECODE, values, values.grid) if values.grid else values
+
+    def feed(self, feed: Feed) -> None:
+        values, (scales, channels) = self._view(feed.view, inward=True), self._scales(feed.target)
+        bits = self._network.activation_bits
+        levels = self._step(Step.QUANTISE, values.start, values.shape, scales, channels, bits)
+        placement = next(each for each in self._image.written if each.tensor == feed.target)
+        count, width = placement.index.size, self._batch * levels.size
+        head = _STEP.pack(Step.WRITE, levels.start, placement.address, count, width, 0)
+        self.steps.append(head + _indices(placement.index))
+
+    def fetch(self, fetch: Fetch) -> None:
+        values = self._view(fetch.view)
+        if fetch.view.grid and np.dtype(fetch.dtype).kind != "f":
+            values = self._on_grid(Step.ROUND, values, fetch.view.grid)
+        self._arrays[fetch.name] = values
+
+    def softmaxes(self, step: HostStep) -> None:
+        if set(step.ops) != {"Softmax"}:
+            raise _NeedsPythonError
         model = onnx.load_model_from_string(step.model)
-        old = any(entry.version < 13 for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+        # Before opset 13, a Softmax spans its axis and all that follow.
+        flat = any(entry.version < 13 for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
         for node in model.graph.node:
-            if node.op_type != "Softmax" or (shape := shapes.get(node.input[0])) is None:
-                return None
-            axis = next((attribute.i for attribute in node.attribute), 1 if old else -1)
-            if not old and math.prod(shape[axis:]) != shape[axis]:
-                return None
-            found[node.output[0]] = node.input[0], math.prod(shape[axis:])
-    return found
+            values = self._array(node.input[0])
+            axis = next((attribute.i for attribute in node.attribute), 1 if flat else -1)
+            span = math.prod(values.shape[axis:])
+            width = span if flat else values.shape[axis]
+            if not values.size:
+                raise _NeedsPythonError
+            made = self._step(Step.SOFTMAX, values.start, values.shape, b"", width, span // width)
+            self._arrays[node.output[0]] = made
+
+    def run(self, job: Job) -> None:
+        head = _STEP.pack(Step.RUN, job.address, 0, 0, 0, 0)
+        self.steps.append(head + struct.pack("<Q", sum(job.estimates)))
 
 
 def native_section(config: DlaConfig, network: Network, image: Image) -> bytes:
-    softmaxes, inputs = _softmaxes(network), [port.name for port in network.inputs]
-    if softmaxes is None or len(image.jobs) != 1:
+    writer, jobs = _Writer(network, image), iter(image.jobs)
+    try:
+        inputs = [writer.input(port.name, port.shape) for port in network.inputs]
+        for on_core, steps in itertools.groupby(network.steps, lambda step: isinstance(step, Layer)):
+            if on_core:
+                writer.run(next(jobs))
+                continue
+            for step in steps:
+                {Feed: writer.feed, Fetch: writer.fetch, HostStep: writer.softmaxes}[type(step)](step)
+        outputs = [writer.output(port.name) for port in network.outputs]
+    except _NeedsPythonError:
         return b""
-    most, transfers = (1 << config.activation_bits - 1) - 1, []
-
-    def transfer(port: int, address: int, softmax: int, bounds: Array, scale: float, index: Array) -> None:
-        low, high = np.clip(np.rint(bounds / scale), -most - 1, most).astype(int).tolist()
-        head = _TRANSFER.pack(port, address, index.size, softmax, low, high, scale)
-        transfers.append(head + index.astype("<i4").tobytes() + bytes(index.size % 2 * 4))
-
-    unbounded = np.array([-np.inf, np.inf])
-    feeds = [step for step in network.steps if isinstance(step, Feed)]
-    for feed, placement in zip(feeds, image.written, strict=True):
-        view = feed.view
-        if view.source not in inputs:
-            return b""
-        index, bounds = (
-            np.append(view.index.ravel(), -1)[placement.index],
-            np.array(view.grid.bounds) if view.grid else unbounded,
-        )
-        transfer(
-            inputs.index(str(view.source)),
-            placement.address,
-            0,
-            bounds,
-            network.tensors[feed.target].scale,
-            index,
-        )
-
-    fetches = {step.name: step.view for step in network.steps if isinstance(step, Fetch)}
-    for number, port in enumerate(network.outputs):
-        name, view = port.name, fetches.get(port.name)
-        if (
-            view
-            and isinstance(view.source, str)
-            and np.array_equal(view.index.ravel(), np.arange(view.index.size))
-        ):
-            name = view.source
-        name, softmax = softmaxes.get(name, (name, 0))
-        if (view := fetches.get(name)) is None or isinstance(view.source, str):
-            return b""
-        placement = next(each for each in image.read if each.tensor == view.source)
-        transfer(
-            number,
-            placement.address,
-            softmax,
-            unbounded,
-            network.tensors[view.source].scale,
-            placement.index.ravel()[view.index],
-        )
-
-    counts = len(inputs), len(feeds), len(network.outputs)
-    head = _HEADER.pack(
-        config.fingerprint, image.memory_bytes, image.jobs[0].address, *counts, sum(image.jobs[0].estimates)
-    )
-    sizes = b"".join(struct.pack("<Q", math.prod(port.shape)) for port in network.inputs)
-    return b"".join([head, sizes, *transfers])
+    counts = len(inputs), len(outputs), len(writer.steps)
+    head = _HEADER.pack(0, config.fingerprint, image.memory_bytes, 1, writer.workspace, *counts)
+    ports = [_PORT.pack(values.start, values.size) for values in (*inputs, *outputs)]
+    return b"".join([head, *ports, *writer.steps])

@@ -46,7 +46,7 @@ class Driver:
 
     def read(self, tensor: int) -> Array:
         placement = self._read[tensor]
-        raw = self._device.read_memory(self._base + placement.address, 2 * int(placement.index.flat[-1]) + 2)
+        raw = self._device.read_memory(self._base + placement.address, 2 * int(placement.index.max()) + 2)
         return np.frombuffer(raw, "<i2")[placement.index][None]
 
     def run(self, layers: list[Layer]) -> None:

@@ -1,0 +1,166 @@
+"""Hold the C library to Python, without simulating anything twice.
+
+Python's run on the Verilog is recorded. The C library then runs against that record: each of its writes
+must be one that Python made, in the same order, and each read gets what Python got.
+"""
+
+import ctypes
+import functools
+import math
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping
+from ctypes import CFUNCTYPE, POINTER, byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from typing import Any
+
+import numpy as np
+
+from kiwicha.sw.device import Device
+from kiwicha.sw.dla import Program, write_c_library
+from kiwicha.sw.dla.network import Feed, Fetch, Grid
+from kiwicha.sw.dla.runtime.frames import as_frames
+
+
+class Recorder:
+    """A device that notes the host's writes, and what it read."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self.events: list[tuple[tuple, bytes | None]] = []
+        self.registers: dict[int, int] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._device, name)
+
+    def read_register(self, offset: int) -> int:
+        self.registers[offset] = self._device.read_register(offset)
+        return self.registers[offset]
+
+    def write_register(self, offset: int, value: int) -> None:
+        self.events.append((("write_register", offset, value), None))
+        self._device.write_register(offset, value)
+
+    def read_memory(self, address: int, length: int) -> bytes:
+        data = self._device.read_memory(address, length)
+        self.events.append((("read_memory", address, length), data))
+        return data
+
+    def write_memory(self, address: int, data: bytes) -> None:
+        self.events.append((("write_memory", address, data), None))
+        self._device.write_memory(address, data)
+
+
+_CALLBACKS = {
+    "read_register": CFUNCTYPE(c_int, c_void_p, c_uint32, POINTER(c_uint32)),
+    "write_register": CFUNCTYPE(c_int, c_void_p, c_uint32, c_uint32),
+    "read_memory": CFUNCTYPE(c_int, c_void_p, c_uint32, c_void_p, c_size_t),
+    "write_memory": CFUNCTYPE(c_int, c_void_p, c_uint32, c_void_p, c_size_t),
+    "wait": CFUNCTYPE(c_int, c_void_p, c_uint64),
+}
+_TRANSPORT_ERROR = 6
+
+
+class _Transport(ctypes.Structure):
+    _fields_ = (
+        ("context", c_void_p),
+        ("memory_base", c_uint32),
+        ("memory_bytes", c_uint64),
+        *_CALLBACKS.items(),
+        ("close", c_void_p),
+    )
+
+
+class _Replay:
+    """The callbacks of a transport. `strayed` is the first access that Python did not make."""
+
+    def __init__(self, record: Recorder) -> None:
+        self._events, self._registers = iter(record.events), record.registers
+        self.strayed = ""
+
+    def _find(self, *event: Any) -> bytes | None:
+        for recorded, data in self._events:
+            if recorded == event:
+                return data or b""
+        self.strayed = self.strayed or f"{event[0]} at {event[1]:#x}"
+        return None
+
+    def read_register(self, _: int, offset: int, value: Any) -> int:
+        value[0] = self._registers.get(offset, 0)
+        return 0
+
+    def write_register(self, _: int, offset: int, value: int) -> int:
+        return _TRANSPORT_ERROR * (self._find("write_register", offset, value) is None)
+
+    def read_memory(self, _: int, address: int, data: int, length: int) -> int:
+        if (found := self._find("read_memory", address, length)) is not None:
+            ctypes.memmove(data, found, length)
+        return _TRANSPORT_ERROR * (found is None)
+
+    def write_memory(self, _: int, address: int, data: int, length: int) -> int:
+        return _TRANSPORT_ERROR * (
+            self._find("write_memory", address, ctypes.string_at(data, length)) is None
+        )
+
+    def wait(self, _: int, timeout: int) -> int:
+        return 0
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    """One build serves every configuration, since a program brings its own fingerprint."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_c_library(folder, virtual_device=False)
+        command = ["cc", "-std=c99", "-O1", "-shared", "-fPIC", "kiwicha.c", "kiwicha_dla.c", "-lm"]
+        subprocess.run([*command, "-o", "library.so"], cwd=folder, check=True)
+        library = ctypes.CDLL(f"{folder}/library.so")
+    library.kiwicha_message.restype = ctypes.c_char_p
+    return library
+
+
+def _real(values: np.ndarray, grid: Grid | None) -> np.ndarray:
+    """As the C library takes and gives them."""
+    values = np.ascontiguousarray(values, np.float32)
+    return (values - grid.zero) * np.float32(grid.scale) if grid else values
+
+
+def _pointers(arrays: list[np.ndarray]) -> Any:
+    return (c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+
+
+def _run(file: bytes, record: Recorder, frames: int, inputs: list, outputs: list) -> None:
+    library, replay, core = _library(), _Replay(record), c_void_p()
+    callbacks: list[Callable] = [kind(getattr(replay, name)) for name, kind in _CALLBACKS.items()]
+    transport = _Transport(None, 0, record.memory_bytes, *callbacks, None)
+    status = library.kiwicha_dla_open(byref(core), byref(transport), file, c_size_t(len(file)))
+    status = status or library.kiwicha_dla_run_frames(
+        core, c_size_t(frames), _pointers(inputs), _pointers(outputs)
+    )
+    library.kiwicha_dla_close(core)
+    assert not replay.strayed, f"the C library differs from Python in its {replay.strayed}"
+    assert not status, f"the C library says: {library.kiwicha_message(status).decode()}"
+
+
+def check_from_c(
+    program: Program, file: bytes, frames: Any, record: Recorder, expected: Mapping[str, np.ndarray]
+) -> None:
+    """The C library, given the program's `file`, does what `record` holds and gets the `expected` outputs."""
+    network = program._network
+    views = [step.view for step in network.steps if isinstance(step, Feed | Fetch)]
+    decodes = {view.source: view.decode for view in reversed(views) if view.decode}
+    grids = {step.name: step.view.grid for step in network.steps if isinstance(step, Fetch)}
+    given = as_frames(network.inputs, frames, "the input", split=network.one_frame)
+    inputs = [_real(array, decodes.get(name)) for name, array in given.items()]
+    count = len(inputs[0])
+    outputs = [np.zeros(count * math.prod(port.shape), np.float32) for port in network.outputs]
+    _run(file, record, count, inputs, outputs)
+
+    for port, found in zip(network.outputs, outputs, strict=True):
+        wanted = expected[port.name]
+        grid = None if wanted.dtype.kind == "f" else grids.get(port.name) or decodes.get(port.name)
+        # The two Softmaxes differ in their last bits, which may tip a rounding that follows.
+        softmax = bool(program.host_ops)
+        step = (grids.get(port.name) or Grid(0, 0, 0, 0)).scale * 1.001
+        relative = 2e-3 if wanted.dtype == np.float16 else 1e-5 * softmax
+        assert np.allclose(
+            found, _real(wanted, grid).ravel(), relative, softmax * (step + 1e-7) + relative * 1e-4
+        ), f"the C library's {port.name} differs"
