@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.sw.device import open_device
 from kiwicha.sw.dla import Program, Result, Runner, compile_model
@@ -37,7 +38,10 @@ def through_file(program: Program) -> tuple[Program, bytes]:
     """The program as it opens after saving, and its file."""
     with tempfile.TemporaryDirectory() as folder:
         program.save(path := Path(folder) / "saved.program")
-        return Program.load(path), path.read_bytes()
+        try:
+            return Program.load(path), path.read_bytes()
+        except InputError as error:
+            raise AssertionError(f"a sound program does not open: {error}") from None
 
 
 def run_both(program: Program, frames: Any, **memory: Any) -> Result:

@@ -93,6 +93,10 @@ def _check_layer(layer: Layer, shapes: dict[int, tuple[int, ...]], target: tuple
 
 def _check_tensor(tensor: Tensor) -> None:
     _require(math.prod(tensor.shape) < _LARGEST and _is_scale(tensor.scale), "tensor")
+    for each, least in (tensor.channel_scales, 0), (tensor.channel_offsets, -math.inf):
+        if each is not None:
+            _require(each.shape == tensor.shape[3:] and each.dtype.kind == "f", "list of scales")
+            _require(least < each.min() and each.max() < math.inf, "list of scales")
 
 
 def _check_view(view: View, sizes: dict[Any, float]) -> None:

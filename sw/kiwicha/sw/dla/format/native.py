@@ -96,8 +96,7 @@ class _Writer:
     def _scales(self, tensor: int) -> tuple[bytes, int]:
         """Each channel's scale and offset, and the number of channels."""
         stored = self._network.tensors[tensor]
-        pairs = np.zeros((stored.shape[-1], 2))
-        pairs[:, 0] = stored.scale
+        pairs = np.stack([stored.scales, stored.offsets], axis=1)
         return _doubles(pairs), len(pairs)
 
     def _array(self, name: str) -> _Values:

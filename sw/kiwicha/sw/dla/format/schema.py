@@ -13,6 +13,7 @@ from .codec import (
     REAL,
     TEXT,
     WHOLE,
+    Added,
     ListOf,
     MapOf,
     OneOf,
@@ -67,6 +68,8 @@ TENSOR = Record(
     shape=ListOf(WHOLE),
     scale=REAL,
     peak=REAL,
+    channel_scales=Added(ARRAY, None),
+    channel_offsets=Added(ARRAY, None),
 )
 GRID = Record(network.Grid, scale=REAL, zero=WHOLE, low=WHOLE, high=WHOLE)
 VIEW = Record(
@@ -78,7 +81,14 @@ VIEW = Record(
 )
 FEED = Record(network.Feed, view=VIEW, target=WHOLE)
 FETCH = Record(network.Fetch, view=VIEW, name=TEXT, dtype=TEXT)
-HOST = Record(network.HostStep, model=BYTES, inputs=ListOf(TEXT), ops=ListOf(TEXT), nodes=ListOf(TEXT))
+HOST = Record(
+    network.HostStep,
+    model=BYTES,
+    inputs=ListOf(TEXT),
+    ops=ListOf(TEXT),
+    nodes=ListOf(TEXT),
+    work=Added(WHOLE, None),
+)
 PORT = Record(network.Port, name=TEXT, shape=ListOf(WHOLE), dtype=TEXT)
 NETWORK = Record(
     network.Network,
