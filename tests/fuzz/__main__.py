@@ -11,6 +11,7 @@ from _pytest.runner import runtestprotocol
 
 READERS = (
     "tests/fuzz",
+    "tests/sw/test_inputs.py",
     "tests/sw/actor/test_stored.py",
     "tests/sw/learning/test_server.py",
     "tests/sw/device/test_link.py",

@@ -58,8 +58,20 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def read_arrays(path: PathLike) -> dict[str, NDArray[Any]]:
-    """The arrays of an `.npz` file by name, or that of an `.npy` file under the name ``""``."""
+def _member(archive: Any, name: str, skip_objects: bool) -> NDArray[Any]:
+    try:
+        return np.asarray(archive[name])
+    except ValueError as error:
+        if skip_objects and "allow_pickle" in str(error):
+            return np.empty(0, object)
+        raise
+
+
+def read_arrays(path: PathLike, *, skip_objects: bool = False) -> dict[str, NDArray[Any]]:
+    """The arrays of an `.npz` file by name, or that of an `.npy` file under the name ``""``.
+
+    Nothing is unpickled. With `skip_objects`, an archive's arrays of objects come back empty.
+    """
     try:
         if not zipfile.is_zipfile(path):
             # Mapping checks the header against the file's size before anything is allocated.
@@ -67,7 +79,7 @@ def read_arrays(path: PathLike) -> dict[str, NDArray[Any]]:
         with np.load(path, allow_pickle=False) as archive:
             if sum(member.file_size for member in archive.zip.infolist()) > MAX_ARRAY_FILE_BYTES:
                 raise InputError(f"{path} unpacks to more than 8 GiB; split it")
-            return {name: np.asarray(archive[name]) for name in archive.files}
+            return {name: _member(archive, name, skip_objects) for name in archive.files}
     except InputError:
         raise
     except OSError as error:
