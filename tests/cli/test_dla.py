@@ -12,9 +12,11 @@ from kiwicha.sw.dla import Program, Runner
 from kiwicha.sw.quantize import snr_db
 from tests.support import ROOT, kiwicha, shared
 from tests.sw.dla.helpers import tiny_classifier
+from tests.sw.test_inputs import write_hdf5
 
 MODEL, FRAMES = tiny_classifier()
 TRUTH = float_outputs(MODEL, FRAMES)["y"]
+PICTURES = [Image.fromarray(np.rint(np.moveaxis(each, 0, -1) * 255).astype(np.uint8)) for each in FRAMES]
 STORED = ROOT / "tests/sw/dla/format1.program"
 
 
@@ -57,6 +59,16 @@ def test_run_reports_the_contracted_keys():
     assert np.allclose(result, TRUTH, atol=0.01)
     assert not {"cycles", "utilization"} & set(run("--device", "reference").json)
     assert np.array_equal(np.load("y.npz")["y"], result)
+
+
+def test_run_reports_the_traffic_of_one_frame_on_either_memory():
+    np.save("one.npy", FRAMES[:1])
+    ideal, dram = (run("--memory", memory, frames="one.npy").json for memory in ("ideal", "dram"))
+    assert (ideal["memory"], dram["memory"]) == ("ideal", "dram")
+    assert dram["cycles"] > ideal["cycles"]
+    assert dram["bytes_read"] > FRAMES[0].size * 2 + 8 * 27 + 4 * 96
+    assert dram["bytes_read"] == pytest.approx(8 * dram["read_bursts"] * dram["mean_read_burst"], rel=0.01)
+    assert run().json["bytes_written"] == dram["bytes_written"] >= 4 * 2
 
 
 def test_a_saved_program_runs_and_names_its_core():
@@ -166,7 +178,12 @@ def test_an_opset_that_is_too_old_is_refused():
         lambda: np.save("in.npy", FRAMES[0]),
         lambda: np.savez_compressed("in.npz", anything=FRAMES),
         lambda: np.savez("in.npz", label=[1], x=FRAMES),
-        lambda: Image.fromarray(np.rint(np.moveaxis(FRAMES[0], 0, -1) * 255).astype(np.uint8)).save("in.PNG"),
+        lambda: np.savez("in.npz", frames=FRAMES, notes={"run": 7}),
+        lambda: np.savetxt("in.csv", FRAMES.reshape(5, -1), delimiter=","),
+        lambda: write_hdf5("in.h5", {"run/images": FRAMES, "run/labels": np.arange(5)}),
+        lambda: PICTURES[0].save("in.PNG"),
+        lambda: PICTURES[0].convert("RGBA").save("in.png"),
+        lambda: PICTURES[0].save("in.jfif", quality=100, subsampling=0),
     ],
 )
 def test_inputs_as_people_have_them(write, tmp_path):
@@ -174,6 +191,20 @@ def test_inputs_as_people_have_them(write, tmp_path):
     assert run("--calibration", "x.npy", frames=next(tmp_path.glob("in.*"))).status == 0
     result = np.load("y.npz")["y"]
     assert np.allclose(result, TRUTH[: len(result)], atol=0.02)
+
+
+def test_each_page_of_a_picture_is_a_frame():
+    PICTURES[0].save("stack.tif", save_all=True, append_images=PICTURES[1:4])
+    PICTURES[4].save("last.png")
+    assert run("--input", "last.png", "--device", "reference", frames="stack.tif").status == 0
+    assert np.allclose(np.load("y.npz")["y"], TRUTH, atol=0.02)
+
+
+def test_ink_on_a_transparent_ground_is_refused():
+    ink = Image.new("RGBA", PICTURES[0].size)
+    ink.putalpha(PICTURES[0].convert("L"))
+    ink.save("ink.png")
+    refused(run(frames="ink.png"), "ink.png", "alpha channel")
 
 
 def test_several_inputs_and_outputs_in_float16_with_a_declared_batch():

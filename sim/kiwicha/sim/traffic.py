@@ -19,6 +19,14 @@ class MemoryTraffic:
     read_bursts: Mapping[int, int] = field(default_factory=dict)
     write_bursts: Mapping[int, int] = field(default_factory=dict)
 
+    def __add__(self, more: "MemoryTraffic") -> "MemoryTraffic":
+        return MemoryTraffic(
+            self.bytes_read + more.bytes_read,
+            self.bytes_written + more.bytes_written,
+            dict(Counter(self.read_bursts) + Counter(more.read_bursts)),
+            dict(Counter(self.write_bursts) + Counter(more.write_bursts)),
+        )
+
     def __sub__(self, earlier: "MemoryTraffic") -> "MemoryTraffic":
         return MemoryTraffic(
             self.bytes_read - earlier.bytes_read,

@@ -95,7 +95,7 @@ def _layer_row(layer: "LayerReport", multipliers: int) -> list[Any]:
         layer.name if len(layer.name) <= _LONGEST_NAME else f"…{layer.name[1 - _LONGEST_NAME :]}",
         " ".join(layer.ops),
         cycles,
-        f"{layer.macs / multipliers / cycles:.1%}" if layer.macs else "",
+        f"{layer.macs / multipliers / cycles:.1%}" if layer.macs and cycles else "",
         most and f"{most} {waits[most]:,}",
         None if layer.snr_db is None else "exact" if layer.snr_db >= 200 else f"{layer.snr_db:.1f}",
         layer.saturated,
@@ -185,7 +185,7 @@ def _run_command(arguments: argparse.Namespace) -> None:
         _load(arguments) if is_program(arguments.model) else _compile(arguments, arguments.input)
     )
     # Refuse bad frames before a device is built.
-    as_frames(program._network.inputs, inputs, arguments.input[0], split=program._network.one_frame)
+    frames = as_frames(program._network.inputs, inputs, arguments.input[0], split=program._network.one_frame)
     with Runner(program, arguments.device, **options) as runner, progress() as update:
         result = runner.run(inputs, progress=update, name=arguments.input[0])
     write_arrays(arguments.output, result.outputs)
@@ -197,6 +197,8 @@ def _run_command(arguments: argparse.Namespace) -> None:
             "utilization": result.utilization,
             "estimated_cycles": program.estimated_cycles,
         }
+    if result.traffic:
+        figures |= {"memory": options["memory"], **result.traffic.figures(len(next(iter(frames.values()))))}
     if arguments.plot:
         from kiwicha.sw.dla.plot import plot_cycles
 
@@ -252,7 +254,7 @@ def register(subparsers: Any) -> None:
     run = add_command(commands, "run", _run_command, "run a model or a program on frames", device=True)
     run.add_argument("model", metavar="MODEL.onnx|PROGRAM")
     run.add_argument(
-        "--input", required=True, help="an .npy or .npz of frames, or an image (repeatable)", **frames
+        "--input", required=True, help="frames as .npy, .npz, CSV or HDF5, or an image (repeatable)", **frames
     )
     run.add_argument("-o", "--output", required=True, metavar="Y.npz", help="gets one array for each output")
     run.add_argument("--plot", metavar="FILE.png", help="draw the cycles by layer and cause")

@@ -62,7 +62,7 @@ class Program:
     @property
     def estimated_cycles(self) -> int:
         """The compiler's estimate for one frame, with a memory that answers after 40 cycles."""
-        return sum(sum(job.estimates) for job in self._image.jobs)
+        return round(sum(sum(job.estimates) for job in self._image.jobs) / self._image.batch)
 
     @property
     def memory_bytes(self) -> int:

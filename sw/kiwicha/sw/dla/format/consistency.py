@@ -18,6 +18,7 @@ from ...graph import parse_model
 from ..network import Axis, Feed, Fetch, HostStep, Layer, Network, Tensor, View
 from ..schedule import Image
 
+MAX_BATCH = 1 << 16
 _LARGEST = 1 << 31
 _ADDRESSES = 1 << 32
 
@@ -156,6 +157,7 @@ def check_network(config: DlaConfig, network: Network) -> None:
 def check_image(config: DlaConfig, network: Network, image: Image) -> None:
     """That the image has a job and a place for each step, and keeps the host inside its memory."""
     _require(len(image.data) <= image.memory_bytes < _ADDRESSES, "size of memory")
+    _require(1 <= image.batch <= MAX_BATCH, "batch")
     on_core = "".join("L" if isinstance(step, Layer) else " " for step in network.steps)
     _require([len(job.estimates) for job in image.jobs] == list(map(len, on_core.split())), "list of jobs")
     for job in image.jobs:
@@ -172,7 +174,8 @@ def check_image(config: DlaConfig, network: Network, image: Image) -> None:
         _require(0 <= each.address <= image.memory_bytes and each.index.size, "placement")
     for each in image.written:
         values, room = math.prod(network.tensors[each.tensor].shape), (image.memory_bytes - each.address) // 2
-        _require(_within(each.index, -1, values) and each.index.size <= room, "placement")
+        _require(_within(each.index, -1, image.batch * values) and each.index.size <= room, "placement")
     for each in image.read:
         shape, room = network.tensors[each.tensor].shape, (image.memory_bytes - each.address) // 2
-        _require(each.index.shape == shape and _within(each.index, 0, room), "placement")
+        whole = each.index.shape[-4:] == shape and each.index.size == image.batch * math.prod(shape)
+        _require(whole and _within(each.index, 0, room), "placement")

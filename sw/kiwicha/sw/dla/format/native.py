@@ -68,7 +68,7 @@ class _Writer:
     """Follows a job through the network, and writes down each step of the host."""
 
     def __init__(self, network: Network, image: Image) -> None:
-        self._network, self._image, self._batch = network, image, 1
+        self._network, self._image, self._batch = network, image, image.batch
         self._arrays: dict[str, _Values] = {}
         self.steps: list[bytes] = []
         self.workspace = 0
@@ -191,6 +191,6 @@ def native_section(config: DlaConfig, network: Network, image: Image) -> bytes:
     except _NeedsPythonError:
         return b""
     counts = len(inputs), len(outputs), len(writer.steps)
-    head = _HEADER.pack(0, config.fingerprint, image.memory_bytes, 1, writer.workspace, *counts)
+    head = _HEADER.pack(0, config.fingerprint, image.memory_bytes, image.batch, writer.workspace, *counts)
     ports = [_PORT.pack(values.start, values.size) for values in (*inputs, *outputs)]
     return b"".join([head, *ports, *writer.steps])

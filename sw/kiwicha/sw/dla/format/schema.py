@@ -111,4 +111,5 @@ IMAGE = Record(
     jobs=ListOf(JOB),
     written=ListOf(PLACEMENT),
     read=ListOf(PLACEMENT),
+    batch=WHOLE,
 )

@@ -31,7 +31,7 @@ def to_sections(config: DlaConfig, network: Network, image: Image) -> Sections:
         "core": {
             "config": schema.CONFIG.write(settings, blob),
             "fingerprint": config.fingerprint,
-            "batch": 1,
+            "batch": image.batch,
         },
         "network": schema.NETWORK.write(network, blob),
         "schedule": schema.IMAGE.write(dataclasses.replace(image, data=b""), blob),

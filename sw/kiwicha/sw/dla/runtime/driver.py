@@ -1,4 +1,4 @@
-"""Run a scheduled network's layers on a device, one frame at a time."""
+"""Run a scheduled network's layers on a device, one batch of frames at a time."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.hw.dla.profiler import CAUSES, LOG_LAYERS, LOG_STRIDE
 
-from ...device import Device, Registers
+from ...device import Device, MemoryTraffic, Registers, memory_traffic
 from ..network import Array, Layer
 from ..schedule import Image, Job
 
@@ -15,7 +15,7 @@ _PATIENCE = 200
 
 
 class Driver:
-    """Loads `image` at `base`. A frame is then a `write`, `run` and `read` for each step of the network."""
+    """Loads `image` at `base`. A batch is then a `write`, `run` and `read` for each step of the network."""
 
     def __init__(self, device: Device, config: DlaConfig, image: Image, *, base: int = 0) -> None:
         self._device, self._image, self._base = device, image, base
@@ -29,25 +29,33 @@ class Driver:
         self._written = {placement.tensor: placement for placement in image.written}
         self._read = {placement.tensor: placement for placement in image.read}
         self._jobs = iter(image.jobs)
-        self._profiling = False
+        self._profiling, self._frames = False, 1
         self.cycles = self.saturated = 0
+        self.traffic = None if memory_traffic(device) is None else MemoryTraffic()
+        """Of the jobs that `cycles` counts. Only a virtual device can tell."""
         self.profile: list[dict[str, int]] = []
-        """For each layer of the last frame that was profiled, its cycles by cause."""
+        """For each layer of the last batch that was profiled, its cycles by cause."""
 
-    def begin_frame(self, *, profile: bool = False) -> None:
+    def begin_frame(self, *, frames: int = 1, profile: bool = False) -> None:
+        """Begin a batch of this many frames. Zeros fill the rest of it."""
+        self._frames = frames
         self._jobs, self._profiling = iter(self._image.jobs), profile
         if profile:
             self.profile = []
 
     def write(self, tensor: int, values: Array) -> None:
         placement = self._written[tensor]
-        padded = np.append(values.ravel(), 0).astype("<i2")
+        # The last zero is for the index -1.
+        padded = np.zeros(values.size // self._frames * self._image.batch + 1, "<i2")
+        padded[: values.size] = values.ravel()
         self._device.write_memory(self._base + placement.address, padded[placement.index].tobytes())
 
     def read(self, tensor: int) -> Array:
         placement = self._read[tensor]
         raw = self._device.read_memory(self._base + placement.address, 2 * int(placement.index.max()) + 2)
-        return np.frombuffer(raw, "<i2")[placement.index][None]
+        return np.frombuffer(raw, "<i2")[placement.index].reshape(-1, *placement.index.shape[-4:])[
+            : self._frames
+        ]
 
     def run(self, layers: list[Layer]) -> None:
         job, registers = next(self._jobs), self._registers
@@ -59,7 +67,10 @@ class Driver:
         reruns = range(LOG_LAYERS, len(layers), LOG_LAYERS) if self._profiling else ()
         scratch = self._base + len(self._image.data), self._image.memory_bytes - len(self._image.data)
         before = self._device.read_memory(*scratch) if reruns else b""
+        earlier = memory_traffic(self._device)
         self.cycles += self._start(job, 0)
+        if self.traffic and earlier and (now := memory_traffic(self._device)):
+            self.traffic += now - earlier
         self.saturated += registers["saturated"]
         if not self._profiling:
             return

@@ -10,7 +10,7 @@ import numpy as np
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaCore
 
-from ...device import Device, open_device
+from ...device import Device, MemoryTraffic, open_device
 from ...progress import Progress, quiet
 from ..network import Array, Feed
 from ..program import Program
@@ -32,7 +32,7 @@ class LayerReport:
     macs: int
     estimated_cycles: int
     cycles: dict[str, int] | None
-    """Of the first frame, by cause: `computing`, or what the PE array waited for."""
+    """For a frame of the first batch, by cause: `computing`, or what the PE array waited for."""
     snr_db: float | None
     """Against the float model, as measured when compiling."""
     saturated: int
@@ -46,11 +46,15 @@ class Result:
     """For one frame, on average. None on the reference."""
     utilization: float | None
     layers: list[LayerReport]
+    traffic: MemoryTraffic | None = None
+    """What the core asked of its memory, over all frames. Only a virtual device can tell."""
 
 
 def layer_reports(program: Program, cycles: list[dict[str, int]], saturated: list[int]) -> list[LayerReport]:
     """One for each layer. An empty list stands for figures that were not measured."""
-    estimates = [estimate for job in program._image.jobs for estimate in job.estimates]
+    batch = program._image.batch
+    estimates = [round(estimate / batch) for job in program._image.jobs for estimate in job.estimates]
+    cycles = [{cause: round(spent / batch) for cause, spent in layer.items()} for layer in cycles]
     return [
         LayerReport(
             layer.name,
@@ -112,14 +116,15 @@ class Runner:
         network, driver = self._network, self._driver
         split = network.one_frame
         frames = as_frames(network.inputs, inputs, name, split=split)
-        parts = batches(frames, 1 if driver else batch_size(tensor.shape for tensor in network.tensors))
+        at_once = self._program._image.batch if driver else batch_size(each.shape for each in network.tensors)
+        parts = batches(frames, at_once)
         results, saturated, peaks = [], np.zeros(len(network.layers), int), dict[int, float]()
-        cycles_before = driver.cycles if driver else 0
+        cycles_before, traffic_before = (driver.cycles, driver.traffic) if driver else (0, None)
         for done, part in enumerate(parts):
             progress("Running", done, len(parts))
             reference, flagged = Reference(network), driver.saturated if driver else 0
             if driver:
-                driver.begin_frame(profile=done == 0)
+                driver.begin_frame(frames=len(next(iter(part.values()))), profile=done == 0)
             engine = Scaled(network, driver or reference)
             engine.peaks = peaks
             arrays = run_steps(network.steps, network.constants, part, engine)
@@ -143,12 +148,9 @@ class Runner:
         if not driver:
             return Result(outputs, None, None, layers)
         cycles = round((driver.cycles - cycles_before) / count)
-        return Result(
-            outputs,
-            cycles,
-            self._program.macs / (self._program.config.multipliers * cycles or math.inf),
-            layers,
-        )
+        utilization = self._program.macs / (self._program.config.multipliers * cycles or math.inf)
+        traffic = driver.traffic and traffic_before and driver.traffic - traffic_before
+        return Result(outputs, cycles, utilization, layers, traffic)
 
     def _warn(self, peaks: dict[int, float], saturated: list[int], name: str) -> None:
         network, cure = self._network, "calibrate on frames like these"

@@ -51,6 +51,8 @@ class Image:
     jobs: tuple[Job, ...]
     written: tuple[Placement, ...]
     read: tuple[Placement, ...]
+    batch: int = 1
+    """The frames that share a job. A placement's index counts their values stacked, frame first."""
 
 
 def _plan_memory(network: Network, sizes: list[int]) -> tuple[dict[int, int], int]:
