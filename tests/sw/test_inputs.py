@@ -52,6 +52,7 @@ def test_a_row_is_a_frame_or_else_the_whole_table_is(tmp_path):
         ("1,2,3\n4,,6\n", "line 2 .* value 2"),
         ("1,2,3\n4,5\n", "line 2 .* 2 values"),
         ("1,2,3,cat\n", "'cat'"),
+        ("1,2,3\n#DIV/0!,5,6\n", "line 2 .*DIV"),
         ("1,2,3,7\n", "4 columns.*labels"),
         ("1,234;2.5;3\n", "'1,234'"),
         ("a,b,c\n", "no row of numbers"),

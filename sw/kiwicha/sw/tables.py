@@ -2,6 +2,7 @@
 
 import csv
 import logging
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,9 @@ from kiwicha.hw.config import InputError
 from .files import PathLike
 
 MAX_TABLE_BYTES = 1 << 30
+
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
+"""A spreadsheet's errors, such as #DIV/0!, are no comments."""
 
 _Row = tuple[int, list[str]]
 """A line's number, and its cells."""
@@ -28,7 +32,7 @@ def _is_number(cell: str) -> bool:
 def _rows(path: PathLike, text: str) -> list[_Row]:
     """The rows that hold anything."""
     lines = [(at, line.strip(" ")) for at, line in enumerate(text.splitlines(), 1)]
-    lines = [(at, line) for at, line in lines if line.strip(' ,;|\t"') and not line.startswith("#")]
+    lines = [(at, line) for at, line in lines if line.strip(' ,;|\t"') and not _COMMENT.match(line)]
     # The middle line is data, whatever stands above and below the table.
     middle = lines[len(lines) // 2][1] if lines else ""
     delimiter = next((each for each in "\t;|," if each in middle), " ")
