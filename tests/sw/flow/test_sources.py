@@ -191,7 +191,7 @@ def check_tcl(folder, work):
 
 def check_repeatable(folder, work):
     program = "import sys; from tests.sw.flow.test_sources import write_all; write_all(sys.argv[1])"
-    environment = os.environ | {"PYTHONHASHSEED": "7", "PYTHONPATH": str(ROOT)}
+    environment = os.environ | {"PYTHONHASHSEED": "7", "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
     subprocess.run([sys.executable, "-c", program, "again"], cwd=work, env=environment, check=True)
     first, second = (
         {path.name: path.read_bytes() for path in at.iterdir()} for at in (folder, work / "again")

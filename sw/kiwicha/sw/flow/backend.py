@@ -1,4 +1,4 @@
-"""Amaranth's Verilog back end, made repeatable, and quick on large memories."""
+"""Amaranth's Verilog back end, made repeatable, readable, and quick on large memories."""
 
 import os
 import re
@@ -6,7 +6,11 @@ from typing import Any
 from unittest import mock
 
 from amaranth.back import rtlil, verilog  # pyright: ignore[reportAttributeAccessIssue]
+from amaranth.hdl import _ir
 
+from .names import name_ports, name_signals
+
+_compute_ports = _ir._compute_ports  # pyright: ignore[reportAttributeAccessIssue]
 # The write port follows. A ROM has none, and keeps its zeros in synthesis too.
 _ZERO_ROWS = re.compile(
     r"  initial begin\n(?:    (?P<name>\S+ ?)\[(?P<last>\d+)\] = \d+'[hd]0+;\n)++  end\n(?=  always )"
@@ -28,6 +32,12 @@ class _Emitter(rtlil.ModuleEmitter):  # pyright: ignore[reportAttributeAccessIss
         self.builder.cell(
             "$meminit_v2", ports=ports, parameters={"MEMID": self.memories[cell_idx].memid, **shape}
         )
+
+
+def _named_ports(netlist: Any) -> None:
+    name_signals(netlist)
+    _compute_ports(netlist)
+    name_ports(netlist)
 
 
 def _clearing_loop(rows: re.Match[str]) -> str:
@@ -52,7 +62,14 @@ def without_brackets(text: str) -> str:
 def convert(top: Any, name: str, ports: Any) -> str:
     """The Verilog of `top`, with no path of this machine in it."""
     # Another Yosys on `PATH` would emit other text.
-    with mock.patch.dict(os.environ, AMARANTH_USE_YOSYS="builtin"):
-        with mock.patch.object(rtlil, "ModuleEmitter", _Emitter):
+    with (
+        mock.patch.dict(os.environ, AMARANTH_USE_YOSYS="builtin"),
+        mock.patch.object(rtlil, "ModuleEmitter", _Emitter),
+        mock.patch.object(_ir, "_compute_ports", _named_ports),
+    ):
+        try:
             text = verilog.convert(top, name=name, ports=ports, emit_src=False, strip_internal_attrs=True)
+        except verilog.YosysError as error:
+            cause = "; ".join(line.strip() for line in str(error).strip().splitlines()[-3:] if line.strip())
+            raise OSError(f"Yosys could not write the Verilog: {cause or 'it was killed'}") from None
     return without_brackets(_ZERO_ROWS.sub(_clearing_loop, text))
