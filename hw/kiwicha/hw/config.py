@@ -23,6 +23,28 @@ def added_field(default: Any) -> Any:
     return dataclasses.field(default=default, metadata={"added": True})
 
 
+def _default(defaults: Mapping[str, Any], key: str) -> Any:
+    if key not in defaults:
+        raise InputError(f"there is no setting {key!r}; choose from {', '.join(defaults)}")
+    return defaults[key]
+
+
+def parse_settings(settings: Iterable[str], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn `KEY=VALUE` texts into values, each of the type of its default."""
+    changes: dict[str, Any] = {}
+    for setting in settings:
+        key, equals, text = (part.strip() for part in setting.partition("="))
+        if not equals:
+            raise InputError(f"the setting {setting!r} has no value; write KEY=VALUE")
+        kind = type(_default(defaults, key))
+        try:
+            changes[key] = _BOOLEANS[text.lower()] if kind is bool else kind(text)
+        except (KeyError, ValueError):
+            wanted = {bool: "true or false", int: "a whole number"}.get(kind, "a number")
+            raise InputError(f"{key} must be {wanted}, not {text!r}") from None
+    return changes
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
     """Base of every core's configuration.
@@ -46,18 +68,7 @@ class Config:
     @classmethod
     def parse_settings(cls, settings: Iterable[str]) -> dict[str, Any]:
         """Turn `KEY=VALUE` texts into changes for `preset`."""
-        changes: dict[str, Any] = {}
-        for setting in settings:
-            key, equals, text = (part.strip() for part in setting.partition("="))
-            if not equals:
-                raise InputError(f"the setting {setting!r} has no value; write KEY=VALUE")
-            kind = type(cls._default(key))
-            try:
-                changes[key] = _BOOLEANS[text.lower()] if kind is bool else kind(text)
-            except (KeyError, ValueError):
-                wanted = {bool: "true or false", int: "a whole number"}.get(kind, "a number")
-                raise InputError(f"{key} must be {wanted}, not {text!r}") from None
-        return changes
+        return parse_settings(settings, cls._defaults())
 
     @property
     def fingerprint(self) -> int:
@@ -76,11 +87,12 @@ class Config:
         }
 
     @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        return {field.name: field.default for field in dataclasses.fields(cls)}
+
+    @classmethod
     def _default(cls, key: str) -> Any:
-        defaults = {field.name: field.default for field in dataclasses.fields(cls)}
-        if key not in defaults:
-            raise InputError(f"there is no setting {key!r}; choose from {', '.join(defaults)}")
-        return defaults[key]
+        return _default(cls._defaults(), key)
 
     def _require(self, key: str, allowed: Collection[Any]) -> None:
         """Refuse a field whose value is not among `allowed`."""

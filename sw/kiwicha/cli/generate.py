@@ -6,12 +6,16 @@ import logging
 import pkgutil
 from typing import Any
 
+from amaranth.lib import wiring
+
 from kiwicha.hw.boards import BOARDS, find_board
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
 from kiwicha.sw.flow import build_bitstream, find_part, map_resources, synthesize, write_sources
 from kiwicha.sw.flow.parts import DEFAULT_PART
+from kiwicha.sw.flow.sources import write_block
 
+from .blocks import BLOCKS, build_block
 from .common import add_command, config_from, report
 
 CORES = {
@@ -30,11 +34,25 @@ def core_from(arguments: argparse.Namespace) -> Core:
     return kind(config_from(arguments, kind.config_type))
 
 
+def _block(arguments: argparse.Namespace) -> tuple[wiring.Component, dict[str, Any]]:
+    if arguments.preset is not None:
+        raise InputError(f"{arguments.core} is a block, and has no presets; size it with --set")
+    return build_block(arguments.core, arguments.set)
+
+
 def _verilog(arguments: argparse.Namespace) -> None:
-    core = core_from(arguments)
-    paths = write_sources(core, arguments.output, arguments.name, clock_mhz=arguments.clock_mhz)
+    if arguments.core in BLOCKS:
+        block, parameters = _block(arguments)
+        name = arguments.name or f"kiwicha_{arguments.core.replace('-', '_')}"
+        paths = write_block(block, arguments.output, name)
+        latency = getattr(block, "latency", None)
+        details = {"latency": latency} if isinstance(latency, int) else {}
+    else:
+        core, details = core_from(arguments), {}
+        parameters = dataclasses.asdict(core.config)
+        paths = write_sources(core, arguments.output, arguments.name, clock_mhz=arguments.clock_mhz)
     figures = {"file": str(paths[0]), "module": paths[0].stem, "beside_it": [path.name for path in paths[1:]]}
-    report(arguments, figures | dataclasses.asdict(core.config))
+    report(arguments, figures | details | (parameters if arguments.json else {}))
 
 
 def _synth_board(arguments: argparse.Namespace, core: Core) -> None:
@@ -68,9 +86,14 @@ def _synth(arguments: argparse.Namespace) -> None:
 
 
 def register(subparsers: Any) -> None:
-    summary = "write a core as one Verilog file, with its header, constraints and FuseSoC file"
+    summary = "write a core as one Verilog file, with what a project needs beside it; or one block alone"
     verilog = add_command(subparsers, "verilog", _verilog, summary)
-    verilog.add_argument("core", choices=CORES)
+    verilog.add_argument(
+        "core",
+        choices=[*CORES, *BLOCKS],
+        metavar="CORE|BLOCK",
+        help=f"a core: {', '.join(CORES)}; or a block: {', '.join(BLOCKS)}",
+    )
     verilog.add_argument("-o", "--output", default=".", metavar="DIR", help="the folder (default: this one)")
     verilog.add_argument("--name", metavar="MODULE", help="the top module (default: kiwicha_CORE)")
     verilog.add_argument(

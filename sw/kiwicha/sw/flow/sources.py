@@ -2,7 +2,10 @@
 
 import importlib.metadata
 import json
+from collections.abc import Mapping
 from pathlib import Path
+
+from amaranth.lib import wiring
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
@@ -103,6 +106,21 @@ def _virtual_pins(design: Verilog) -> str:
     return constraint_text("quartus.tcl", PORTS="".join(f"\n    {port}" for port in ports) + "\n")
 
 
+def _write(folder: PathLike, texts: Mapping[str, str]) -> list[Path]:
+    paths = [Path(folder) / file for file in texts]
+    for path in paths:
+        check_writable(path)
+    for path, text in zip(paths, texts.values(), strict=True):
+        with atomic_write(path) as file:
+            file.write(text.encode())
+    return paths
+
+
+def write_block(block: wiring.Component, folder: PathLike, name: str) -> list[Path]:
+    """Write the Verilog of any component, and its lint waiver. Returns their paths."""
+    return _write(folder, {f"{name}.v": emit(block, name).text, f"{name}.vlt": _waiver(f"{name}.v")})
+
+
 def write_sources(
     core: Core, folder: PathLike = ".", name: str | None = None, *, clock_mhz: float = 100
 ) -> list[Path]:
@@ -120,9 +138,7 @@ def write_sources(
         "vivado": f"{name}_vivado.tcl",
         "quartus": f"{name}_quartus.tcl",
     }
-    paths = {role: Path(folder) / file for role, file in files.items()}
-    for path in paths.values():
-        check_writable(path)
+    check_writable(Path(folder) / files["v"])
 
     design = emit(core, name)
     release = ".".join(importlib.metadata.version("kiwicha").split(".")[:3])
@@ -138,7 +154,4 @@ def write_sources(
         "vivado": constraint_text("vivado.tcl"),
         "quartus": _virtual_pins(design),
     }
-    for role, path in paths.items():
-        with atomic_write(path) as file:
-            file.write(texts[role].encode())
-    return list(paths.values())
+    return _write(folder, {file: texts[role] for role, file in files.items()})
