@@ -1,17 +1,20 @@
 """Clock and resources of every core: on a bare ECP5, on the boards, and mapped for Xilinx and Intel.
 
-python bench/synthesis.py [bare] [boards] [vendors]
+python bench/synthesis.py [bare] [boards] [vendors] [queues]
 """
 
 import dataclasses
 
 from _parts import routed, run_parts
+from amaranth import Module
+from amaranth.lib import fifo, wiring
 
 from kiwicha.cli.common import print_table
 from kiwicha.hw.actor import ActorCore, FeedbackCore
 from kiwicha.hw.dla import DlaCore
 from kiwicha.hw.lj import EngineCore, PairCore
-from kiwicha.sw.flow import build_bitstream, map_resources
+from kiwicha.hw.pipeline import Queue
+from kiwicha.sw.flow import build_bitstream, map_resources, synthesize
 
 CORES = (DlaCore, ActorCore, FeedbackCore, PairCore, EngineCore)
 RESOURCES = ("LUTs", "FFs", "DSP", "RAM")
@@ -51,5 +54,26 @@ def vendors() -> None:
     print_table(("family", "core", *RESOURCES), rows, text_columns=2)
 
 
+class SyncFIFOBuffered(Queue):
+    """Amaranth's FIFO, with the ports and the capacity of ours."""
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.fifo = theirs = fifo.SyncFIFOBuffered(width=self._shape, depth=self._depth + 1)
+        wiring.connect(m, wiring.flipped(self.i), theirs.w_stream)
+        wiring.connect(m, theirs.r_stream, wiring.flipped(self.o))
+        return m
+
+
+def queues() -> None:
+    """Our queue beside Amaranth's, each routed alone. Of three seeds, the middle clock."""
+    rows = []
+    for bits, depth in (16, 16), (64, 512):
+        for kind in Queue, SyncFIFOBuffered:
+            reports = [synthesize(kind(bits, depth=depth), seed=seed, target_mhz=300) for seed in (1, 2, 3)]
+            rows.append((kind.__name__, bits, depth, *sorted(map(dataclasses.astuple, reports))[1]))
+    print_table(("queue", "bits", "depth", "MHz", *RESOURCES), rows)
+
+
 if __name__ == "__main__":
-    run_parts(bare, boards, vendors)
+    run_parts(bare, boards, vendors, queues)

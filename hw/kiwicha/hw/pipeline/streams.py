@@ -45,7 +45,8 @@ class Queue(wiring.Component):
     """A first-in, first-out buffer for at least `depth` items, a power of two.
 
     One transfer a cycle, two cycles of latency. `i.ready` and `o.valid` come from registers, and
-    `o.payload` from the memory's read port.
+    `o.payload` from the memory's read port. Amaranth's `SyncFIFOBuffered` compares its level in
+    the same cycle, and in block RAM it gets a bypass that it never uses, so it is slower and larger.
     """
 
     i: stream.Interface
