@@ -4,13 +4,14 @@
 """
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import platformdirs
 from filelock import FileLock
+
+from kiwicha.sim.toolchain import install
 
 _PACKAGE = "lammps=*=cpu*nompi*"
 PREFIX = Path(os.environ.get("KIWICHA_LAMMPS") or platformdirs.user_data_path("kiwicha") / "lammps")
@@ -21,20 +22,7 @@ def provide() -> Path:
     PREFIX.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{PREFIX}.lock"):
         if not (PREFIX / "bin/lmp").exists():
-            installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-            if installer is None:
-                sys.exit(f"install micromamba, mamba or conda, to fetch {_PACKAGE} from conda-forge")
-            print(f"Installing LAMMPS into {PREFIX}", file=sys.stderr)
-            options = [
-                "--yes",
-                "--quiet",
-                "--prefix",
-                PREFIX,
-                "--override-channels",
-                "--channel",
-                "conda-forge",
-            ]
-            subprocess.run([installer, "create", *options, _PACKAGE], stdout=sys.stderr, check=True)
+            install(_PACKAGE, PREFIX)
         # The environment's other packages are for its own Python, so the module gets a folder to itself.
         if not (link := PREFIX / "module/lammps").exists():
             link.parent.mkdir(exist_ok=True)

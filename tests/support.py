@@ -16,10 +16,12 @@ PORTS = "KIWICHA_TEST_PORTS"
 
 
 def shared(relative):
-    """A file of the outside data beside the checkout. Skips the test where that is absent."""
+    """A file of the outside data beside the checkout. Skips the test where that is absent, but in CI."""
     path = ROOT.parent / "shared" / "data" / relative
     if not path.exists():
-        pytest.skip(f"the outside data ../shared/data/{relative} is absent")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"the outside data ../shared/data/{relative} is absent"
+        )
     return path
 
 

@@ -124,3 +124,13 @@ def test_two_commands_share_a_device_after_its_compiler_was_killed(command):
     assert command(DEVICE, "kill").wait() == -signal.SIGKILL
     both = [command(DEVICE), command(DEVICE)]
     assert sorted(each.communicate()[0] for each in both) == ["42\n", "building\n42\n"]
+
+
+@pytest.mark.usefixtures("command")
+@pytest.mark.parametrize("damaged", [b"", b"who", b"whale"])
+def test_a_damaged_product_is_built_again(damaged):
+    def build(folder):
+        (folder / "product").write_bytes(b"whole")
+
+    (cached("test", 1, build) / "product").write_bytes(damaged)
+    assert (cached("test", 1, build) / "product").read_bytes() == b"whole"

@@ -3,12 +3,15 @@
 `python -m kiwicha.sim.toolchain verilator gfortran` provides them, as `make install` does.
 """
 
+import asyncio
+import contextlib
 import functools
 import os
 import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import platformdirs
@@ -56,22 +59,35 @@ def find(name: str) -> Path:
     raise ToolError(f"{name} {wanted} or later is missing; run: {sys.executable} -m {__spec__.name} {name}")
 
 
+async def _solve_and_install(specs: Sequence[str], prefix: Path) -> None:
+    import rattler
+
+    present = [rattler.PrefixRecord.from_path(record) for record in prefix.glob("conda-meta/*.json")]
+    # What is there stays, and in the version that it has if that can be.
+    specs = [*specs, *(record.name.source for record in present)]
+    machine = rattler.VirtualPackage.detect()
+    records = await rattler.solve(["conda-forge"], specs, locked_packages=present, virtual_packages=machine)
+    await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
+
+
+def install(package: str, prefix: Path) -> None:
+    """Add a package of conda-forge to the folder `prefix`. That needs no conda."""
+    print(f"Installing {package} from conda-forge into {prefix}", file=sys.stderr)
+    try:
+        asyncio.run(_solve_and_install([package], prefix))
+    # py-rattler's errors share no base.
+    except Exception as error:
+        raise ToolError(f"could not fetch {package} ({error}); install it yourself") from None
+
+
 def provide(name: str) -> Path:
     """Like `find`, but install the program from conda-forge if it is missing."""
     prefix = _prefix()
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{prefix}.lock"):
-        try:
+        with contextlib.suppress(ToolError):
             return find(name)
-        except ToolError:
-            installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-        if installer is None:
-            raise ToolError(f"install {_PACKAGES[name]}, or else micromamba, mamba or conda to fetch it")
-        print(f"Installing {name} into {prefix}", file=sys.stderr)
-        verb = "install" if (prefix / "conda-meta").is_dir() else "create"
-        options = ["--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"]
-        if subprocess.run([installer, verb, *options, _PACKAGES[name]], stdout=sys.stderr).returncode:
-            raise ToolError(f"{installer} could not install {name}; install {_PACKAGES[name]} yourself")
+        install(_PACKAGES[name], prefix)
         version.cache_clear()
         return find(name)
 

@@ -123,7 +123,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, text_co
         table.add_column(title, justify="left" if column < text_columns else "right", overflow="fold")
     for row in rows:
         table.add_row(*map(_cell, row))
-    Console(width=None if sys.stdout.isatty() else 160).print(table)
+    console = Console(width=None if sys.stdout.isatty() else 160)
+    with console.capture() as drawn:
+        console.print(table)
+    print(*(line.rstrip() for line in drawn.get().splitlines()), sep="\n")
 
 
 def report(arguments: argparse.Namespace, figures: Mapping[str, Any]) -> None:

@@ -48,8 +48,7 @@ def _explore(arguments: argparse.Namespace) -> None:
     check_writable(table)
     plot = Path(arguments.plot or table.with_suffix(".png"))
     check_plot(plot)
-    inputs = {Path(path).resolve() for path in (arguments.model, *(arguments.calibration or ()))}
-    if len({table.resolve(), plot.resolve()} - inputs) < 2:
+    if table.resolve() == plot.resolve():
         raise InputError(f"the outputs {table} and {plot} need names of their own")
     configs, graph = _configs(arguments, part), read_graph(arguments.model)
     frames = arguments.calibration and read_inputs(arguments.calibration, graph.inputs, None)

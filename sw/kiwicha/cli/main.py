@@ -4,15 +4,11 @@ import argparse
 import importlib
 import importlib.metadata
 import logging
+import os
+import resource
 import sys
 import warnings
 from collections.abc import Sequence
-
-from amaranth.hdl import UnusedElaboratable
-
-from kiwicha.hw.config import InputError
-from kiwicha.sim.doctor import install_line
-from kiwicha.sim.toolchain import ToolError
 
 # Each module has `register(subparsers)`, and imports the packages of its extra only inside a command.
 _GROUPS = ("generate", "dla", "actor", "beam", "lj", "board", "explore", "doctor")
@@ -45,23 +41,39 @@ class _Notes(logging.Handler):
         _say(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command. Returns 2 for refused input, and 1 if a tool or the core failed."""
-    arguments = _parser().parse_args(argv)
-    log, notes = logging.getLogger("kiwicha"), _Notes()
-    log.setLevel(logging.INFO)
-    log.addHandler(notes)
+def _memory_limit() -> str:
+    """A limit on memory shows as failures of every kind, so each of them names it."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if limit == resource.RLIM_INFINITY:
+        return ""
+    return f". This process may map only {limit >> 20:,} MiB of memory (ulimit -v); raise that"
+
+
+def _run(argv: Sequence[str] | None) -> int:
+    # These take a second to import, in which Ctrl-C may come or memory run out.
+    from amaranth.hdl import UnusedElaboratable
+
+    from kiwicha.hw.config import InputError
+    from kiwicha.sim.doctor import install_line
+    from kiwicha.sim.toolchain import ToolError
+
+    from .guards import heed_interrupts, inputs_protected
+
+    if argv is None:
+        heed_interrupts()
+    parser = _parser()
+    arguments = parser.parse_args(argv)
     # A refusal can leave a core built and never emitted, which Amaranth reports when it is collected.
     warnings.simplefilter("ignore", UnusedElaboratable)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), inputs_protected(parser, arguments):
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             arguments.handler(arguments)
     except InputError as error:
         _say(f"error: {error}")
         return 2
     except (ToolError, OSError) as error:
-        _say(f"error: {error}")
+        _say(f"error: {error}{_memory_limit()}")
         return 1
     except ModuleNotFoundError as error:
         package = (error.name or "").partition(".")[0]
@@ -71,8 +83,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         extra = arguments.group if arguments.group in extras else extras[0]
         _say(f"error: {package} is missing; run: {install_line(extra)}")
         return 1
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. Returns 2 for refused input, and 1 if a tool or the core failed."""
+    log, notes = logging.getLogger("kiwicha"), _Notes()
+    log.setLevel(logging.INFO)
+    log.addHandler(notes)
+    try:
+        return _run(argv)
     except KeyboardInterrupt:
         return 130
+    except MemoryError as error:
+        _say(f"error: there is too little memory{f' ({error})' if str(error) else ''}{_memory_limit()}")
+        return 1
+    except Exception as error:
+        if os.environ.get("KIWICHA_TRACEBACK"):
+            raise
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:1000]
+        _say(f"error: {cause}{_memory_limit() or '. KIWICHA_TRACEBACK=1 shows where this arose'}")
+        return 1
     finally:
         log.removeHandler(notes)
-    return 0

@@ -1,17 +1,22 @@
-"""Read arrays as users save them, and write files so that a failure loses nothing."""
+"""Read arrays and text as users save them, and write files so that a failure loses nothing."""
 
 import contextlib
+import contextvars
+import errno
+import mimetypes
 import os
+import re
 import secrets
+import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, BinaryIO
 
 import numpy as np
-import platformdirs
+import webencodings
 from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
@@ -19,11 +24,33 @@ from kiwicha.hw.config import InputError
 PathLike = str | os.PathLike[str]
 
 MAX_ARRAY_FILE_BYTES = 8 << 30
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+_protected = contextvars.ContextVar[tuple[Path, ...]]("protected", default=())
 
 
-def cache_folder() -> Path:
-    """Where this user's build products are kept."""
-    return Path(os.environ.get("KIWICHA_CACHE") or platformdirs.user_cache_path("kiwicha")).absolute()
+@contextlib.contextmanager
+def protecting(inputs: Iterable[PathLike]) -> Iterator[None]:
+    """Within the block, refuse to write over these files, or over the images in these folders."""
+    token = _protected.set(tuple(Path(each) for each in inputs if os.path.exists(each)))
+    try:
+        yield
+    finally:
+        _protected.reset(token)
+
+
+def check_replaceable(path: PathLike) -> None:
+    """Refuse to replace a file that is an input, under any of its names, or is write-protected."""
+    if not os.path.isfile(path):
+        return
+    target = Path(path)
+    is_image = (mimetypes.guess_type(target.name)[0] or "").startswith("image/")
+    for given in _protected.get():
+        if given.exists() and (given.samefile(target) or (is_image and given.samefile(target.parent))):
+            raise InputError(f"{path} is also an input; give the output another name")
+    # Renaming would replace it all the same, and the superuser has access to everything.
+    if not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
+        raise InputError(f"{path} is write-protected; give the output another name")
 
 
 def check_writable(path: PathLike) -> None:
@@ -31,21 +58,14 @@ def check_writable(path: PathLike) -> None:
     target = Path(path)
     if target.is_dir():
         raise InputError(f"{path} is a folder; give the name of a file to write")
+    check_replaceable(path)
     folder = next(parent for parent in target.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"cannot write {path}: {folder} is not a writable folder")
 
 
 @contextlib.contextmanager
-def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
-    """A binary file that replaces `path` only once the block has ended without an error."""
-    check_writable(path)
-    if Path(path).exists() and not Path(path).is_file():
-        # A device or a pipe, such as /dev/null, must not be replaced by a file.
-        with open(path, "wb") as file:
-            yield file
-        return
-    target = Path(path).resolve()
+def _replacing(target: Path) -> Iterator[BinaryIO]:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}")
     try:
@@ -53,9 +73,36 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, partial)
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
+    """A binary file that replaces `path` only once the block has ended without an error."""
+    check_writable(path)
+    # A device or a pipe, such as /dev/null, must not be replaced by a file.
+    is_special = Path(path).exists() and not Path(path).is_file()
+    try:
+        with open(path, "wb") if is_special else _replacing(Path(path).resolve()) as file:
+            yield file
+    except OSError as error:
+        # A full disk names no file. numpy then gives no number either, only the bytes that it wrote.
+        if error.errno in _NO_ROOM or "requested and" in str(error):
+            raise OSError(f"cannot write {path}: {error.strerror or 'there is no room for it'}") from None
+        raise
+
+
+def decode_text(raw: bytes) -> str:
+    """Text as editors and spreadsheets save it: UTF-8, or what a byte-order mark says. Lines end in `\\n`.
+
+    A byte that is not UTF-8, as in an accent of an older code page, becomes U+FFFD.
+    """
+    text, _ = webencodings.decode(raw, webencodings.UTF8, errors="replace")
+    return re.sub(r"\r+\n?", "\n", text).replace("\x1a", "")
 
 
 def _member(archive: Any, name: str, skip_objects: bool) -> NDArray[Any]:

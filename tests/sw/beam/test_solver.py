@@ -164,7 +164,7 @@ def test_a_machine_file_is_read_however_it_was_saved(tmp_path, text):
         (b"gap_m = '0.03'", "gap_m must be"),
         (b"gap_m = nan", "gap_m must be"),
         (b"gap_m = 0,03", "not TOML.*line 1"),
-        (b"\xff\xfe", "UTF-8"),
+        (b"\xff\xfd", "UTF-8"),
         (b"", "sets no field"),
         (b"energy_ev = 2.9e9", "rf_voltage_v must exceed"),
         (b"#" * (2 << 20), "larger than"),

@@ -13,7 +13,7 @@ from scipy import constants, special
 from kiwicha.hw.config import InputError
 
 from ..actor.policy import require
-from ..files import PathLike
+from ..files import PathLike, decode_text
 
 MAX_FILE_BYTES = 1 << 20
 _VACUUM_OHMS = constants.mu_0 * constants.c
@@ -68,7 +68,7 @@ class Machine:
                 data = file.read(MAX_FILE_BYTES + 1)
             if len(data) > MAX_FILE_BYTES:
                 raise InputError("it is larger than 1 MiB, so it is no machine's file")
-            fields = tomllib.loads(data.decode("utf-8-sig"))
+            fields = tomllib.loads(decode_text(data))
             for key in sorted(fields.keys() - _RANGES.keys()):
                 choices = difflib.get_close_matches(key, _RANGES, 1) or _RANGES
                 raise InputError(f"there is no field {key!r}; use {', '.join(choices)}")

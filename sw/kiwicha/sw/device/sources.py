@@ -77,13 +77,15 @@ def sources(*modules: str) -> dict[str, bytes]:
             continue
         if _package(module) not in packages and _INSTALLED.intersection(file.parents):
             continue
-        if file.stat().st_mtime > _STARTED:
-            raise _Unknowable  # Python may have loaded the text from before the edit.
         found[module] = file.read_bytes()
         waiting += _imports(
             found[module], module if file.name == "__init__.py" else module.rpartition(".")[0]
         )
     return found
+
+
+def tool_versions() -> list[str]:
+    return [importlib.metadata.version(tool) for tool in _TOOLS]
 
 
 def _describe(value: Any, modules: set[str]) -> Iterator[object]:
@@ -120,7 +122,8 @@ def design_digest(*parts: object) -> str | None:
     try:
         description = list(_describe(parts, modules))
         texts = sources(*modules)
+        if any((file := _source_file(module)) and file.stat().st_mtime > _STARTED for module in texts):
+            return None  # Python may have loaded the text from before the edit.
     except (_Unknowable, RecursionError, SyntaxError):
         return None
-    versions = [importlib.metadata.version(tool) for tool in _TOOLS]
-    return hashlib.sha256(repr((description, sorted(texts.items()), versions)).encode()).hexdigest()
+    return hashlib.sha256(repr((description, sorted(texts.items()), tool_versions())).encode()).hexdigest()

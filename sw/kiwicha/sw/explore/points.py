@@ -3,18 +3,15 @@
 import dataclasses
 import functools
 import hashlib
-import importlib.metadata
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
-import kiwicha.hw
-import kiwicha.sw
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig, DlaCore
 
+from ..device.sources import sources, tool_versions
 from ..dla import Program
 from ..dla.schedule import schedule
 from ..flow import Part, Resources, SynthesisReport, estimate_resources, synthesize
@@ -52,23 +49,17 @@ class Point:
 @functools.cache
 def sources_digest() -> str:
     """Of all the code that a result depends on."""
-    hardware, software = (Path(package.__path__[0]) for package in (kiwicha.hw, kiwicha.sw))
-    folders = [hardware / name for name in ("arith", "bus", "dla")]
-    folders += [software / name for name in ("dla/schedule", "explore", "flow")]
-    digest = hashlib.sha256(importlib.metadata.version("amaranth").encode())
-    for file in sorted([*hardware.glob("*.py"), *(file for each in folders for file in each.rglob("*.py"))]):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()
+    return hashlib.sha256(repr((sorted(sources(__name__).items()), tool_versions())).encode()).hexdigest()
 
 
-def _check_version(sources: str) -> None:
-    if sources != sources_digest():
+def _check_version(digest: str) -> None:
+    if digest != sources_digest():
         raise RuntimeError("this worker has another version of Kiwicha; install the same on all machines")
 
 
-def estimate(program: Program, config: DlaConfig, family: str, sources: str) -> dict[str, Any]:
+def estimate(program: Program, config: DlaConfig, family: str, digest: str) -> dict[str, Any]:
     """The figures of the network in `program` on another core with its number formats, or a `refusal`."""
-    _check_version(sources)
+    _check_version(digest)
     with _ONE_AT_A_TIME:
         try:
             moved = Program(config, program._network, schedule(program._network, config, quiet))
@@ -78,9 +69,9 @@ def estimate(program: Program, config: DlaConfig, family: str, sources: str) -> 
     return {"cycles": moved.estimated_cycles, "memory_bytes": moved.memory_bytes, "resources": resources}
 
 
-def route(config: DlaConfig, part: Part, seed: int, sources: str) -> dict[str, Any]:
+def route(config: DlaConfig, part: Part, seed: int, digest: str) -> dict[str, Any]:
     """What `synthesize` reports, or its `refusal`."""
-    _check_version(sources)
+    _check_version(digest)
     with _ONE_AT_A_TIME:
         try:
             return dataclasses.asdict(synthesize(DlaCore(config), part=part.name, seed=seed))

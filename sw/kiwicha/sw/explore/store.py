@@ -6,7 +6,9 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from ..files import PathLike, atomic_write, cache_folder, check_writable
+from kiwicha.sim.cache import cache_folder
+
+from ..files import PathLike, atomic_write, check_writable
 
 FORMAT = 1
 

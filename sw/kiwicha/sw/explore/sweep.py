@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..files import PathLike
 from ..flow import Part, Resources, SynthesisReport, find_part, tools
 from ..flow.parts import DEFAULT_PART
 from ..graph import Graph, read_graph
+from ..graph.reader import MAX_TENSOR_VALUES
 from ..progress import Progress, quiet
 from . import points
 from .points import Point
@@ -66,7 +68,14 @@ def _stand_in_frames(graph: Graph) -> Inputs | None:
         if port.shape is None or None in port.shape[1:]:
             return None
         shape = [2, *(size or 1 for size in port.shape[1:])]
-        frames[port.name] = rng.uniform(0, 1 if port.dtype.kind == "f" else 2, shape).astype(port.dtype)
+        if (values := math.prod(shape[1:])) > MAX_TENSOR_VALUES:
+            raise InputError(
+                f"{graph.source}: the input {port.name} has {values:,} values a frame; "
+                f"the limit is {MAX_TENSOR_VALUES:,}"
+            )
+        frames[port.name] = (rng.random(shape, np.float32) * (1 if port.dtype.kind == "f" else 2)).astype(
+            port.dtype
+        )
     return frames
 
 

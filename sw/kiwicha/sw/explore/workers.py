@@ -2,6 +2,9 @@
 
 import contextlib
 import logging
+import os
+import threading
+import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from typing import Any, Protocol
@@ -20,11 +23,29 @@ class Workers(Protocol):
         ...
 
 
+def _end_with(parent: int) -> None:
+    """In a worker: end, with any tool that it runs, once `parent` has, even if that was killed."""
+    import psutil
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        for tool in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                tool.kill()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 class _Processes:
     def __init__(self, jobs: int | None) -> None:
         import loky
 
         self._loky, self._jobs = loky, jobs or loky.cpu_count()
+
+    def _new_pool(self) -> Any:
+        return self._loky.ProcessPoolExecutor(max_workers=1, initializer=_end_with, initargs=(os.getpid(),))
 
     def run(self, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> Outcomes:
         # A process that dies breaks its whole pool, so each has a pool of its own.
@@ -33,7 +54,7 @@ class _Processes:
             while waiting or busy:
                 while waiting and len(busy) < self._jobs:
                     index, arguments = waiting.pop()
-                    pool = idle.pop() if idle else self._loky.ProcessPoolExecutor(max_workers=1)
+                    pool = idle.pop() if idle else self._new_pool()
                     busy[pool.submit(function, *arguments)] = index, pool
                 for future in wait(busy, return_when=FIRST_COMPLETED).done:
                     (index, pool), error = busy.pop(future), future.exception()

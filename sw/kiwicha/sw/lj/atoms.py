@@ -1,6 +1,5 @@
 """Read atom files as people save them."""
 
-import codecs
 import io
 import re
 import tempfile
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
 
-from ..files import PathLike
+from ..files import PathLike, decode_text
 
 _TEXT_BYTES = 1 << 28
 
@@ -68,6 +67,4 @@ def _plain_text(file: Path) -> str:
     """The text, whatever its encoding, byte-order mark and line ends."""
     if file.stat().st_size > _TEXT_BYTES:
         raise OSError("the file is larger than 256 MiB")
-    raw = file.read_bytes()
-    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    return re.sub(r"\r+\n?", "\n", raw.decode(encoding, errors="replace")).replace("\x1a", "")
+    return decode_text(file.read_bytes())

@@ -2,11 +2,9 @@
 
 import ctypes
 import functools
-import hashlib
 import os
 import shlex
 import subprocess
-import tempfile
 from collections.abc import Callable
 from ctypes import c_double, c_int, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
@@ -15,9 +13,9 @@ from typing import Any, NamedTuple
 from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import EngineConfig
 from kiwicha.hw.lj.engine.config import BLOCK
+from kiwicha.sim.cache import cached
 
 from ...c.transport import packaged, write_files
-from ...files import cache_folder
 from ..c.engine import PLANNER_FILES, target_fields
 from .grid import Grid, Sums, too_thin
 
@@ -54,24 +52,19 @@ def _sweep() -> Any:
     sources = packaged("kiwicha.sw.c", "kiwicha.h", "kiwicha_try.h") | packaged(
         "kiwicha.sw.lj.c", *PLANNER_FILES
     )
-    cache = cache_folder()
-    library = cache / f"planner-{hashlib.sha256(b''.join(sources.values())).hexdigest()[:20]}.so"
-    if not library.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            files = [path for path in write_files(scratch, sources) if path.suffix == ".c"]
-            compiler, built = shlex.split(os.environ.get("CC") or "cc"), Path(scratch) / library.name
-            try:
-                options = ["-std=c99", "-O2", "-shared", "-fPIC", "-o", built]
-                subprocess.run(
-                    [*compiler, *options, *files, "-lm"], check=True, capture_output=True, text=True
-                )
-            except FileNotFoundError:
-                raise OSError(f"{compiler[0]} is missing; install a C compiler, or name one in CC") from None
-            except subprocess.CalledProcessError as error:
-                raise OSError(f"{compiler[0]} could not build the planner: {error.stderr[-2000:]}") from None
-            built.replace(library)
-    function = ctypes.CDLL(str(library)).kiwicha_lj_sweep
+
+    def build(folder: Path) -> None:
+        files = [path for path in write_files(folder, sources) if path.suffix == ".c"]
+        compiler = shlex.split(os.environ.get("CC") or "cc")
+        options = ["-std=c99", "-O2", "-shared", "-fPIC", "-o", folder / "planner.so"]
+        try:
+            subprocess.run([*compiler, *options, *files, "-lm"], check=True, capture_output=True, text=True)
+        except FileNotFoundError:
+            raise OSError(f"{compiler[0]} is missing; install a C compiler, or name one in CC") from None
+        except subprocess.CalledProcessError as error:
+            raise OSError(f"{compiler[0]} could not build the planner: {error.stderr[-2000:]}") from None
+
+    function = ctypes.CDLL(str(cached("planner", sources, build) / "planner.so")).kiwicha_lj_sweep
     function.argtypes = [c_void_p] * 4
     return function
 
