@@ -60,7 +60,7 @@ _CALLBACKS = {
 _TRANSPORT_ERROR = 6
 
 
-class _Transport(ctypes.Structure):
+class Transport(ctypes.Structure):
     _fields_ = (
         ("context", c_void_p),
         ("memory_base", c_uint32),
@@ -130,7 +130,7 @@ def _pointers(arrays: list[np.ndarray]) -> Any:
 def _run(file: bytes, record: Recorder, frames: int, inputs: list, outputs: list) -> None:
     library, replay, core = _library(), _Replay(record), c_void_p()
     callbacks: list[Callable] = [kind(getattr(replay, name)) for name, kind in _CALLBACKS.items()]
-    transport = _Transport(None, 0, record.memory_bytes, *callbacks, None)
+    transport = Transport(None, 0, record.memory_bytes, *callbacks, None)
     status = library.kiwicha_dla_open(byref(core), byref(transport), file, c_size_t(len(file)))
     status = status or library.kiwicha_dla_run_frames(
         core, c_size_t(frames), _pointers(inputs), _pointers(outputs)

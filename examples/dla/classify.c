@@ -1,9 +1,10 @@
 /* Run a compiled program with no Python: classify DEVICE.so PROGRAM FRAMES OUTPUTS
  *
- * FRAMES and OUTPUTS are raw floats, one frame after another. On a Zynq, fill a kiwicha_transport with
- * callbacks for the core's registers and its memory in place of kiwicha_open_virtual. */
+ * FRAMES and OUTPUTS are raw floats, one frame after another. On a Zynq under Linux, give uio:NAME in
+ * place of DEVICE.so. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "kiwicha_dla.h"
 
@@ -37,7 +38,9 @@ int main(int count, char **arguments) {
 
     kiwicha_transport transport;
     kiwicha_dla *core;
-    check(kiwicha_open_virtual(&transport, arguments[1], 256 << 20), arguments[1]);
+    const char *device = arguments[1];
+    if (!strncmp(device, "uio:", 4)) check(kiwicha_open_linux(&transport, device + 4, NULL), device);
+    else check(kiwicha_open_virtual(&transport, device, 256 << 20), device);
     check(kiwicha_dla_open(&core, &transport, program, bytes), arguments[2]);
     if (kiwicha_dla_input_size(core, 1) || kiwicha_dla_output_size(core, 1))
         return fprintf(stderr, "this example takes a model with one input and one output\n"), 2;

@@ -51,7 +51,10 @@ def add_command(
         "--set", metavar="KEY=VALUE", action="append", default=[], help="change one of its fields"
     )
     group.add_argument("--json", action="store_true", help="print one JSON object instead of a table")
-    devices = "rtl: the emitted Verilog (default); reference: the bit-exact numpy model; serial:PORT: a board"
+    devices = (
+        "rtl: the emitted Verilog (default); reference: the bit-exact numpy model; serial:PORT: a board; "
+        "uio:NAME: a core beside this processor"
+    )
     group.add_argument(
         "--device", type=_device_name, default="rtl", help=devices if device else argparse.SUPPRESS
     )
@@ -86,12 +89,12 @@ def config_from(arguments: argparse.Namespace, kind: type[AnyConfig]) -> AnyConf
 def device_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The options for `open_device` that the command line gave."""
     options = {key: getattr(arguments, key) for key in _SIMULATED}
-    if arguments.device.startswith("serial:"):
+    if arguments.baud is not None and not arguments.device.startswith("serial:"):
+        raise InputError("--baud is for a board; use it with --device serial:PORT")
+    if arguments.device not in ("rtl", "reference"):
         if given := [key for key, value in options.items() if value != _SIMULATED[key]]:
             raise InputError(f"--{given[0].replace('_', '-')} is for simulation; use it with --device rtl")
         return {} if arguments.baud is None else {"baud": arguments.baud}
-    if arguments.baud is not None:
-        raise InputError("--baud is for a board; use it with --device serial:PORT")
     if arguments.trace is not None:
         if arguments.device != "rtl":
             raise InputError("--trace records the Verilog's signals; use it with --device rtl")

@@ -47,6 +47,9 @@ kiwicha_status kiwicha_open_virtual(kiwicha_transport *transport, const char *pa
 typedef enum { KIWICHA_MEMORY_IDEAL = 0, KIWICHA_MEMORY_DRAM = 1 } kiwicha_memory;
 kiwicha_status kiwicha_open_virtual_on(kiwicha_transport *transport, const char *path, uint64_t memory_bytes,
                                        kiwicha_memory memory);
+/* Under Linux: the UIO device `name`, with the u-dma-buf `buffer` as its memory (if NULL, that of the same
+ * name). KIWICHA_BAD_STATE means that another program has them. */
+kiwicha_status kiwicha_open_linux(kiwicha_transport *transport, const char *name, const char *buffer);
 void kiwicha_close(kiwicha_transport *transport);
 
 /* Check that the transport is whole, and leads to this core in this configuration. */

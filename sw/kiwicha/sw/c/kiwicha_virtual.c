@@ -1,4 +1,4 @@
-/* The transport to a virtual device. Only this file needs an operating system. */
+/* The transport to a virtual device. It needs an operating system. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>

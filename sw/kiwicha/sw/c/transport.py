@@ -17,7 +17,9 @@ def packaged(package: str, *names: str) -> dict[str, bytes]:
 def transport_files() -> dict[str, bytes]:
     common = control_table(identity=b"", fingerprint=0, errors=(), registers=())
     return {
-        **packaged("kiwicha.sw.c", "kiwicha.h", "kiwicha_try.h", "kiwicha.c", "kiwicha_virtual.c"),
+        **packaged(
+            "kiwicha.sw.c", "kiwicha.h", "kiwicha_try.h", "kiwicha.c", "kiwicha_virtual.c", "kiwicha_linux.c"
+        ),
         **packaged("kiwicha.sim", "harness/kiwicha_device.h"),
         "kiwicha_control_registers.h": common.c_header("kiwicha").encode(),
     }

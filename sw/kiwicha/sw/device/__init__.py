@@ -1,6 +1,7 @@
 """How drivers reach a core: the `Device` protocol, and the devices that implement it."""
 
 from .board import BoardDescription, BoardDevice
+from .linux import LinuxDevice
 from .opening import (
     MemoryTraffic,
     check_device,
@@ -10,7 +11,7 @@ from .opening import (
     open_device,
     simulate_board,
 )
-from .protocol import Device
+from .protocol import Device, memory_base
 from .registers import CoreError, Registers
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "BoardDevice",
     "CoreError",
     "Device",
+    "LinuxDevice",
     "Registers",
     "check_device",
     "device_library",

@@ -16,6 +16,7 @@ from kiwicha.sim.virtual import VirtualDevice
 
 from ..flow import Verilog, emit
 from .board import BoardDevice
+from .linux import LinuxDevice
 from .protocol import Device
 from .sources import design_digest
 
@@ -33,10 +34,10 @@ def device_library(core: type[Core], config: Config, *, trace: bool = False) -> 
 
 
 def check_device(device: str) -> None:
-    """Refuse any name but `rtl`, `reference` and `serial:PORT`."""
+    """Refuse any name but `rtl`, `reference`, `serial:PORT` and `uio:NAME`."""
     kind, _, port = device.partition(":")
-    if device not in ("rtl", "reference") and not (kind == "serial" and port):
-        raise InputError(f"there is no device {device!r}; choose rtl, reference or serial:PORT")
+    if device not in ("rtl", "reference") and not (kind in ("serial", "uio") and port):
+        raise InputError(f"there is no device {device!r}; choose rtl, reference, serial:PORT or uio:NAME")
 
 
 @overload
@@ -46,21 +47,24 @@ def open_device(
 @overload
 def open_device(
     core: type[Core], config: Config, device: str, **options: Any
-) -> VirtualDevice | BoardDevice: ...
+) -> VirtualDevice | BoardDevice | LinuxDevice: ...
 def open_device(
     core: type[Core], config: Config, device: str = "rtl", **options: Any
-) -> VirtualDevice | BoardDevice:
+) -> VirtualDevice | BoardDevice | LinuxDevice:
     """A virtual device running the Verilog of `core`, or with `serial:PORT` a board that holds it.
 
     A virtual device's options are `memory` ("ideal" or "dram"), `memory_bytes`, `latency`, `beat_interval`,
     `stall`, `seed`, and `trace`, the path of a VCD file to write. A board's memory is what it is, and its
-    option is `baud`.
+    option is `baud`. With `uio:NAME` or `uio:NAME,BUFFER` it is a `LinuxDevice`.
     """
     check_device(device)
     if device == "reference":
         raise InputError("the reference is no device to open; choose rtl or serial:PORT")
     if device != "rtl":
         options.pop("memory_bytes", None)
+        if device.startswith("uio:"):
+            name, _, buffer = device.removeprefix("uio:").partition(",")
+            return LinuxDevice(name, buffer, **options)
         return BoardDevice(device.removeprefix("serial:"), expect=(core, config), **options)
     return VirtualDevice(device_library(core, config, trace=options.get("trace") is not None), **options)
 

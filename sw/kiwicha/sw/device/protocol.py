@@ -13,7 +13,7 @@ class Device(Protocol):
     """
 
     memory_bytes: int
-    """The core sees this many bytes of memory, from address 0."""
+    """The core sees this many bytes of memory, from address 0, or from `memory_base` if it has that."""
 
     def read_register(self, offset: int) -> int: ...
 
@@ -39,3 +39,8 @@ class Device(Protocol):
         ...
 
     def close(self) -> None: ...
+
+
+def memory_base(device: Device) -> int:
+    """The bus address at which a device's memory begins. It is a multiple of 4096."""
+    return getattr(device, "memory_base", 0)

@@ -9,7 +9,7 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import PairConfig, PairCore
 from kiwicha.hw.lj.config import BANKS
 
-from ..device import CoreError, Device, Registers
+from ..device import CoreError, Device, Registers, memory_base
 from .encoding import Operands, operand_type, result_type
 
 # Banks of whole blocks of this many pairs are aligned for the widest memory port.
@@ -30,7 +30,9 @@ class PairDriver:
             raise InputError(
                 f"lj-pair needs {_BLOCK * pair_bytes} bytes of memory, not {device.memory_bytes}"
             )
-        self._addresses = [index * self.capacity * operand_bytes for index in range(len(BANKS))]
+        self._addresses = [
+            memory_base(device) + index * self.capacity * operand_bytes for index in range(len(BANKS))
+        ]
 
     def run(self, operands: Operands) -> tuple[NDArray[Any], int]:
         """The results of one job, and its cycles from start to done.

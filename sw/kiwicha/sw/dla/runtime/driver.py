@@ -6,7 +6,7 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.hw.dla.profiler import CAUSES, LOG_LAYERS, LOG_STRIDE
 
-from ...device import Device, MemoryTraffic, Registers, memory_traffic
+from ...device import Device, MemoryTraffic, Registers, memory_base, memory_traffic
 from ..network import Array, Layer
 from ..schedule import Image, Job
 
@@ -18,14 +18,14 @@ class Driver:
     """Loads `image` at `base`. A batch is then a `write`, `run` and `read` for each step of the network."""
 
     def __init__(self, device: Device, config: DlaConfig, image: Image, *, base: int = 0) -> None:
-        self._device, self._image, self._base = device, image, base
+        self._device, self._image, self._base = device, image, memory_base(device) + base
         self._registers = Registers(device, DlaCore.register_table(config))
         if base + image.memory_bytes > device.memory_bytes:
             raise InputError(
                 f"the program needs {image.memory_bytes} bytes of memory, "
                 f"and the device has {device.memory_bytes}"
             )
-        device.write_memory(base, image.data)
+        device.write_memory(self._base, image.data)
         self._written = {placement.tensor: placement for placement in image.written}
         self._read = {placement.tensor: placement for placement in image.read}
         self._jobs = iter(image.jobs)

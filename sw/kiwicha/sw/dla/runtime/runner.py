@@ -73,7 +73,7 @@ class Runner:
     """Holds a program on a device, and runs frames through it.
 
     `device` is "rtl" for a virtual device with the `options` of `open_device`, "reference" for numpy,
-    "serial:PORT" for a board, or a `Device`, whose memory from `base` on is then used.
+    "serial:PORT" or "uio:NAME" for a board, or a `Device`. The program lies `base` bytes into its memory.
     """
 
     def __init__(

@@ -11,7 +11,7 @@ from kiwicha.hw.lj.engine.config import BLOCK
 from kiwicha.hw.lj.engine.layout import PARAMETERS
 from kiwicha.hw.lj.engine.registers import TOTALS
 
-from ...device import CoreError, Device, Registers
+from ...device import CoreError, Device, Registers, memory_base
 from ...progress import Progress
 from .grid import Grid, Sums
 from .planner import Job, run_jobs
@@ -25,6 +25,7 @@ class EngineDriver:
     def __init__(self, device: Device, config: EngineConfig) -> None:
         self._device, self._config = device, config
         self.registers = Registers(device, EngineCore.register_table(config))
+        self._base = memory_base(device)
         self._loaded: dict[int, int] = {}
         self._timeout: int | None = None
 
@@ -57,10 +58,11 @@ class EngineDriver:
                 self._loaded[address] = word
 
     def start(self, job: Job) -> None:
-        """The atoms lie at address 0, then the commands, then the results."""
+        """The atoms lie at the start of memory, then the commands, then the results."""
         registers, size = self.registers, len(job.atoms) + len(job.commands)
-        self._device.write_memory(0, job.atoms + job.commands)
-        registers["atoms"], registers["commands"], registers["results"] = 0, len(job.atoms), size
+        self._device.write_memory(self._base, job.atoms + job.commands)
+        for name, offset in ("atoms", 0), ("commands", len(job.atoms)), ("results", size):
+            registers[name] = self._base + offset
         registers["atom_blocks"] = self._atoms(job) // BLOCK
         registers["command_blocks"] = len(job.commands) // 4 // BLOCK
         self._timeout = _CYCLES_A_BYTE_AT_WORST * (size + 1000)
@@ -76,7 +78,7 @@ class EngineDriver:
                 raise
         self._timeout = None
         size = self._atoms(job) * self._config.result_bytes
-        results = self._device.read_memory(len(job.atoms) + len(job.commands), size)
+        results = self._device.read_memory(self._base + len(job.atoms) + len(job.commands), size)
         if "overflow" in flags and not (np.frombuffer(results, "<i8") & 2).any():
             raise CoreError("the energy or the virial overflowed", flags)
 
