@@ -17,7 +17,7 @@ def _block(name, files, *tests):
 
 
 _ARITHMETIC = {"tanh": "tanh", "cordic": "cordic", "multiplier": "serial", "root": "serial"}
-_STAGES = ("activation", "norm", "residual", "custom_relu", "table", "pool")
+_PRIMITIVES = ("activation", "norm", "residual", "custom_relu", "pool")
 _ARRAY = {
     "stream_buffer": "buffers",
     "filter_buffers": "buffers",
@@ -57,14 +57,22 @@ BLOCKS = (
         "arith/floating arith/longhand arith/shifts pipeline/stages",
         "hw/arith/floating/test_conformance.py::test_a_million_operands_equal_softfloat[16]",
     ),
-    *(_block(name, "dla/stages", f"hw/dla/test_stages.py::test_block[{name}]") for name in _STAGES),
+    *(
+        _block(name, f"dla/xbar/{name} dla/xbar/narrowing", f"hw/dla/xbar/test_blocks.py::test_block[{name}]")
+        for name in _PRIMITIVES
+    ),
+    _block(
+        "xbar",
+        "dla/xbar/xbar dla/xbar/fills dla/xbar/table dla/xbar/lane",
+        "hw/dla/xbar/test_xbar.py::test_xbar[plug_in]",
+    ),
     *(
         _block(name, f"dla/{file}", f"hw/dla/test_array.py::test_block[{name}]")
         for name, file in _ARRAY.items()
     ),
     _block(
         "dla",
-        "dla/core dla/sequencer dla/loader dla/transfer dla/datapath dla/xbar dla/profiler",
+        "dla/core dla/sequencer dla/loader dla/transfer dla/datapath dla/profiler",
         "hw/dla/test_random_layers.py::test_random_layers_equal_the_reference[narrow]",
         "hw/dla/test_counters.py",
         "hw/dla/test_faults.py",

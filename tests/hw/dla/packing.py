@@ -1,14 +1,5 @@
 """Ports as integers."""
 
-from kiwicha.hw.dla.isa import SETTINGS
-from kiwicha.sw.dla.schedule.encoding import packer
-
-NO_SETTINGS = {name: 0 for name, _ in SETTINGS}
-
-
-def pack_settings(settings):
-    return packer(SETTINGS)(NO_SETTINGS | settings)
-
 
 def join(values, bits):
     return sum((int(value) & (1 << bits) - 1) << bits * at for at, value in enumerate(values))

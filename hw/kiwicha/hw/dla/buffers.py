@@ -12,7 +12,6 @@ from amaranth.lib.wiring import In, Out
 
 from ..pipeline import READ_LATENCY, delay, flow, ram, register
 from .config import VALUE_BITS, DlaConfig
-from .isa import NORM_ENTRY, NORM_ENTRY_BITS
 
 
 def ring(m: Module, valid: Any, word: Any, *, banks: int, depth: int) -> list[tuple[Any, Any, Any]]:
@@ -108,43 +107,4 @@ class FilterBuffers(wiring.Component):
                 read = register(m, read, "read")
             words.append(ram(m, depth, write=write, read=read, name=f"bank_{at}"))
         m.d.comb += self.weights.eq(Cat(words))
-        return m
-
-
-class NormBuffer(wiring.Component):
-    """Each channel's coefficients, `lanes` channels at an address.
-
-    The Xbar needs them at different stages, so each of the `GROUPS` of fields has its own `address`.
-    They appear in `entries` after `READ_LATENCY` cycles.
-    """
-
-    GROUPS = (("bias", "shift", "residual_scale"), ("positive", "negative", "offset"))
-    fill: stream.Interface
-    address: list[Signal]
-    entries: list[Any]
-
-    def __init__(self, config: DlaConfig) -> None:
-        self._config = config
-        address = In(range(config.norm_words)).array(len(self.GROUPS))
-        entries = Out(NORM_ENTRY).array(config.lanes)
-        super().__init__({"fill": In(flow(config.data_bits)), "address": address, "entries": entries})
-
-    def elaborate(self, platform: Any) -> Module:
-        m, config = Module(), self._config
-        valid, word = self.fill.valid, self.fill.payload
-        if (parts := NORM_ENTRY_BITS // config.data_bits) > 1:
-            part, earlier = Signal(range(parts)), Signal(NORM_ENTRY_BITS - config.data_bits, reset_less=True)
-            valid, word = valid & part.all(), Cat(earlier, word)
-            with m.If(self.fill.valid):
-                m.d.sync += [part.eq(part + 1), earlier.eq(word[config.data_bits :])]
-        together = len(word) // NORM_ENTRY_BITS
-        writes = ring(m, valid, word, banks=config.lanes // together, depth=config.norm_words)
-
-        for lane, out in enumerate(self.entries):
-            enable, row, held = writes[lane // together]
-            entry = NORM_ENTRY(held.word_select(lane % together, NORM_ENTRY_BITS)[: NORM_ENTRY.size])
-            for names, read in zip(self.GROUPS, self.address, strict=True):
-                write = enable, row, Cat(entry[name] for name in names)
-                fields = ram(m, config.norm_words, write=write, read=read, name=f"{names[0]}_{lane}")
-                m.d.comb += Cat(out[name] for name in names).eq(fields)
         return m

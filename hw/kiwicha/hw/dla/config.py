@@ -1,21 +1,22 @@
 """The accelerator's parameters, and the sizes that follow from them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from ..config import Config, InputError, added_field
-
-VALUE_BITS = 16
-"""An activation in memory, and a value between the custom ReLU and the pool."""
-NORM_BITS = 18
-"""A value between the norm and the custom ReLU, and their coefficients: one DSP block's operand."""
-OFFSET_BITS = 20
-RESIDUAL_FRACTION = 14
-SLOPE_FRACTIONS = (17, 14, 11, 8)
-TABLE_BITS = 9
-POOL_BITS = 20
-"""A pool takes up to 2**POOL_BITS values."""
+from .xbar import DEFAULT_PRIMITIVES, Primitive, describe_primitives, import_primitives, primitive_names
+from .xbar.chain import chain
+from .xbar.widths import (  # noqa: F401
+    NORM_BITS,
+    OFFSET_BITS,
+    POOL_BITS,
+    RESIDUAL_FRACTION,
+    SLOPE_FRACTIONS,
+    TABLE_BITS,
+    VALUE_BITS,
+)
 
 COMPUTE_QUEUE_WORDS = 512
 OUTPUT_QUEUE_WORDS = 512
@@ -46,6 +47,8 @@ class DlaConfig(Config):
     """Depth of the partial sums. The residual buffer has twice as many words, the norm buffer a quarter."""
     pack_products: bool = added_field(False)
     """Two of the array's products share a 27-bit multiplier, such as a DSP48E2."""
+    primitives: str = added_field(DEFAULT_PRIMITIVES)
+    """The Xbar's, by name, between commas. `+name` adds one to ours, and `-name` leaves one out."""
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "small": {},
@@ -54,6 +57,7 @@ class DlaConfig(Config):
     }
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "primitives", primitive_names(self.primitives))
         self._require("vector_size", _powers_of_two(2, 64))
         self._require("pes", _powers_of_two(2, 64))
         self._require("activation_bits", (8, 16))
@@ -76,6 +80,27 @@ class DlaConfig(Config):
             raise InputError(f"filter_kib={self.filter_kib} holds under 8 weights a multiplier; raise it")
         if self.norm_words < 2 * self.window_words:
             raise InputError(f"xbar_words={self.xbar_words} must be {8 * self.window_words} or more here")
+
+    @classmethod
+    def parse_settings(cls, settings: Iterable[str]) -> dict[str, Any]:
+        """As any configuration's. In `primitives`, `FILE.py:CLASS` and `MODULE:CLASS` are imported."""
+        changes = super().parse_settings(settings)
+        if "primitives" in changes:
+            changes["primitives"] = import_primitives(changes["primitives"])
+        return changes
+
+    def with_primitives(self, *added: type[Primitive]) -> Self:
+        """The same core, with these in its Xbar too."""
+        return replace(self, primitives=primitive_names([*self.plug_ins, *added]))
+
+    @property
+    def plug_ins(self) -> tuple[type[Primitive], ...]:
+        """The classes of `primitives`."""
+        return chain(self.primitives)
+
+    @property
+    def fingerprint(self) -> int:
+        return zlib.crc32(describe_primitives(self.primitives).encode(), super().fingerprint)
 
     @property
     def multipliers(self) -> int:

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Signal
-from amaranth.lib import stream, wiring
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..pipeline import delay, flow, register
 from .buffers import FilterBuffers, StreamBuffer
 from .config import COMPUTE_QUEUE_WORDS
-from .isa import SEQUENCE_BITS, SETTINGS, Isa, Target
+from .isa import SEQUENCE_BITS, Isa, Target
 from .pe_array import PEArray
 from .profiler import CAUSES
 from .transfer import Assembler
@@ -39,14 +39,27 @@ class Datapath(wiring.Component):
 
     def __init__(self, isa: Isa) -> None:
         self._isa, config = isa, isa.config
-        self._blocks = Vectorizer(isa), StreamBuffer(config), PEArray(isa), Xbar(isa)
+        xbar = Xbar(
+            lanes=config.lanes,
+            sum_bits=config.pe_bits,
+            accumulator_bits=config.accumulator_bits,
+            activation_bits=config.activation_bits,
+            interleave=config.window_words,
+            partial_words=config.xbar_words,
+            coefficient_words=config.norm_words,
+            residual_words=config.residual_words,
+            primitives=config.primitives,
+            meta=data.StructLayout({"wanted": 1, "inside": config.lanes}),
+        )
+        self._blocks = Vectorizer(isa), StreamBuffer(config), PEArray(isa), xbar
+        result = data.StructLayout({"word": config.data_bits, "saturated": config.lanes})
         self.latency = sum(block.latency for block in self._blocks) + config.window_words
         members = {
             "fill": In(flow(config.data_bits)).array(len(Target)),
             "loads": In(SEQUENCE_BITS),
             "hold": In(1),
         }
-        members |= {"stores": Out(stream.Signature(isa.store)), "o": Out(self._blocks[-1].o.signature)}
+        members |= {"stores": Out(stream.Signature(isa.store)), "o": Out(flow(result))}
         super().__init__(members | {"retired": Out(1), "new_layer": Out(1), "cause": Out(len(CAUSES))})
 
     def elaborate(self, platform: Any) -> Module:
@@ -59,11 +72,6 @@ class Datapath(wiring.Component):
         m.submodules.filter_buffers = filters = FilterBuffers(isa.config)
         m.submodules.pe_array, m.submodules.xbar = array, xbar
         sinks = {Target.COMPUTE: queue.fill, Target.STREAM: activations.fill, Target.FILTER: filters.fill}
-        sinks |= {
-            Target.NORM: xbar.norm_fill,
-            Target.RESIDUAL: xbar.residual_fill,
-            Target.TABLE: xbar.table_fill,
-        }
         for target, sink in sinks.items():
             wiring.connect(m, wiring.flipped(self.fill[target]), sink)
 
@@ -77,10 +85,39 @@ class Datapath(wiring.Component):
         m.d.comb += array.i.valid.eq(delay(m, vectorizer.o.valid, wait, reset=True))
         m.d.comb += array.i.payload.eq(delay(m, Cat(step.flush_accumulator, step.tag), wait))
 
-        wiring.connect(m, array.o, xbar.i)
-        wiring.connect(m, xbar.o, wiring.flipped(self.o))
+        self._finish(m, array.o, xbar)
         m.d.comb += self.retired.eq(delay(m, array.o.valid & array.o.p.tag.end, xbar.latency, reset=True))
         return m
+
+    def _finish(self, m: Module, sums: Any, xbar: Xbar) -> None:
+        """Feed the Xbar, whose buffers are rings that are written and read in order."""
+        fills = {Target.NORM: xbar.coefficient_fill, Target.RESIDUAL: xbar.residual_fill}
+        for target, fill in (fills | {Target.TABLE: xbar.table_fill}).items():
+            m.d.comb += [fill.valid.eq(self.fill[target].valid), fill.p.word.eq(self.fill[target].payload)]
+            written = Signal.like(fill.p.address)
+            m.d.sync += written.eq(written + fill.valid)
+            m.d.comb += fill.p.address.eq(written)
+
+        tag, word = sums.p.tag, xbar.i.payload
+        partial, residual = Signal.like(word.partial), Signal.like(word.residual)
+        with m.If(sums.valid):
+            m.d.sync += partial.eq(Mux(tag.end, 0, partial + 1))
+            with m.If(~tag.suspend & word.meta.wanted & (xbar.settings.add | xbar.settings.multiply)):
+                m.d.sync += residual.eq(residual + 1)
+        m.d.comb += [xbar.i.valid.eq(sums.valid), word.sums.eq(sums.p.sums), word.coefficients.eq(tag.norm)]
+        m.d.comb += [
+            word.partial.eq(partial),
+            word.residual.eq(residual),
+            word.meta.wanted.eq(tag.words != 0),
+        ]
+        m.d.comb += [
+            word[name].eq(tag[name]) for name in ("suspend", "resume", "pool_first", "pool_last", "padding")
+        ]
+        m.d.comb += word.meta.inside.eq(Cat(tag.values > lane for lane in range(len(word.sums))))
+
+        result = xbar.o.payload
+        m.d.comb += [self.o.valid.eq(xbar.o.valid & result.meta.wanted), self.o.p.word.eq(result.word)]
+        m.d.comb += self.o.p.saturated.eq(result.saturated & result.meta.inside)
 
     def _dispatch(self, m: Module, queue: Any, vectorizer: Vectorizer, xbar: Xbar) -> None:
         compute, walk = queue.payload, queue.p.walk
@@ -110,7 +147,10 @@ class Datapath(wiring.Component):
 
         m.d.sync += self.stores.valid.eq(vectorizer.start & ~walk.suspend & ~walk.suspend_pool)
         m.d.comb += self.stores.payload.eq(compute.store)
-        settings, apply = Signal(SETTINGS, reset_less=True), register(m, vectorizer.start & compute.new_layer)
+        settings, apply = (
+            Signal.like(xbar.settings, reset_less=True),
+            register(m, vectorizer.start & compute.new_layer),
+        )
         with m.If(apply):
             m.d.sync += settings.eq(compute.settings)
         m.d.comb += xbar.settings.eq(settings)

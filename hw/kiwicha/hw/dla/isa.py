@@ -12,7 +12,8 @@ from amaranth import Shape, signed
 from amaranth.lib.data import ArrayLayout, StructLayout
 
 from ..bus.axi import ADDRESS_BITS
-from .config import NORM_BITS, OFFSET_BITS, VALUE_BITS, DlaConfig
+from .config import DlaConfig
+from .xbar import settings_layout
 
 MAGIC = int.from_bytes(b"KDL1", "little")
 SEQUENCE_BITS = 24
@@ -23,42 +24,12 @@ ROW_BITS = 13
 EXTENT_BITS = 16
 RUN_LOOPS = 3
 BUDGET_BITS = 44
-NORM_ENTRY_BITS = 128
 FETCH_WORDS = 8
 FETCH_QUEUE_WORDS = 32
 
 WINDOW_LOOPS = ("channel", "width", "height", "depth")
 LOOPS = (*WINDOW_LOOPS, "pool_x", "pool_y", "pool_z", "group", "x", "y", "z")
 """The vectorizer's counters, innermost first."""
-
-NORM_ENTRY = StructLayout(
-    {
-        "bias": signed(48),
-        "shift": 5,
-        "residual_scale": signed(NORM_BITS),
-        "positive": signed(NORM_BITS),
-        "negative": signed(NORM_BITS),
-        "offset": signed(OFFSET_BITS),
-    }
-)
-"""One channel's coefficients."""
-
-SETTINGS = StructLayout(
-    {
-        "relu": 1,
-        "add": 1,
-        "multiply": 1,
-        "slope_fraction": 2,
-        "low": signed(VALUE_BITS),
-        "high": signed(VALUE_BITS),
-        "low_saturates": 1,
-        "high_saturates": 1,
-        "table": 1,
-        "maximum": 1,
-        "output_shift": 5,
-    }
-)
-"""How a layer routes values through the activation block and the Xbar."""
 
 
 class Target(py_enum.IntEnum):
@@ -150,7 +121,7 @@ class Isa:
                 "walk": self.walk,
                 # The first instruction of a layer waits for an empty pipeline, and applies `settings`.
                 "new_layer": 1,
-                "settings": SETTINGS,
+                "settings": settings_layout(config.primitives),
                 "after_filters": SEQUENCE_BITS,
                 "after_input": SEQUENCE_BITS,
                 "store": self.store,

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from amaranth import Cat, Const, Module, Shape, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
+from .memories import READ_LATENCY, ram
 from .streams import flow
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ class _Block:
     comb: list[Any] = field(default_factory=list)
     sync: list[Any] = field(default_factory=list)
     rings: list[tuple[Value, Signal, int]] = field(default_factory=list)
+    rams: list[Callable[[Module], None]] = field(default_factory=list)
 
 
 class Timed:
@@ -41,6 +43,9 @@ class Timed:
         self.constant = value.value if isinstance(value, Const) else None
         self._stages = stages
         self._value = value
+        self._is_steady = isinstance(value, Const)
+        self._name = value.name if isinstance(value, Signal) else "constant"
+        self._has_reset = False
         self._taps: dict[int, Value] = {cycle: value}
 
     def __len__(self) -> int:
@@ -49,19 +54,21 @@ class Timed:
     @property
     def now(self) -> Value:
         """The value, delayed to the cycle being described."""
-        if isinstance(self._value, Const):
+        if self._is_steady:
             return self._value
         cycle = self._stages.cycle
         if cycle < self.cycle:
-            raise ValueError(f"{self._value.name} appears in cycle {self.cycle}, and was read in {cycle}")
+            raise ValueError(f"{self._name} appears in cycle {self.cycle}, and was read in {cycle}")
         if cycle not in self._taps:
             nearest = max(tap for tap in self._taps if tap < cycle)
-            self._taps[cycle] = self._stages._delay(self._taps[nearest], cycle - nearest, self._value.name)
+            self._taps[cycle] = self._stages._delay(
+                self._taps[nearest], cycle - nearest, self._name, self._has_reset
+            )
         return self._taps[cycle]
 
 
 class Stages:
-    """Describes a datapath one cycle at a time. It has no reset and no enable: it never stalls."""
+    """Describes a datapath one cycle at a time. It never stalls, and only valid bits have a reset."""
 
     def __init__(self) -> None:
         self.cycle = 0
@@ -71,20 +78,68 @@ class Stages:
     def constant(self, value: int, shape: Any) -> Timed:
         return Timed(self, Const(value, Shape.cast(shape)), 0, shape)
 
-    def wire(self, expression: Any, shape: Any = None, *, name: str | None = None) -> Timed:
-        """Name an expression, in this cycle."""
+    def steady(self, expression: Any, shape: Any = None, *, name: str | None = None) -> Timed:
+        """Name a value that is not delayed, whenever it is read: a setting, for instance."""
         signal = _signal_for(expression, shape, name)
         self._block.comb.append(signal.eq(expression))
-        return Timed(self, signal, self.cycle, shape)
+        timed = Timed(self, signal, 0, shape)
+        timed._is_steady = True
+        return timed
 
-    def register(self, expression: Any, shape: Any = None, *, name: str | None = None) -> Timed:
-        """Register an expression: it appears in the next cycle."""
+    def wire(
+        self, expression: Any, shape: Any = None, *, name: str | None = None, reset: bool = False
+    ) -> Timed:
+        """Name an expression, in this cycle. With `reset`, which is for valid bits, its delays have one."""
         signal = _signal_for(expression, shape, name)
-        self._block.sync.append(signal.eq(expression))
-        return Timed(self, signal, self.cycle + 1, shape)
+        self._block.comb.append(signal.eq(expression))
+        timed = Timed(self, signal, self.cycle, shape)
+        timed._has_reset = reset
+        return timed
 
-    def advance(self) -> None:
-        self.cycle += 1
+    def register(
+        self, expression: Any, shape: Any = None, *, name: str | None = None, reset: bool = False
+    ) -> Timed:
+        """Register an expression: it appears in the next cycle."""
+        signal = _signal_for(expression, shape, name, reset)
+        self._block.sync.append(signal.eq(expression))
+        timed = Timed(self, signal, self.cycle + 1, shape)
+        timed._has_reset = reset
+        return timed
+
+    def accumulate(
+        self, update: Callable[[Value], Any], shape: Any, *, when: Any, turns: int = 1, name: str = "state"
+    ) -> Timed:
+        """A register that becomes `update(itself)` in each cycle of `when`. It appears in the next cycle.
+
+        With `turns`, that many such registers are updated in turn, and the result is the latest of them.
+        """
+        states = [Signal(shape, name=f"{name}_{turn}", reset_less=True) for turn in range(turns)]
+        for state, following in zip(states, [*states[1:], update(states[0])], strict=True):
+            self._block.sync.append(state.eq(Mux(when, following, state)))
+        return Timed(self, states[-1], self.cycle + 1)
+
+    def ram(self, depth: int, *, write: tuple[Any, Any, Any], read: Any, name: str) -> Timed:
+        """A RAM's word at `read`, two cycles later. `write` is an enable, an address and a word."""
+        word = Signal(write[2].shape(), name=f"{name}_read")
+
+        def add(m: Module) -> None:
+            m.d.comb += word.eq(ram(m, depth, write=write, read=read, name=name))
+
+        self._block.rams.append(add)
+        return Timed(self, word, self.cycle + READ_LATENCY)
+
+    def advance(self, cycles: int = 1) -> None:
+        self.cycle += cycles
+
+    @contextmanager
+    def earlier(self, cycles: int) -> Iterator[None]:
+        """Go back for a while, to start what has to be ready in this cycle."""
+        now = self.cycle
+        self.cycle -= cycles
+        try:
+            yield
+        finally:
+            self.cycle = now
 
     def start_after(self, *values: Timed) -> None:
         """Go to the first cycle in which all of `values` exist, which may be an earlier one."""
@@ -104,40 +159,43 @@ class Stages:
     def submodule(self, name: str) -> Iterator[None]:
         """Put the logic described inside into a module of its own, for waveforms and timing reports."""
         outer, self._block = self._block, _Block()
-        self._submodules[f"{name}_{len(self._submodules)}"] = self._block
+        self._submodules[f"{name}_{len(self._submodules)}" if name in self._submodules else name] = (
+            self._block
+        )
         try:
             yield
         finally:
             self._block = outer
 
-    def module(self) -> Module:
-        """All that has been described, as hardware."""
-        m = _module(self._top)
+    def module(self, m: Module | None = None) -> Module:
+        """All that has been described, as hardware: added to `m`, or in a new module."""
+        m = _add(Module() if m is None else m, self._top)
         for name, block in self._submodules.items():
-            m.submodules[name] = _module(block)
+            m.submodules[name] = _add(Module(), block)
         return m
 
-    def _delay(self, value: Value, cycles: int, name: str) -> Value:
-        if cycles >= _RAM_CYCLES and len(value) >= _RAM_BITS:
+    def _delay(self, value: Value, cycles: int, name: str, reset: bool) -> Value:
+        if cycles >= _RAM_CYCLES and len(value) >= _RAM_BITS and not reset:
             delayed = Signal(value.shape(), name=f"{name}_delayed", reset_less=True)
             self._block.rings.append((value, delayed, cycles))
             return delayed
         for _ in range(cycles):
-            delayed = Signal(value.shape(), name=f"{name}_delayed", reset_less=True)
+            delayed = Signal(value.shape(), name=f"{name}_delayed", reset_less=not reset)
             self._block.sync.append(delayed.eq(value))
             value = delayed
         return value
 
 
-def _signal_for(expression: Any, shape: Any, name: str | None) -> Signal:
+def _signal_for(expression: Any, shape: Any, name: str | None, reset: bool = False) -> Signal:
     plain = Value.cast(expression).shape() if shape is None else Shape.cast(shape)
-    return Signal(plain, name=name, reset_less=True, src_loc_at=2)
+    return Signal(plain, name=name, reset_less=not reset, src_loc_at=2)
 
 
-def _module(block: _Block) -> Module:
-    m = Module()
+def _add(m: Module, block: _Block) -> Module:
     m.d.comb += block.comb
     m.d.sync += block.sync
+    for add_ram in block.rams:
+        add_ram(m)
     for source, delayed, cycles in block.rings:
         # The RAM's read and the register after it take two of the cycles. The two addresses never meet.
         address_bits = (cycles - 2).bit_length()

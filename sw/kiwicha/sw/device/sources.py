@@ -107,6 +107,8 @@ def _describe(value: Any, modules: set[str]) -> Iterator[object]:
         yield [list(_describe(item, modules)) for item in value]
     elif dataclasses.is_dataclass(value):
         yield from _describe([getattr(value, field.name) for field in dataclasses.fields(value)], modules)
+        # A configuration holds only the names of these classes.
+        yield from _describe(getattr(value, "plug_ins", ()), modules)
     elif hasattr(value, "__dict__") and not _is_tool(type(value).__module__):
         yield from _describe(vars(value), modules)
     else:

@@ -72,9 +72,9 @@ class Layer:
     geometry: Geometry
     weights: Array
     norm: dict[str, Array]
-    """For each output, the fields of `NORM_ENTRY`."""
+    """For each output, the fields of the Xbar's `coefficient_layout`."""
     settings: dict[str, int]
-    """The fields of `SETTINGS`."""
+    """The fields of its `settings_layout`, but `ordered`. Both dicts leave out a user's unused primitives."""
     table: Array | None = None
     """The 513 values at the ends of the segments."""
     snr_db: float | None = None

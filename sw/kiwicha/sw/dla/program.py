@@ -9,6 +9,7 @@ import numpy as np
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
+from kiwicha.hw.dla.xbar import UnknownPrimitiveError
 
 from ..files import PathLike
 from ..progress import Progress, quiet
@@ -94,6 +95,8 @@ class Program:
             raise InputError(
                 f"{path} has {error}, which this Kiwicha does not know; upgrade Kiwicha, or compile it again"
             ) from None
+        except UnknownPrimitiveError as error:
+            raise InputError(f"{path}: {error}") from None
         except _DAMAGE as error:
             raise InputError(f"{path} is damaged ({error!r}); compile it again") from None
         return cls(stored.config, stored.network, image)

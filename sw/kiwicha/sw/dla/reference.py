@@ -1,87 +1,63 @@
 """The accelerator's integer arithmetic in numpy. The Verilog equals it bit for bit.
 
-A block takes and gives values with flags, which say whether each has saturated so far.
+A layer's sums are made here. What follows them is each primitive's own `reference`.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from kiwicha.hw.dla.config import NORM_BITS, RESIDUAL_FRACTION, SLOPE_FRACTIONS, TABLE_BITS, VALUE_BITS
+from kiwicha.hw.dla.xbar.chain import Kind, chain
+from kiwicha.hw.dla.xbar.reference import acting, own_fields, run_chain
+from kiwicha.hw.dla.xbar.widths import VALUE_BITS
 
 from . import windows
 from .network import Array, Layer, Network
 
-Flagged = tuple[Array, Array]
-Settings = Mapping[str, int]
+
+def _fields(layer: Layer) -> dict[str, Any]:
+    return {**layer.settings, **layer.norm, "ends": layer.table}
 
 
-def _rounded(values: Array, bits: int) -> Array:
-    """`values / 2**bits` to the nearest integer, ties upward."""
-    return values + (1 << bits >> 1) >> bits
+def added_primitives(layer: Layer) -> list[str]:
+    """The layer's primitives that are not ours, each as `+name`."""
+    return list(dict.fromkeys(f"+{key.partition('.')[0]}" for key in layer.settings if "." in key))
 
 
-def _saturated(values: Array, bits: int) -> Flagged:
-    clipped = np.clip(values, -1 << bits - 1, (1 << bits - 1) - 1)
-    return clipped, clipped != values
+def layer_primitives(layer: Layer) -> tuple[Kind, ...]:
+    """The primitives that act in this layer, in their order."""
+    return tuple(acting(chain(added_primitives(layer)), _fields(layer)))
 
 
-def activation(sums: Array, settings: Settings) -> Array:
-    return np.maximum(sums, 0) if settings["relu"] else sums
+def pools_early(layer: Layer) -> bool:
+    """Whether the maximum of the raw sums gives the same values and flags as that of their results."""
+    if not layer.settings["maximum"] or layer.geometry.other is not None:
+        return False
+    fields = _fields(layer)
+    if layer.settings["relu"]:
+        fields["negative"] = 0  # no value meets that slope
+    *before_pool, _ = layer_primitives(layer)
+    return all(kind().never_decreases(own_fields(kind, fields)) for kind in before_pool)
 
 
-def norm(sums: Array, shift: Array) -> Flagged:
-    return _saturated(sums >> shift, NORM_BITS)
-
-
-def residual(values: Array, flags: Array, other: Array, scale: Array, settings: Settings) -> Flagged:
-    if settings["multiply"]:
-        values = _rounded(other * values, RESIDUAL_FRACTION)
-    elif settings["add"]:
-        values = values + _rounded(other * scale, RESIDUAL_FRACTION)
-    values, clipped = _saturated(values, NORM_BITS)
-    return values, flags | clipped
-
-
-def custom_relu(values: Array, flags: Array, entry: Mapping[str, Array], settings: Settings) -> Flagged:
-    slope = np.where(values < 0, entry["negative"], entry["positive"])
-    values = _rounded(values * slope, SLOPE_FRACTIONS[settings["slope_fraction"]]) + entry["offset"]
-    flags = flags & (slope != 0)
-    flags[values < settings["low"]] = settings["low_saturates"]
-    flags[values > settings["high"]] = settings["high_saturates"]
-    return np.clip(values, settings["low"], settings["high"]), flags
-
-
-def look_up(values: Array, table: Array) -> Array:
-    within = VALUE_BITS - TABLE_BITS
-    segment, ends = (values >> within) + (1 << TABLE_BITS - 1), table.astype(np.int64)
-    return ends[segment] + _rounded(np.diff(ends)[segment] * (values & (1 << within) - 1), within)
-
-
-def finish(pooled: Array, flags: Array, settings: Settings, bits: int) -> Flagged:
-    values, clipped = _saturated(_rounded(pooled, settings["output_shift"]), bits)
-    return values, flags | clipped
-
-
-def run_layer(layer: Layer, tensors: Mapping[int, Array], bits: int) -> Flagged:
-    """The layer's results for tensors of `bits`-bit integers, each with frames as its first axis."""
-    geometry, entry, settings = layer.geometry, layer.norm, layer.settings
-    source = tensors[geometry.source]
-    # Sums stay below 2**48, so float64 holds them exactly.
-    sums = windows.convolve(source.astype(np.float64), layer.weights, geometry).astype(np.int64)
-    values, flags = norm(activation(sums + entry["bias"], settings), entry["shift"])
-    del sums
+def run_layer(layer: Layer, tensors: Mapping[int, Array], bits: int) -> tuple[Array, Array]:
+    """The layer's results, and which saturated, for tensors of `bits`-bit integers with frames first."""
+    geometry, source = layer.geometry, tensors[layer.geometry.source]
+    fields = _fields(layer) | {"ordered": pools_early(layer)}
+    fields["gather"] = lambda members, combine: windows.pool(members, geometry, combine)
+    fields["padding"] = geometry.pool_padding and ~windows.inside(geometry, source.shape[1:4])
     if geometry.other is not None:
-        other = tensors[geometry.other].astype(np.int64).reshape(values.shape) << VALUE_BITS - bits
-        values, flags = residual(values, flags, other, entry["residual_scale"], settings)
-    values, flags = custom_relu(values, flags, entry, settings)
-    if layer.table is not None:
-        values = look_up(values, layer.table)
-    if geometry.pool_padding:
-        inside = windows.inside(geometry, source.shape[1:4])
-        values, flags = np.where(inside, values, -1 << VALUE_BITS - 1), flags & inside
-    pooled = windows.pool(values, geometry, np.maximum if settings["maximum"] else np.add)
-    return finish(pooled, windows.pool(flags, geometry, np.logical_or), settings, bits)
+        shape = (len(source), *(axis.windows for axis in geometry.axes), -1)
+        fields["other"] = tensors[geometry.other].astype(np.int64).reshape(shape) << VALUE_BITS - bits
+    result = run_chain(layer_primitives(layer), _totals(layer, source), fields, bits)
+    return result.value, result.saturated
+
+
+def _totals(layer: Layer, source: Array) -> Array:
+    # Sums stay below 2**48, so float64 holds them exactly.
+    sums = windows.convolve(source.astype(np.float64), layer.weights, layer.geometry)
+    return sums.astype(np.int64) + layer.norm["bias"]
 
 
 class Reference:

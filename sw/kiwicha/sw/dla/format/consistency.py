@@ -12,10 +12,11 @@ import numpy as np
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.hw.dla.config import TABLE_BITS
-from kiwicha.hw.dla.isa import NORM_ENTRY, SETTINGS
+from kiwicha.hw.dla.xbar import coefficient_layout, settings_layout
 
 from ...graph import parse_model
 from ..network import Axis, Feed, Fetch, HostStep, Layer, Network, Tensor, View
+from ..reference import added_primitives
 from ..schedule import Image
 
 MAX_BATCH = 1 << 16
@@ -68,10 +69,11 @@ def _check_layer(layer: Layer, shapes: dict[int, tuple[int, ...]], target: tuple
     _require(weights.ndim == 5 and weights.size and weights.dtype.kind == "i" and layer.macs >= 0, "kernel")
     _require(channels.shape[1:] == weights.shape[1:2] and channels.size, "list of channels")
     _require(len(weights) % len(channels) == 0 and _within(channels, 0, source[3]), "list of channels")
-    _require(
-        _fits(NORM_ENTRY, layer.norm) and all(each.shape == outputs for each in layer.norm.values()), "norm"
-    )
-    _require(_fits(SETTINGS, layer.settings), "setting")
+    primitives = added_primitives(layer)
+    _require(_fits(coefficient_layout(primitives), layer.norm), "norm")
+    _require(all(each.shape == outputs for each in layer.norm.values()), "norm")
+    _require(_fits(settings_layout(primitives), {"ordered": 0} | layer.settings), "setting")
+    _require(layer.table is not None or not layer.settings["table"], "table")
     _require(layer.table is None or layer.table.shape == ((1 << TABLE_BITS) + 1,), "table")
 
     _require(len(geometry.axes) == 3, "number of axes")

@@ -12,11 +12,11 @@ from kiwicha.hw.dla.isa import (
     EXTENT_BITS,
     FETCH_QUEUE_WORDS,
     MAGIC,
-    NORM_ENTRY_BITS,
     RUN_LOOPS,
     Isa,
     Target,
 )
+from kiwicha.hw.dla.xbar import coefficient_bits
 
 from .encoding import packer
 from .tiling import MOST_COUNT
@@ -115,7 +115,10 @@ class Assembler:
             Target.COMPUTE: COMPUTE_QUEUE_WORDS,
             Target.STREAM: config.stream_values // config.lanes,
             Target.FILTER: config.filter_vectors * config.filter_words,
-            Target.NORM: config.norm_words * config.lanes * NORM_ENTRY_BITS // config.data_bits,
+            Target.NORM: config.norm_words
+            * config.lanes
+            * coefficient_bits(config.primitives)
+            // config.data_bits,
             Target.RESIDUAL: config.residual_words,
             Target.TABLE: 1 << TABLE_BITS,
         }

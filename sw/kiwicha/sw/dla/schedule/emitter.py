@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from kiwicha.hw.dla.isa import LOOPS, NORM_ENTRY_BITS, Target
+from kiwicha.hw.dla.isa import LOOPS, Target
+from kiwicha.hw.dla.xbar import coefficient_bits
 
 from ..network import Array
 from .assembler import Assembler, Constants, Runs
-from .encoding import norm_entries, table_words
+from .encoding import coefficient_words, layer_settings, table_words
 from .layout import Layout
 from .passes import Pass, Splitter
 from .tiling import Tiling, row_vectors, tile_pitch
@@ -49,7 +50,8 @@ class Emitter:
         groups = -(-of.shape.outputs // config.pes)
         weights, outputs = splitter.weights(of), np.full(groups * config.pes, -1)
         outputs[: of.shape.outputs] = np.tile(of.outputs, of.fold)
-        table = None if layer.table is None else self._constants.add(table_words(layer.table, config.lanes))
+        settings, segments = layer_settings(layer, config), table_words(layer, config)
+        table = None if segments is None else self._constants.add(segments)
 
         tiles = _boxes([sweep.count for sweep in sweeps], tiling.positions)
         sets = [box[0] for box in _boxes([groups], [tiling.groups])]
@@ -58,7 +60,7 @@ class Emitter:
         norms, filters = {}, {}
         for group in sets:
             mine = slice(group.start * config.pes, group.stop * config.pes)
-            norms[group] = self._constants.add(norm_entries(layer.norm, outputs[mine]))
+            norms[group] = self._constants.add(coefficient_words(layer, outputs[mine], config))
             for chunk in chunks:
                 filters[group, chunk] = self._constants.add(
                     self._filters(of, weights[mine], chunk, len(group))
@@ -76,7 +78,9 @@ class Emitter:
                 if table:
                     job.need(Target.TABLE, table)
                 norm = (
-                    job.need(Target.NORM, norms[group]) * config.data_bits // (NORM_ENTRY_BITS * config.lanes)
+                    job.need(Target.NORM, norms[group])
+                    * config.data_bits
+                    // (coefficient_bits(config.primitives) * config.lanes)
                 )
                 weights_at = job.need(Target.FILTER, filters[group, chunk]) // config.filter_words
                 walk = self._walk(splitter, of, tile, group, pool, chunk)
@@ -98,7 +102,7 @@ class Emitter:
                         runs, _ = self._results(other, of, tile, group, layer.geometry.flat)
                         job.need(Target.RESIDUAL, runs, int(self._writer(other)[pixels].max()))
                     self._writer(target)[pixels] = job.stores + 1
-                job.compute(walk, layer.settings, new_layer, store)
+                job.compute(walk, settings, new_layer, store)
                 new_layer = False
 
     def _filters(self, of: Pass, weights: Array, chunk: Box, groups: int) -> bytes:

@@ -1,15 +1,18 @@
 """Pack instructions and coefficients into memory words, by the layouts that the hardware uses."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from amaranth import Shape
 from amaranth.lib import data
 
-from kiwicha.hw.dla.isa import NORM_ENTRY, NORM_ENTRY_BITS
+from kiwicha.hw.config import InputError
+from kiwicha.hw.dla import DlaConfig
+from kiwicha.hw.dla.xbar import coefficient_bits, coefficient_layout, settings_layout
 
-from ..network import Array
+from ..network import Array, Layer
+from ..reference import layer_primitives, pools_early
 
 
 def packer(layout: Any) -> Callable[[Any], int]:
@@ -28,18 +31,34 @@ def packer(layout: Any) -> Callable[[Any], int]:
     return pack_number
 
 
-def norm_entries(norm: Mapping[str, Array], outputs: Array) -> bytes:
-    """The entries of these outputs. An output of -1 gets zeros."""
-    bits = np.zeros((len(outputs), NORM_ENTRY_BITS), np.uint8)
-    for name, field in NORM_ENTRY:
-        values = np.where(outputs >= 0, norm[str(name)][outputs], 0).astype("<i8")
+def layer_settings(layer: Layer, config: DlaConfig) -> dict[str, int]:
+    """The fields of `settings_layout`. Refuses a layer that needs a primitive which the core lacks."""
+    if missing := [kind for kind in layer_primitives(layer) if kind not in config.plug_ins]:
+        raise InputError(
+            f"layer {layer.name!r} needs the primitive {missing[0].name!r}, and the core has only "
+            f"primitives={config.primitives}; choose a core that has it"
+        )
+    settings = layer.settings | {"ordered": int(pools_early(layer))}
+    return {name: settings.get(name, 0) for name in settings_layout(config.primitives).members}
+
+
+def coefficient_words(layer: Layer, outputs: Array, config: DlaConfig, bias_offset: Array | int = 0) -> bytes:
+    """The entries of these outputs, with `bias_offset` added to their biases. An output of -1 gets zeros."""
+    bits = np.zeros((len(outputs), coefficient_bits(config.primitives)), np.uint8)
+    for name, field in coefficient_layout(config.primitives):
+        if name not in layer.norm:
+            continue
+        values = np.where(outputs >= 0, layer.norm[name][outputs], 0).astype("<i8")
+        values += bias_offset if name == "bias" else 0
         unpacked = np.unpackbits(values.view(np.uint8).reshape(-1, 8), axis=1, bitorder="little")
         bits[:, field.offset : field.offset + field.width] = unpacked[:, : field.width]
     return np.packbits(bits, axis=1, bitorder="little").tobytes()
 
 
-def table_words(table: Array, lanes: int) -> bytes:
-    """One word a segment: its start, then its rise."""
-    words = np.zeros((len(table) - 1, lanes), "<i2")
-    words[:, 0], words[:, 1] = table[:-1], np.diff(table.astype(np.int64))
+def table_words(layer: Layer, config: DlaConfig) -> bytes | None:
+    """One word a segment: its start, then its rise. None if the layer has no table."""
+    if layer.table is None:
+        return None
+    words = np.zeros((len(layer.table) - 1, config.lanes), "<i2")
+    words[:, 0], words[:, 1] = layer.table[:-1], np.diff(layer.table.astype(np.int64))
     return words.tobytes()

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from kiwicha.hw.dla.config import LONGEST_STORE, DlaConfig
-from kiwicha.hw.dla.isa import COUNT_BITS, EXTENT_BITS, NORM_ENTRY_BITS
+from kiwicha.hw.dla.isa import COUNT_BITS, EXTENT_BITS
+from kiwicha.hw.dla.xbar import coefficient_bits
 
 from .layout import round_up
 from .passes import Shape
@@ -173,7 +174,7 @@ class _Model:
         )
         stores = all_positions * shape.outputs / lanes
 
-        norm_words = config.pes * NORM_ENTRY_BITS / config.data_bits
+        norm_words = config.pes * coefficient_bits(config.primitives) / config.data_bits
         weights = self.groups * (self.all_vectors * config.filter_words + norm_words)
         inputs = tiles * pieces * input_words
         set_fits = groups * self.all_vectors <= config.filter_vectors
