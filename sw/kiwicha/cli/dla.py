@@ -26,18 +26,6 @@ def _read(arguments: argparse.Namespace, paths: list[str] | None, ports: Any) ->
     return None if paths is None else read_inputs(paths, ports, arguments.pixel_range)
 
 
-def _check_outputs(arguments: argparse.Namespace, *outputs: str | None) -> None:
-    given = [
-        arguments.model,
-        *(getattr(arguments, "calibration", None) or ()),
-        *getattr(arguments, "input", ()),
-    ]
-    for output in filter(None, outputs):
-        check_writable(output)
-        if Path(output).resolve() in {Path(path).resolve() for path in given}:
-            raise InputError(f"{output} is also an input; give the output another name")
-
-
 def _compile(arguments: argparse.Namespace, paths: list[str] | None) -> "tuple[Program, Any]":
     """The program, and the arrays of the input files `paths`."""
     from kiwicha.sw.dla import compile_model
@@ -142,14 +130,14 @@ def _report(
 
 
 def _compile_command(arguments: argparse.Namespace) -> None:
-    _check_outputs(arguments, arguments.output)
+    check_writable(arguments.output)
     _save(arguments, _compile(arguments, None)[0])
 
 
 def _upgrade_command(arguments: argparse.Namespace) -> None:
     from kiwicha.sw.dla import Program
 
-    _check_outputs(arguments, arguments.output)
+    check_writable(arguments.output)
     program = Program.load(arguments.model)
     with progress() as update:
         program = program.rescheduled(_config_for(arguments, program), progress=update)
@@ -176,9 +164,10 @@ def _run_command(arguments: argparse.Namespace) -> None:
     from kiwicha.sw.dla.runtime.frames import as_frames
 
     options = device_options(arguments)
-    _check_outputs(arguments, arguments.output, arguments.plot, arguments.trace)
+    check_writable(arguments.output)
     if arguments.plot:
         check_plot(arguments.plot)
+        check_writable(arguments.plot)
         if arguments.device == "reference":
             raise InputError("--plot draws the core's cycle counters; use it with --device rtl or a board")
     program, inputs = (

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
 
-from .files import PathLike
+from .files import PathLike, decode_text
 
 MAX_TABLE_BYTES = 1 << 30
 
@@ -88,9 +88,9 @@ def read_table(path: PathLike) -> NDArray[np.float64]:
     """
     if Path(path).stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path} is larger than the limit of 1 GiB for a table; save it with numpy.save")
-    rows = _rows(path, Path(path).read_text("utf-8-sig", "replace"))
+    rows = _rows(path, decode_text(Path(path).read_bytes()))
     if not (rows := _without_labels(path, rows)):
-        raise InputError(f"{path} holds no row of numbers; save it as CSV in UTF-8")
+        raise InputError(f"{path} holds no row of numbers; save it as CSV")
     decimal_comma = not any("." in cell for _, cells in rows for cell in cells)
     table = [_numbers(path, row, decimal_comma) for row in rows]
     for (at, _), values in zip(rows, table, strict=True):

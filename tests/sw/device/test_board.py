@@ -4,6 +4,7 @@ The simulation runs inside the line's calls, so that nothing here depends on tim
 """
 
 import functools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -186,9 +187,16 @@ def test_opening_resets_the_core_unless_told_not_to(line):
     device.send("s_axis_in", np.ones((2, 3), np.uint8))
     with pytest.raises(InputError, match="holds toy; load it with actor"):
         connect(expect=(ActorCore, ActorConfig()))
-    with pytest.raises(InputError, match="with colour=red, and this needs colour=blue"):
+    with pytest.raises(InputError, match=r"with colour=red, and this needs colour=blue.* --set colour=blue"):
         connect(expect=(ToyCore, ToyConfig(colour="blue")))
     assert connect(reset=False)[1]["total"] == 5
+    with (
+        mock.patch.object(ToyConfig, "fingerprint", 7),
+        pytest.raises(
+            InputError, match=r"another version .* `kiwicha synth toy --preset small --board BOARD`"
+        ),
+    ):
+        connect(expect=(ToyCore, ToyConfig()))
     device, registers = connect()
     assert (registers["total"], device.read_memory(0, 4)) == (0, b"kept")
     with pytest.raises(TimeoutError):

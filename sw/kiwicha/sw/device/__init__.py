@@ -12,7 +12,7 @@ from .opening import (
     simulate_board,
 )
 from .protocol import Device, memory_base
-from .registers import CoreError, Registers
+from .registers import CoreError, Registers, build_options
 
 __all__ = [
     "BoardDescription",

@@ -25,6 +25,7 @@ from kiwicha.hw.config import Config, InputError
 from kiwicha.hw.core import Core
 
 from .link import Link, Reply
+from .registers import build_options
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ def _parse_description(text: bytes, port: str) -> BoardDescription:
             f"the board on {port} speaks another version of the protocol; build its bitstream again"
         )
     return BoardDescription(**{key: facts[key] for key in kinds})
+
+
+def _rebuild(core: type[Core], config: Config) -> str:
+    return f"`kiwicha synth {core.name} {build_options(config)} --board BOARD`"
 
 
 def _open_port(port: str, baud: int) -> Any:
@@ -101,6 +106,8 @@ class BoardDevice:
                 self._require(*expect)
             if reset:
                 self.reset()
+            if expect:
+                self._require_fingerprint(*expect)
         except BaseException:
             self.close()
             raise
@@ -189,7 +196,17 @@ class BoardDevice:
             )
             raise InputError(
                 f"the board on {self.port} holds another configuration of {core.name}, with {has}, and this "
-                f"needs {needs}; give the preset and settings that it was built with, or build it again"
+                f"needs {needs}; give the preset and settings that it was built with, or build it again "
+                f"with {_rebuild(core, config)}"
+            )
+
+    def _require_fingerprint(self, core: type[Core], config: Config) -> None:
+        """With the same settings, a core's layouts may still be those of another version."""
+        fingerprint = core.register_table(config)["config"]
+        if self.read_register(fingerprint.offset) != fingerprint.init:
+            raise InputError(
+                f"the board on {self.port} holds a bitstream of {core.name} from another version of Kiwicha, "
+                f"or with settings that this one added; build it again with {_rebuild(core, config)}"
             )
 
     def _checked(self, reply: Reply, what: str) -> Reply:

@@ -1,9 +1,11 @@
 """A core's registers by name, and the steps of a job that all cores share."""
 
+import dataclasses
+import shlex
 from collections.abc import Iterable
 
 from kiwicha.hw.bus import RegisterTable
-from kiwicha.hw.config import InputError
+from kiwicha.hw.config import Config, InputError
 
 from .protocol import Device
 
@@ -16,6 +18,18 @@ class CoreError(OSError):
         self.flags = flags
 
 
+def build_options(config: Config) -> str:
+    """The shortest `--preset` and `--set` that give `config`, for a message that names a command."""
+    spellings = []
+    for name in config.presets:
+        preset, words = config.preset(name), ["--preset", name]
+        for field in dataclasses.fields(config):
+            if (value := getattr(config, field.name)) != getattr(preset, field.name):
+                words += ["--set", f"{field.name}={value}"]
+        spellings.append(words)
+    return shlex.join(min(spellings, key=len))
+
+
 class Registers:
     """Registers of a `control_table` by name. Refuses a device with another core or configuration."""
 
@@ -25,7 +39,8 @@ class Registers:
             if (found := self[name]) != table[name].init:
                 raise InputError(
                     f"the device holds another {what}: its {name} register reads {found:#010x}, "
-                    f"not {table[name].init:#010x}; use the preset and settings that it was built with"
+                    f"not {table[name].init:#010x}; use the preset and settings that it was built with, "
+                    "or, if an earlier Kiwicha built it, run `kiwicha synth` or `kiwicha verilog` again"
                 )
 
     def __getitem__(self, name: str) -> int:
