@@ -71,15 +71,25 @@ class Transport(ctypes.Structure):
 
 
 class _Replay:
-    """The callbacks of a transport. `strayed` is the first access that Python did not make."""
+    """The callbacks of a transport. `strayed` is the first access that Python did not make.
 
-    def __init__(self, record: Recorder) -> None:
+    The values that are written may differ by `slack`.
+    """
+
+    def __init__(self, record: Recorder, slack: int) -> None:
+        self._slack = slack
         self._events, self._registers = iter(record.events), record.registers
         self.strayed = ""
 
+    def _matches(self, recorded: tuple, event: tuple) -> bool:
+        if recorded[:2] == event[:2] and event[0] == "write_memory" and len(recorded[2]) == len(event[2]):
+            theirs, ours = (np.frombuffer(each[2], "<i2").astype(np.int32) for each in (recorded, event))
+            return abs(theirs - ours).max(initial=0) <= self._slack
+        return recorded == event
+
     def _find(self, *event: Any) -> bytes | None:
         for recorded, data in self._events:
-            if recorded == event:
+            if self._matches(recorded, event):
                 return data or b""
         self.strayed = self.strayed or f"{event[0]} at {event[1]:#x}"
         return None
@@ -127,10 +137,10 @@ def _pointers(arrays: list[np.ndarray]) -> Any:
     return (c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
 
 
-def _run(file: bytes, record: Recorder, frames: int, inputs: list, outputs: list) -> None:
-    library, replay, core = _library(), _Replay(record), c_void_p()
+def _run(file: bytes, replay: _Replay, memory_bytes: int, frames: int, inputs: list, outputs: list) -> None:
+    library, core = _library(), c_void_p()
     callbacks: list[Callable] = [kind(getattr(replay, name)) for name, kind in _CALLBACKS.items()]
-    transport = Transport(None, 0, record.memory_bytes, *callbacks, None)
+    transport = Transport(None, 0, memory_bytes, *callbacks, None)
     status = library.kiwicha_dla_open(byref(core), byref(transport), file, c_size_t(len(file)))
     status = status or library.kiwicha_dla_run_frames(
         core, c_size_t(frames), _pointers(inputs), _pointers(outputs)
@@ -152,13 +162,14 @@ def check_from_c(
     inputs = [_real(array, decodes.get(name)) for name, array in given.items()]
     count = len(inputs[0])
     outputs = [np.zeros(count * math.prod(port.shape), np.float32) for port in network.outputs]
-    _run(file, record, count, inputs, outputs)
+    # The two Softmaxes differ in their last bits, which may tip a rounding that follows.
+    softmax = bool(program.host_ops)
+    fed_back = any(isinstance(step, Feed) and step.view.source not in given for step in network.steps)
+    _run(file, _Replay(record, softmax and fed_back), record.memory_bytes, count, inputs, outputs)
 
     for port, found in zip(network.outputs, outputs, strict=True):
         wanted = expected[port.name]
         grid = None if wanted.dtype.kind == "f" else grids.get(port.name) or decodes.get(port.name)
-        # The two Softmaxes differ in their last bits, which may tip a rounding that follows.
-        softmax = bool(program.host_ops)
         step = (grids.get(port.name) or Grid(0, 0, 0, 0)).scale * 1.001
         relative = 2e-3 if wanted.dtype == np.float16 else 1e-5 * softmax
         assert np.allclose(
