@@ -18,12 +18,6 @@ def _block(name, files, *tests):
 
 _ARITHMETIC = {"tanh": "tanh", "cordic": "cordic", "multiplier": "serial", "root": "serial"}
 _PRIMITIVES = ("activation", "norm", "residual", "custom_relu", "pool")
-_ARRAY = {
-    "stream_buffer": "buffers",
-    "filter_buffers": "buffers",
-    "pe_array": "pe_array",
-    "vectorizer": "vectorizer",
-}
 _LOOP = {"noise": "actor/modulator", "modulator": "actor/modulator", "recorder": "actor/recorder"}
 _LOOP |= {"features": "actor/features actor/spectrum"}
 _FEEDBACK = (
@@ -67,9 +61,14 @@ BLOCKS = (
         "hw/dla/xbar/test_xbar.py::test_xbar[plug_in]",
     ),
     *(
-        _block(name, f"dla/{file}", f"hw/dla/test_array.py::test_block[{name}]")
-        for name, file in _ARRAY.items()
+        _block(name, f"dla/{name} dla/banks", f"hw/dla/test_buffers.py::test_buffer[{name}]")
+        for name in ("stream_buffer", "filter_buffers")
     ),
+    *(
+        _block(name, "dla/pe_array dla/pe", f"hw/dla/test_pe_array.py::test_pe_array[{kind}]")
+        for name, kind in {"pe_array": "plain", "winograd": "winograd"}.items()
+    ),
+    _block("vectorizer", "dla/vectorizer", "hw/dla/test_array.py::test_block[vectorizer]"),
     _block(
         "dla",
         "dla/core dla/sequencer dla/loader dla/transfer dla/datapath dla/profiler",

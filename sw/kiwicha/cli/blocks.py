@@ -10,6 +10,9 @@ from amaranth.lib import wiring
 from kiwicha.hw.config import InputError, parse_settings
 
 BLOCKS: dict[str, tuple[str, dict[str, Any]]] = {
+    "stream-buffer": ("kiwicha.hw.dla:StreamBuffer", {}),
+    "filter-buffers": ("kiwicha.hw.dla:FilterBuffers", {}),
+    "pe-array": ("kiwicha.hw.dla:PEArray", {}),
     "read-engine": ("kiwicha.hw.bus:ReadEngine", {"data_bits": 64}),
     "write-engine": ("kiwicha.hw.bus:WriteEngine", {"data_bits": 64}),
 }
@@ -20,12 +23,13 @@ def build_block(name: str, settings: Iterable[str]) -> tuple[wiring.Component, d
     """The block `name` with `KEY=VALUE` settings, and all the plain parameters that it then has."""
     target, examples = BLOCKS[name]
     make = pkgutil.resolve_name(target)
+    declared = inspect.signature(make).parameters
     defaults = {
-        key: parameter.default
-        for key, parameter in inspect.signature(make).parameters.items()
-        if type(parameter.default) in (int, bool, float, str)
+        key: each.default for key, each in declared.items() if type(each.default) in (int, bool, float, str)
     }
-    parameters = defaults | examples | parse_settings(settings, defaults | examples)
+    # The block works these out for itself, unless they are set.
+    optional = {key: 0 for key, each in declared.items() if each.annotation == int | None}
+    parameters = defaults | examples | parse_settings(settings, optional | defaults | examples)
     try:
         return make(**parameters), parameters
     except ValueError as error:

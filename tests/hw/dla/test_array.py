@@ -1,4 +1,4 @@
-"""The buffers, the vectorizer and the PE array, each against its definition, with idle cycles at random."""
+"""The vectorizer and the run generator, each against its definition, with idle cycles at random."""
 
 import itertools
 import random
@@ -6,116 +6,21 @@ import random
 import cocotb
 import numpy as np
 import pytest
-from cocotb.triggers import ClockCycles, RisingEdge
+from cocotb.triggers import RisingEdge
 
-from kiwicha.hw.dla.buffers import FilterBuffers, StreamBuffer
 from kiwicha.hw.dla.isa import LOOPS, Isa
-from kiwicha.hw.dla.pe_array import PEArray
 from kiwicha.hw.dla.transfer import RunGenerator
 from kiwicha.hw.dla.vectorizer import Vectorizer
-from kiwicha.sim.bench import parameters
 from kiwicha.sim.drivers import receive, send, start
 from kiwicha.sw.dla.schedule.encoding import packer
-from tests.hw.dla.packing import fields, join, split
+from tests.hw.dla.packing import fields, join
 from tests.hw.dla.random_layers import CONFIGS
 from tests.hw.resets import check_reset
 from tests.support import simulate
 
 CONFIG = CONFIGS["narrow"]
 ISA, SIZE, PES = Isa(CONFIG), CONFIG.vector_size, CONFIG.pes
-STAGE = np.arange(PES) * CONFIG.pe_stages // PES
 RNG = np.random.default_rng(0)
-
-
-async def fill(dut, raw):
-    step = CONFIG.word_bytes
-    await send(
-        dut, "fill", [int.from_bytes(raw[at : at + step], "little") for at in range(0, len(raw), step)]
-    )
-    await ClockCycles(dut.aclk, 3)
-
-
-async def stream_through(dut, output, **inputs):
-    """What `output` shows in each cycle, from `latency` cycles after the first inputs."""
-    count, latency, seen = len(next(iter(inputs.values()))), parameters()["latency"], []
-    for at in range(count + latency + PES):
-        for name, values in inputs.items():
-            getattr(dut, name).value = int(values[at]) if at < count else 0
-        await RisingEdge(dut.aclk)
-        seen.append(output())
-    return seen[latency:]
-
-
-@cocotb.test()
-async def stream_buffer(dut):
-    await check_reset(dut)
-    await start(dut)
-    # Half as much again as it holds, so the ring wraps.
-    values = RNG.integers(-32768, 32768, CONFIG.stream_values * 3 // 2).astype("<i2")
-    await fill(dut, values.tobytes())
-    held = np.roll(values[-CONFIG.stream_values :], CONFIG.stream_values // 2)
-    addresses, masks = RNG.permutation(CONFIG.stream_values), RNG.random((CONFIG.stream_values, SIZE)) < 0.8
-    got = await stream_through(
-        dut,
-        lambda: split(dut.vector.value, 16, SIZE),
-        address=addresses,
-        mask=[join(mask, 1) for mask in masks],
-    )
-    assert np.array_equal(
-        got[: len(masks)], held.take(addresses[:, None] + np.arange(SIZE), mode="wrap") * masks
-    )
-
-
-@cocotb.test()
-async def filter_buffers(dut):
-    await check_reset(dut)
-    await start(dut)
-    weights = RNG.integers(-128, 128, (CONFIG.filter_vectors, PES, SIZE)).astype(np.int8)
-    await fill(dut, weights.tobytes())
-    addresses = RNG.integers(0, CONFIG.filter_vectors, 100)
-    got = await stream_through(dut, lambda: split(dut.weights.value, 8, PES * SIZE), address=addresses)
-    got = np.reshape(got, (-1, PES, SIZE))
-    assert np.array_equal(got[np.arange(100)[:, None] + STAGE, np.arange(PES)], weights[addresses])
-
-
-@cocotb.test()
-async def pe_array(dut):
-    await check_reset(dut)
-    await start(dut)
-    cycles, words = 600, CONFIG.window_words
-    vectors, weights = (
-        RNG.integers(-32768, 32768, (cycles, SIZE)),
-        RNG.integers(-128, 128, (cycles, PES, SIZE)),
-    )
-    valid = RNG.random(cycles) < 0.7
-    # The first window is the worst that the filter buffers allow: every product the largest.
-    (steps,) = np.nonzero(valid)
-    vectors[: steps[CONFIG.filter_vectors]], weights[: steps[CONFIG.filter_vectors]] = -32768, -128
-    ends = np.cumsum([CONFIG.filter_vectors, *RNG.integers(words, 12, 25)])
-    flush = np.isin(range(cycles), steps[ends - 1])
-    skewed = [join(weights[np.maximum(at - STAGE, 0), np.arange(PES)].ravel(), 8) for at in range(cycles)]
-    tags = RNG.integers(1 << ISA.tag.size, size=cycles)
-    got = await stream_through(
-        dut,
-        lambda: int(dut.o_payload.value) if dut.o_valid.value else None,
-        i_valid=valid,
-        i_payload=flush | tags << 1,
-        vector=[join(vector, 16) for vector in vectors],
-        weights=skewed,
-    )
-    dots = np.einsum("cps,cs->cp", weights, vectors)[steps]
-    for end, window in zip(ends, np.split(dots, ends), strict=False):
-        tag = fields(ISA.tag, tags[steps[end - 1]])
-        for at, sums in enumerate(window.sum(axis=0).reshape(words, -1)):
-            word = got[steps[end - 1] + at]
-            assert split(word, CONFIG.pe_bits, CONFIG.lanes) == sums.tolist()
-            assert fields(ISA.tag, word >> CONFIG.pe_bits * CONFIG.lanes) == tag | {
-                "norm": (tag["norm"] + at) % CONFIG.norm_words,
-                "words": max(tag["words"] - at, 0),
-                "values": max(tag["values"] - at * CONFIG.lanes, 0),
-                "end": tag["end"] and at == words - 1,
-            }
-    assert sum(word is not None for word in got) == words * len(ends)
 
 
 def random_walk():
@@ -233,9 +138,6 @@ async def run_generator(dut):
 
 
 BLOCKS = {
-    "stream_buffer": lambda: StreamBuffer(CONFIG),
-    "filter_buffers": lambda: FilterBuffers(CONFIG),
-    "pe_array": lambda: PEArray(ISA),
     "vectorizer": lambda: Vectorizer(ISA),
     "run_generator": lambda: RunGenerator(ISA, 1),
 }

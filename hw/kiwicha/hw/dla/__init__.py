@@ -2,5 +2,17 @@
 
 from .config import DlaConfig
 from .core import DlaCore
+from .filter_buffers import FilterBuffers
+from .pe_array import PEArray, exact_sum_bits, history_depth, winograd_offset
+from .stream_buffer import StreamBuffer
 
-__all__ = ["DlaConfig", "DlaCore"]
+__all__ = [
+    "DlaConfig",
+    "DlaCore",
+    "FilterBuffers",
+    "PEArray",
+    "StreamBuffer",
+    "exact_sum_bits",
+    "history_depth",
+    "winograd_offset",
+]

@@ -7,11 +7,12 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..pipeline import delay, flow, register
-from .buffers import FilterBuffers, StreamBuffer
 from .config import COMPUTE_QUEUE_WORDS
+from .filter_buffers import FilterBuffers
 from .isa import SEQUENCE_BITS, Isa, Target
 from .pe_array import PEArray
 from .profiler import CAUSES
+from .stream_buffer import StreamBuffer
 from .transfer import Assembler
 from .vectorizer import Vectorizer
 from .xbar import Xbar
@@ -39,6 +40,25 @@ class Datapath(wiring.Component):
 
     def __init__(self, isa: Isa) -> None:
         self._isa, config = isa, isa.config
+        activations = StreamBuffer(
+            vector_size=config.vector_size,
+            values=config.stream_values,
+            bits=config.activation_bits,
+            lanes=config.lanes,
+            meta=1 + isa.tag.size,
+        )
+        array = PEArray(
+            pes=config.pes,
+            vector_size=config.vector_size,
+            activation_bits=config.activation_bits,
+            weight_bits=config.weight_bits,
+            sum_bits=config.pe_bits,
+            lanes=config.lanes,
+            stages=config.pe_stages,
+            staggered=True,
+            pack_products=config.pack_products,
+            meta=isa.tag,
+        )
         xbar = Xbar(
             lanes=config.lanes,
             sum_bits=config.pe_bits,
@@ -51,9 +71,9 @@ class Datapath(wiring.Component):
             primitives=config.primitives,
             meta=data.StructLayout({"wanted": 1, "inside": config.lanes}),
         )
-        self._blocks = Vectorizer(isa), StreamBuffer(config), PEArray(isa), xbar
+        self._blocks = Vectorizer(isa), activations, array, xbar
         result = data.StructLayout({"word": config.data_bits, "saturated": config.lanes})
-        self.latency = sum(block.latency for block in self._blocks) + config.window_words
+        self.latency = sum(block.latency for block in self._blocks) + config.window_words + 1
         members = {
             "fill": In(flow(config.data_bits)).array(len(Target)),
             "loads": In(SEQUENCE_BITS),
@@ -69,24 +89,51 @@ class Datapath(wiring.Component):
             isa.compute, data_bits=isa.config.data_bits, depth=COMPUTE_QUEUE_WORDS
         )
         m.submodules.vectorizer, m.submodules.stream_buffer = vectorizer, activations
-        m.submodules.filter_buffers = filters = FilterBuffers(isa.config)
+        m.submodules.filter_buffers = filters = FilterBuffers(
+            pes=array.pes,
+            vector_size=array.vector_size,
+            weight_bits=array.weight_bits,
+            vectors=isa.config.filter_vectors,
+            word_bits=isa.config.data_bits,
+            stages=array.stages,
+        )
+        for target, ring in ((Target.STREAM, activations.fill), (Target.FILTER, filters.fill)):
+            m.d.comb += [ring.valid.eq(self.fill[target].valid), ring.p.word.eq(self.fill[target].payload)]
+            pointer = Signal.like(ring.p.address, name=f"{target.name.lower()}_pointer")
+            m.d.comb += ring.p.address.eq(pointer)
+            with m.If(ring.valid):
+                m.d.sync += pointer.eq(pointer + 1)
         m.submodules.pe_array, m.submodules.xbar = array, xbar
-        sinks = {Target.COMPUTE: queue.fill, Target.STREAM: activations.fill, Target.FILTER: filters.fill}
-        for target, sink in sinks.items():
-            wiring.connect(m, wiring.flipped(self.fill[target]), sink)
+        wiring.connect(m, wiring.flipped(self.fill[Target.COMPUTE]), queue.fill)
 
         self._dispatch(m, queue.o, vectorizer, xbar)
 
-        step, wait = vectorizer.o.payload, activations.latency
-        m.d.comb += [activations.address.eq(step.address), activations.mask.eq(step.mask)]
-        m.d.comb += filters.address.eq(delay(m, step.filter, wait - filters.latency))
+        step, read = vectorizer.o.payload, activations.o.payload
+        m.d.comb += [
+            activations.i.valid.eq(vectorizer.o.valid),
+            activations.i.p.address.eq(step.address),
+            activations.i.p.mask.eq(step.mask),
+            activations.i.p.meta.eq(Cat(step.flush_accumulator, step.tag)),
+            filters.i.p.address.eq(delay(m, step.filter, activations.latency - filters.latency)),
+            array.i.valid.eq(activations.o.valid),
+            array.i.p.vector.eq(read.vector),
+            array.i.p.weights.eq(filters.o.p.weights),
+            array.i.p.emit.eq(1),
+            Cat(array.i.p.flush_accumulator, array.i.p.meta).eq(read.meta),
+        ]
 
-        m.d.comb += [array.vector.eq(activations.vector), array.weights.eq(filters.weights)]
-        m.d.comb += array.i.valid.eq(delay(m, vectorizer.o.valid, wait, reset=True))
-        m.d.comb += array.i.payload.eq(delay(m, Cat(step.flush_accumulator, step.tag), wait))
-
-        self._finish(m, array.o, xbar)
-        m.d.comb += self.retired.eq(delay(m, array.o.valid & array.o.p.tag.end, xbar.latency, reset=True))
+        # Each word's tag is its window's, counted down.
+        sums = flow(data.StructLayout({"sums": array.o.p.sums.shape(), "tag": isa.tag})).create()
+        window, word, tag = array.o.p.meta, array.o.p.word, sums.p.tag
+        m.d.sync += [sums.valid.eq(array.o.valid), sums.p.sums.eq(array.o.p.sums), tag.eq(window)]
+        m.d.sync += [
+            tag.norm.eq(window.norm + word),
+            tag.words.eq(Mux(window.words < word, 0, window.words - word)),
+            tag.values.eq(Mux(window.values < word * array.lanes, 0, window.values - word * array.lanes)),
+            tag.end.eq(window.end & (word == array.words - 1)),
+        ]
+        self._finish(m, sums, xbar)
+        m.d.comb += self.retired.eq(delay(m, sums.valid & tag.end, xbar.latency, reset=True))
         return m
 
     def _finish(self, m: Module, sums: Any, xbar: Xbar) -> None:

@@ -1,95 +1,272 @@
-"""The array of processing elements."""
+"""The array of processing elements (PEs): inner products of one vector with each PE's weights."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
+from numpy.typing import ArrayLike, NDArray
 
-from ..arith.packed import packed_products
-from ..pipeline import adder_tree, delay, flow, register, tree_latency
-from .isa import Isa
+from ..config import InputError
+from ..parameters import require_divisor, require_whole
+from ..pipeline import delay, flow, named, register
+from . import pe
+from .filter_buffers import weights_layout
+
+_DEFAULT_WINDOW_STEPS = 4096
+_DRAIN_CYCLES = 1
+
+
+def history_depth(*, pes: int, vector_size: int, winograd: bool = False, pack_products: bool = False) -> int:
+    """The taps that each PE has in the depthwise mode, or 0 for an array that lacks the mode."""
+    if pes > vector_size or pack_products:
+        return 0
+    return vector_size // 2 if winograd else vector_size
+
+
+def exact_sum_bits(*, products: int, activation_bits: int, weight_bits: int, winograd: bool = False) -> int:
+    """The fewest bits that hold any sum of so many `products`, and with `winograd` its offset too."""
+    largest = products << activation_bits + weight_bits - 2
+    if winograd:
+        largest += products // 2 << 2 * weight_bits - 2
+    return largest.bit_length() + 1
+
+
+def winograd_offset(weights: ArrayLike) -> NDArray[np.int64]:
+    """What a `PEArray` with `winograd` adds to a sum: `w0 w1 + w2 w3 + ...` along the last axis."""
+    lanes = np.asarray(weights)
+    if lanes.dtype.kind not in "iu" or lanes.ndim == 0 or lanes.shape[-1] % 2:
+        raise InputError(
+            f"weights must be integers with an even last axis, not {lanes.dtype} of shape {lanes.shape}"
+        )
+    return (lanes[..., ::2].astype(np.int64) * lanes[..., 1::2].astype(np.int64)).sum(axis=-1)
 
 
 class PEArray(wiring.Component):
-    """Each PE sums the products of `vector` and its own `weights` until `flush_accumulator`.
+    """Each of `pes` PEs sums the products of a shared `vector` and its own `weights`, over a window.
 
-    The PEs of stage n see the vector, and need their weights, n cycles late.
-    Takes one vector a cycle and never stalls. A window's sums leave as `window_words` words, the
-    first `latency` cycles after the flush, so flushes must be that many cycles apart. Each word's tag
-    is the window's, counted down. Uses one DSP block for each multiplier, or with
-    `pack_products` one for two.
+    Takes a step a cycle at `i`, with gaps anywhere, and never stalls. `flush_accumulator` marks the last
+    step of a window, and these fields count only on that step:
+
+    - `emit` sends the results out: `words` words of `lanes` `sums` in consecutive cycles, the first
+      `latency` cycles later. Each has its number, `word`, and the step's `meta`. So steps that emit must
+      be `words` cycles apart or more. Other windows may end in every cycle.
+    - With `keep_maximum`, the result is the largest sum of all such windows since the last `emit`,
+      leaving out those with `padding`. It is undefined if that leaves none. Without `keep_maximum`, the
+      result is the window's own sum, which is lost unless it is emitted.
+
+    With `depthwise`, PE p takes only value p of the vector, and multiplies that of j steps ago by its
+    weight j, for j below `history`. The steps count across windows. A tap that reaches back before the
+    mode began needs a zero weight. An array whose `history` is 0 ignores `depthwise`.
+
+    Sums are exact if they fit `sum_bits`; `exact_sum_bits` gives the bits that any window of a given length
+    fits. The default is enough for 4,096 steps.
+
+    A vector passes the PEs in `stages` cycles, since one wire to all of them would be slow. The array
+    delays the weights to match, unless they come `staggered`, as from `FilterBuffers` of as many stages.
+
+    Two options halve the `multipliers`. `pack_products` is for 8 x 8 bits on a 27-bit multiplier.
+    `winograd` suits any part, and adds `winograd_offset` of each step's weights to the sums: take that off
+    the bias. In the depthwise mode its tap j is weight 2j, and the odd weights are zero.
     """
 
+    latency: int
+    words: int
+    history: int
+    multipliers: int
     i: stream.Interface
-    vector: Any
-    weights: Signal
     o: stream.Interface
 
-    def __init__(self, isa: Isa) -> None:
-        self._isa, config = isa, isa.config
-        self.latency = 3 + config.pe_stages + tree_latency(config.vector_size)
-        sums = data.ArrayLayout(signed(config.pe_bits), config.lanes)
-        super().__init__(
-            {
-                "i": In(flow(data.StructLayout({"flush_accumulator": 1, "tag": isa.tag}))),
-                "vector": In(data.ArrayLayout(signed(config.activation_bits), config.vector_size)),
-                "weights": In(config.multipliers * config.weight_bits),
-                "o": Out(flow(data.StructLayout({"sums": sums, "tag": isa.tag}))),
-            }
+    def __init__(
+        self,
+        *,
+        pes: int = 8,
+        vector_size: int = 16,
+        activation_bits: int = 16,
+        weight_bits: int = 8,
+        sum_bits: int | None = None,
+        lanes: int | None = None,
+        stages: int = 1,
+        staggered: bool = False,
+        winograd: bool = False,
+        pack_products: bool = False,
+        meta: Any = 0,
+    ) -> None:
+        require_whole("pes", pes, 1, 256)
+        require_whole("vector_size", vector_size, 1, 256)
+        require_whole("activation_bits", activation_bits, 2, 16)
+        require_whole("weight_bits", weight_bits, 2, 16)
+        self.pes, self.vector_size = pes, vector_size
+        self.activation_bits, self.weight_bits = activation_bits, weight_bits
+        self.stages, self.staggered = stages, staggered
+        self.winograd, self.pack_products = winograd, pack_products
+        self.lanes = pes if lanes is None else lanes
+        self.sum_bits = self._bits_for(_DEFAULT_WINDOW_STEPS) if sum_bits is None else sum_bits
+        self._check()
+
+        self.words = pes // self.lanes
+        self.history = history_depth(
+            pes=pes, vector_size=vector_size, winograd=winograd, pack_products=pack_products
+        )
+        self.multipliers = (pes + bool(winograd)) * vector_size // (2 if winograd or pack_products else 1)
+        self._step_bits = min(self._bits_for(1), self.sum_bits)
+
+        # Cycles from a step at `i` until the first stage has its sum, its window's sum, and its result.
+        self._to_step_sum = pe.OPERAND_CYCLES + pe.dot_cycles(vector_size=vector_size, winograd=winograd)
+        self._to_window_sum = self._to_step_sum + pe.ACCUMULATE_CYCLES
+        self._to_result = self._to_window_sum + pe.MAXIMUM_CYCLES
+        self._last_place = max(map(self._place, range(pes)))
+        self.latency = self._to_result + self._last_place + _DRAIN_CYCLES
+
+        step = {
+            "vector": data.ArrayLayout(signed(activation_bits), vector_size),
+            "weights": weights_layout(pes=pes, vector_size=vector_size, weight_bits=weight_bits),
+            **dict.fromkeys(("flush_accumulator", "depthwise", "emit", "keep_maximum", "padding"), 1),
+            "meta": meta,
+        }
+        sums = data.ArrayLayout(signed(self.sum_bits), self.lanes)
+        word = {"sums": sums, "word": range(self.words), "meta": meta}
+        super().__init__({"i": In(flow(data.StructLayout(step))), "o": Out(flow(data.StructLayout(word)))})
+
+    def _check(self) -> None:
+        require_divisor("lanes", self.lanes, "pes", self.pes)
+        require_divisor("stages", self.stages, "pes", self.pes)
+        require_whole("sum_bits", self.sum_bits, self.activation_bits + self.weight_bits, 64)
+        if self.winograd and self.pack_products:
+            raise InputError("winograd and pack_products are two ways to the same saving; choose one")
+        if self.winograd and self.vector_size % 2:
+            raise InputError(f"winograd pairs the lanes, so vector_size must be even, not {self.vector_size}")
+        if self.pack_products and (self.activation_bits, self.weight_bits) != (8, 8):
+            raise InputError("pack_products is for 8 x 8 bits; set activation_bits=8 and weight_bits=8")
+        if self.pack_products and self.pes // self.stages % 2:
+            raise InputError(
+                f"pack_products pairs the PEs of a stage, and pes={self.pes} in stages={self.stages} "
+                "leaves one over"
+            )
+
+    def _bits_for(self, steps: int) -> int:
+        return exact_sum_bits(
+            products=steps * self.vector_size,
+            activation_bits=self.activation_bits,
+            weight_bits=self.weight_bits,
+            winograd=self.winograd,
         )
 
+    def _stage(self, number: int) -> int:
+        return number * self.stages // self.pes
+
+    def _place(self, number: int) -> int:
+        """Where a PE's result joins its lane's drain: later stages further on, later words further back."""
+        return self._stage(number) - number // self.lanes
+
     def elaborate(self, platform: Any) -> Module:
-        m, config = Module(), self._isa.config
-        vector = list(self.vector)
-        weights = register(m, self.weights, "held_weights")
+        m, step = Module(), self.i.payload
 
-        valid = delay(m, self.i.valid, self.latency - 2, "valid", reset=True)
-        flush = delay(m, self.i.valid & self.i.p.flush_accumulator, self.latency - 2, "flush", reset=True)
-        fresh = Signal(init=1)
-        with m.If(valid):
-            m.d.sync += fresh.eq(flush)
-        accumulators, neighbours = [], []
-        for pe in range(config.pes):
-            stage, place = divmod(pe, config.pes // config.pe_stages)
-            if place == 0:
-                vector = [register(m, value, "activation") for value in vector]
-            products = []
-            for lane, value in enumerate(vector):
-                weight = weights.word_select(pe * config.vector_size + lane, config.weight_bits)
-                if not config.pack_products:
-                    products.append(register(m, value * weight.as_signed(), "product"))
-                elif pe % 2:
-                    products.append(neighbours.pop(0))
-                else:
-                    other = weights.word_select((pe + 1) * config.vector_size + lane, config.weight_bits)
-                    ours, theirs = packed_products(m, value, weight.as_signed(), other.as_signed())
-                    products.append(ours)
-                    neighbours.append(theirs)
-            dot = delay(m, adder_tree(m, products), config.pe_stages - 1 - stage, "dot")
-            accumulator = Signal(signed(config.pe_bits), name=f"accumulator_{pe}", reset_less=True)
-            with m.If(valid):
-                m.d.sync += accumulator.eq(Mux(fresh, dot, accumulator + dot))
-            accumulators.append(accumulator)
+        # Item n of these lists is n cycles late, so stage k reads item k where the first reads item 0.
+        controls = [self._decode(m)]
+        for age in range(1, self._to_window_sum + self.stages):
+            controls.append(register(m, controls[-1], f"control_{age}"))
+        emits = [named(m, self.i.valid & step.flush_accumulator & step.emit, "emit")]
+        for age in range(1, max(self._to_result + self.stages, self.latency)):
+            emits.append(register(m, emits[-1], f"emit_{age}", reset=True))
 
-        self._drain(m, accumulators, register(m, flush, "full", reset=True))
+        results = []
+        for number, (element, step_sum) in enumerate(self._multiply(m, controls)):
+            late = controls[self._stage(number) :]
+            accumulator = pe.accumulate(element, step_sum, late[self._to_step_sum], self.sum_bits)
+            results.append(pe.keep_maximum(element, accumulator, late[self._to_window_sum]))
+
+        self._drain(m, results, emits[self._to_result :])
+        self._announce(m, emits[self.latency - 1])
         return m
 
-    def _drain(self, m: Module, accumulators: list[Signal], full: Signal) -> None:
-        config, lanes = self._isa.config, self._isa.config.lanes
-        results = [Signal.like(accumulator, name="result") for accumulator in accumulators]
-        for pe, result in enumerate(results):
-            following = results[pe + lanes] if pe + lanes < config.pes else accumulators[pe]
-            m.d.sync += result.eq(Mux(full, accumulators[pe], following))
-        m.d.comb += self.o.p.sums.eq(Cat(results[:lanes]))
+    def _decode(self, m: Module) -> Any:
+        """The step's `pe.CONTROL`. All state that needs a reset is here, and not in each PE."""
+        step, control = self.i.payload, Signal(pe.CONTROL)
+        first, keeping = Signal(init=1), Signal()
+        flush = self.i.valid & step.flush_accumulator
+        counts = named(m, flush & Mux(step.keep_maximum, ~step.padding, step.emit), "counts")
+        with m.If(self.i.valid):
+            m.d.sync += first.eq(step.flush_accumulator)
+        with m.If(flush):
+            m.d.sync += keeping.eq((keeping | counts) & ~step.emit)
+        m.d.comb += [
+            control.valid.eq(self.i.valid),
+            control.depthwise.eq(step.depthwise if self.history else 0),
+            control.first.eq(first),
+            control.replaces.eq(counts & ~(step.keep_maximum & keeping)),
+            control.competes.eq(counts),
+        ]
+        return control
 
-        waiting, tag = Signal(config.window_words), Signal(self._isa.tag, reset_less=True)
-        window = delay(m, self.i.p.tag, self.latency - 1, "tag")
-        with m.If(full):
-            m.d.sync += [waiting.eq(-1), tag.eq(window)]
+    def _multiply(self, m: Module, controls: Sequence[Any]) -> Iterator[tuple[Module, Signal]]:
+        """Each PE's module, and in it the sum of one step's products."""
+        bits, together = self.activation_bits, self.pes // self.stages
+        vector, correction = named(m, self.i.p.vector.as_value(), "vector"), None
+        for stage in range(self.stages):
+            control, values = controls[stage], pe.split(vector, bits)
+            shared, odds = vector, []
+            if self.winograd:
+                # With zero for x1, the depthwise mode's (x0 + 0) (x1 + w0) - x0 x1 is its plain product.
+                shared = named(m, Cat(values[::2]), f"evens_{stage}")
+                odds = pe.split(
+                    register(m, Mux(control.depthwise, 0, Cat(values[1::2])), f"odds_{stage}"), bits
+                )
+            vector = register(m, vector, f"vector_{stage + 1}")
+            held = pe.split(vector, bits)[:: 2 if self.winograd else 1]
+            if self.winograd and stage == 0:
+                m.submodules.correction = row = Module()
+                correction = pe.winograd_correction(row, held, odds, self._step_bits)
+            elif self.winograd:
+                correction = register(m, correction, f"correction_{stage}")
+
+            for number in range(stage * together, (stage + 1) * together, 2 if self.pack_products else 1):
+                m.submodules[f"pe_{number}"] = element = Module()
+                weights = self._weights(m, element, number)
+                if self.history:
+                    held = pe.split(pe.operands(element, shared, values[number], control), bits)
+                if self.pack_products:
+                    both = weights, self._weights(m, element, number + 1)
+                    yield from (
+                        (element, dot) for dot in pe.packed_dots(element, held, both, self._step_bits)
+                    )
+                elif self.winograd:
+                    yield element, pe.winograd_dot(element, held, odds, weights, correction, self._step_bits)
+                else:
+                    yield element, pe.dot(element, held, weights, self._step_bits)
+
+    def _weights(self, m: Module, element: Module, number: int) -> list[Any]:
+        """A PE's weights, in a register of its own, in the same cycle as its activations."""
+        weights = named(m, self.i.p.weights[number].as_value(), f"weights_{number}")
+        cycles = pe.OPERAND_CYCLES + (0 if self.staggered else self._stage(number))
+        return pe.split(delay(element, weights, cycles, "held_weights"), self.weight_bits)
+
+    def _drain(self, m: Module, results: Sequence[Signal], ready: Sequence[Signal]) -> None:
+        """Bring the results to `o`. `ready[k]` says that stage k has some.
+
+        Each lane has a chain of registers that always shifts. A result joins it at the `_place` from
+        which it reaches `o` in its word's cycle, which also undoes the stages' delays.
+        """
+        for lane, out in enumerate(self.o.p.sums):
+            numbers = range(lane, self.pes, self.lanes)
+            passing = None
+            for place in range(min(map(self._place, numbers)), self._last_place + 1):
+                for number in numbers:
+                    if self._place(number) == place:
+                        joins = ready[self._stage(number)]
+                        passing = results[number] if passing is None else Mux(joins, results[number], passing)
+                passing = register(m, passing, f"lane_{lane}_drain_{self._last_place - place}")
+            m.d.comb += out.eq(passing)
+
+    def _announce(self, m: Module, starting: Signal) -> None:
+        """Drive the rest of `o`. `starting` comes a cycle before a first word."""
+        waiting, word = Signal(self.words), Signal(range(self.words), reset_less=True)
+        arriving = delay(m, self.i.p.meta, self.latency - 1, "meta")
+        meta = Signal(arriving.shape(), reset_less=True)
+        with m.If(starting):
+            m.d.sync += [waiting.eq(-1), word.eq(0), meta.eq(arriving)]
         with m.Else():
-            m.d.sync += [waiting.eq(waiting >> 1), tag.norm.eq(tag.norm + 1)]
-            m.d.sync += tag.words.eq(Mux(tag.words == 0, 0, tag.words - 1))
-            m.d.sync += tag.values.eq(Mux(tag.values < lanes, 0, tag.values - lanes))
-        m.d.comb += [self.o.valid.eq(waiting[0]), self.o.p.tag.eq(tag)]
-        m.d.comb += self.o.p.tag.end.eq(tag.end & ~waiting[1:].any())
+            m.d.sync += [waiting.eq(waiting >> 1), word.eq(word + 1)]
+        m.d.comb += [self.o.valid.eq(waiting[0]), self.o.p.word.eq(word), self.o.p.meta.eq(meta)]

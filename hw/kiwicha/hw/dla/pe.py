@@ -1,0 +1,117 @@
+"""The parts of a processing element (PE), in the order that data passes them.
+
+Each adds its logic to a module and returns a register. Every multiplier has a register on both sides,
+with no logic between, since its own delay takes most of a cycle.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth.lib import data
+
+from ..arith.packed import packed_products
+from ..pipeline import named, reduce_tree, register, tree_latency
+
+OPERAND_CYCLES = 1
+ACCUMULATE_CYCLES = 1
+MAXIMUM_CYCLES = 2
+
+CONTROL = data.StructLayout({"valid": 1, "depthwise": 1, "first": 1, "replaces": 1, "competes": 1})
+"""What a PE does with a step. It passes along the stages beside the vector.
+
+`first` opens a window. `replaces` ends a window whose sum becomes the PE's result, and `competes` one
+whose sum does so only if it is the larger.
+"""
+
+
+def split(values: Any, bits: int) -> list[Any]:
+    """The signed lanes of a plain value."""
+    return [values[low : low + bits].as_signed() for low in range(0, len(values), bits)]
+
+
+def operands(m: Module, shared: Any, own: Any, control: Any) -> Signal:
+    """The activations to multiply: the `shared` vector, or in the depthwise mode the last values of `own`.
+
+    The history of the depthwise mode is this same register, shifted.
+    """
+    held = Signal(len(shared), name="activations", reset_less=True)
+    with m.If(control.valid):
+        m.d.sync += held.eq(Mux(control.depthwise, Cat(own, held[: -len(own)]), shared))
+    return held
+
+
+def dot_cycles(*, vector_size: int, winograd: bool) -> int:
+    """Of `dot` or `packed_dots`, or with `winograd` of `winograd_dot`."""
+    multiply, pre_add, correct = 1, 1, 1
+    if winograd:
+        return pre_add + multiply + tree_latency(vector_size // 2) + correct
+    return multiply + tree_latency(vector_size)
+
+
+def _cut(value: Any, bits: int) -> Any:
+    return value[:bits].as_signed() if len(value) > bits else value
+
+
+def _total(m: Module, products: Sequence[Any], bits: int) -> Signal:
+    """The sum modulo `2**bits`. Parts of it may wrap, as long as the final result fits."""
+    return reduce_tree(m, products, lambda left, right: _cut(left + right, bits), "partial_sum")
+
+
+def dot(m: Module, left: Sequence[Any], right: Sequence[Any], bits: int) -> Signal:
+    """The inner product of two lists of registers, modulo `2**bits`."""
+    pairs = enumerate(zip(left, right, strict=True))
+    return _total(m, [register(m, _cut(x * y, bits), f"product_{lane}") for lane, (x, y) in pairs], bits)
+
+
+def packed_dots(
+    m: Module, values: Sequence[Any], weights: Sequence[Sequence[Any]], bits: int
+) -> list[Signal]:
+    """The `dot` of `values` with each of two PEs' `weights`, from one multiplier a lane."""
+    pairs = [packed_products(m, *factors) for factors in zip(values, *weights, strict=True)]
+    return [_total(m, products, bits) for products in zip(*pairs, strict=True)]
+
+
+def winograd_correction(m: Module, evens: Sequence[Any], odds: Sequence[Any], bits: int) -> Signal:
+    """The sum of `x0 x1`, in the cycle in which `winograd_dot` of the same values wants it."""
+    # Where a PE has its pre-adders, these registers give the values time to reach this row's multipliers.
+    left = [register(m, value, f"even_{pair}") for pair, value in enumerate(evens)]
+    right = [register(m, value, f"odd_{pair}") for pair, value in enumerate(odds)]
+    return dot(m, left, right, bits)
+
+
+def winograd_dot(
+    m: Module, evens: Sequence[Any], odds: Sequence[Any], weights: Sequence[Any], correction: Any, bits: int
+) -> Signal:
+    """The sum of `(x0 + w1) (x1 + w0) - x0 x1` over pairs of lanes, which is `x0 w0 + x1 w1 + w0 w1`."""
+    left = [register(m, x0 + weights[2 * pair + 1], f"x0_plus_w1_{pair}") for pair, x0 in enumerate(evens)]
+    right = [register(m, x1 + weights[2 * pair], f"x1_plus_w0_{pair}") for pair, x1 in enumerate(odds)]
+    return register(m, _cut(dot(m, left, right, bits) - correction, bits), "corrected")
+
+
+def accumulate(m: Module, step_sum: Any, control: Any, bits: int) -> Signal:
+    """The sum of the window so far."""
+    accumulator = Signal(signed(bits), reset_less=True)
+    with m.If(control.valid):
+        m.d.sync += accumulator.eq(Mux(control.first, step_sum, accumulator + step_sum))
+    return accumulator
+
+
+def keep_maximum(m: Module, accumulator: Signal, control: Any) -> Signal:
+    """The result so far: the last sum that `replaces` it, or a larger one that `competes`.
+
+    Comparing and choosing take a cycle each. The result may change in between, to the sum just before
+    this one, so a sum is compared with both.
+    """
+    result = Signal.like(accumulator, name="result")
+    candidate = register(m, accumulator, "candidate")
+    beats_result = register(m, (result - accumulator)[-1], "beats_result")
+    beats_previous = register(m, (candidate - accumulator)[-1], "beats_previous")
+    replaces, competes = register(m, control.replaces, "replaces"), register(m, control.competes, "competes")
+
+    took_previous = Signal(reset_less=True)
+    take = named(m, replaces | competes & Mux(took_previous, beats_previous, beats_result), "take")
+    m.d.sync += took_previous.eq(take)
+    with m.If(take):
+        m.d.sync += result.eq(candidate)
+    return result
