@@ -8,11 +8,16 @@ from typing import Any
 from amaranth.lib import wiring
 
 from kiwicha.hw.config import InputError, parse_settings
+from kiwicha.hw.dla.xbar import import_primitives
 
 BLOCKS: dict[str, tuple[str, dict[str, Any]]] = {
     "stream-buffer": ("kiwicha.hw.dla:StreamBuffer", {}),
     "filter-buffers": ("kiwicha.hw.dla:FilterBuffers", {}),
     "pe-array": ("kiwicha.hw.dla:PEArray", {}),
+    "xbar": ("kiwicha.hw.dla.xbar:Xbar", {}),
+    "pool": ("kiwicha.hw.dla.xbar:Pool", {}),
+    "norm": ("kiwicha.hw.dla.xbar:Norm", {}),
+    "custom-relu": ("kiwicha.hw.dla.xbar:CustomRelu", {}),
     "read-engine": ("kiwicha.hw.bus:ReadEngine", {"data_bits": 64}),
     "write-engine": ("kiwicha.hw.bus:WriteEngine", {"data_bits": 64}),
 }
@@ -30,6 +35,9 @@ def build_block(name: str, settings: Iterable[str]) -> tuple[wiring.Component, d
     # The block works these out for itself, unless they are set.
     optional = {key: 0 for key, each in declared.items() if each.annotation == int | None}
     parameters = defaults | examples | parse_settings(settings, optional | defaults | examples)
+    parameters = defaults | examples | parse_settings(settings, defaults | examples)
+    if "primitives" in parameters:
+        parameters["primitives"] = import_primitives(parameters["primitives"])
     try:
         return make(**parameters), parameters
     except ValueError as error:

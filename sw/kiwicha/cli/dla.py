@@ -41,10 +41,16 @@ def _compile(arguments: argparse.Namespace, paths: list[str] | None) -> "tuple[P
         return compile_model(graph, calibration, progress=update, **options), example
 
 
-def _load(arguments: argparse.Namespace) -> "tuple[Program, Any]":
+def _open(arguments: argparse.Namespace) -> "Program":
     from kiwicha.sw.dla import Program
 
-    program = Program.load(arguments.model)
+    # This imports the primitives that the user names. The file may need them, and cannot import any.
+    DlaConfig.parse_settings(arguments.set)
+    return Program.load(arguments.model)
+
+
+def _load(arguments: argparse.Namespace) -> "tuple[Program, Any]":
+    program = _open(arguments)
     if arguments.calibration:
         raise InputError(
             f"{arguments.model} is already calibrated; leave out --calibration, or give the ONNX file"
@@ -135,10 +141,8 @@ def _compile_command(arguments: argparse.Namespace) -> None:
 
 
 def _upgrade_command(arguments: argparse.Namespace) -> None:
-    from kiwicha.sw.dla import Program
-
     check_writable(arguments.output)
-    program = Program.load(arguments.model)
+    program = _open(arguments)
     with progress() as update:
         program = program.rescheduled(_config_for(arguments, program), progress=update)
     _save(arguments, program)

@@ -75,7 +75,7 @@ def test_a_cluster_gives_the_same(known, tmp_path):
         address = cluster.scheduler_address
         assert explore(MODEL, configs=TWO, calibration=FRAMES, scheduler=address, cache=tmp_path) == known[0]
         with open_workers(None, address) as workers:
-            outcomes = dict(workers.run(points.estimate, [(None, None, "ecp5", "other sources")]))
+            outcomes = dict(workers.run(points.estimate, [(None, None, "ecp5", "other sources", {})]))
     assert "another version of Kiwicha" in str(outcomes[0])
 
 

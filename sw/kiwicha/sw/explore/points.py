@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig, DlaCore
+from kiwicha.hw.dla.xbar.importing import adopt
 
 from ..device.sources import sources, tool_versions
 from ..dla import Program
@@ -57,10 +58,13 @@ def _check_version(digest: str) -> None:
         raise RuntimeError("this worker has another version of Kiwicha; install the same on all machines")
 
 
-def estimate(program: Program, config: DlaConfig, family: str, digest: str) -> dict[str, Any]:
+def estimate(
+    program: Program, config: DlaConfig, family: str, digest: str, plug_ins: Mapping[str, Any]
+) -> dict[str, Any]:
     """The figures of the network in `program` on another core with its number formats, or a `refusal`."""
     _check_version(digest)
     with _ONE_AT_A_TIME:
+        adopt(plug_ins)
         try:
             moved = Program(config, program._network, schedule(program._network, config, quiet))
         except InputError as error:
@@ -69,10 +73,13 @@ def estimate(program: Program, config: DlaConfig, family: str, digest: str) -> d
     return {"cycles": moved.estimated_cycles, "memory_bytes": moved.memory_bytes, "resources": resources}
 
 
-def route(config: DlaConfig, part: Part, seed: int, digest: str) -> dict[str, Any]:
+def route(
+    config: DlaConfig, part: Part, seed: int, digest: str, plug_ins: Mapping[str, Any]
+) -> dict[str, Any]:
     """What `synthesize` reports, or its `refusal`."""
     _check_version(digest)
     with _ONE_AT_A_TIME:
+        adopt(plug_ins)
         try:
             return dataclasses.asdict(synthesize(DlaCore(config), part=part.name, seed=seed))
         except InputError as error:

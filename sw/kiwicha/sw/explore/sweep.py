@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import logging
 import math
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,9 @@ import numpy as np
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
+from kiwicha.hw.dla.xbar.importing import origins
 
+from ..device.sources import design_digest
 from ..dla import Program, compile_model
 from ..dla.runtime.frames import Inputs
 from ..files import PathLike
@@ -35,19 +38,22 @@ class _Work:
     workers: Workers
     store: Store
     progress: Progress
+    plug_ins: Mapping[str, Any]
+    """The `origins` of the user's primitives."""
+    plug_in_sources: str
 
     def results(
         self, what: str, function: Callable[..., Any], calls: Mapping[int, tuple[object, tuple[Any, ...]]]
     ) -> dict[int, dict[str, Any]]:
         """The result of each call, which is a key and its arguments: stored, new, or a `failure`."""
         sources = points.sources_digest()
-        keys = {at: (function.__name__, key, sources) for at, (key, _) in calls.items()}
+        keys = {at: (function.__name__, key, sources, self.plug_in_sources) for at, (key, _) in calls.items()}
         found = {at: result for at, key in keys.items() if (result := self.store.get(key)) is not None}
         missing = [at for at in calls if at not in found]
         _log.info("%s %d points; %d more are in the cache", what, len(missing), len(found))
         self.progress(what, len(found), len(calls))
         with contextlib.closing(
-            self.workers.run(function, [(*calls[at][1], sources) for at in missing])
+            self.workers.run(function, [(*calls[at][1], sources, self.plug_ins) for at in missing])
         ) as ends:
             for index, outcome in ends:
                 if isinstance(outcome, BaseException):
@@ -124,15 +130,23 @@ def _with_front(found: Sequence[Point]) -> list[Point]:
     ]
 
 
+def _plug_ins(found: Sequence[Point]) -> tuple[dict[str, Any], str]:
+    """The `origins` of the user's primitives, and a digest of their code."""
+    configs = (DlaConfig(**point.settings) for point in found if point.status == "fits")
+    kinds = list(dict.fromkeys(kind for config in configs for kind in config.plug_ins if not kind.is_ours()))
+    # Results of code that is in no file are never found again.
+    return origins(kinds), design_digest(kinds) or uuid.uuid4().hex
+
+
 def _estimate_all(work: _Work, found: list[Point], part: Part, compile_for: Callable[..., Program]) -> None:
     configs = {at: DlaConfig(**point.settings) for at, point in enumerate(found) if point.status == "fits"}
-    # Quantising depends only on the number formats, so it is done once for each pair of them.
-    programs: dict[tuple[int, int], tuple[Program, str]] = {}
+    # Quantising depends only on the number formats and the primitives, so it is done once for each such set.
+    programs: dict[tuple[int, int, str], tuple[Program, str]] = {}
     calls = {}
     for at, config in configs.items():
-        bits = config.activation_bits, config.weight_bits
+        bits = config.activation_bits, config.weight_bits, config.primitives
         if bits not in programs:
-            program = compile_for(DlaConfig(activation_bits=bits[0], weight_bits=bits[1]))
+            program = compile_for(DlaConfig(activation_bits=bits[0], weight_bits=bits[1], primitives=bits[2]))
             programs[bits] = program, hashlib.sha256(program._image.data).hexdigest()
         program, digest = programs[bits]
         calls[at] = (digest, config, part.family), (program, config, part.family)
@@ -197,7 +211,7 @@ def explore(
         return program
 
     with open_workers(jobs, scheduler) as workers:
-        work = _Work(workers, store, progress)
+        work = _Work(workers, store, progress, *_plug_ins(found))
         _estimate_all(work, found, chip, compile_for)
         found = _with_front(found)
         if route:

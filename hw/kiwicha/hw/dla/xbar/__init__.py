@@ -8,10 +8,10 @@ from .chain import (
     coefficient_bits,
     coefficient_layout,
     describe_primitives,
-    import_primitives,
     primitive_names,
     settings_layout,
 )
+from .importing import import_primitives
 from .primitive import Primitive, Sample
 from .xbar import Xbar, xbar_latency
 

@@ -1,10 +1,6 @@
 """A list of primitives, and the layouts that follow from it."""
 
-import importlib
-import importlib.util
-import sys
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from amaranth import Shape, signed
@@ -48,22 +44,30 @@ def find_primitive(name: str) -> Kind:
     return KNOWN[name]
 
 
-def _entries(primitives: Primitives) -> list[str]:
+def is_primitive(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Primitive) and "name" in vars(kind)
+
+
+def _entry(given: Any) -> str:
+    if isinstance(given, str):
+        return given.strip()
+    if not is_primitive(given):
+        raise InputError(f"primitives must hold names, or subclasses of Primitive with one, not {given!r}")
+    # Of several classes with one name, as a notebook makes, this is the one that is meant.
+    KNOWN[given.name] = given
+    return given.name if given.is_ours() else f"+{given.name}"
+
+
+def list_entries(primitives: Primitives) -> list[str]:
+    """Each as `name`, `+name` or `-name`. A class of the user's can only be meant as an addition."""
     if isinstance(primitives, str):
-        return [entry.strip() for entry in primitives.split(",")]
-    entries = list(primitives) if isinstance(primitives, Iterable) else [primitives]
-    for entry in entries:
-        if not (isinstance(entry, str) or (entry in KNOWN.values())):
-            raise InputError(
-                f"primitives must hold names, or subclasses of Primitive with one, not {entry!r}"
-            )
-    # A class of the user's own can only be meant as an addition.
-    return [e if isinstance(e, str) else e.name if e.is_ours() else f"+{e.name}" for e in entries]
+        primitives = primitives.split(",")
+    return [_entry(each) for each in (primitives if isinstance(primitives, Iterable) else [primitives])]
 
 
 def chain(primitives: Primitives) -> tuple[Kind, ...]:
     """The classes, in the order that a value meets them. This imports nothing."""
-    entries = _entries(primitives)
+    entries = list_entries(primitives)
     only_changes = all(entry.startswith(("+", "-")) for entry in entries)
     chosen = dict.fromkeys(OURS if only_changes else ())
     for entry in entries:
@@ -83,33 +87,6 @@ def chain(primitives: Primitives) -> tuple[Kind, ...]:
 def primitive_names(primitives: Primitives) -> str:
     """The one way to write this list, as a configuration holds it."""
     return ",".join(kind.name for kind in chain(primitives))
-
-
-def import_primitives(typed: str) -> str:
-    """`primitive_names` of what a user typed, where `FILE.py:CLASS` and `MODULE:CLASS` are imported.
-
-    That runs code, so it is never given text from a file.
-    """
-    return primitive_names([_import(entry) if ":" in entry else entry for entry in _entries(typed)])
-
-
-def _import(entry: str) -> Kind:
-    place, _, name = entry.removeprefix("+").rpartition(":")
-    try:
-        module = _import_file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
-    except Exception as error:  # whatever the user's code raises
-        raise InputError(f"cannot import the primitive {name!r} from {place}: {error}") from error
-    kind: Any = getattr(module, name, None)
-    if kind not in KNOWN.values():
-        raise InputError(f"{place} has no subclass of Primitive called {name!r}, with a `name` of its own")
-    return kind
-
-
-def _import_file(path: Path) -> Any:
-    spec: Any = importlib.util.spec_from_file_location(f"kiwicha_primitive_{path.stem}", path.absolute())
-    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def key(kind: Kind, field: str) -> str:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from numpy.typing import NDArray
@@ -18,6 +18,11 @@ KNOWN: dict[str, type["Primitive"]] = {}
 """Each primitive whose class has been defined, by name."""
 SWITCH = "on"
 """The setting that turns on a primitive with no `switches` of its own."""
+
+
+def _operands(pattern: Sequence[Any]) -> Iterator[Any]:
+    for operand in pattern[1:]:
+        yield from _operands(operand) if isinstance(operand, tuple | list) else [operand]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +71,7 @@ class Primitive:
 
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
-            return
+            return  # a base of several primitives
         for name in (cls.name, *cls.settings, *cls.coefficients):
             if not (isinstance(name, str) and re.fullmatch("[a-z][a-z0-9_]*", name)):
                 raise InputError(f"{cls.__name__} has the name {name!r}; use lower case, digits and _")
@@ -86,6 +91,13 @@ class Primitive:
             raise InputError(f"the field name {taken[0]!r} of {cls.__name__} is taken; choose another")
         if not cls.is_ours() and set(cls.inputs) - {"other"}:
             raise InputError(f"{cls.__name__} has inputs={cls.inputs!r}; write ('other',) or ()")
+        for pattern in cls.patterns:
+            operands = set(_operands(pattern)) if isinstance(pattern, tuple | list) else set()
+            if operands & {"x", "other"} != {"x", *cls.inputs}:
+                raise InputError(
+                    f"{cls.__name__} has the pattern {pattern!r}; write (operator, *operands), with 'x' "
+                    "among the operands, and 'other' just if `inputs` has it"
+                )
         KNOWN[cls.name] = cls
 
     def __init__(self, *, activation_bits: int = VALUE_BITS, interleave: int = 1) -> None:
@@ -108,16 +120,16 @@ class Primitive:
         raise InputError(f"the primitive {self.name!r} has no method `hardware`")
 
     def accepts(self, constants: Mapping[str, Any]) -> bool:
-        """Whether it can do nodes that match a pattern. `constants` holds their attributes too."""
+        """Whether it can do nodes that match a pattern, given its constants and the nodes' attributes."""
         return True
 
     def quantize(
-        self, constants: Mapping[str, Any], scale: Array, other_scale: Array | None
+        self, constants: Mapping[str, Any], scale: float, other_scale: Array | None
     ) -> Mapping[str, Any]:
         """Its settings and coefficients for nodes that it accepted. The compiler rounds them to integers.
 
-        `scale` is what an integer 1 stands for in each channel, going in and coming out alike, and
-        `other_scale` the same for "other". Each of a pattern's constants has a number for each channel.
+        `scale` is the real value of the integer 1, going in and coming out alike. `other_scale` is that of
+        "other" in each channel. Each of a pattern's constants, too, has a number for each channel.
         """
         return {}
 
