@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -10,3 +11,13 @@ settings.load_profile("seeded")
 os.environ["KIWICHA_TRACEBACK"] = "1"
 
 pytest.register_assert_rewrite("tests.hw.faults")
+
+
+@pytest.fixture(autouse=True)
+def programs_come_from_their_files(monkeypatch):
+    """Whatever a test compiles is saved and loaded before the test gets it."""
+    if compiler := sys.modules.get("kiwicha.sw.dla.compiler"):
+        from bench.models.compare import through_file
+
+        made = compiler.Program
+        monkeypatch.setattr(compiler, "Program", lambda *parts: through_file(made(*parts))[0])

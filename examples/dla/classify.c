@@ -46,16 +46,19 @@ int main(int count, char **arguments) {
         return fprintf(stderr, "this example takes a model with one input and one output\n"), 2;
 
     const size_t inputs = kiwicha_dla_input_size(core, 0), outputs = kiwicha_dla_output_size(core, 0);
-    float *input = allocate(inputs * sizeof(float)), *output = allocate(outputs * sizeof(float));
+    const size_t batch = kiwicha_dla_batch(core);
+    float *input = allocate(batch * inputs * sizeof(float)), *output = allocate(batch * outputs * sizeof(float));
     FILE *frames = open_file(arguments[3], "rb"), *results = open_file(arguments[4], "wb");
-    while (fread(input, sizeof(float), inputs, frames) == inputs) {
+    for (size_t found; (found = fread(input, inputs * sizeof(float), batch, frames));) {
         const float *given = input;
-        check(kiwicha_dla_run(core, &given, &output), "running a frame");
-        fwrite(output, sizeof(float), outputs, results);
-        size_t best = 0;
-        for (size_t at = 1; at < outputs; at++)
-            if (output[at] > output[best]) best = at;
-        printf("class %zu in %llu cycles\n", best, (unsigned long long)kiwicha_dla_cycles(core));
+        check(kiwicha_dla_run_frames(core, found, &given, &output), "running a batch");
+        fwrite(output, outputs * sizeof(float), found, results);
+        for (const float *scores = output; scores < output + found * outputs; scores += outputs) {
+            size_t best = 0;
+            for (size_t at = 1; at < outputs; at++)
+                if (scores[at] > scores[best]) best = at;
+            printf("class %zu in %llu cycles\n", best, (unsigned long long)(kiwicha_dla_cycles(core) / found));
+        }
     }
     kiwicha_dla_close(core);
     free(program), free(input), free(output);

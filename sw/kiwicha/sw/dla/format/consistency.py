@@ -92,6 +92,8 @@ def _check_layer(layer: Layer, shapes: dict[int, tuple[int, ...]], target: tuple
     if geometry.other is not None:
         sums = math.prod(axis.windows for axis in geometry.axes) * len(weights)
         _require(math.prod(shapes[geometry.other]) == sums, "residual")
+    else:
+        _require(not (layer.settings["add"] or layer.settings["multiply"]), "residual")
 
 
 def _check_tensor(tensor: Tensor) -> None:
