@@ -57,7 +57,7 @@ BLOCKS = (
     ),
     _block(
         "xbar",
-        "dla/xbar/xbar dla/xbar/fills dla/xbar/table dla/xbar/lane",
+        "dla/xbar/xbar dla/xbar/coefficients dla/xbar/fills dla/xbar/table dla/xbar/lane",
         "hw/dla/xbar/test_xbar.py::test_xbar[plug_in]",
     ),
     *(

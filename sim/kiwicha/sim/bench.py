@@ -17,6 +17,8 @@ from . import verilator
 from .cache import cached
 from .library import Design
 
+__all__ = ["run_bench"]
+
 _PARAMETERS = "KIWICHA_BENCH_PARAMETERS"
 
 

@@ -11,6 +11,8 @@ from typing import Any
 from cocotb.clock import Clock
 from cocotb.triggers import ClockCycles, RisingEdge
 
+__all__ = ["receive", "send", "start"]
+
 
 async def start(dut: Any) -> None:
     """Start `aclk`, and reset the design."""

@@ -8,6 +8,7 @@ from amaranth import Module, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from ...parameters import require_whole
 from ...pipeline import Stages, flow
 from .chain import own_settings
 from .custom_relu import CustomReluPrimitive
@@ -17,7 +18,6 @@ from .pool import PoolPrimitive
 from .primitive import Array, Primitive, Sample
 from .reference import gather_in_turns
 from .widths import BIAS_BITS, NORM_BITS, VALUE_BITS
-from .xbar import require
 
 _SAMPLE_FLAGS = {"saturated": 1, "at_low_end": 1}
 
@@ -36,7 +36,7 @@ class PrimitiveBlock(wiring.Component):
     settings: Any
 
     def __init__(self, primitive: Primitive, *, accumulator_bits: int = 44, meta: Any = 0) -> None:
-        require("accumulator_bits", accumulator_bits, NORM_BITS, BIAS_BITS)
+        require_whole("accumulator_bits", accumulator_bits, NORM_BITS, BIAS_BITS)
         self._primitive, self._pools = primitive, "pool_first" in primitive.inputs
         operands = {"value": signed(primitive.input_bits or accumulator_bits), **_SAMPLE_FLAGS}
         operands |= primitive.coefficients
@@ -111,6 +111,6 @@ class Pool(PrimitiveBlock):
     """
 
     def __init__(self, *, interleave: int = 1, activation_bits: int = 16, meta: Any = 0) -> None:
-        require("interleave", interleave, 1, 256)
-        require("activation_bits", activation_bits, 2, VALUE_BITS)
+        require_whole("interleave", interleave, 1, 256)
+        require_whole("activation_bits", activation_bits, 2, VALUE_BITS)
         super().__init__(PoolPrimitive(activation_bits=activation_bits, interleave=interleave), meta=meta)

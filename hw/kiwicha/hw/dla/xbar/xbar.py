@@ -10,19 +10,20 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...config import InputError
-from ...pipeline import READ_LATENCY, Stages, Timed, flow, named
+from ...parameters import require_power_of_two, require_whole
+from ...pipeline import READ_LATENCY, Stages, Timed, flow
 from .chain import (
     DEFAULT_PRIMITIVES,
     Kind,
     Primitives,
     chain,
     coefficient_bits,
-    coefficient_layout,
     key,
     own_settings,
     settings_layout,
 )
-from .fills import FILL_LATENCY, Write, deal, entry_words, fill_port, whole_entries
+from .coefficients import Coefficients, entry_writes
+from .fills import FILL_LATENCY, deal, entry_words, fill_port, whole_entries
 from .lane import INPUTS, apply_hardware
 from .primitive import Array, Sample
 from .reference import gather_in_turns, run_chain
@@ -31,15 +32,7 @@ from .widths import BIAS_BITS, NORM_BITS, TABLE_BITS, VALUE_BITS
 
 _TO_TOTAL = READ_LATENCY + 2
 """Cycles to read a bias or a partial sum, choose between them, and add."""
-_RAM_BITS = 72
-"""Coefficients that are needed at about the same time share a RAM, up to two block RAMs' width."""
 _FLAGS = ("suspend", "resume", "pool_first", "pool_last", "padding")
-
-
-def require(name: str, value: Any, least: int, most: int, *, power_of_two: bool = False) -> None:
-    if type(value) is not int or not least <= value <= most or (power_of_two and value & value - 1):
-        wanted = "a power of two" if power_of_two else "a whole number"
-        raise InputError(f"{name} must be {wanted} from {least} to {most}, not {value!r}")
 
 
 @functools.cache
@@ -101,14 +94,14 @@ class Xbar(wiring.Component):
         primitives: Primitives = DEFAULT_PRIMITIVES,
         meta: Any = 0,
     ) -> None:
-        require("lanes", lanes, 1, 256, power_of_two=True)
-        require("accumulator_bits", accumulator_bits, NORM_BITS, BIAS_BITS)
-        require("sum_bits", sum_bits, 2, accumulator_bits)
-        require("activation_bits", activation_bits, 2, VALUE_BITS)
-        require("interleave", interleave, 1, 256)
+        require_power_of_two("lanes", lanes, 1, 256)
+        require_whole("accumulator_bits", accumulator_bits, NORM_BITS, BIAS_BITS)
+        require_whole("sum_bits", sum_bits, 2, accumulator_bits)
+        require_whole("activation_bits", activation_bits, 2, VALUE_BITS)
+        require_whole("interleave", interleave, 1, 256)
         depths = {"coefficients": coefficient_words, "residual": residual_words, "partial": partial_words}
         for name, depth in depths.items():
-            require(f"{name.removesuffix('s')}_words", depth, 2, 1 << 20)
+            require_whole(f"{name.removesuffix('s')}_words", depth, 2, 1 << 20)
         self._lanes, self._accumulator_bits, self._depths = lanes, accumulator_bits, depths
         self._activation_bits, self._interleave = activation_bits, interleave
         self._kinds = kinds = chain(primitives)
@@ -170,9 +163,8 @@ class Xbar(wiring.Component):
             name: s.steady(self.settings[name], name=str(name).replace(".", "_"))
             for name, _ in self.settings.shape()
         }
-        coefficients = _Coefficients(
-            s, i["coefficients"], self._entry_writes(m), self._depths["coefficients"]
-        )
+        writes = entry_writes(m, self.coefficient_fill, self._kinds, self._lanes)
+        coefficients = Coefficients(s, i["coefficients"], writes, self._depths["coefficients"])
 
         samples, others = self._totals(m, s, i, coefficients), []
         for kind in self._kinds:
@@ -204,7 +196,7 @@ class Xbar(wiring.Component):
         return s.module(m)
 
     def _totals(
-        self, m: Module, s: Stages, i: dict[str, Timed], coefficients: "_Coefficients"
+        self, m: Module, s: Stages, i: dict[str, Timed], coefficients: Coefficients
     ) -> list[Sample[Timed]]:
         """Add the bias, or what an earlier word left of the same window, and keep the result."""
         bits = self._accumulator_bits
@@ -250,43 +242,3 @@ class Xbar(wiring.Component):
     def _table_write(self, m: Module) -> Any:
         enable, address, entry = whole_entries(m, self.table_fill, SEGMENT.size)
         return Cat(deal(m, (enable, address, entry[: SEGMENT.size]), 1, "table")[0])
-
-    def _entry_writes(self, m: Module) -> list[Write]:
-        """Each lane's write port for its coefficients. A wide memory word holds those of several."""
-        bits, layout = coefficient_bits(self._kinds), coefficient_layout(self._kinds)
-        write = whole_entries(m, self.coefficient_fill, bits)
-        together = len(write[2]) // bits
-        return [
-            (enable, row, layout(named(m, word.word_select(at, bits)[: layout.size], "entry")))
-            for enable, row, word in deal(m, write, self._lanes // together, "coefficient")
-            for at in range(together)
-        ]
-
-
-class _Coefficients:
-    """The RAMs of the coefficients. Each is read just in time for the first primitive that needs it."""
-
-    def __init__(self, s: Stages, address: Timed, writes: list[Write], depth: int) -> None:
-        self._s, self._address, self._writes, self._depth = s, address, writes, depth
-        self._unread = dict(writes[0][2].shape().members)
-        self._read: dict[str, list[Timed]] = {}
-
-    def read(self, name: str) -> list[Timed]:
-        """One for each lane, by the cycle being described. They must be asked for in their layout's order."""
-        if name not in self._read:
-            self._read_next_ram(name.replace(".", "_"))
-        return self._read[name]
-
-    def _read_next_ram(self, label: str) -> None:
-        s, members = self._s, {}
-        for name, shape in list(self._unread.items()):
-            if members and data.StructLayout(members | {name: shape}).size > _RAM_BITS:
-                break
-            members[name], self._read[name] = self._unread.pop(name), []
-        for lane, (enable, row, entry) in enumerate(self._writes):
-            write = enable, row, Cat(entry[name] for name in members)
-            with s.earlier(READ_LATENCY):
-                word = s.ram(self._depth, write=write, read=self._address.now, name=f"{label}_{lane}")
-            for name in members:
-                field = data.StructLayout(members)(word.now)[name]
-                self._read[name].append(s.wire(field, name=name.replace(".", "_")))
