@@ -46,7 +46,7 @@ def register(subparsers: Any) -> None:
     summary = "show what a board holds, without disturbing it"
     info = commands.add_parser("info", help=summary, description=summary)
     info.set_defaults(handler=_info)
-    info.add_argument("port", metavar="PORT", help="such as /dev/ttyUSB0")
+    info.add_argument("port", metavar="PORT", help="such as /dev/ttyUSB2")
     info.add_argument("--baud", type=int, default=DEFAULT_BAUD, help="(default: %(default)s)")
     info.add_argument("--json", action="store_true", help="print one JSON object instead of a table")
 

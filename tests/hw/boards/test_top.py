@@ -1,5 +1,7 @@
 """The PLL's dividers, the pins, and the reset of the real top levels."""
 
+import dataclasses
+
 import pytest
 from amaranth import Elaboratable, Module, Signal
 from amaranth.lib import io
@@ -33,6 +35,7 @@ def test_the_pll_stays_inside_its_data_sheet(data, oscillator):
         ({"baud": 0}, "0 baud"),
         ({"baud": 12_000_000}, "12000000 baud"),
         ({"baud": 5_900_000}, "within 2%"),
+        ({"baud": 5_000_000}, "reaches 3000000 baud"),
         ({"memory_bytes": 1024}, "no memory port"),
     ],
 )
@@ -77,15 +80,18 @@ class Pins:
     default_clk = "oscillator"
 
     def __init__(self):
-        self.oscillator, self.button, self.rx = (io.SimulationPort("i", 1) for _ in range(3))
-        self.tx, *self.leds = (io.SimulationPort("o", 1) for _ in range(3))
+        self.oscillator, self.button, self.second_reset, self.rx = (
+            io.SimulationPort("i", 1) for _ in range(4)
+        )
+        self.tx, self.held_high, *self.leds = (io.SimulationPort("o", 1) for _ in range(4))
 
     def request(self, name, number, dir):
-        return {"uart": self, "led": self.leds[number], "oscillator": self.oscillator}.get(name, self.button)
+        return {"uart": self, "led": self.leds[number], **vars(self)}.get(name, self.button)
 
 
 def test_reset_lasts_until_the_pll_has_locked_and_the_button_is_up():
-    top, pins = BoardTop(BOARDS["ulx3s"], ToyCore(ToyConfig()), memory_bytes=1024), Pins()
+    board = dataclasses.replace(BOARDS["ulx3s"], second_reset_pin="N5")
+    top, pins = BoardTop(board, ToyCore(ToyConfig()), memory_bytes=1024), Pins()
     top.pll = Wire()
 
     async def bench(ctx):
@@ -95,14 +101,14 @@ def test_reset_lasts_until_the_pll_has_locked_and_the_button_is_up():
                 ctx.set(pins.oscillator.i, 1)
                 ctx.set(pins.oscillator.i, 0)
                 seen.append(ctx.get(pins.leds[0].o))
-                assert ctx.get(pins.tx.o) == 1
+                assert ctx.get(pins.tx.o) == ctx.get(pins.held_high.o) == 1
             return seen
 
         ctx.set(pins.rx.i, 1)
         assert not any(await running(30))
         ctx.set(top.pll.locked, 1)
         assert 16 <= (await running(30)).index(1) <= 20
-        for signal, level in (pins.button.i, 1), (top.pll.locked, 0):
+        for signal, level in (pins.button.i, 1), (pins.second_reset.i, 1), (top.pll.locked, 0):
             ctx.set(signal, level)
             seen = await running(1)
             ctx.set(signal, 1 - level)

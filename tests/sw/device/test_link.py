@@ -1,7 +1,9 @@
 """The host's end of the protocol, against a line that says anything."""
 
 import contextlib
+import functools
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 
 from kiwicha.hw.boards.protocol import Space, Status
 from kiwicha.hw.config import InputError
+from kiwicha.sw.device import board
 from kiwicha.sw.device.board import _parse_description
 from kiwicha.sw.device.link import Frames, Link, frame
 
@@ -113,3 +116,15 @@ def test_a_strange_description_is_refused_or_usable(key, value):
         assert key != "format" or value == 1
         assert isinstance(found.memory_bytes, int)
         assert all(size > 0 for size in found.streams.values())
+
+
+def test_a_silent_port_names_the_others(monkeypatch):
+    ports = [
+        SimpleNamespace(device=name, vid=vid) for name, vid in [("usb0", 1), ("usb2", 1), ("onboard", None)]
+    ]
+    monkeypatch.setattr("serial.tools.list_ports.comports", lambda: ports)
+    silent = SimpleNamespace(write=len, read=lambda _: b"", in_waiting=0, close=lambda: None)
+    monkeypatch.setattr(board, "_open_port", lambda *_: silent)
+    monkeypatch.setattr(board, "Link", functools.partial(Link, waits=(0.01,)))
+    with pytest.raises(TimeoutError, match=r"did not answer.*other USB serial ports are usb2$"):
+        board.BoardDevice("usb0")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from amaranth import ClockDomain, Elaboratable, Module, Signal
+from amaranth.build import Attrs, Pins, PinsN, Resource
 from amaranth.lib import io
 from amaranth.lib.cdc import FFSynchronizer
 
@@ -32,10 +33,26 @@ class Board:
     """The resource, number and subsignal of the one that shows the clock running, then that for `irq`."""
     loader_name: str
     """What openFPGALoader calls the board."""
+    most_baud: int = 12_000_000
+    """Of its USB serial converter."""
+    second_reset_pin: str | None = None
+    """A pin that also resets the core while it is low."""
+    high_pin: str | None = None
+    """A pin that must be driven high."""
+    advice: str = ""
+    """What to know when loading it."""
 
     def platform(self) -> Any:
         """A new platform. Needs amaranth-boards."""
-        return pkgutil.resolve_name(self.platform_path)()
+        platform = pkgutil.resolve_name(self.platform_path)()
+        levels = Attrs(IO_TYPE="LVCMOS33", PULLMODE="UP")
+        if self.second_reset_pin:
+            platform.add_resources(
+                [Resource("second_reset", 0, PinsN(self.second_reset_pin, dir="i"), levels)]
+            )
+        if self.high_pin:
+            platform.add_resources([Resource("held_high", 0, Pins(self.high_pin, dir="o"), levels)])
+        return platform
 
 
 BOARDS: Mapping[str, Board] = {
@@ -46,6 +63,9 @@ BOARDS: Mapping[str, Board] = {
         reset_button="rst",
         leds=(("rgb_led", 0, "g"), ("rgb_led", 1, "b")),
         loader_name="ecpix5",
+        # amaranth-boards resets from AB1 and LiteX from N5. Microwatt wires both as inputs, active low.
+        second_reset_pin="N5",
+        advice="Revision r03 needs --board ecpix5_r03. Its serial port is its third, and the first is JTAG",
     ),
     "ulx3s": Board(
         name="ulx3s",
@@ -54,6 +74,9 @@ BOARDS: Mapping[str, Board] = {
         reset_button="button_fire",
         leds=(("led", 0, None), ("led", 1, None)),
         loader_name="ulx3s",
+        most_baud=3_000_000,
+        # The ESP32's GPIO0. Left open, the ESP32 may load another bitstream.
+        high_pin="L2",
     ),
 }
 
@@ -90,6 +113,10 @@ class BoardTop(Elaboratable):
                 f"a clock of {clock_mhz:g} MHz cannot make {baud} baud; choose a rate that divides it "
                 f"{_LEAST_DIVISOR} times or more, to within {_BAUD_TOLERANCE:.0%}"
             )
+        if baud > board.most_baud:
+            raise InputError(
+                f"the {board.name}'s serial converter reaches {board.most_baud} baud, not {baud}"
+            )
         self.system = BoardSystem(core, memory_bytes=memory_bytes, divisor=divisor, clock_hz=clock_hz)
 
     def elaborate(self, platform: Any) -> Module:
@@ -113,6 +140,10 @@ class BoardTop(Elaboratable):
 
         may_run, running, left = Signal(), Signal(), Signal(range(RESET_CYCLES + 1), init=RESET_CYCLES)
         pressed = pin("button", "i", request(board.reset_button)).i
+        if board.second_reset_pin:
+            pressed |= pin("second_button", "i", request("second_reset")).i
+        if board.high_pin:
+            m.d.comb += pin("held_high", "o", request("held_high")).o.eq(1)
         m.submodules.may_run = FFSynchronizer(pll.locked & ~pressed, may_run, o_domain="steady")
         with m.If(~may_run):
             m.d.steady += left.eq(RESET_CYCLES)

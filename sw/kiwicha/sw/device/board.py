@@ -78,6 +78,14 @@ def _open_port(port: str, baud: int) -> Any:
     return line
 
 
+def _other_ports(port: str) -> str:
+    """A board's converter has several ports, and the first is often JTAG. They are listed, not opened."""
+    from serial.tools import list_ports
+
+    others = sorted(each.device for each in list_ports.comports() if each.vid and each.device != port)
+    return f". The other USB serial ports are {', '.join(others)}" if others else ""
+
+
 class BoardDevice:
     """A `Device` on the serial port `port`. Needs pyserial.
 
@@ -108,6 +116,9 @@ class BoardDevice:
                 self.reset()
             if expect:
                 self._require_fingerprint(*expect)
+        except TimeoutError as error:
+            self.close()
+            raise TimeoutError(f"{error}{_other_ports(port)}") from None
         except BaseException:
             self.close()
             raise
