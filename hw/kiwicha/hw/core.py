@@ -44,3 +44,8 @@ class Core(wiring.Component):
     def extra_domains(self) -> tuple[str, ...]:
         """Clock domains besides `sync`. In Verilog each has `NAME_aclk` and `NAME_aresetn`."""
         return ()
+
+    @property
+    def port_domains(self) -> Mapping[str, str]:
+        """The domain of each stream that is not in `sync`."""
+        return {}

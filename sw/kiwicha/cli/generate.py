@@ -51,7 +51,8 @@ def _verilog(arguments: argparse.Namespace) -> None:
         core, details = core_from(arguments), {}
         parameters = dataclasses.asdict(core.config)
         paths = write_sources(core, arguments.output, arguments.name, clock_mhz=arguments.clock_mhz)
-    figures = {"file": str(paths[0]), "module": paths[0].stem, "beside_it": [path.name for path in paths[1:]]}
+    beside = [str(path.relative_to(paths[0].parent)) for path in paths[1:]]
+    figures = {"file": str(paths[0]), "module": paths[0].stem, "beside_it": beside}
     report(arguments, figures | details | (parameters if arguments.json else {}))
 
 
@@ -63,6 +64,8 @@ def _synth_board(arguments: argparse.Namespace, core: Core) -> None:
     path = arguments.output or f"kiwicha_{core.name.replace('-', '_')}_{board.name}.bit"
     built = build_bitstream(core, board, path, folder=arguments.keep, seed=arguments.seed, **options)
     _log.info("Load it with: openFPGALoader --board %s %s", board.loader_name, built.bitstream)
+    if board.advice:
+        _log.info(board.advice)
     report(arguments, dataclasses.asdict(built))
 
 

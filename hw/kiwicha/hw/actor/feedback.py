@@ -51,6 +51,10 @@ class FeedbackCore(Core):
     def extra_domains(self) -> tuple[str, ...]:
         return ("digitizer",) if self.config.digitizer_clock else ()
 
+    @property
+    def port_domains(self) -> dict[str, str]:
+        return {"s_axis_samples": "digitizer"} if self.config.digitizer_clock else {}
+
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self.config

@@ -7,6 +7,7 @@ from unittest import mock
 
 from amaranth.back import rtlil, verilog  # pyright: ignore[reportAttributeAccessIssue]
 from amaranth.hdl import _ir
+from amaranth.lib import cdc  # pyright: ignore[reportAttributeAccessIssue]
 
 from .names import name_ports, name_signals
 
@@ -34,7 +35,19 @@ class _Emitter(rtlil.ModuleEmitter):  # pyright: ignore[reportAttributeAccessIss
         )
 
 
-def _named_ports(netlist: Any) -> None:
+def _add_vendors_attributes(netlist: Any) -> None:
+    """Say in Vivado's and Quartus's words what the source says in Amaranth's and Yosys's."""
+    for cell in netlist.cells:
+        if "no_rw_check" in getattr(cell, "attributes", ()):
+            cell.attributes = {**cell.attributes, "ramstyle": "no_rw_check", "rw_addr_collision": "no"}
+    for signal in netlist.signals:
+        if signal.name.startswith("stage") and signal.src_loc[0] == cdc.__file__:
+            signal.attrs["ASYNC_REG"] = "TRUE"
+            signal.attrs["altera_attribute"] = "-name SYNCHRONIZER_IDENTIFICATION FORCED"
+
+
+def _finish(netlist: Any) -> None:
+    _add_vendors_attributes(netlist)
     name_signals(netlist)
     _compute_ports(netlist)
     name_ports(netlist)
@@ -65,7 +78,7 @@ def convert(top: Any, name: str, ports: Any) -> str:
     with (
         mock.patch.dict(os.environ, AMARANTH_USE_YOSYS="builtin"),
         mock.patch.object(rtlil, "ModuleEmitter", _Emitter),
-        mock.patch.object(_ir, "_compute_ports", _named_ports),
+        mock.patch.object(_ir, "_compute_ports", _finish),
     ):
         try:
             text = verilog.convert(top, name=name, ports=ports, emit_src=False, strip_internal_attrs=True)

@@ -12,6 +12,8 @@ from kiwicha.hw.core import Core
 
 from ..files import PathLike, atomic_write, check_writable
 from .constraints import constraint_text
+from .ipxact import ipxact
+from .platform_designer import hw_tcl
 from .systemrdl import systemrdl
 from .verilog import Verilog, emit, module_name
 
@@ -71,7 +73,7 @@ targets:
     toplevel: {top}
     flow: vivado
     flow_options:
-      part: xczu9eg-ffvb1156-2-e
+      part: xczu3eg-sbva484-1-e
       pnr: none
   quartus:
     description: Compile with virtual pins. Choose another part with --family and --device
@@ -125,9 +127,10 @@ def write_sources(
     core: Core, folder: PathLike = ".", name: str | None = None, *, clock_mhz: float = 100
 ) -> list[Path]:
     """Write the Verilog of `core` into `folder`, with its register descriptions, constraints for
-    `clock_mhz`, lint waiver and FuseSoC file. Returns their paths, the Verilog's first.
+    `clock_mhz`, lint waiver, and files for FuseSoC, Vivado and Platform Designer.
+    Returns their paths, the Verilog's first.
 
-    Each file's name begins with the module's `name`, and its text is the same on every run.
+    Each path in `folder` begins with the module's `name`, and its text is the same on every run.
     """
     if not 1 <= clock_mhz <= 2000:
         raise InputError(f"the clock must be from 1 to 2000 MHz, not {clock_mhz}")
@@ -137,6 +140,9 @@ def write_sources(
         "header": f"{name}_registers.h",
         "vivado": f"{name}_vivado.tcl",
         "quartus": f"{name}_quartus.tcl",
+        "hw_tcl": f"{name}_hw.tcl",
+        # Vivado looks for this name, so each core needs a folder.
+        "ipxact": f"{name}_ip/component.xml",
     }
     check_writable(Path(folder) / files["v"])
 
@@ -153,5 +159,7 @@ def write_sources(
         "header": core.registers.c_header(name),
         "vivado": constraint_text("vivado.tcl"),
         "quartus": _virtual_pins(design),
+        "hw_tcl": hw_tcl(core, design, file=files["v"], version=release),
+        "ipxact": ipxact(core, design, file=f"../{files['v']}", version=release.rpartition(".")[0]),
     }
     return _write(folder, {file: texts[role] for role, file in files.items()})

@@ -15,6 +15,7 @@ from kiwicha.hw.core import Core
 
 from ..files import PathLike, atomic_write
 from .backend import convert
+from .interfaces import clock_parameters, interfaces
 from .keywords import KEYWORDS
 
 _STREAM_NAMES = {"payload": "tdata", "valid": "tvalid", "ready": "tready"}
@@ -98,6 +99,15 @@ def _with_named_read_registers(module: str) -> str:
     return re.sub(r"(?<![\w.$])_\d+_\b", lambda found: names.get(found[0], found[0]), module)
 
 
+def _associate_clocks(core: Core, ports: Mapping[str, Signal]) -> None:
+    """Vivado infers the buses from their names, but with two clocks it must be told which has which."""
+    found = interfaces(core, ports)
+    for clock in (each for each in found if each.kind == "clock"):
+        parameters = ", ".join(f"{key} {value}" for key, value in clock_parameters(clock, found).items())
+        ports[clock.name].attrs["X_INTERFACE_INFO"] = f"xilinx.com:signal:clock:1.0 {clock.name} CLK"
+        ports[clock.name].attrs["X_INTERFACE_PARAMETER"] = parameters
+
+
 def emit(component: wiring.Component, name: str | None = None) -> Verilog:
     """`component` as the module `name`, clocked by `aclk` and reset synchronously by `aresetn`.
 
@@ -121,6 +131,8 @@ def emit(component: wiring.Component, name: str | None = None) -> Verilog:
         signal = Signal(-(-len(value) // 8) * 8 if port.endswith("_tdata") else len(value), name=port)
         (inputs if is_input else outputs)[port] = signal
         top.d.comb += value.eq(signal) if is_input else signal.eq(value)
+    if isinstance(component, Core) and component.extra_domains:
+        _associate_clocks(component, inputs | outputs)
 
     ports: Any = {port: (signal, PortDirection.Input) for port, signal in inputs.items()}
     ports |= {port: (signal, PortDirection.Output) for port, signal in outputs.items()}
