@@ -31,8 +31,9 @@ def draw_settings(rng, layout):
 
 
 def draw_pools(rng, count, interleave):
-    """`pool_first` and `pool_last` of pools of 1 to 5 members that take turns."""
-    last = rng.random(count // interleave) < 0.4
+    """`pool_first` and `pool_last` of pools that take turns: of a few members, or of dozens."""
+    last = rng.random(count // interleave) < rng.choice([0.4, 0.4, 0.05])
+    last[-1] = True
     return np.repeat([True, *last[:-1]], interleave), np.repeat(last, interleave)
 
 

@@ -28,11 +28,12 @@ async def equals_the_reference(dut):
     operands, results = block.i.payload.shape(), block.o.payload.shape()
     dut.i_valid.value = 0
     await start(dut)
-    for _ in range(24):
+    for case in range(32):
         settings = draw_settings(rng, block.settings.shape())
         i = {name: draw(rng, field.shape, COUNT) for name, field in operands}
         if "pool_first" in i:
             i["pool_first"], i["pool_last"] = draw_pools(rng, COUNT, 2)
+            settings["output_shift"] = case if case % 3 else settings["output_shift"]
         if settings:
             dut.settings.value = block.settings.shape().const(settings).as_bits()
         payloads = [operands.const({name: int(i[name][at]) for name in i}).as_bits() for at in range(COUNT)]
