@@ -2,14 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORES := dla actor feedback lj-pair lj-engine
 CORE ?= dla
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
 FUZZ_SECONDS ?= 60
 BENCH ?= $(basename $(notdir $(wildcard bench/[a-z]*.py)))
 
 .DEFAULT_GOAL := help
-.PHONY: help install verilog sim lint test lammps formal mutate fuzz demo synth bench clean
+.PHONY: help install verilog sim lint test test-long docs lammps formal mutate fuzz demo synth bench clean
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-8s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -24,8 +25,8 @@ install: .venv/installed ## Create .venv with the package, and provide Verilator
 verilog: install ## Write the RTL of every core into build/
 	@set -e; for core in $(CORES); do $(BIN)/kiwicha verilog $$core -o build; done
 
-sim: install ## Run the cocotb test benches under Verilator
-	$(BIN)/pytest -n auto -m cocotb
+sim: install ## Run all the cocotb test benches under Verilator
+	$(PYTEST) -m cocotb
 
 lint: install ## Check style, types and import rules
 	$(BIN)/ruff check
@@ -33,16 +34,23 @@ lint: install ## Check style, types and import rules
 	$(BIN)/pyright
 	$(BIN)/lint-imports
 
-test: lint ## Lint, then run all tests
+test: lint ## Lint, then run the quick tests, which cover every core
 	@$(BIN)/python -m kiwicha.sim.toolchain iverilog
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
+	$(PYTEST) -m "not long and not thorough"
+
+test-long: install ## Run the other tests: more configurations, whole workloads, proofs and the docs
+	@$(BIN)/python -m kiwicha.sim.toolchain iverilog
+	$(PYTEST) -m "long and not thorough"
+
+docs: install ## Build the manual and the API reference into build/docs. A broken link fails
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env --conf-dir docs . build/docs
 
 lammps: install ## Install LAMMPS from conda-forge, and test and run it on the force engine
 	$(BIN)/python bench/_lammps.py $(BIN)/pytest tests/sw/lj/test_lammps.py "tests/test_docs.py::test_commands_and_code_run[lj]"
 	$(BIN)/python bench/_lammps.py $(BIN)/python examples/lj/lammps_melt.py
 
 formal: install ## Run every formal proof, with its covers and planted faults
-	$(BIN)/pytest -n auto --dist worksteal -m "" tests/formal
+	$(PYTEST) -m "" tests/formal
 
 mutate: install ## Plant random faults in the hardware, and count those that the tests catch (BLOCKS=dla picks some)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.mutation $(BLOCKS)

@@ -1,5 +1,7 @@
 import os
 import sys
+import warnings
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -21,3 +23,22 @@ def programs_come_from_their_files(monkeypatch):
 
         made = compiler.Program
         monkeypatch.setattr(compiler, "Program", lambda *parts: through_file(made(*parts))[0])
+
+
+LONG = tuple(
+    line
+    for line in Path(__file__).with_name("long.txt").read_text().splitlines()
+    if line.startswith("tests/")
+)
+
+
+# Before pytest selects by marks.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.nodeid.startswith(LONG):
+            item.add_marker(pytest.mark.long)
+    if config.args_source is pytest.Config.ArgsSource.TESTPATHS:
+        for line in LONG:
+            if not any(item.nodeid.startswith(line) for item in items):
+                warnings.warn(f"tests/long.txt names no test with {line}", stacklevel=1)

@@ -35,7 +35,6 @@ def build_block(name: str, settings: Iterable[str]) -> tuple[wiring.Component, d
     # The block works these out for itself, unless they are set.
     optional = {key: 0 for key, each in declared.items() if each.annotation == int | None}
     parameters = defaults | examples | parse_settings(settings, optional | defaults | examples)
-    parameters = defaults | examples | parse_settings(settings, defaults | examples)
     if "primitives" in parameters:
         parameters["primitives"] = import_primitives(parameters["primitives"])
     try:
