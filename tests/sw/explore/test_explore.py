@@ -11,6 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from bench.models.builder import Net
+from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.sw.dla import Runner, compile_model
 from kiwicha.sw.explore import Point, default_configs, explore, points, sweep
@@ -68,6 +70,12 @@ def test_estimates_match_the_verilog(known):
     assert (small.resources.dsps, large.resources.dsps) == (4 + 6 + 2, 32 + 6 + 2)
     assert small.cycles > large.cycles and small.share < large.share
     assert small.pareto and large.pareto
+
+
+def test_a_giant_input_is_refused_before_it_takes_memory(tmp_path):
+    net = Net()
+    with pytest.raises(InputError, match="above the limit"):
+        explore(net.model(net.Relu(net.input([1, 3, 10**6, 10**6]))), cache=tmp_path)
 
 
 def test_a_cluster_gives_the_same(known, tmp_path):
@@ -192,7 +200,8 @@ def test_the_command_writes_a_csv_and_a_plot(command, known):
         (["--jobs", "0"], "1 or more"),
         (["--scheduler", "nonsense://"], "cannot reach a Dask scheduler"),
         (["--plot", "a.txt"], "end its name in .png"),
-        (["-o", "frames.npy"], "names of their own"),
+        (["-o", "frames.npy"], "also an input"),
+        (["-o", "a.png"], "names of their own"),
     ],
 )
 def test_refusals_write_nothing(command, options, words, tmp_path):

@@ -14,9 +14,7 @@ from kiwicha.hw.dla.xbar.importing import adopt
 
 from ..device.sources import sources, tool_versions
 from ..dla import Program
-from ..dla.schedule import schedule
 from ..flow import Part, Resources, SynthesisReport, estimate_resources, synthesize
-from ..progress import quiet
 
 # Amaranth keeps global state, and a cluster's worker may have many threads.
 _ONE_AT_A_TIME = threading.Lock()
@@ -66,7 +64,7 @@ def estimate(
     with _ONE_AT_A_TIME:
         adopt(plug_ins)
         try:
-            moved = Program(config, program._network, schedule(program._network, config, quiet))
+            moved = program.rescheduled(config)
         except InputError as error:
             return {"refusal": str(error)}
         resources = dataclasses.asdict(estimate_resources(DlaCore(config), family))

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import hashlib
 import logging
-import math
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -22,7 +21,7 @@ from ..files import PathLike
 from ..flow import Part, Resources, SynthesisReport, find_part, tools
 from ..flow.parts import DEFAULT_PART
 from ..graph import Graph, read_graph
-from ..graph.reader import MAX_TENSOR_VALUES
+from ..graph.specialize import specialize
 from ..progress import Progress, quiet
 from . import points
 from .points import Point
@@ -69,19 +68,17 @@ class _Work:
 
 def _stand_in_frames(graph: Graph) -> Inputs | None:
     """Cycles do not depend on values, so any frames will do. There are none for a dynamic shape."""
-    rng, frames = np.random.default_rng(0), {}
+    sizes = {}
     for port in graph.inputs:
         if port.shape is None or None in port.shape[1:]:
             return None
-        shape = [2, *(size or 1 for size in port.shape[1:])]
-        if (values := math.prod(shape[1:])) > MAX_TENSOR_VALUES:
-            raise InputError(
-                f"{graph.source}: the input {port.name} has {values:,} values a frame; "
-                f"the limit is {MAX_TENSOR_VALUES:,}"
-            )
-        frames[port.name] = (rng.random(shape, np.float32) * (1 if port.dtype.kind == "f" else 2)).astype(
-            port.dtype
-        )
+        sizes[port.name] = tuple(size or 1 for size in port.shape[1:])
+    # This refuses a giant tensor before any frame takes memory.
+    specialize(graph, {name: (1, *size) for name, size in sizes.items()})
+    rng, frames = np.random.default_rng(0), {}
+    for port in graph.inputs:
+        values = rng.random((2, *sizes[port.name]), np.float32) * (1 if port.dtype.kind == "f" else 2)
+        frames[port.name] = values.astype(port.dtype)
     return frames
 
 

@@ -83,6 +83,6 @@ def convert(top: Any, name: str, ports: Any) -> str:
         try:
             text = verilog.convert(top, name=name, ports=ports, emit_src=False, strip_internal_attrs=True)
         except verilog.YosysError as error:
-            cause = "; ".join(line.strip() for line in str(error).strip().splitlines()[-3:] if line.strip())
+            cause = str(error).strip().rpartition("\n")[2].strip()
             raise OSError(f"Yosys could not write the Verilog: {cause or 'it was killed'}") from None
     return without_brackets(_ZERO_ROWS.sub(_clearing_loop, text))
