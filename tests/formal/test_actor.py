@@ -32,6 +32,11 @@ def store(p):
     p.always("it swaps only when allowed", swaps(p, policy) == p.past(swapping))
     p.always("a commit is kept", implies(p.past(policy.commit & ~swapping), policy.pending))
     p.always("a late write is refused", implies(p.past(policy.write & policy.pending, 2), policy.refused))
+    segment = dut.segments.payload
+    p.always(
+        "tables load into the shadow bank",
+        implies(dut.segments.valid, (segment.bank != p.past(dut.bank, 2)) & ~p.past(policy.pending, 2)),
+    )
     shown = []
     for region, (_, words) in TINY.memory_shapes.items():
         m.d.comb += dut.rows[region].eq(p.free(len(dut.rows[region])))
@@ -75,7 +80,7 @@ def modulator(p):
     """Actions, noise, mode and limits may all change in every cycle. The sine has 16 points."""
     with mock.patch.multiple(modulation, SINE_BITS=4, sine_table=modulation.sine_table.__wrapped__):
         dut = p.add(Modulator(max_amplitude=MAX_AMPLITUDE))
-    settings, level, frequency = dut.settings, abs(dut.o), dut.applied[1]
+    settings, level, frequency = dut.settings, abs(dut.o.payload), dut.applied[1]
     p.always("the built-in limit holds", level <= MAX_AMPLITUDE)
     p.always("the amplitude limit holds", implies(p.past(1, 6), level <= p.past(settings.amplitude_limit, 6)))
     low, high = (p.past(settings[name], 2) for name in ("frequency_low", "frequency_high"))
@@ -83,9 +88,9 @@ def modulator(p):
         "the frequency limits hold",
         implies(p.past(1, 2) & (low <= high), (low <= frequency) & (frequency <= high)),
     )
-    p.always("it is silent unless running", implies(~p.past(dut.run), dut.o == 0))
-    p.cover("the lowest level is reached", dut.o == -MAX_AMPLITUDE)
-    p.cover("the carrier scales it", (dut.o == 3) & (p.past(dut.applied[0], 2) == 7 << 16))
+    p.always("it is silent unless running", implies(~p.past(dut.run), dut.o.payload == 0))
+    p.cover("the lowest level is reached", dut.o.payload == -MAX_AMPLITUDE)
+    p.cover("the carrier scales it", (dut.o.payload == 3) & (p.past(dut.applied[0], 2) == 7 << 16))
 
 
 def recorder(p):
@@ -108,10 +113,16 @@ def recorder(p):
     Claim(
         store,
         (
-            Planted("reads see the committed bank", PolicyStore.elaborate, "& ~policy.pending &", "&"),
+            Planted(
+                "reads see the committed bank",
+                PolicyStore.elaborate,
+                '& ~policy.pending & inside, f"',
+                '& inside, f"',
+            ),
             Planted(
                 "reads see the committed bank", PolicyStore.elaborate, "Cat(row, bank)", "Cat(row, ~bank)"
             ),
+            Planted("tables load into the shadow bank", PolicyStore.elaborate, "index, ~bank", "index, bank"),
             Planted("it swaps only when allowed", PolicyStore.elaborate, " & self.may_swap", ""),
         ),
         quick=False,
@@ -130,12 +141,22 @@ def recorder(p):
         (
             Planted(
                 "the built-in limit holds",
-                Modulator.elaborate,
+                Modulator._describe,
                 "> self._max_amplitude",
                 "> 1 + self._max_amplitude",
             ),
-            Planted("the frequency limits hold", modulation._clip, "register(m, high)", "high"),
-            Planted("the amplitude limit holds", Modulator.elaborate, "as_signed() + 1)", "as_signed() + 2)"),
+            Planted(
+                "the frequency limits hold",
+                modulation._clip,
+                "Mux(above.now, highest.now",
+                "Mux(above.now, high",
+            ),
+            Planted(
+                "the amplitude limit holds",
+                Modulator._describe,
+                "round_half_up(product.now,",
+                "round_half_up(product.now + (1 << 14),",
+            ),
         ),
         engine="",
         quick=False,

@@ -16,10 +16,10 @@ def _block(name, files, *tests):
     return Block(name, tuple(files.split()), tuple(f"tests/{test}" for test in tests))
 
 
-_ARITHMETIC = {"tanh": "tanh", "cordic": "cordic", "multiplier": "serial", "root": "serial"}
+_ARITHMETIC = {"cordic": "cordic", "multiplier": "serial", "root": "serial"}
 _PRIMITIVES = ("activation", "norm", "residual", "custom_relu", "pool")
 _LOOP = {"noise": "actor/modulator", "modulator": "actor/modulator", "recorder": "actor/recorder"}
-_LOOP |= {"features": "actor/features actor/spectrum"}
+_LOOP |= {"features": "actor/features actor/spectrum", "slow_memory": "actor/slow_memory"}
 _FEEDBACK = (
     "the_loop_is_exact_under_stalls_a_commit_and_new_settings",
     "the_last_sample_reaches_the_output_in_the_stated_time",
@@ -77,6 +77,8 @@ BLOCKS = (
         "hw/dla/test_faults.py",
     ),
     _block("actor", "actor/actor actor/lane actor/store", "hw/actor/test_actor.py::test_actor[8-8-16]"),
+    _block("activation_table", "actor/activation", "hw/actor/test_arithmetic.py::test_block[activation]"),
+    _block("policy_port", "actor/policy_port", "hw/actor/test_policy_port.py::test_policy_port"),
     _block("detector", "actor/detector", "hw/actor/test_loop_blocks.py::test_detector[5]"),
     *(
         _block(name, files, f"hw/actor/test_loop_blocks.py::test_block[{name}]")

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import math
 import os
 import re
 from typing import Any
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 from kiwicha.hw.actor import ActorConfig
 from kiwicha.hw.config import InputError
 from kiwicha.sw.actor import Policy, StoredPolicy, run_policy
-from kiwicha.sw.actor.policy import as_states
-from kiwicha.sw.files import atomic_write, check_writable, read_arrays
+from kiwicha.sw.actor.policy import as_states, checked
+from kiwicha.sw.files import atomic_write, check_writable
+from kiwicha.sw.inputs import read_input
 
 from . import learning
 from .common import add_command, config_from, device_options, report
@@ -21,11 +23,39 @@ from .common import add_command, config_from, device_options, report
 _log = logging.getLogger("kiwicha")
 
 
-def _read_states(path: str) -> NDArray[Any]:
-    arrays = read_arrays(path)
-    if len(arrays) != 1 and "x" not in arrays:
-        raise InputError(f"{path} holds the arrays {sorted(arrays)}; save the states alone, or name them x")
-    states = arrays["x"] if "x" in arrays else next(iter(arrays.values()))
+def _is_stored(policy: str) -> bool:
+    """Whether the file is an archive, as a trained policy is, and not ONNX."""
+    if not (os.path.isfile(policy) and os.access(policy, os.R_OK)):
+        return False
+    with open(policy, "rb") as file:
+        return file.read(2) == b"PK"
+
+
+def _input_names(policy: str) -> list[str]:
+    if _is_stored(policy):
+        return ["x"]
+    from kiwicha.sw.actor.onnx_import import state_inputs
+
+    return state_inputs(policy)
+
+
+def _read_states(path: str, names: list[str]) -> NDArray[Any]:
+    """One array of whole states; or for a policy with several inputs, an array for each."""
+    try:
+        parts = list(read_input(path, dict.fromkeys(names)).values())
+    except InputError as error:
+        try:
+            parts = list(read_input(path, {"x": None}).values())
+        except InputError:
+            raise error from None
+    states = parts[0]
+    if len(parts) > 1:
+        parts = [np.atleast_1d(checked(part, path)) for part in parts]
+        if len(counts := {len(part) for part in parts}) > 1:
+            raise InputError(
+                f"the arrays in {path} hold {sorted(counts)} states; give as many for each input"
+            )
+        states = np.hstack([part.reshape(len(part), math.prod(part.shape[1:])) for part in parts])
     if not states.size:
         raise InputError(f"{path} holds no state; give at least one")
     return states
@@ -42,11 +72,9 @@ def _numbers(text: str) -> list[float]:
 
 def _read_policy(path: str, state_size: int) -> tuple[Policy, NDArray[Any] | None]:
     """The policy, and the calibration that a stored one carries."""
-    if os.path.isfile(path) and os.access(path, os.R_OK):
-        with open(path, "rb") as file:
-            if file.read(2) == b"PK":
-                stored = StoredPolicy.load(path)
-                return stored.policy, stored.calibration
+    if _is_stored(path):
+        stored = StoredPolicy.load(path)
+        return stored.policy, stored.calibration
     from kiwicha.sw.actor.onnx_import import read_onnx
 
     return read_onnx(path, state_size=state_size), None
@@ -57,13 +85,15 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.squashed and arguments.action_range is None:
         raise InputError("--squashed maps [-1, 1] onto a range; give it with --action-range LOW HIGH")
     check_writable(arguments.output)
-    given = _read_states(arguments.input)
+    names = _input_names(arguments.policy)
+    given = _read_states(arguments.input, names)
     policy, calibration = _read_policy(arguments.policy, given[0].size if given.ndim > 1 else given.size)
     if arguments.action_range is not None:
         policy = policy.with_action_range(*arguments.action_range, squashed=arguments.squashed)
     states = as_states(given, policy.sizes[0], arguments.input)
     if arguments.calibration is not None:
-        calibration = as_states(_read_states(arguments.calibration), policy.sizes[0], arguments.calibration)
+        given = _read_states(arguments.calibration, names)
+        calibration = as_states(given, policy.sizes[0], arguments.calibration)
     elif calibration is None:
         _log.warning("no --calibration was given, so the policy is calibrated on %s", arguments.input)
 
@@ -93,7 +123,12 @@ def register(subparsers: Any) -> None:
     run.add_argument(
         "policy", metavar="POLICY", help="ONNX, whose first output is the action; or a trained policy"
     )
-    run.add_argument("--input", required=True, metavar="X.npy", help="the states, one a row")
+    run.add_argument(
+        "--input",
+        required=True,
+        metavar="X.npy",
+        help="the states, one a row; or a .npz with an array for each input",
+    )
     run.add_argument("--output", required=True, metavar="A.npy", help="the actions, one a row")
     run.add_argument("--calibration", metavar="C.npy", help="typical states (default: the input)")
     run.add_argument(

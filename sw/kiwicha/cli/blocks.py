@@ -19,6 +19,12 @@ BLOCKS: dict[str, tuple[str, dict[str, Any]]] = {
     "norm": ("kiwicha.hw.dla.xbar:Norm", {}),
     "custom-relu": ("kiwicha.hw.dla.xbar:CustomRelu", {}),
     "read-engine": ("kiwicha.hw.bus:ReadEngine", {"data_bits": 64}),
+    "policy": ("kiwicha.hw.actor.actor:plain_actor", {}),
+    "policy-port": ("kiwicha.hw.actor:PolicyPort", {}),
+    "detector": ("kiwicha.hw.actor:Detector", {}),
+    "features": ("kiwicha.hw.actor:Features", {}),
+    "slow-memory": ("kiwicha.hw.actor:SlowMemory", {}),
+    "modulator": ("kiwicha.hw.actor:Modulator", {}),
     "write-engine": ("kiwicha.hw.bus:WriteEngine", {"data_bits": 64}),
 }
 """By name: a class or function that makes the block, and a value for each parameter that has no default."""

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from cocotb.triggers import ClockCycles, RisingEdge
 
+from kiwicha.hw.actor.activation import FIRST_TABLE, TABLE_WRITE, Activation
 from kiwicha.hw.arith.cordic import ANGLE_BITS, Polar
 from kiwicha.hw.arith.serial import SerialMultiplier, SerialRoot
-from kiwicha.hw.arith.tanh import Tanh
-from kiwicha.sim.drivers import start
-from kiwicha.sw.actor.quantized import fixed_tanh
+from kiwicha.sim.drivers import send, start
+from kiwicha.sw.actor.tables import activate
 from kiwicha.sw.feedback.reference import polar
 from tests.hw.resets import check_reset
 from tests.support import simulate
@@ -44,12 +44,28 @@ async def operate(dut, latency, **operands):
 
 
 @cocotb.test()
-async def tanh(dut):
+async def activation(dut):
+    rng = np.random.default_rng(0)
+    first, last = rng.integers(-32768, 32768, (2, 2, 2, 256))
+    banks = np.stack([first, np.clip(last - first, -32768, 32767)], axis=-1)
     await start(dut)
-    values = [-32768, 32767, -1, 0, *range(-32768, 32768, 31)]
-    rows = [(value, random.random() < 0.2) for value in values] + [(value, False) for value in values]
-    expected = [(value if bypass else fixed_tanh(np.int64(value)),) for value, bypass in rows]
-    assert await pipe(dut, ("i", "bypass"), rows, ("o",), Tanh.latency) == expected
+    writes = [
+        {
+            "segment": {"first": int(row[0]), "rise": int(row[1])},
+            "index": index,
+            "bank": bank,
+            "code": FIRST_TABLE + table,
+        }
+        for bank, table, index in np.ndindex(banks.shape[:3])
+        for row in [banks[bank, table, index]]
+    ]
+    await send(dut, "write", [TABLE_WRITE.const(write).as_bits() for write in writes])
+    values = np.array([-32768, 32767, -4097, -4096, -1, 0, 4095, 4096] * 8 + [*range(-32768, 32768, 17)])
+    codes, bank = rng.integers(4, size=len(values)), rng.integers(2, size=len(values))
+    expected = np.choose(bank, [activate(values, codes, tables) for tables in banks])
+    rows = np.column_stack([values, codes, bank]).tolist()
+    results = await pipe(dut, ("i", "code", "bank"), rows, ("o",), Activation(tables=2).latency)
+    assert np.ravel(results).tolist() == expected.tolist()
 
 
 @cocotb.test()
@@ -84,7 +100,7 @@ async def root(dut):
 
 
 BLOCKS = {
-    "tanh": Tanh,
+    "activation": lambda: Activation(tables=2),
     "cordic": lambda: Polar(bits=12),
     "multiplier": lambda: SerialMultiplier(a_bits=5, b_bits=3),
     "root": lambda: SerialRoot(root_bits=4),

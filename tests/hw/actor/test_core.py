@@ -9,6 +9,7 @@ from kiwicha.hw.actor import ActorConfig, ActorCore
 from kiwicha.hw.config import InputError
 from kiwicha.sw.actor import ActorDriver, policy_image, quantize_policy
 from kiwicha.sw.device import open_device
+from kiwicha.sw.flow import emit
 from tests.sw.actor.policies import PAPER, TRAINED, random_integers, random_policy, random_words, rms, trained
 
 SMALL = ActorConfig()
@@ -171,3 +172,16 @@ def test_pendulum_keeps_its_return(name, config):
 def test_a_bad_configuration_is_refused(changes, words):
     with pytest.raises(InputError, match=words):
         ActorConfig(**changes)
+
+
+def test_tlast_ends_a_packet_with_each_action():
+    config = ActorConfig(max_inputs=2, max_layers=1, max_actions=1, multipliers=4, tables=0, tlast=True)
+    rng = np.random.default_rng(0)
+    policy, words = random_integers(config, (2, 1), rng), random_words(rng, 5, 2)
+    assert emit(ActorCore(config)).outputs["m_axis_action_tlast"] == 1
+    with open_device(ActorCore, config, stall=0.3) as device:
+        driver = ActorDriver(device, config)
+        driver.load(policy)
+        np.testing.assert_array_equal(driver.infer(words), policy.infer(words)[0])
+        device.send("s_axis_state", words.astype("<i4"))
+        assert device.receive("m_axis_action", 5, 1000)[:, -1].tolist() == [1] * 5

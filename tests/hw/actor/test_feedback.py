@@ -1,6 +1,8 @@
 """The `feedback` core on the virtual device, and its clock crossing under cocotb."""
 
 import dataclasses
+from types import SimpleNamespace
+from unittest import mock
 
 import cocotb
 import numpy as np
@@ -13,11 +15,12 @@ from kiwicha.hw.actor import FeedbackConfig, FeedbackCore
 from kiwicha.hw.config import InputError
 from kiwicha.sim.drivers import start
 from kiwicha.sw.actor import quantize_policy
-from kiwicha.sw.device import open_device
+from kiwicha.sw.device import Device, open_device
 from kiwicha.sw.feedback import (
     FeedbackDriver,
     FeedbackReference,
     FeedbackSettings,
+    SlowMemoryReference,
     power_values,
     quantize_for_feedback,
     window_features,
@@ -45,6 +48,22 @@ SETTINGS = FeedbackSettings(
     seed=5,
     raw_samples=20,
 )
+SLOW = {
+    "slow": True,
+    "interval": 3,
+    "short_time": 10,
+    "slow_weight": 0.5,
+    "swell_weight": 3,
+    "effort_weight": 0.1,
+}
+MODES = {
+    "features": {},
+    "raw": {"raw": True},
+    "slow": SLOW | {"direct": True},
+    "slow sine": SLOW | {"interval": 1},
+    "paced raw": {"raw": True, "interval": 2},
+    "direct features": {"direct": True, "interval": 3},
+}
 
 
 def beam(steps, seed=0, swing=60):
@@ -58,6 +77,9 @@ def policy_for(settings, config=SMALL, seed=0, hidden=PAPER[1:-1]):
     powers = power_values(beam(100).reshape(-1, 12, 8), settings)
     if settings.raw:
         states = np.lib.stride_tricks.sliding_window_view(powers, settings.raw_samples)
+    elif settings.slow:
+        memory = SlowMemoryReference(settle=config.window)
+        states = np.array([memory.step(power, 9 * n, settings)[0] for n, power in enumerate(powers)]) / 2**14
     else:
         states = window_features(powers, settings, window=config.window)
     sizes = (states.shape[1], *hidden, 2)
@@ -100,25 +122,27 @@ def stays_zero(device, cycles):
     return all(device.step(1) or device.get_pin("modulation") == 0 for _ in range(cycles))
 
 
-@pytest.mark.parametrize("raw", [False, True])
-def test_the_loop_is_exact_under_stalls_a_commit_and_new_settings(close_loop, raw):
-    driver, reference = close_loop(stall=0.3, raw=raw, timeout=100_000)
+@pytest.mark.parametrize("mode", MODES)
+def test_the_loop_is_exact_under_stalls_a_commit_and_new_settings(close_loop, mode):
+    driver, reference = close_loop(stall=0.3, timeout=100_000, **MODES[mode])
     steps = beam(120, 1)
     follow(driver, reference, steps[:90])
     reference.policy = policy_for(driver.settings, seed=1, hidden=(5,))
     driver.load(reference.policy)
-    reference.settings = dataclasses.replace(driver.settings, amplitude_noise=0.01, deviation_weight=2)
+    reference.settings = dataclasses.replace(
+        driver.settings, amplitude_noise=0.01, deviation_weight=2, amplitude_limit=0.03
+    )
     driver.configure(reference.settings)
     follow(driver, reference, steps[90:])
     assert driver.transitions() == reference.transitions
-    assert len(reference.transitions) == 120 - SMALL.window
-    assert len({transition.action for transition in reference.transitions}) > 30
+    assert len(reference.transitions) == (120 - SMALL.window) // driver.settings.interval
+    assert len({transition.action for transition in reference.transitions}) > 30 / driver.settings.interval
     assert set(driver.registers.take_errors()) <= {"saturated"}
 
 
-@pytest.mark.parametrize("raw", [False, True])
-def test_the_last_sample_reaches_the_output_in_the_stated_time(close_loop, raw):
-    driver, reference = close_loop(raw=raw, first_bunch=5)
+@pytest.mark.parametrize("mode", [{}, {"raw": True}, {"slow": True}])
+def test_the_last_sample_reaches_the_output_in_the_stated_time(close_loop, mode):
+    driver, reference = close_loop(first_bunch=5, **mode)
     device, steps, latencies = driver.device, beam(70), set()
     follow(driver, reference, steps[:65])
     for samples in steps[65:]:
@@ -131,7 +155,7 @@ def test_the_last_sample_reaches_the_output_in_the_stated_time(close_loop, raw):
             device.step(1)
         latencies.add(device.cycle - last_sample)
         device.step(100)
-    assert latencies == {SMALL.loop_latency(driver.policy.sizes, raw=raw)}
+    assert latencies == {SMALL.loop_latency(driver.policy.sizes, **mode)}
     assert latencies.pop() <= 320
 
 
@@ -183,9 +207,9 @@ def test_features_of_inovesas_traces_are_the_references(close_loop, name):
 
 
 @pytest.mark.parametrize("auto_restart", [False, True])
-@pytest.mark.parametrize("raw", [False, True])
-def test_the_threshold_ends_an_episode(close_loop, auto_restart, raw):
-    driver, reference = close_loop(threshold=450, auto_restart=auto_restart, raw=raw)
+@pytest.mark.parametrize("mode", MODES)
+def test_the_threshold_ends_an_episode(close_loop, auto_restart, mode):
+    driver, reference = close_loop(threshold=450, auto_restart=auto_restart, **MODES[mode])
     assert follow(driver, reference, beam(70)) != 0
     burst = beam(8, swing=400)
     while not reference.transitions[-1].done:
@@ -217,11 +241,12 @@ def stop(driver):
 
 
 @pytest.mark.parametrize("cause", [interlock, stop, lambda driver: driver.device.reset()])
-def test_the_output_goes_to_zero_and_stays_there(close_loop, cause):
+@pytest.mark.parametrize(("mode", "last"), [({"raw": True}, 100), ({"slow": True, "direct": True}, 200)])
+def test_the_output_goes_to_zero_and_stays_there(close_loop, cause, mode, last):
     """Whichever stage of a step the cause falls in."""
-    driver, _ = close_loop(TINY, hidden=(), raw=True, raw_samples=4, amplitude_noise=0)
+    driver, _ = close_loop(TINY, hidden=(), raw_samples=4, amplitude_noise=0, **mode)
     device, steps = driver.device, beam(TINY.window + 1)
-    for cycle in range(30, 100, 3):
+    for cycle in range(30, last, last // 30):
         assert [driver.step(samples) for samples in steps[:-1]][-1] != 0
         driver.send(steps[-1])
         device.step(cycle)
@@ -295,11 +320,14 @@ def test_a_change_of_mode_stops_the_loop_and_keeps_its_transitions(close_loop):
         driver.start()
 
 
-@pytest.mark.parametrize(("raw", "hidden"), [(False, PAPER[1:-1]), (True, PAPER[1:-1]), (True, ())])
-def test_the_loop_keeps_up_with_the_rate_that_the_docs_allow(close_loop, raw, hidden):
-    driver, _ = close_loop(raw=raw, hidden=hidden, decimation=1, average=1)
+@pytest.mark.parametrize("hidden", [PAPER[1:-1], ()])
+@pytest.mark.parametrize("mode", [{}, {"raw": True}, {"slow": True}])
+def test_the_loop_keeps_up_with_the_rate_that_the_docs_allow(close_loop, mode, hidden):
+    driver, _ = close_loop(hidden=hidden, decimation=1, average=1, **mode)
     sizes = driver.policy.sizes
-    interval = max(SMALL.loop_latency(sizes, raw=raw), SMALL.window // 2 + 72 + 2 * sizes[0])
+    interval = max(
+        SMALL.loop_latency(sizes, **mode), SMALL.window // 2 + 72 + 2 * sizes[0], 150 * ("slow" in mode)
+    )
     driver.send(np.zeros((70, interval * SMALL.pulses, 8), int))
     driver.device.step(71 * interval)
     assert (driver.registers["steps"], len(driver.transitions())) == (70, 6)
@@ -310,6 +338,22 @@ def test_power_values_that_come_too_quickly_are_flagged(close_loop):
     driver.send(beam(2).reshape(-1, 12, 8))
     driver.device.step(400)
     assert (driver.registers["steps"], driver.registers.take_errors()) == (1, ("overrun",))
+
+
+def test_the_driver_needs_only_what_every_device_has():
+    with open_device(FeedbackCore, SMALL) as virtual:
+        names = [name for name in vars(Device) if not name.startswith("_")]
+        device = SimpleNamespace(**{name: getattr(virtual, name) for name in names})
+        driver, policy = FeedbackDriver(device, SMALL, SETTINGS), policy_for(SETTINGS)
+        driver.load(policy)
+        driver.start()
+        assert follow(driver, reference := FeedbackReference(SMALL, SETTINGS, policy), beam(66)) != 0
+        assert driver.transitions() == reference.transitions
+
+        device.receive = mock.Mock(side_effect=OSError("no streams"))
+        driver = FeedbackDriver(device, SMALL, SETTINGS)
+        driver.configure(dataclasses.replace(SETTINGS, slow=True))
+        assert driver.registers["mode"] == driver.settings.registers["mode"] == 4
 
 
 def test_a_policy_for_another_state_is_refused(close_loop):

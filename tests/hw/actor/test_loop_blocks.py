@@ -12,15 +12,17 @@ from kiwicha.hw.actor.detector import DETECTOR_SETTINGS, Detector
 from kiwicha.hw.actor.features import FEATURE_SETTINGS, Features
 from kiwicha.hw.actor.modulator import ACTION, MODULATOR_SETTINGS, NOISE, Modulator, Noise
 from kiwicha.hw.actor.recorder import HEADER_WORDS, Recorder
+from kiwicha.hw.actor.slow_memory import SLOW_SETTINGS, SlowMemory
 from kiwicha.sim.bench import parameters
 from kiwicha.sim.drivers import receive, send, start
-from kiwicha.sw.feedback import FeedbackSettings, power_values
+from kiwicha.sw.feedback import FeedbackSettings, ModulatorReference, SlowMemoryReference, power_values
 from kiwicha.sw.feedback.driver import pack_beats
-from kiwicha.sw.feedback.reference import describe, noise_draws, waveform
+from kiwicha.sw.feedback.modulator import noise_draws
+from kiwicha.sw.feedback.reference import describe
 from tests.hw.resets import check_reset
 from tests.support import simulate
 
-WINDOW, MAX_AMPLITUDE = 32, 20_000
+WINDOW, SETTLE, MAX_AMPLITUDE = 32, 5, 20_000
 
 
 def fields(layout, registers):
@@ -76,7 +78,7 @@ async def detector(dut):
         beats = [int.from_bytes(beat.tobytes(), "little") for beat in pack_beats(stream, markers, pulses)]
         seen.clear()
         await send(dut, "i", beats, stall=random.choice([0, 0.4]))
-        await ClockCycles(dut.aclk, Detector.latency(pulses) + 1)
+        await ClockCycles(dut.aclk, Detector(pulses=pulses).latency + 1)
         assert len(seen) == len(turns)
         assert [value for value, _ in filter(None, seen)] == power_values(turns, settings).tolist()
         for value, saturated in filter(None, seen):
@@ -97,6 +99,7 @@ async def features(dut):
         np.rint(15_000 + 5 * np.sin(2.9 * time)).astype(int),
     ]
     await start(dut)
+    cycles = Features(window=WINDOW).cycles
     for trace in traces:
         weights = {name: random.choice([127, -127, 0.3]) for name in ("mean_weight", "deviation_weight")}
         settings = FeedbackSettings(threshold=random.uniform(0, 20_000), **weights)
@@ -104,23 +107,52 @@ async def features(dut):
         await pulse(dut, "restart")
         for n, power in enumerate(trace.tolist()):
             phase = random.getrandbits(32)
-            dut.modulation_phase.value = phase >> 17
-            await send(dut, "i", [power])
-            await ClockCycles(dut.aclk, Features.latency(WINDOW))
-            assert dut.state_valid.value
+            await send(dut, "i", [power & 0xFFFF | phase >> 17 << 16])
+            await ClockCycles(dut.aclk, cycles["o"])
+            assert (dut.o_valid.value, dut.i_ready.value) == (1, 0)
             assert dut.full.value == (n + 1 >= WINDOW)
-            state = signed_words(dut.state)
-            await ClockCycles(dut.aclk, 27)
+            state = signed_words(dut.o_payload)
+            await ClockCycles(dut.aclk, cycles["reward"] - cycles["o"])
             assert dut.reward_valid.value
             if n + 1 >= WINDOW:
                 expected, reward = describe(trace[n + 1 - WINDOW : n + 1], n, phase, settings)
-                assert (state, dut.reward.value.to_signed()) == (expected.tolist(), reward)
+                assert (state, dut.reward_payload.value.to_signed()) == (expected.tolist(), reward)
+
+
+@cocotb.test()
+async def slow_memory(dut):
+    await check_reset(dut)
+    rng, cycles = np.random.default_rng(3), SlowMemory(settle=SETTLE).cycles
+    extremes = np.where(rng.random((40, 2)) < 0.5, -32768, 32767)
+    ripple = np.column_stack([6000 + 100 * np.sin(np.arange(40)), np.arange(40)]).astype(int)
+    await start(dut)
+    for items, time in (extremes, 0), (extremes, 30), (ripple, 3), (rng.integers(-32768, 32768, (40, 2)), 9):
+        times = {f"{name}_time": random.uniform(0, time) for name in ("ripple", "smoothing", "short", "long")}
+        weights = {
+            name: random.choice([127, 0.3]) for name in ("slow_weight", "swell_weight", "effort_weight")
+        }
+        settings, reference = (
+            FeedbackSettings(slow=True, **times, **weights),
+            SlowMemoryReference(settle=SETTLE),
+        )
+        dut.settings.value = fields(SLOW_SETTINGS, settings.registers)
+        await pulse(dut, "restart")
+        for power, action in items.tolist():
+            state, penalty = reference.step(power, action, settings)
+            await send(dut, "i", [power & 0xFFFF | (action & 0xFFFF) << 16])
+            await ClockCycles(dut.aclk, cycles["o"])
+            assert (dut.o_valid.value, dut.i_ready.value) == (1, 0)
+            assert signed_words(dut.o_payload) == state.tolist()
+            await ClockCycles(dut.aclk, cycles["penalty"] - cycles["o"])
+            assert (dut.penalty_valid.value, dut.penalty_payload.value) == (1, penalty)
+            assert signed_words(dut.o_payload) == state.tolist()
 
 
 @cocotb.test()
 async def noise(dut):
     await check_reset(dut)
     await start(dut)
+    latency = Noise().latency
     for seed in 0, 1, 0xFFFFFFFF:
         dut.seed.value = seed
         await pulse(dut, "reseed")
@@ -128,7 +160,7 @@ async def noise(dut):
             scales = [random.choice([0xFFFFFF, random.getrandbits(24)]) for _ in draws]
             dut.scales.value = scales[0] | scales[1] << 24
             await pulse(dut, "draw")
-            await ClockCycles(dut.aclk, Noise.latency + random.randrange(3))
+            await ClockCycles(dut.aclk, latency + random.randrange(3))
             assert list(NOISE.from_bits(int(dut.o.value))) == [
                 a * b for a, b in zip(draws, scales, strict=True)
             ]
@@ -138,35 +170,34 @@ def random_action(dut):
     action = [random.randrange(-(1 << 31), 1 << 31) >> random.choice([0, 3]) for _ in range(2)]
     noise = [random.randrange(-(1 << 34), 1 << 34) >> random.choice([0, 6, 9]) for _ in range(2)]
     dut.i_payload.value, dut.noise.value = ACTION.const(action).as_bits(), NOISE.const(noise).as_bits()
-    return action[0] + noise[0] >> 16, action[1] + noise[1]
+    return action[0] + noise[0], action[1] + noise[1]
 
 
 @cocotb.test()
 async def modulator(dut):
-    await check_reset(dut, "o", "phase")
+    await check_reset(dut, "o_payload", "acting", "phase")
     await start(dut)
+    latency = Modulator().latency
     for trial in range(30):
         low, high = sorted(random.uniform(-0.5, 0.5) for _ in range(2))
-        value = FeedbackSettings(
-            amplitude_limit=random.random(), frequency_low=low, frequency_high=high
-        ).registers
-        limit, raw, phase = min(value["amplitude_limit"], MAX_AMPLITUDE), trial % 3 == 0, 0
-        dut.settings.value, dut.raw.value, dut.run.value = fields(MODULATOR_SETTINGS, value), raw, 0
+        limits = {"amplitude_limit": random.random(), "frequency_low": low, "frequency_high": high}
+        settings = FeedbackSettings(direct=trial % 3 == 0, **limits)
+        reference = ModulatorReference(settings, max_amplitude=MAX_AMPLITUDE)
+        dut.settings.value = fields(MODULATOR_SETTINGS, settings.registers)
+        dut.direct.value, dut.run.value = settings.direct, 0
         await RisingEdge(dut.aclk)
         dut.run.value = 1
         for _ in range(6):
             await pulse(dut, "turn")
-            assert dut.o.value == 0
+            assert (dut.o_payload.value, dut.acting.value) == (0, 0)
         for _ in range(5):
-            amplitude, frequency = random_action(dut)
-            amplitude = max(min(amplitude, limit), -limit)
-            frequency = max(min(frequency, value["frequency_high"]), value["frequency_low"])
+            reference.act(*random_action(dut))
             await pulse(dut, "i_valid")
-            await ClockCycles(dut.aclk, Modulator.latency)
-            assert signed_words(dut.applied) == [amplitude << 16, frequency]
+            await ClockCycles(dut.aclk, latency)
+            assert signed_words(dut.applied) == [reference.applied[0] << 16, reference.applied[1]]
             for _ in range(3):
-                assert dut.o.value.to_signed() == (amplitude if raw else waveform(amplitude, phase))
-                phase = (phase + frequency) % (1 << 32)
+                assert dut.o_payload.value.to_signed() == reference.output
+                reference.turn()
                 await pulse(dut, "turn")
                 await ClockCycles(dut.aclk, 6)
 
@@ -175,9 +206,9 @@ async def modulator(dut):
     for _ in range(2000):
         random_action(dut)
         dut.settings.value = random.getrandbits(MODULATOR_SETTINGS.size)
-        dut.i_valid.value, dut.turn.value, dut.raw.value = (random.getrandbits(1) for _ in range(3))
+        dut.i_valid.value, dut.turn.value, dut.direct.value = (random.getrandbits(1) for _ in range(3))
         await RisingEdge(dut.aclk)
-        peak = max(peak, abs(dut.o.value.to_signed()))
+        peak = max(peak, abs(dut.o_payload.value.to_signed()))
     assert peak == MAX_AMPLITUDE
 
 
@@ -220,6 +251,7 @@ def test_detector(pulses):
 
 BLOCKS = {
     "features": lambda: Features(window=WINDOW),
+    "slow_memory": lambda: SlowMemory(settle=SETTLE),
     "noise": Noise,
     "modulator": lambda: Modulator(max_amplitude=MAX_AMPLITUDE),
     "recorder": lambda: Recorder(max_size=6, queue_words=64),

@@ -21,8 +21,10 @@ def random_policy(sizes, seed=0, hidden="relu", output="tanh", **normaliser):
 
 
 def random_integers(config, sizes, rng):
-    """A policy that no quantiser would make: any weights, shifts, limits and gains that the core holds."""
+    """A policy that no quantiser would make: any weights, shifts, limits, tables and gains."""
     stages, top = [], 1 << config.weight_bits - 1
+    first, last = rng.integers(-32768, 32768, (2, config.tables, 256))
+    tables = np.stack([first, np.clip(last - first, -32768, 32767)], axis=2)
     for inputs, size in zip((None, *sizes), sizes, strict=False):
         weights = None if inputs is None else rng.integers(-top, top, (size, inputs))
         typical = 14 if inputs is None else config.weight_bits + 1
@@ -34,9 +36,9 @@ def random_integers(config, sizes, rng):
         wide = rng.random(size) < 0.7
         counts = rng.random((2, size)) < 1 / sum(sizes)
         limits = np.where(wide, -32768, low), np.where(wide, 32767, high)
-        stages.append(
-            Stage(weights, bias, shift, *limits, *counts, inputs is not None and rng.random() < 0.5)
-        )
+        curved = inputs is not None and rng.random() < 0.6
+        curves = (rng.integers(2 + config.tables, size=size), tables) if curved and rng.random() < 0.6 else ()
+        stages.append(Stage(weights, bias, shift, *limits, *counts, curved, *curves))
     gain, offset = rng.integers(0, 1 << 16, sizes[-1]), rng.integers(-(1 << 31), 1 << 31, sizes[-1])
     steps = np.ones(sizes[0]), np.ones(sizes[-1]), np.zeros(sizes[-1])
     return QuantizedPolicy(config.weight_bits, config.activation_bits, tuple(stages), gain, offset, *steps)

@@ -46,6 +46,8 @@ def graph(body, state="float[N, 2]"):
         "t = Transpose(x) h = MatMul(W, t) y = Transpose(h)",
         "u = Unsqueeze(x, one) h = MatMul(u, W) d = Dropout(h) y = Squeeze(d, one)",
         "h = Gemm(x, W) s = Shape(h) z = ConstantOfShape(s) a = Add(z, h) y = Expand(a, s)",
+        "h = Gemm(x, W) y = Add(h, x)",
+        "h = Gemm(x, W) r = Relu(h) s = Sub(x, r) y = Mean(s, h, b)",
         "y = Gemm(x, W) dead = Softmax(y)",
     ],
 )
@@ -66,9 +68,8 @@ def test_any_declared_shape_works(state):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("h = Gemm(x, W) y = Elu(h)", "Elu node 'y' is no part of a dense policy"),
         ("h = Gemm(x, W) y = ArgMax(h)", "ArgMax"),
-        ("h = Gemm(x, W) y = Add(h, x)", "Add node 'y' joins two branches"),
+        ("h = Gemm(x, W) y = Mul(h, x)", "Mul node 'y' joins two branches"),
         ("h = Gemm(x, W) n = RandomNormalLike(h) y = Add(h, n)", "export the deterministic policy"),
         ("y = Relu(x)", "no Gemm or MatMul"),
         ("y = Gemm(W, W)", "does not depend on the state"),

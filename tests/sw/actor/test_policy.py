@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from kiwicha.hw.actor import ActorConfig
 from kiwicha.hw.config import InputError
 from kiwicha.sw.actor import Policy, policy_image, quantize_policy, run_policy
-from kiwicha.sw.actor.quantized import fixed_tanh
+from kiwicha.sw.actor.tables import fixed_tanh
 from tests.sw.actor.policies import TRAINED, random_policy, rms, trained
 
 PRECISE = ActorConfig(weight_bits=16)

@@ -62,9 +62,9 @@ def use(original, path):
 def test_other_kinds_and_newer_formats_are_named(tmp_path):
     with pytest.raises(InputError, match="it is a kiwicha checkpoint"):
         StoredPolicy.load(CHECKPOINT)
-    header = json.dumps({"format": "kiwicha policy", "version": 2}).encode()
+    header = json.dumps({"format": "kiwicha policy", "version": 3}).encode()
     write_arrays(tmp_path / "newer", {"header": np.frombuffer(header, np.uint8)})
-    with pytest.raises(InputError, match="format 2, so upgrade"):
+    with pytest.raises(InputError, match="format 3, so upgrade"):
         StoredPolicy.load(tmp_path / "newer")
 
 

@@ -13,11 +13,13 @@ from kiwicha.sw.actor import Policy
 from kiwicha.sw.feedback import (
     FeedbackReference,
     FeedbackSettings,
+    SlowMemoryReference,
     power_values,
     quantize_for_feedback,
     window_features,
 )
-from kiwicha.sw.feedback.reference import describe, noise_draws
+from kiwicha.sw.feedback.modulator import noise_draws
+from kiwicha.sw.feedback.reference import describe
 from tests.sw.actor.policies import inovesa_powers
 
 SETTINGS = FeedbackSettings(threshold=500, mean_weight=0.25, deviation_weight=3)
@@ -121,3 +123,41 @@ def test_bad_settings_are_refused_by_name(changes):
 def test_bad_samples_are_refused(samples):
     with pytest.raises(InputError, match="the samples"):
         power_values(samples, SETTINGS)
+
+
+def test_the_slow_memory_follows_scipys_filters():
+    from scipy.signal import lfilter
+
+    settings, memory = (
+        FeedbackSettings(slow=True, slow_weight=2, swell_weight=1),
+        SlowMemoryReference(settle=1),
+    )
+    powers = np.rint(inovesa_powers("n128_550uA")).astype(int)
+    actions = np.rint(500 * np.sin(np.arange(len(powers)) / 90)).astype(int)
+    states, penalties = zip(*map(memory.step, powers, actions, [settings] * len(powers)), strict=True)
+
+    def mean(values, name):
+        rate = settings.registers[f"{name}_rate"] / 2**16
+        assert rate == pytest.approx(1 - np.exp(-1 / getattr(settings, f"{name}_time")), rel=0.01)
+        return lfilter([rate], [1, rate - 1], values - values[0]) + values[0]
+
+    def departure(values, name):
+        return values - np.append(values[0], mean(values, name)[:-1])
+
+    ripple = departure(departure(powers, "ripple"), "ripple")
+    envelope = mean(np.sqrt(mean(ripple**2, "smoothing")), "smoothing")
+    level = mean(mean(powers, "smoothing"), "smoothing")
+    slow = [[one, departure(one, "short"), departure(one, "long")] for one in (envelope, level)]
+    expected = np.column_stack([*slow[0], *slow[1], actions, mean(actions, "long")])
+    np.testing.assert_allclose(np.array(states) / 2**14, expected, atol=0.3)
+    np.testing.assert_allclose(
+        np.array(penalties) / 2**14, abs(expected) @ [0, 1, 0, 0, 2, 0, 0, 0], atol=0.3
+    )
+
+
+@pytest.mark.parametrize(
+    "fields", [{"raw": True, "slow": True}, {"swell_weight": 1}, {"interval": 0}, {"long_time": 1e6}]
+)
+def test_slow_settings_that_cannot_work_are_refused(fields):
+    with pytest.raises(InputError, match=next(iter(fields))):
+        FeedbackSettings(**fields)

@@ -130,6 +130,26 @@ def test_wild_numbers_leave_a_checkpoint_that_resumes(tmp_path):
         assert_healthy(server)
 
 
+@pytest.mark.parametrize("episodes_before", [0, 15])
+@pytest.mark.parametrize(("size", "reward"), [(1e7, -1), (1e6, -1), (1, 1e11)])
+def test_a_wild_client_spoils_nothing_for_the_others(tmp_path, episodes_before, size, reward):
+    """In the warm-up or after it."""
+    files = {"output": tmp_path / "policy", "checkpoint": tmp_path / "checkpoint", "settings": SMALL}
+    hello = HELLO | {"state_size": 3, "action_low": [0, -30], "action_high": [4, -10]}
+    states = np.random.default_rng(0).normal(0, size, (150 if episodes_before else 30, 3)).tolist()
+    with serving(**files) as server:
+        play_remote(Aim(), range(episodes_before), port=server.address[1])
+        talk(
+            server,
+            hello,
+            RESET | {"state": states[0]},
+            *(STEP | {"state": s, "reward": reward} for s in states),
+        )
+    with serving(**files) as server:
+        play_remote(Aim(), range(episodes_before, 70), port=server.address[1])
+        assert np.mean(play_remote(Aim(), range(5), port=server.address[1], learn=False)) > -2
+
+
 def test_clients_that_vanish_or_stall_block_no_other(server):
     with socket.create_connection(server.address) as stalled:
         stalled.sendall(b'{"type": "hel')

@@ -3,6 +3,23 @@
 from .actor import Actor
 from .config import ActorConfig, FeedbackConfig
 from .core import ActorCore
+from .detector import Detector
+from .features import Features
 from .feedback import FeedbackCore
+from .modulator import Modulator
+from .policy_port import POLICY_PORT, PolicyPort
+from .slow_memory import SlowMemory
 
-__all__ = ["Actor", "ActorConfig", "ActorCore", "FeedbackConfig", "FeedbackCore"]
+__all__ = [
+    "POLICY_PORT",
+    "Actor",
+    "ActorConfig",
+    "ActorCore",
+    "Detector",
+    "Features",
+    "FeedbackConfig",
+    "FeedbackCore",
+    "Modulator",
+    "PolicyPort",
+    "SlowMemory",
+]

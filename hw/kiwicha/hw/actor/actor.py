@@ -8,13 +8,15 @@ from amaranth.lib import data, memory, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..arith.tanh import Tanh
-from ..pipeline import delay, register, saturate
+from ..pipeline import READ_LATENCY, delay, register, saturate
+from .activation import Activation
 from .config import ActorConfig
 from .lane import DotProduct, Lane, PackedDotProducts
 from .layout import INSTRUCTION, LIMITS, NEURON, RESCALE, VALUE_BITS, WORD_BITS, Region, words
-from .schedule import ACTION_CYCLES, CLIP_CYCLES, READ_CYCLES, RESULT_CYCLES, ceil_div
-from .store import POLICY_PORT, PolicyStore
+from .policy_port import POLICY_PORT
+from .schedule import ceil_div
+from .store import PolicyStore
+from .timing import actor_timing
 
 _LANES_A_BUFFER = 4
 
@@ -37,7 +39,7 @@ class Actor(wiring.Component):
     failed: Signal
 
     def __init__(self, config: ActorConfig) -> None:
-        self.config = config
+        self.config, self._timing = config, actor_timing()
         super().__init__(
             {
                 "i": In(stream.Signature(words(config.max_inputs))),
@@ -51,14 +53,14 @@ class Actor(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        config = self.config
+        config, timing = self.config, self._timing
         m.submodules.store = store = PolicyStore(config)
         wiring.connect(m, wiring.flipped(self.policy), store.policy)
-        lanes = [Lane(config) for _ in range(config.lanes)]
-        tanhs = [Tanh() for _ in range(config.lanes)]
+        lanes = [Lane(accumulator_bits=config.accumulator_bits) for _ in range(config.lanes)]
+        curves = [Activation(tables=config.tables) for _ in range(config.lanes)]
 
         # steps[n] is the instruction of n cycles ago.
-        steps = [Signal(INSTRUCTION, name=f"step{n}") for n in range(ACTION_CYCLES)]
+        steps = [Signal(INSTRUCTION, name=f"step{n}") for n in range(timing.action)]
         m.d.sync += [later.eq(earlier) for earlier, later in pairwise(steps)]
         idle, failing = self._sequence(m, store, steps)
 
@@ -66,34 +68,43 @@ class Actor(wiring.Component):
         for region, advance in (Region.WEIGHTS, steps[0].multiply), (Region.NEURONS, steps[0].last):
             row = store.rows[region]
             m.d.sync += row.eq(Mux(idle, 0, row + advance))
-        m.d.sync += store.rows[Region.LIMITS].eq(delay(m, store.rows[Region.NEURONS], 2))
+        limits_row = delay(m, store.rows[Region.NEURONS], timing.limits - READ_LATENCY, "limits_row")
+        m.d.comb += store.rows[Region.LIMITS].eq(limits_row)
 
-        observations = self._observe(m, idle, steps[READ_CYCLES - 1])
-        activations = self._buffer(m, steps, lanes, tanhs)
+        observations = self._observe(m, idle, steps[timing.terms - 1])
+        activations = self._buffer(m, steps, lanes, curves)
         pairs = [PackedDotProducts(config) for _ in lanes[::2] if config.pack_products]
-        m.submodules += pairs
-        for n, (lane, tanh) in enumerate(zip(lanes, tanhs, strict=True)):
+        for n, pair in enumerate(pairs):
+            m.submodules[f"dots{n}"] = pair
+        bank = register(m, store.bank, "table_bank")
+        for n, (lane, curve) in enumerate(zip(lanes, curves, strict=True)):
             if pairs:
                 dot = pairs[n // 2].lanes[n % 2]
             else:
                 m.submodules[f"dot{n}"] = dot = DotProduct(config)
-            m.submodules[f"lane{n}"], m.submodules[f"tanh{n}"] = lane, tanh
+            m.submodules[f"lane{n}"], m.submodules[f"activation{n}"] = lane, curve
             m.d.comb += [
                 dot.weights.eq(store.data[Region.WEIGHTS].word_select(n, len(dot.weights))),
                 dot.activations.eq(activations[n // _LANES_A_BUFFER]),
-                lane.first.eq(steps[READ_CYCLES].first),
-                lane.observe.eq(steps[READ_CYCLES].observe),
+                lane.first.eq(steps[timing.terms].first),
+                lane.observe.eq(steps[timing.terms].observe),
                 lane.total.eq(dot.total),
                 lane.observation.eq(observations[n]),
                 lane.neuron.eq(store.data[Region.NEURONS].word_select(n, NEURON.size)),
                 lane.limits.eq(store.data[Region.LIMITS].word_select(n, LIMITS.size)),
-                tanh.i.eq(lane.value),
-                tanh.bypass.eq(~steps[CLIP_CYCLES].tanh if n < config.action_lanes else 0),
+                lane.tanh.eq(steps[timing.terms].tanh),
+                curve.i.eq(lane.o),
+                curve.code.eq(lane.code),
+                curve.bank.eq(bank),
+                curve.write.valid.eq(store.segments.valid),
+                curve.write.payload.eq(store.segments.payload),
             ]
-        self._act(m, store, steps, tanhs, clear=register(m, idle | failing))
+        self._act(m, store, steps, curves, clear=register(m, idle | failing, "clear"))
 
         saturated = Signal()
-        any_lane = register(m, steps[CLIP_CYCLES].last & Cat(lane.saturated for lane in lanes).any())
+        any_lane = register(
+            m, steps[timing.clipped].last & Cat(lane.saturated for lane in lanes).any(), "any_lane"
+        )
         m.d.sync += saturated.eq(~idle & (saturated | any_lane))
         m.d.sync += self.finished.eq(steps[-1].finish)
         m.d.sync += [
@@ -152,25 +163,25 @@ class Actor(wiring.Component):
         return observations
 
     def _buffer(
-        self, m: Module, steps: list[data.View], lanes: list[Lane], tanhs: list[Tanh]
+        self, m: Module, steps: list[data.View], lanes: list[Lane], curves: list[Activation]
     ) -> list[Signal]:
         """Keep the top bits of the lanes' results, and give the array one row of them a cycle."""
-        config = self.config
+        config, timing = self.config, self._timing
         bits, parts = config.activation_bits, config.fan_in // config.lanes
 
-        # Results without a tanh skip its four cycles. Both kinds are never under way at once.
-        plain, curved = steps[CLIP_CYCLES - 1], steps[RESULT_CYCLES - 1]
-        from_tanh = Signal()
+        # Results without a curve skip its cycles. Both kinds are never under way at once.
+        plain, curved = steps[timing.clipped - 1], steps[timing.activated - 1]
+        from_curve = Signal()
         enable = Signal(parts)
         row = Signal(range(2 * config.buffer_rows), reset_less=True)
-        take_tanh = curved.last & curved.tanh
-        target = Mux(take_tanh, curved.target, plain.target)
-        write = Mux(take_tanh, ~curved.act, plain.last & ~plain.tanh & ~plain.act)
-        m.d.sync += [from_tanh.eq(take_tanh), row.eq(target[exact_log2(parts) :])]
+        take_curve = curved.last & curved.tanh
+        target = Mux(take_curve, curved.target, plain.target)
+        write = Mux(take_curve, ~curved.act, plain.last & ~plain.tanh & ~plain.act)
+        m.d.sync += [from_curve.eq(take_curve), row.eq(target[exact_log2(parts) :])]
         m.d.sync += enable.eq(write << target[: exact_log2(parts)])
         results = Signal(config.lanes * bits)
         m.d.comb += results.eq(
-            Cat(Mux(from_tanh, tanh.o, lane.value)[-bits:] for lane, tanh in zip(lanes, tanhs, strict=True))
+            Cat(Mux(from_curve, curve.o, lane.o)[-bits:] for lane, curve in zip(lanes, curves, strict=True))
         )
 
         # Neighbouring lanes have a copy of their own. So it is the results that cross the chip, in a cycle
@@ -188,29 +199,47 @@ class Actor(wiring.Component):
                     write_port.data.eq(results),
                     write_port.en.eq(enable[part]),
                 ]
-                m.d.comb += read_port.addr.eq(steps[READ_CYCLES - 1].source)
+                m.d.comb += read_port.addr.eq(steps[timing.terms - 1].source)
                 read.append(read_port.data)
             copies.append(register(m, Cat(read), f"activations{copy}"))
         return copies
 
     def _act(
-        self, m: Module, store: PolicyStore, steps: list[data.View], tanhs: list[Tanh], clear: Value
+        self, m: Module, store: PolicyStore, steps: list[data.View], curves: list[Activation], clear: Value
     ) -> None:
         """`action = offset + gain * result`."""
-        config = self.config
-        m.d.comb += store.rows[Region.RESCALE].eq(steps[RESULT_CYCLES - READ_CYCLES].target)
+        config, timing = self.config, self._timing
+        m.d.comb += store.rows[Region.RESCALE].eq(steps[timing.activated - READ_LATENCY].target)
         actions = []
         for n in range(config.action_lanes):
             rescale = RESCALE(store.data[Region.RESCALE].word_select(n, RESCALE.size))
             product = Signal(signed(2 * VALUE_BITS), name=f"scaled{n}", reset_less=True)
-            m.d.sync += product.eq(tanhs[n].o * rescale.gain)
-            actions.append(saturate(m, product + register(m, rescale.offset), signed(WORD_BITS))[0])
+            m.d.sync += product.eq(curves[n].o * rescale.gain)
+            actions.append(
+                saturate(m, product + register(m, rescale.offset, f"offset{n}"), signed(WORD_BITS))[0]
+            )
 
-        step = steps[RESULT_CYCLES]
+        step = steps[timing.activated]
         for start in range(0, config.max_actions, config.lanes):
-            take = register(m, step.last & step.act & (step.target == start // config.lanes))
+            take = register(m, step.last & step.act & (step.target == start // config.lanes), f"take{start}")
             for n in range(start, min(start + config.lanes, config.max_actions)):
                 with m.If(clear):
                     m.d.sync += self.o.payload[n].eq(0)
                 with m.Elif(take):
                     m.d.sync += self.o.payload[n].eq(actions[n - start])
+
+
+def plain_actor(
+    *,
+    max_inputs: int = ActorConfig.max_inputs,
+    max_layers: int = ActorConfig.max_layers,
+    max_width: int = ActorConfig.max_width,
+    max_actions: int = ActorConfig.max_actions,
+    multipliers: int = ActorConfig.multipliers,
+    weight_bits: int = ActorConfig.weight_bits,
+    activation_bits: int = ActorConfig.activation_bits,
+    pack_products: bool = ActorConfig.pack_products,
+    tables: int = ActorConfig.tables,
+) -> Actor:
+    """An `Actor` from plain parameters, which is how `kiwicha verilog` makes a block."""
+    return Actor(ActorConfig(**locals()))

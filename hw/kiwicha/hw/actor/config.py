@@ -1,5 +1,6 @@
 """The parameters of the `actor` and `feedback` generators, and all that follows from them."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,11 +10,10 @@ from typing import Any, ClassVar
 from amaranth.utils import ceil_log2
 
 from ..config import Config, InputError, added_field
-from .detector import Detector
-from .features import FEATURES, Features
-from .layout import INSTRUCTION, LIMITS, NEURON, RESCALE, VALUE_BITS, WORD_BITS, Region
-from .modulator import Modulator
+from .features import FEATURES
+from .layout import INSTRUCTION, LIMITS, NEURON, RESCALE, SEGMENT, VALUE_BITS, WORD_BITS, Region
 from .schedule import Schedule, ceil_div, schedule
+from .timing import actor_timing, cycles_around_actor
 
 MAX_WEIGHT_ROWS = 1 << 16
 MAX_WEIGHTS = 1 << 23
@@ -38,6 +38,10 @@ class ActorConfig(Config):
     activation_bits: int = 16
     pack_products: bool = added_field(False)
     """Two of the array's products share a 27-bit multiplier, such as a DSP48E2."""
+    tables: int = 2
+    """Activations that load with a policy, besides ReLU, clips, tanh and the sigmoid."""
+    tlast: bool = added_field(False)
+    """`m_axis_action` ends a packet with each action, as a DMA engine needs."""
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "small": {},
@@ -54,6 +58,8 @@ class ActorConfig(Config):
         self._require("weight_bits", (8, 16))
         self._require("activation_bits", (8, 16))
         self._require("pack_products", (False, True))
+        self._require("tables", range(17))
+        self._require("tlast", (False, True))
         if self.pack_products and (self.weight_bits, self.activation_bits) != (8, 8):
             raise InputError("pack_products is for 8 x 8 bits; set activation_bits=8 and weight_bits=8")
         limit = min(MAX_WEIGHTS, MAX_WEIGHT_ROWS * self.multipliers)
@@ -62,6 +68,13 @@ class ActorConfig(Config):
                 f"max_layers={self.max_layers} and max_width={self.max_width} need {weights:,} weights, and "
                 f"the limit with {self.multipliers} multipliers is {limit:,}; use a smaller network"
             )
+
+    @property
+    def fingerprint(self) -> int:
+        """32 bits that tell configurations apart, and with them the layout and the timing of a policy."""
+        layouts = INSTRUCTION, NEURON, LIMITS, RESCALE, SEGMENT
+        fields = [(name, field.offset, field.width) for layout in layouts for name, field in layout]
+        return zlib.crc32(repr((fields, actor_timing())).encode(), super().fingerprint)
 
     @property
     def lanes(self) -> int:
@@ -79,7 +92,7 @@ class ActorConfig(Config):
 
     @property
     def total_multipliers(self) -> int:
-        """The array's, one for each lane's tanh, and those that rescale actions."""
+        """The array's, one for each lane's activation, and those that rescale actions."""
         return self.multipliers + self.lanes + self.action_lanes
 
     @property
@@ -142,7 +155,8 @@ class ActorConfig(Config):
     def latency(self, sizes: Sequence[int], tanh: Sequence[bool] | None = None) -> int:
         """Cycles from accepting a state to offering its action. No weight or state changes them.
 
-        `sizes` counts the inputs, then each layer's neurons. `tanh` says which layers end in one.
+        `sizes` counts the inputs, then each layer's neurons. `tanh` says which layers end in one, or
+        in a table.
         """
         return self.schedule(sizes, [False] * (len(sizes) - 1) if tanh is None else tanh).latency
 
@@ -165,6 +179,7 @@ class FeedbackConfig(ActorConfig):
         super().__post_init__()
         self._require("max_inputs", range(len(FEATURES), 33))
         self._require("max_actions", (2,))
+        self._require("tlast", (False,))  # it has no stream of actions
         self._require("pulses", range(1, 9))
         self._require("window", _powers_of_two(32, 1024))
         self._require("digitizer_clock", (False, True))
@@ -177,11 +192,16 @@ class FeedbackConfig(ActorConfig):
         return super().total_multipliers + 6
 
     def loop_latency(
-        self, sizes: Sequence[int], tanh: Sequence[bool] | None = None, *, raw: bool = False
+        self,
+        sizes: Sequence[int],
+        tanh: Sequence[bool] | None = None,
+        *,
+        raw: bool = False,
+        slow: bool = False,
     ) -> int:
         """Cycles from the beat with the last sample to the modulation that answers it.
 
         A crossing from the digitiser's clock adds to them.
         """
-        state = 2 + (1 if raw else Features.latency(self.window))
-        return Detector.latency(self.pulses) + state + self.latency(sizes, tanh) + Modulator.latency
+        around = cycles_around_actor(pulses=self.pulses, window=self.window, raw=raw, slow=slow)
+        return around + self.latency(sizes, tanh)

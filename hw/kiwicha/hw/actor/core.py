@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from amaranth import Module, Signal
-from amaranth.lib import stream, wiring
+from amaranth import Cat, Module, Signal
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..bus import Access, Control, Field, Register, RegisterTable, control_table
@@ -80,9 +80,11 @@ class ActorCore(Core):
     m_axis_action: stream.Interface
 
     def __init__(self, config: ActorConfig) -> None:
+        action = words(config.max_actions)
+        packet = data.StructLayout({"data": action, "last": 1})
         ports = {
             "s_axis_state": In(stream.Signature(words(config.max_inputs))),
-            "m_axis_action": Out(stream.Signature(words(config.max_actions))),
+            "m_axis_action": Out(stream.Signature(packet if config.tlast else action)),
         }
         super().__init__(config, ports)
 
@@ -98,7 +100,9 @@ class ActorCore(Core):
         m.submodules.actor = actor = Actor(self.config)
         wiring.connect(m, wiring.flipped(self.s_axil), control.s_axil)
         wiring.connect(m, wiring.flipped(self.s_axis_state), actor.i)
-        wiring.connect(m, actor.o, wiring.flipped(self.m_axis_action))
+        actions = self.m_axis_action
+        m.d.comb += [actions.valid.eq(actor.o.valid), actor.o.ready.eq(actions.ready)]
+        m.d.comb += actions.payload.eq(Cat(actor.o.payload, 1))  # the 1 is `last`, if there is one
         connect_actor(m, control, actor)
         m.d.comb += [control.finish.eq(actor.finished), self.irq.eq(control.irq)]
         return m

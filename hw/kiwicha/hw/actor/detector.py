@@ -1,12 +1,14 @@
 """From KAPTURE-2's samples to a series of power values."""
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
-from amaranth.lib import data, stream, wiring
+from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import ceil_log2
 
-from ..pipeline import adder_tree, delay, register, saturate
+from ..config import InputError
+from ..pipeline import Stages, Timed, flow, register, round_half_up, saturate
+from ..pipeline.staged import Staged, staged_sum
 
+MAX_PULSES = 8
 SAMPLES_A_PULSE = 8
 SAMPLE_BITS = 12
 POWER_BITS = 16
@@ -33,7 +35,7 @@ def beat_layout(pulses: int) -> data.StructLayout:
     return data.StructLayout({"data": data.ArrayLayout(pulse, pulses), "user": pulses})
 
 
-class Detector(wiring.Component):
+class Detector(Staged):
     """Sum the chosen bunches, less the baseline, over the last `average` of each `decimation` turns.
 
     `power = round(((sum << PRESHIFT) >> power_shift) * power_gain / 2**GAIN_BITS)`, saturated. It leaves
@@ -48,97 +50,131 @@ class Detector(wiring.Component):
     turn: Signal
     saturated: Signal
 
-    def __init__(self, *, pulses: int) -> None:
+    def __init__(self, *, pulses: int = 8) -> None:
+        if type(pulses) is not int or not 1 <= pulses <= MAX_PULSES:
+            raise InputError(f"pulses must be from 1 to {MAX_PULSES}, not {pulses!r}")
         self._pulses = pulses
         super().__init__(
             {
-                "i": In(stream.Signature(beat_layout(pulses), always_ready=True)),
+                "i": In(flow(beat_layout(pulses))),
                 "enable": In(1),
                 "settings": In(DETECTOR_SETTINGS),
-                "o": Out(stream.Signature(signed(POWER_BITS), always_ready=True)),
+                "o": Out(flow(signed(POWER_BITS))),
                 "turn": Out(1),
                 "saturated": Out(1),
             }
         )
 
-    @staticmethod
-    def latency(pulses: int) -> int:
-        return 12 + ceil_log2(pulses)
+    def _describe(self, m: Module, s: Stages) -> dict[str, int]:
+        settings, slots, beat = self.settings, range(self._pulses), self.i.payload
+        valid, enabled = (
+            s.wire(self.i.valid & self.enable, name="valid", reset=True),
+            s.wire(self.enable, name="enabled", reset=True),
+        )
+        samples = [
+            [s.register(beat.data[n][k], name=f"sample{n}_{k}") for k in range(SAMPLES_A_PULSE)]
+            for n in slots
+        ]
+        markers = s.register(beat.user, name="markers")
+        s.advance()
 
-    def elaborate(self, platform: object) -> Module:
-        m = Module()
-        settings, slots = self.settings, range(self._pulses)
-        beat = register(m, self.i.payload, "beat")
-        valid, enable = Signal(), Signal()
-        m.d.sync += [valid.eq(self.i.valid & self.enable), enable.eq(self.enable)]
+        chosen, closing = self._choose(m, s, markers, valid, enabled)
+        chosen_in = s.cycle
+        pulses = [staged_sum(s, samples[n], f"pulse{n}") for n in slots]
+        s.cycle = max(s.cycle, chosen_in)
 
-        pulses = [adder_tree(m, [beat.data[n][k] for k in range(SAMPLES_A_PULSE)]) for n in slots]
-        chosen, closing = self._choose(m, beat.user, valid, enable)
+        ends_sum, for_this, for_next = self._count_turns(m, s, chosen.now, closing.now, enabled.now)
+        ends_turn = s.wire(closing.now.any(), name="ends_turn", reset=True)
+        emit = s.wire(ends_turn.now & ends_sum, name="emit", reset=True)
+        levels = [s.register(pulses[n].now - settings.baseline, name=f"level{n}") for n in slots]
+        s.advance()
+
+        terms = {
+            name: [s.register(Mux(mask.now[n], levels[n].now, 0), name=f"{name}_term{n}") for n in slots]
+            for name, mask in (("this", for_this), ("next", for_next))
+        }
+        this_sum, next_sum = (staged_sum(s, each, f"{name}_sum") for name, each in terms.items())
+
+        running = Signal(signed(POWER_BITS + 2 * COUNT_BITS), reset_less=True)
+        total = s.register(running + this_sum.now, running.shape(), name="total")
+        m.d.sync += running.eq(Mux(enabled.now, Mux(emit.now, next_sum.now, running + this_sum.now), 0))
+        s.advance()
+
+        power, saturated = self._scale(m, s, total)
+        m.d.comb += [self.o.payload.eq(power.now), self.o.valid.eq(emit.now), self.turn.eq(ends_turn.now)]
+        m.d.comb += self.saturated.eq(emit.now & saturated.now)
+        return {"o": s.cycle}
+
+    def _choose(
+        self, m: Module, s: Stages, markers: Timed, valid: Timed, enabled: Timed
+    ) -> tuple[Timed, Timed]:
+        """Two masks: which pulses are chosen bunches, and which is the last of them."""
+        count, lost, settings = self._pulses, 1 << COUNT_BITS, self.settings
+        marked, since = [], []
+        for slot in range(count + 1):
+            distance = Const(0)
+            for earlier in range(min(slot + 1, count)):
+                distance = Mux(markers.now[earlier], slot - earlier, distance)
+            marked.append(s.register(markers.now[: slot + 1].any(), name=f"marked{slot}"))
+            since.append(s.register(distance, name=f"since_marker{slot}"))
+        s.advance()
+
+        position = Signal(COUNT_BITS + 1, init=lost)  # of the next pulse; from `lost` up, no marker was seen
+        with m.If(~enabled.now):
+            m.d.sync += position.eq(lost)
+        with m.Elif(valid.now):
+            m.d.sync += position.eq(
+                Mux(marked[-1].now, since[-1].now, Mux(position[-1], lost, position + count))
+            )
+        bunches = [
+            s.register(
+                Mux(marked[slot].now, since[slot].now, position + slot), len(position), name=f"bunch{slot}"
+            )
+            for slot in range(count)
+        ]
+        s.advance()
+
+        inside = Cat(
+            (bunch.now >= settings.first_bunch) & (bunch.now <= settings.last_bunch) for bunch in bunches
+        )
+        last = Cat(bunch.now == settings.last_bunch for bunch in bunches)
+        chosen = s.register(Mux(valid.now, inside, 0), name="chosen", reset=True)
+        closing = s.register(Mux(valid.now, last, 0), name="closing", reset=True)
+        s.advance()
+        return chosen, closing
+
+    def _count_turns(
+        self, m: Module, s: Stages, chosen: Value, closing: Value, enabled: Value
+    ) -> tuple[Value, Timed, Timed]:
+        """Whether this turn is a sum's last, and masks of the pulses that count for this sum and the next."""
+        settings = self.settings
+        spare = Signal(signed(COUNT_BITS + 1), reset_less=True)  # turns to go after the next one
+        ends_sum, reload = spare[-1], register(m, settings.decimation - 2, "reload")
+        with m.If(~enabled | closing.any()):
+            m.d.sync += spare.eq(Mux(~enabled | ends_sum, reload, spare - 1))
+        use_this = (spare - register(m, settings.average - 1, "other_turns"))[-1]
+        use_next = (spare - settings.average)[-1]
+        all_turns = register(m, settings.decimation <= settings.average, "all_turns")
 
         # The pulses after a turn's last chosen bunch belong to the next turn, and perhaps to the next sum.
-        spare = Signal(signed(COUNT_BITS + 1), reset_less=True)  # turns to go after the next one
-        ends_turn, ends_sum = closing.any(), spare[-1]
-        reload = register(m, settings.decimation - 2)
-        counting = delay(m, enable, 3, reset=True)
-        with m.If(~counting | ends_turn):
-            m.d.sync += spare.eq(Mux(~counting | ends_sum, reload, spare - 1))
-        use_this = (spare - register(m, settings.average - 1))[-1]
-        use_next = (spare - settings.average)[-1]
-        all_turns = register(m, settings.decimation <= settings.average)
-        for_this, for_next = Signal(len(slots)), Signal(len(slots))
-        for n in slots:
-            late = closing[:n].any()
-            m.d.sync += for_this[n].eq(chosen[n] & Mux(late, ~ends_sum & use_next, use_this))
-            m.d.sync += for_next[n].eq(chosen[n] & late & ends_sum & all_turns)
+        late = [closing[:slot].any() for slot in range(self._pulses)]
+        for_this = chosen & Cat(Mux(after, ~ends_sum & use_next, use_this) for after in late)
+        for_next = chosen & Cat(after & ends_sum & all_turns for after in late)
+        return ends_sum, s.register(for_this, name="for_this"), s.register(for_next, name="for_next")
 
-        levels = [register(m, pulse - settings.baseline, "level") for pulse in pulses]
-        this_sum, next_sum = (
-            adder_tree(m, [register(m, Mux(mask[n], levels[n], 0)) for n in slots])
-            for mask in (for_this, for_next)
-        )
-        to_sum = 2 + ceil_log2(len(slots))
-        emit = delay(m, ends_turn & ends_sum, to_sum, reset=True)
-        running = Signal(signed(POWER_BITS + 2 * COUNT_BITS), reset_less=True)
-        total = Signal.like(running, reset_less=True)
-        m.d.sync += [total.eq(running + this_sum), running.eq(Mux(emit, next_sum, running + this_sum))]
-        with m.If(~delay(m, counting, to_sum, reset=True)):
-            m.d.sync += running.eq(0)
-
-        coarse = register(m, (total << PRESHIFT) >> Cat(0, 0, settings.power_shift[2:]))
-        fine = register(m, coarse >> settings.power_shift[:2])
-        scaled, too_large = saturate(m, fine, signed(POWER_BITS + 2))
-        product = register(m, register(m, scaled) * register(m, settings.power_gain))
-        rounded = (product[GAIN_BITS - 1 :].as_signed() + 1) >> 1
-        power, clipped = saturate(m, rounded, signed(POWER_BITS))
-        m.d.comb += self.o.payload.eq(register(m, power))
-        m.d.comb += self.o.valid.eq(delay(m, emit, 6, reset=True))
-        m.d.comb += self.turn.eq(delay(m, ends_turn, to_sum + 6, reset=True))
-        m.d.comb += self.saturated.eq(self.o.valid & register(m, clipped | delay(m, too_large, 2)))
-        return m
-
-    def _choose(self, m: Module, markers: Value, valid: Signal, enable: Signal) -> tuple[Signal, Signal]:
-        """Which pulses are chosen bunches, and which is the last of them, three cycles later."""
-        count, lost = self._pulses, 1 << COUNT_BITS
-        position = Signal(COUNT_BITS + 1, init=lost)  # of the next pulse; from `lost` up, no marker was seen
-
-        def bunch(slot: int, unmarked: Value) -> Value:
-            since = Const(0)
-            for marked in range(min(slot + 1, count)):
-                since = Mux(markers[marked], slot - marked, since)
-            return Mux(register(m, markers[: slot + 1].any()), register(m, since), unmarked)
-
-        following = bunch(count, Mux(position[-1], lost, position + count))
-        valid = register(m, valid, reset=True)
-        with m.If(~register(m, enable, reset=True)):
-            m.d.sync += position.eq(lost)
-        with m.Elif(valid):
-            m.d.sync += position.eq(following)
-
-        chosen, closing = Signal(count), Signal(count)
-        present = register(m, valid, reset=True)
-        for slot in range(count):
-            index = register(m, bunch(slot, position + slot)[: len(position)])
-            inside = (index >= self.settings.first_bunch) & (index <= self.settings.last_bunch)
-            m.d.sync += chosen[slot].eq(present & inside)
-            m.d.sync += closing[slot].eq(present & (index == self.settings.last_bunch))
-        return chosen, closing
+    def _scale(self, m: Module, s: Stages, total: Timed) -> tuple[Timed, Timed]:
+        """The power value, and whether it saturated."""
+        settings = self.settings
+        coarse = s.register((total.now << PRESHIFT) >> Cat(0, 0, settings.power_shift[2:]), name="coarse")
+        s.advance()
+        fine = s.register(coarse.now >> settings.power_shift[:2], name="fine")
+        s.advance()
+        narrow, overflow = saturate(m, fine.now, signed(POWER_BITS + 2), "narrow")
+        shifted, too_large = s.register(narrow, name="shifted"), s.register(overflow, name="too_large")
+        s.advance()
+        product = s.register(shifted.now * register(m, settings.power_gain, "gain"), name="product")
+        s.advance()
+        rounded, clipped = saturate(m, round_half_up(product.now, GAIN_BITS), signed(POWER_BITS), "rounded")
+        results = s.register(rounded, name="power"), s.register(clipped | too_large.now, name="clipped")
+        s.advance()
+        return results

@@ -1,22 +1,26 @@
-"""The `feedback` core: detector, features, actor and modulator in one loop."""
+"""The `feedback` core: detector, features or slow memory, actor and modulator in one loop."""
 
-from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, fifo, stream, wiring
 from amaranth.lib.cdc import FFSynchronizer
 from amaranth.lib.wiring import In, Out
 
 from ..bus import Control, RegisterTable
 from ..core import Core
-from ..pipeline import delay, register
+from ..pipeline import delay, named, register, saturate
 from .actor import Actor
 from .config import FeedbackConfig
 from .core import connect_actor, count
 from .detector import POWER_BITS, Detector, beat_layout
 from .features import FEATURES, PHASE_BITS, STATE_FRACTION, Features
 from .feedback_registers import feedback_table
-from .layout import words
+from .layout import WORD_BITS, words
 from .modulator import MODULATION_BITS, Modulator, Noise
 from .recorder import PACKET_WORD, Recorder
+from .slow_memory import SlowMemory
+
+_RECORDER_WAKES = 2  # cycles from the reward until the recorder says that it is busy
+_STEP_ENDS = 3  # cycles that the end of a step takes to show in the registers
 
 
 class FeedbackCore(Core):
@@ -61,6 +65,7 @@ class FeedbackCore(Core):
         m.submodules.control = control = Control(self.registers)
         m.submodules.detector = detector = Detector(pulses=config.pulses)
         m.submodules.features = features = Features(window=config.window)
+        m.submodules.slow_memory = memory = SlowMemory(settle=config.window)
         m.submodules.actor = actor = Actor(config)
         m.submodules.noise = noise = Noise()
         m.submodules.modulator = modulator = Modulator(max_amplitude=config.max_amplitude)
@@ -71,62 +76,97 @@ class FeedbackCore(Core):
         wiring.connect(m, wiring.flipped(self.s_axil), control.s_axil)
         wiring.connect(m, recorder.o, wiring.flipped(self.m_axis_transition))
         connect_actor(m, control, actor)
-        for block in detector, features, modulator:
+        for block in detector, features, memory, modulator:
             m.d.comb += [block.settings[name].eq(value[name]) for name, _ in block.settings.shape()]
 
         self._receive(m, control, detector)
         m.d.comb += [errors.power_saturated.eq(detector.saturated), self.irq.eq(control.irq)]
 
         # One power value is handled at a time, so every stage's inputs hold still while it works.
-        working, raw = Signal(), Signal()
+        working, raw, slow, direct = Signal(), Signal(), Signal(), Signal()
         take = register(m, detector.o.valid & ~working, "take", reset=True)
-        power = register(m, detector.o.payload, "power")
+        taken, power = register(m, take, "taken", reset=True), register(m, detector.o.payload, "new_power")
         m.d.comb += [errors.overrun.eq(detector.o.valid & working), value["stepping"].eq(working)]
         with m.If(~working):
-            m.d.sync += raw.eq(value["mode"].raw)
+            mode = value["mode"]
+            m.d.sync += [raw.eq(mode.raw), slow.eq(mode.slow & ~mode.raw), direct.eq(mode.direct | mode.raw)]
 
         history = Signal(data.ArrayLayout(signed(POWER_BITS), config.max_inputs), reset_less=True)
         with m.If(take):
             m.d.sync += history.eq(Cat(power, history))
-        m.d.comb += [features.i.valid.eq(take), features.i.payload.eq(power), value["power"].eq(history[0])]
-        m.d.comb += features.modulation_phase.eq(register(m, modulator.phase[-PHASE_BITS:]))
+        m.d.comb += value["power"].eq(history[0])
+        phase = register(m, modulator.phase[-PHASE_BITS:], "modulation_phase")
+        m.d.comb += [features.i.valid.eq(take), features.i.payload.eq(Cat(power, phase))]
+        amplitude = Mux(modulator.acting, modulator.applied[0][-MODULATION_BITS:], 0)
+        m.d.comb += [memory.i.valid.eq(take & slow), memory.i.payload.eq(Cat(power, amplitude))]
+        m.d.comb += memory.restart.eq(features.restart | ~slow)
 
         state = Signal(words(config.max_inputs))
+        measured = named(m, Mux(slow, Cat(memory.o.payload), Cat(features.o.payload)), "measured")
         for n in range(config.max_inputs):
-            sample = history[n].shift_left(STATE_FRACTION)
+            word = history[n].shift_left(STATE_FRACTION)
             # Only a policy's own inputs count, so those past the features need no multiplexer.
-            m.d.comb += state[n].eq(Mux(raw, sample, features.state[n]) if n < len(FEATURES) else sample)
-        described = Mux(raw, register(m, take, reset=True), features.state_valid)
-        launch = register(m, features.full & described, "launch", reset=True)
+            if n < len(FEATURES):
+                word = Mux(raw, word, measured.word_select(n, WORD_BITS).as_signed())
+            m.d.comb += state[n].eq(word)
+
+        over = Signal()
+        due = self._pace(m, value["interval"], features.full, over)
+        described = Mux(raw, taken, Mux(slow, memory.o.valid, features.o.valid))
+        launch = register(m, features.full & due & described, "launch", reset=True)
         m.d.comb += [actor.i.valid.eq(launch), actor.i.payload.eq(state), actor.o.ready.eq(1)]
 
         m.d.comb += [noise.seed.eq(value["seed"]), noise.reseed.eq(control.written["seed"])]
         m.d.comb += noise.scales.eq(Cat(value["amplitude_noise"], value["frequency_noise"]))
-        m.d.sync += noise.draw.eq(launch)
+        m.d.sync += noise.draw.eq(features.full & due & taken)
 
         m.d.comb += [modulator.i.valid.eq(actor.o.valid), modulator.i.payload.eq(actor.o.payload)]
-        m.d.comb += [modulator.noise.eq(noise.o), modulator.raw.eq(raw), modulator.turn.eq(detector.turn)]
-        m.d.comb += [self.modulation.eq(modulator.o), value["modulation"].eq(modulator.o)]
+        m.d.comb += [
+            modulator.noise.eq(noise.o),
+            modulator.direct.eq(direct),
+            modulator.turn.eq(detector.turn),
+        ]
+        m.d.comb += [self.modulation.eq(modulator.o.payload), value["modulation"].eq(modulator.o.payload)]
 
         m.d.comb += recorder.state.eq(state)
         with m.If(take):
             m.d.sync += recorder.header.action.eq(modulator.applied)
-        episode_ends = self._record(m, control, features, recorder, raw)
+        rewarded = self._reward(m, features, memory, slow, recorder.header.reward)
+        episode_ends = self._record(m, control, features, recorder, raw, due, rewarded)
         self._guard(m, control, detector, features, modulator, episode_ends, actor.failed)
 
         # A step is over once its reward is known, its action has reached the output and its packet is queued.
         measuring = Signal()
         with m.If(detector.o.valid & ~working):
             m.d.sync += [working.eq(1), measuring.eq(1)]
-        with m.If(delay(m, features.reward_valid, 2, reset=True)):
+        with m.If(delay(m, rewarded, _RECORDER_WAKES, "rewarded", reset=True)):
             m.d.sync += measuring.eq(0)
-        settling = Signal(2)
+        settling = Signal(modulator.latency - _STEP_ENDS)
         m.d.sync += settling.eq(Cat(~actor.i.ready, settling))
-        over = working & ~measuring & ~recorder.busy & ~settling.any()
+        m.d.comb += over.eq(working & ~measuring & ~recorder.busy & ~settling.any())
         with m.If(over):
             m.d.sync += working.eq(0)
-        count(m, value["steps"], register(m, over, reset=True))
+        count(m, value["steps"], register(m, over, "stepped", reset=True))
         return m
+
+    @staticmethod
+    def _pace(m: Module, interval: Signal, full: Signal, over: Signal) -> Signal:
+        """Whether a decision is due in this step: in the first with a full window, then each `interval`."""
+        passed, due = Signal(len(interval), init=1), Signal(init=1)  # `passed` counts the decision's own step
+        last = register(m, passed >= interval, "last_of_interval")
+        with m.If(~full):
+            m.d.sync += [passed.eq(1), due.eq(1)]
+        with m.Elif(over):
+            m.d.sync += [passed.eq(Mux(last, 1, passed + 1)), due.eq(last)]
+        return due
+
+    @staticmethod
+    def _reward(m: Module, features: Features, memory: SlowMemory, slow: Value, reward: Value) -> Value:
+        """Drive `reward`, in slow mode less the penalty. Returns a pulse in the cycle before it is whole."""
+        balance = register(m, features.reward.payload - memory.penalty.payload, "balance")
+        m.d.sync += reward.eq(Mux(slow, saturate(m, balance, signed(WORD_BITS))[0], features.reward.payload))
+        later = memory.penalty if memory.cycles["penalty"] > features.cycles["reward"] else features.reward
+        return Mux(slow, register(m, later.valid, "balanced", reset=True), features.reward.valid)
 
     def _receive(self, m: Module, control: Control, detector: Detector) -> None:
         samples = self.s_axis_samples
@@ -149,25 +189,36 @@ class FeedbackCore(Core):
         m.d.comb += control.set["errors"].samples_lost.eq(queue.r_rdy & queue.r_data[0])
 
     def _record(
-        self, m: Module, control: Control, features: Features, recorder: Recorder, raw: Signal
+        self,
+        m: Module,
+        control: Control,
+        features: Features,
+        recorder: Recorder,
+        raw: Value,
+        due: Signal,
+        rewarded: Value,
     ) -> Signal:
-        """Make a transition of each state but an episode's first. Returns the pulse that ends an episode."""
+        """Make a transition of each decision but an episode's first, and of its end, which this returns."""
         value, header = control.value, recorder.header
         has_previous, wanted, episode_ends = Signal(), Signal(), Signal()
-        too_wide = features.state[FEATURES.index("margin")] < 0
-        m.d.sync += episode_ends.eq(features.state_valid & features.full & has_previous & too_wide)
-        with m.If(features.state_valid):
-            m.d.sync += [wanted.eq(features.full), has_previous.eq(1), recorder.send.eq(has_previous)]
+        too_wide = features.o.payload.margin < 0
+        m.d.sync += episode_ends.eq(features.o.valid & features.full & has_previous & too_wide)
+        with m.If(features.o.valid):
+            m.d.sync += [
+                wanted.eq(features.full & (due | too_wide)),
+                has_previous.eq(1),
+                recorder.send.eq(has_previous),
+            ]
             m.d.sync += [header.done.eq(too_wide), header.number.eq(value["transitions"])]
         with m.If(~features.full):
             m.d.sync += has_previous.eq(0)
 
         asked, most = value["raw_samples"], self.config.max_inputs
-        with m.If(features.state_valid):
+        with m.If(features.o.valid):
             m.d.sync += recorder.size.eq(
                 Mux(raw, Mux((asked == 0) | (asked > most), most, asked), len(FEATURES))
             )
-        m.d.sync += [recorder.start.eq(features.reward_valid & wanted), header.reward.eq(features.reward)]
+        m.d.sync += recorder.start.eq(rewarded & wanted)
         count(m, value["transitions"], recorder.start & recorder.send)
         count(m, value["dropped"], recorder.dropped)
         count(m, value["episodes"], episode_ends)

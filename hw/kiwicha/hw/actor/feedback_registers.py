@@ -3,9 +3,10 @@
 from ..bus import Access, Field, Register, RegisterTable, control_table
 from .config import FeedbackConfig
 from .core import ACTOR_ERRORS, ACTOR_REGISTERS
-from .detector import DETECTOR_SETTINGS
+from .detector import COUNT_BITS, DETECTOR_SETTINGS
 from .features import FEATURE_SETTINGS
 from .modulator import MODULATOR_SETTINGS, NOISE_SCALE_BITS
+from .slow_memory import SLOW_SETTINGS
 
 _ERRORS = (
     Field("interlock", "The interlock stopped the loop"),
@@ -15,9 +16,11 @@ _ERRORS = (
     Field("samples_lost", "The digitiser offered a beat that the clock crossing had no room for"),
 )
 
-_MODE = (
+MODE = (
     Field("raw", "The state is the latest power values, and the first action is the modulation"),
     Field("auto_restart", "After an episode ends, refill the window and begin another"),
+    Field("slow", "The state is the slow memory's, unless `raw` is set, and the reward bears its penalty"),
+    Field("direct", "The first action is the modulation, whatever the state"),
 )
 
 # Name, meaning and value after reset, in the order of their offsets.
@@ -40,13 +43,26 @@ _SETTINGS = (
     ("seed", "Writing it restarts the noise", 0),
     ("raw_samples", "Power values in a transition's state, in raw mode", 8),
     ("timeout", "Cycles without a power value after which the output is zero", 10_000),
+    ("interval", "Power values from one decision to the next; 0 counts as 1", 1),
+    ("ripple_rate", "Of the two means that the ripple departs from, over 2^16", 21_606),
+    ("smoothing_rate", "Of the means that give the envelope and the level", 5039),
+    ("short_rate", "Of their short means", 868),
+    ("long_rate", "Of their long means, and of the action's", 87),
+    ("slow_weight", "Of the slow band's size, against the reward; Q7.16", 0),
+    ("swell_weight", "The same for the swell", 0),
+    ("effort_weight", "The same for the action", 0),
 )
 
 _WIDTHS = {
     name: field.width
-    for layout in (DETECTOR_SETTINGS, FEATURE_SETTINGS, MODULATOR_SETTINGS)
+    for layout in (DETECTOR_SETTINGS, FEATURE_SETTINGS, MODULATOR_SETTINGS, SLOW_SETTINGS)
     for name, field in layout
-} | {"amplitude_noise": NOISE_SCALE_BITS, "frequency_noise": NOISE_SCALE_BITS, "raw_samples": 6}
+} | {
+    "amplitude_noise": NOISE_SCALE_BITS,
+    "frequency_noise": NOISE_SCALE_BITS,
+    "raw_samples": 6,
+    "interval": COUNT_BITS,
+}
 
 
 def feedback_table(config: FeedbackConfig) -> RegisterTable:
@@ -55,7 +71,7 @@ def feedback_table(config: FeedbackConfig) -> RegisterTable:
         Register(
             0x80, "loop_stop", Access.PULSE, "Commands", (Field("stop", "Zero the output and end the job"),)
         ),
-        Register(0x84, "mode", Access.READ_WRITE, "How the loop runs", _MODE),
+        Register(0x84, "mode", Access.READ_WRITE, "How the loop runs", MODE),
         Register(0x88, "modulation", Access.READ, "The output now; signed", width=16),
         Register(0x8C, "power", Access.READ, "The latest power value; signed", width=16),
         Register(0x90, "steps", Access.READ, "Power values fully handled since reset, modulo 2^32"),

@@ -1,19 +1,28 @@
 """One neuron's path: dot product, accumulator, shift and clip."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..arith.packed import packed_products
-from ..pipeline import adder_tree, delay, register
-from .config import ActorConfig
-from .layout import LIMITS, NEURON, VALUE_BITS, WORD_BITS
+from ..pipeline import Stages, adder_tree, tree_latency
+from ..pipeline.staged import Staged
+from .activation import PLAIN_CODE, TANH_CODE
+from .layout import CODE_BITS, LIMITS, NEURON, VALUE_BITS, WORD_BITS
+
+if TYPE_CHECKING:
+    from .config import ActorConfig
+
+
+def dot_latency(fan_in: int) -> int:
+    """The products, and the levels of their adder tree."""
+    return 1 + tree_latency(fan_in)
 
 
 class DotProduct(wiring.Component):
-    """`total = sum(weights * activations)`, exact, after `1 + log2(fan_in)` cycles. Never stalls.
+    """`total = sum(weights * activations)`, exact, after `dot_latency` cycles. Never stalls.
 
     An activation of 8 bits counts as the top byte of a value.
     """
@@ -22,7 +31,7 @@ class DotProduct(wiring.Component):
     activations: Signal
     total: Signal
 
-    def __init__(self, config: ActorConfig) -> None:
+    def __init__(self, config: "ActorConfig") -> None:
         self._config = config
         super().__init__(
             {
@@ -54,7 +63,7 @@ class PackedDotProducts(wiring.Component):
 
     lanes: Any
 
-    def __init__(self, config: ActorConfig) -> None:
+    def __init__(self, config: "ActorConfig") -> None:
         self._config = config
         ports = {
             "weights": In(config.fan_in * 8),
@@ -75,65 +84,74 @@ class PackedDotProducts(wiring.Component):
         return m
 
 
-class Lane(wiring.Component):
-    """`value = clip((bias + sum of terms) >> shift, low, high)`, four cycles after the last term.
+class Lane(Staged):
+    """`o = clip((bias + sum of terms) >> shift, low, high)`, `latency` cycles after the last term.
 
-    A term is `total`, or `observation` with `observe`. `first` marks a neuron's first term.
-    `neuron` comes with the terms, and `limits` three cycles after the last. Never stalls.
+    A term is `total`, or `observation` with `observe`. `first` marks a neuron's first term. `neuron` and
+    `tanh` come with the terms, and `limits` `cycles["limits"]` after the last. `code` is that of the neuron's
+    activation, and leaves with `o`. Never stalls.
     """
 
     first: Signal
     observe: Signal
+    tanh: Signal
     total: Signal
     observation: Signal
     neuron: data.View
     limits: data.View
-    value: Signal
+    o: Signal
+    code: Signal
     saturated: Signal
 
-    def __init__(self, config: ActorConfig) -> None:
+    def __init__(self, *, accumulator_bits: int) -> None:
         super().__init__(
             {
                 "first": In(1),
                 "observe": In(1),
-                "total": In(signed(config.accumulator_bits)),
+                "tanh": In(1),
+                "total": In(signed(accumulator_bits)),
                 "observation": In(signed(WORD_BITS)),
                 "neuron": In(NEURON),
                 "limits": In(LIMITS),
-                "value": Out(signed(VALUE_BITS)),
+                "o": Out(signed(VALUE_BITS)),
+                "code": Out(CODE_BITS),
                 "saturated": Out(1),
             }
         )
 
-    def elaborate(self, platform: object) -> Module:
-        m = Module()
+    def _describe(self, m: Module, s: Stages) -> dict[str, int]:
         neuron, limits = self.neuron, self.limits
+        coarse_shift = s.wire(neuron.shift[2:], name="coarse_shift")
+        fine_shift = s.wire(neuron.shift[:2], name="fine_shift")
+        counted = s.wire(Cat(neuron.count_low, neuron.count_high), name="counted")
+        code = s.wire(
+            Mux(neuron.own_curve, neuron.curve, Mux(self.tanh, TANH_CODE, PLAIN_CODE)), name="curve"
+        )
 
         # A bias and a sum each fill at most half the accumulator's range, so it cannot overflow.
-        accumulator = Signal.like(self.total, reset_less=True)
+        accumulator = Signal.like(self.total, name="accumulator", reset_less=True)
         bias = neuron.bias[: len(accumulator) - 1].as_signed()
         term = Mux(self.observe, self.observation, self.total)
         m.d.sync += accumulator.eq(Mux(self.first, bias, accumulator) + term)
+        s.advance()
 
-        coarse = Signal.like(accumulator, reset_less=True)
-        m.d.sync += coarse.eq(accumulator >> Cat(0, 0, register(m, neuron.shift[2:])))
+        coarse = s.register(accumulator >> Cat(0, 0, coarse_shift.now), name="coarse")
+        s.advance()
 
         # What does not fit 17 bits becomes an 18-bit value of its sign that lies past any limit.
-        fine = Signal.like(accumulator)
-        m.d.comb += fine.eq(coarse >> delay(m, neuron.shift[:2], 2))
-        sign = coarse[-1]
-        beyond = Mux(sign, ~coarse[VALUE_BITS + 3 :].all(), coarse[VALUE_BITS + 3 :].any())
-        beyond |= fine[VALUE_BITS : VALUE_BITS + 3] != sign.replicate(3)
-        shifted = Signal(signed(VALUE_BITS + 2), reset_less=True)
-        m.d.sync += shifted.eq(Cat(fine[:VALUE_BITS], sign ^ beyond, sign))
+        fine = s.wire(coarse.now >> fine_shift.now, name="fine").now
+        sign, top = coarse.now[-1], coarse.now[VALUE_BITS + 3 :]
+        beyond = Mux(sign, ~top.all(), top.any()) | (fine[VALUE_BITS : VALUE_BITS + 3] != sign.replicate(3))
+        shifted = s.register(Cat(fine[:VALUE_BITS], sign ^ beyond, sign).as_signed(), name="shifted")
+        s.advance()
 
-        value = Signal.like(self.value, reset_less=True)
-        saturated = Signal(reset_less=True)
-        below, above = Signal(), Signal()
-        m.d.comb += [below.eq((shifted - limits.low)[-1]), above.eq((limits.high - shifted)[-1])]
-        m.d.sync += value.eq(Mux(below, limits.low, Mux(above, limits.high, shifted)))
-        m.d.sync += saturated.eq(
-            (Cat(below, above) & delay(m, Cat(neuron.count_low, neuron.count_high), 3)).any()
-        )
-        m.d.comb += [self.value.eq(value), self.saturated.eq(saturated)]
-        return m
+        limited = s.cycle
+        below = s.wire((shifted.now - limits.low)[-1], name="below").now
+        above = s.wire((limits.high - shifted.now)[-1], name="above").now
+        within = Mux(below, limits.low, Mux(above, limits.high, shifted.now))
+        value = s.register(within, self.o.shape(), name="value")
+        saturated = s.register((Cat(below, above) & counted.now).any(), name="clipped")
+        s.advance()
+
+        m.d.comb += [self.o.eq(value.now), self.code.eq(code.now), self.saturated.eq(saturated.now)]
+        return {"limits": limited, "o": s.cycle}

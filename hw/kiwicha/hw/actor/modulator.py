@@ -4,15 +4,18 @@ from functools import cache
 
 import numpy as np
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
-from amaranth.lib import data, memory, stream, wiring
+from amaranth.lib import data, memory, stream
 from amaranth.lib.wiring import In, Out
 from numpy.typing import NDArray
 
 from ..arith.serial import SerialMultiplier
-from ..pipeline import adder_tree, delay, register
+from ..config import InputError
+from ..pipeline import Stages, Timed, flow, register, round_half_up
+from ..pipeline.staged import Staged, staged_sum
 from .layout import WORD_BITS
 
 MODULATION_BITS = 16
+MAX_AMPLITUDE = (1 << MODULATION_BITS - 1) - 1
 SINE_BITS = 10  # of the phase
 NOISE_SCALE_BITS = 24
 NOISE_BITS = NOISE_SCALE_BITS + 11
@@ -37,13 +40,12 @@ def sine_table() -> NDArray[np.int64]:
     return np.rint(np.sin(angle) * 2 ** (MODULATION_BITS - 1)).astype(np.int64)
 
 
-class Noise(wiring.Component):
+class Noise(Staged):
     """Two nearly Gaussian values, `scale * (sum of four bytes - NOISE_MEAN)`, from a xorshift64 generator.
 
     They settle `latency` cycles after `draw`. `reseed` wins over a `draw` in the same cycle.
     """
 
-    latency = 15
     seed: Signal
     reseed: Signal
     draw: Signal
@@ -56,8 +58,7 @@ class Noise(wiring.Component):
             {"seed": In(32), "reseed": In(1), "draw": In(1), "scales": In(scales), "o": Out(NOISE)}
         )
 
-    def elaborate(self, platform: object) -> Module:
-        m = Module()
+    def _describe(self, m: Module, s: Stages) -> dict[str, int]:
         state = Signal(64, init=SEED_PADDING << 32)
         first, second = Signal(64), Signal(64)
         m.d.comb += [first.eq(state ^ (state << 13)), second.eq(first ^ (first >> 7))]
@@ -65,89 +66,113 @@ class Noise(wiring.Component):
             m.d.sync += state.eq(Cat(self.seed, Const(SEED_PADDING, 32)))
         with m.Elif(self.draw):
             m.d.sync += state.eq(second ^ (second << 17))
+        drawn = s.wire(self.draw, name="drawn", reset=True)
+        s.advance()
 
-        for n in range(2):
-            total = adder_tree(m, [state.word_select(4 * n + k, 8) for k in range(4)])
-            m.submodules[f"scale{n}"] = product = SerialMultiplier(a_bits=NOISE_SCALE_BITS + 1, b_bits=10)
-            m.d.comb += [product.a.eq(self.scales[n]), product.b.eq(register(m, total - NOISE_MEAN))]
-            m.d.comb += [product.start.eq(delay(m, self.draw, 4, reset=True)), self.o[n].eq(product.product)]
-        return m
+        octets = [s.wire(state.word_select(n, 8), name=f"octet{n}") for n in range(8)]
+        totals = [staged_sum(s, octets[4 * n : 4 * n + 4], f"total{n}") for n in range(2)]
+        centred = [s.register(total.now - NOISE_MEAN, name="centred") for total in totals]
+        s.advance()
+
+        products = [SerialMultiplier(a_bits=NOISE_SCALE_BITS + 1, b_bits=10) for _ in centred]
+        for n, product in enumerate(products):
+            m.submodules[f"scale{n}"] = product
+            m.d.comb += [product.a.eq(self.scales[n]), product.b.eq(centred[n].now)]
+            m.d.comb += [product.start.eq(drawn.now), self.o[n].eq(product.product)]
+        return {"o": s.cycle + products[0].latency}
 
 
-def _clip(m: Module, value: Value, low: Value, high: Value) -> Value:
-    """Clip in two cycles. The limits travel with the comparisons, so a change lets nothing slip by."""
-    below, above = register(m, (value - low)[-1]), register(m, (high - value)[-1])
-    clipped = Mux(above, register(m, high), Mux(below, register(m, low), register(m, value)))
-    return register(m, clipped[: len(high)].as_signed())
+def _clip(s: Stages, value: Value, low: Value, high: Value, name: str) -> Timed:
+    """The limits travel with the comparisons, so a change of them lets nothing slip by."""
+    wanted = s.wire(value, name=f"{name}_wanted")
+    lowest, highest = s.wire(low, name=f"{name}_lowest"), s.wire(high, name=f"{name}_highest")
+    below = s.register((value - low)[-1], name=f"{name}_below")
+    above = s.register((high - value)[-1], name=f"{name}_above")
+    s.advance()
+    within = Mux(above.now, highest.now, Mux(below.now, lowest.now, wanted.now))
+    clipped = s.register(within, signed(len(high)), name=name)
+    s.advance()
+    return clipped
 
 
-class Modulator(wiring.Component):
-    """`o = amplitude * sin(phase)`, or with `raw` the amplitude itself, `latency` cycles after an action.
+class Modulator(Staged):
+    """`o = amplitude * sin(phase)`, or with `direct` the amplitude, `latency` cycles after an action.
 
     The amplitude is the top half of the first action and the frequency the second, with the noise added and
     then clipped; `applied` shows them. Each `turn` adds the frequency to the phase. A cycle without `run`
-    zeroes the output and the phase until the next action. No setting lifts `|o|` above `max_amplitude`.
-    Uses one multiplier.
+    zeroes the output and the phase until the next action, and `acting` is low meanwhile. No setting lifts
+    `|o|` above `max_amplitude`. `o` is always valid. Never stalls. Uses one multiplier.
     """
 
-    latency = 5
     i: stream.Interface
     noise: data.View
     run: Signal
-    raw: Signal
+    direct: Signal
     turn: Signal
     settings: data.View
     applied: data.View
+    acting: Signal
     phase: Signal
-    o: Signal
+    o: stream.Interface
 
-    def __init__(self, *, max_amplitude: int) -> None:
+    def __init__(self, *, max_amplitude: int = MAX_AMPLITUDE) -> None:
+        if type(max_amplitude) is not int or not 0 <= max_amplitude <= MAX_AMPLITUDE:
+            raise InputError(f"max_amplitude must be from 0 to {MAX_AMPLITUDE}, not {max_amplitude!r}")
         self._max_amplitude = max_amplitude
         super().__init__(
             {
-                "i": In(stream.Signature(ACTION, always_ready=True)),
+                "i": In(flow(ACTION)),
                 "noise": In(NOISE),
                 "run": In(1),
-                "raw": In(1),
+                "direct": In(1),
                 "turn": In(1),
                 "settings": In(MODULATOR_SETTINGS),
                 "applied": Out(ACTION),
+                "acting": Out(1),
                 "phase": Out(WORD_BITS),
-                "o": Out(signed(MODULATION_BITS)),
+                "o": Out(stream.Signature(signed(MODULATION_BITS), always_valid=True, always_ready=True)),
             }
         )
 
-    def elaborate(self, platform: object) -> Module:
-        m = Module()
+    def _describe(self, m: Module, s: Stages) -> dict[str, int]:
         settings, fraction = self.settings, MODULATION_BITS - 1
 
-        # reached[n] says that stage n holds an action made since `run` rose.
-        reached = Signal(self.latency - 1)
-        m.d.sync += reached.eq(Mux(self.run, Cat(self.i.valid | reached[0], reached), 0))
         wanted = Signal(data.ArrayLayout(signed(NOISE_BITS + 1), 2), reset_less=True)
         with m.If(self.i.valid):
             m.d.sync += [wanted[n].eq(self.i.payload[n] + self.noise[n]) for n in range(2)]
+        s.advance()
 
         limit = Signal(signed(MODULATION_BITS), reset_less=True)
         m.d.sync += limit.eq(
             Mux(settings.amplitude_limit > self._max_amplitude, self._max_amplitude, settings.amplitude_limit)
         )
-        amplitude = _clip(m, wanted[0].shift_right(MODULATION_BITS), register(m, -limit), register(m, limit))
-        frequency = _clip(m, wanted[1], settings.frequency_low, settings.frequency_high)
-        m.d.comb += [self.applied[0].eq(amplitude.shift_left(MODULATION_BITS)), self.applied[1].eq(frequency)]
+        floor, ceiling = register(m, -limit, "floor"), register(m, limit, "ceiling")
+        amplitude, frequency = s.side_by_side(
+            lambda: _clip(s, wanted[0].shift_right(MODULATION_BITS), floor, ceiling, "amplitude"),
+            lambda: _clip(s, wanted[1], settings.frequency_low, settings.frequency_high, "frequency"),
+        )
+        m.d.comb += self.applied[0].eq(amplitude.now.shift_left(MODULATION_BITS))
+        m.d.comb += self.applied[1].eq(frequency.now)
 
-        with m.If(~reached[2]):
+        with m.If(~self.acting):
             m.d.sync += self.phase.eq(0)
         with m.Elif(self.turn):
-            m.d.sync += self.phase.eq(self.phase + frequency)
+            m.d.sync += self.phase.eq(self.phase + frequency.now)
         table = memory.Memory(
             shape=signed(MODULATION_BITS + 1), depth=1 << SINE_BITS, init=sine_table().tolist()
         )
         m.submodules.sine = table
         lookup = table.read_port()
         m.d.comb += lookup.addr.eq(self.phase[-SINE_BITS:])
-        carrier = register(m, Mux(self.raw, 1 << fraction, register(m, lookup.data)))
+        sine = register(m, lookup.data, "sine_word")
+        carrier = register(m, Mux(self.direct, 1 << fraction, sine), "carrier")
+        product = s.register(amplitude.now * carrier, name="product")
+        s.advance()
 
-        product = register(m, amplitude * carrier)
-        m.d.sync += self.o.eq(Mux(self.run & reached[3], (product[fraction - 1 :].as_signed() + 1) >> 1, 0))
-        return m
+        # reached[n] says that cycle n + 1 holds an action made since `run` rose.
+        reached = Signal(s.cycle)
+        m.d.sync += reached.eq(Mux(self.run, Cat(self.i.valid | reached[0], reached), 0))
+        m.d.comb += self.acting.eq(reached[amplitude.cycle - 1])
+        m.d.sync += self.o.payload.eq(Mux(self.run & reached[-1], round_half_up(product.now, fraction), 0))
+        s.advance()
+        return {"o": s.cycle}

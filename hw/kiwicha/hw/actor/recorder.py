@@ -1,11 +1,10 @@
 """Transitions for the trainer, queued so that a slow reader never holds up the loop."""
 
 from amaranth import Cat, Module, Mux, Signal, signed
-from amaranth.lib import data, memory, stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..bus import Queue, Skid
-from ..pipeline import delay, register
+from ..pipeline import READ_LATENCY, Queue, Skid, delay, ram, register
 from .layout import WORD_BITS
 from .modulator import ACTION
 
@@ -57,7 +56,9 @@ class Recorder(wiring.Component):
         wiring.connect(m, skid.o, wiring.flipped(self.o))
 
         used, room, sending = Signal(range(self._queue_words + 1)), Signal(), Signal()
-        m.d.sync += used.eq(used + queue.i.valid - register(m, queue.o.valid & queue.o.ready, reset=True))
+        m.d.sync += used.eq(
+            used + queue.i.valid - register(m, queue.o.valid & queue.o.ready, "freed", reset=True)
+        )
         m.d.sync += room.eq(used <= self._queue_words - HEADER_WORDS - 2 * self._max_size)
         m.d.sync += self.dropped.eq(self.start & self.send & ~room)
 
@@ -71,15 +72,14 @@ class Recorder(wiring.Component):
         with m.Elif(left == 0):
             m.d.sync += [part.eq(part << 1), index.eq(0), left.eq(self.size - 1)]
 
-        ram = memory.Memory(shape=WORD_BITS, depth=1 << len(index), init=[], attrs={"no_rw_check": "1"})
-        m.submodules.previous = ram
-        read, write = ram.read_port(), ram.write_port()
-        m.d.comb += read.addr.eq(index)
-        header = self.header.as_value().word_select(register(m, index)[:3], WORD_BITS)
-        sources = [register(m, header), register(m, read.data), _pick(m, self.state, index)]
-        fetching = register(m, part, reset=True)
-        fetched = register(m, fetching, reset=True)
-        m.d.comb += [write.addr.eq(delay(m, index, 2)), write.data.eq(sources[2]), write.en.eq(fetched[2])]
+        # Each of the three sources gives its word `READ_LATENCY` cycles after `index`.
+        fetching = delay(m, part, READ_LATENCY - 1, "fetching", reset=True)
+        fetched = register(m, fetching, "fetched", reset=True)
+        field = delay(m, index[:3], READ_LATENCY - 1, "field")
+        header = register(m, self.header.as_value().word_select(field, WORD_BITS), "header_word")
+        new = _pick(m, self.state, index)
+        write = fetched[2], delay(m, index, READ_LATENCY, "index"), new
+        sources = [header, ram(m, 1 << len(index), write=write, read=index, name="previous"), new]
 
         word = Signal(PACKET_WORD, reset_less=True)
         m.d.sync += word.data.eq(Mux(fetched[0], sources[0], Mux(fetched[1], sources[1], sources[2])))
@@ -91,9 +91,11 @@ class Recorder(wiring.Component):
 
 
 def _pick(m: Module, values: data.View, index: Signal) -> Signal:
-    """`values[index]`, two cycles later."""
+    """`values[index]`, `READ_LATENCY` cycles later."""
     starts = range(0, len(values), 4)
     groups = [
-        register(m, values.as_value()[WORD_BITS * n :].word_select(index[:2], WORD_BITS)) for n in starts
+        register(m, values.as_value()[WORD_BITS * n :].word_select(index[:2], WORD_BITS), f"group{n}")
+        for n in starts
     ]
-    return register(m, Cat(groups).word_select(register(m, index[2:]), WORD_BITS))
+    picked = Cat(groups).word_select(register(m, index[2:], "group"), WORD_BITS)
+    return delay(m, picked, READ_LATENCY - 1, "picked")

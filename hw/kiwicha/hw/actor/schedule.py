@@ -4,13 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..arith.tanh import Tanh
-
-FETCH_CYCLES = 2  # from accepting a state to the first instruction
-READ_CYCLES = 2  # from a policy memory's address to its registered row
-CLIP_CYCLES = READ_CYCLES + 4  # from a group's last instruction to its clipped values
-RESULT_CYCLES = CLIP_CYCLES + Tanh.latency
-ACTION_CYCLES = RESULT_CYCLES + 2
+from ..pipeline import READ_LATENCY
+from .lane import dot_latency
+from .timing import actor_timing
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -33,13 +29,13 @@ def schedule(sizes: Sequence[int], tanh: Sequence[bool], *, lanes: int, fan_in: 
     """
     program: defaultdict[int, dict[str, int]] = defaultdict(dict)
     groups_a_row = fan_in // lanes
-    array_cycles = fan_in.bit_length()  # the products, and the levels of the adder tree
+    array_cycles, timing = dot_latency(fan_in), actor_timing()
 
     # The cycle from which each row of the present layer's input may be used.
     ready: dict[int, int] = {}
     for group in range(ceil_div(sizes[0], lanes)):
         program[group].update(first=1, last=1, observe=1, target=group)
-        ready[group // groups_a_row] = group + CLIP_CYCLES
+        ready[group // groups_a_row] = group + timing.clipped
 
     # The accumulators are not free for a sum until the whole state has passed through them.
     cycle = end = len(program) - array_cycles
@@ -58,7 +54,8 @@ def schedule(sizes: Sequence[int], tanh: Sequence[bool], *, lanes: int, fan_in: 
             program[end].update(
                 last=1, tanh=int(has_tanh), act=int(act), target=group + (0 if act else target)
             )
-            ready[group // groups_a_row] = end + (RESULT_CYCLES if has_tanh else CLIP_CYCLES)
+            ready[group // groups_a_row] = end + (timing.activated if has_tanh else timing.clipped)
 
     program[end].update(finish=1)
-    return Schedule(tuple(program[n] for n in range(end + 1)), FETCH_CYCLES + end + ACTION_CYCLES)
+    # The first instruction is read as the state is accepted.
+    return Schedule(tuple(program[n] for n in range(end + 1)), READ_LATENCY + end + timing.action)

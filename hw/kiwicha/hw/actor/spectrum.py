@@ -4,13 +4,14 @@ from functools import cache
 
 import numpy as np
 from amaranth import Cat, Module, Mux, Signal, signed
-from amaranth.lib import data, memory, wiring
+from amaranth.lib import data, memory
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 from numpy.typing import NDArray
 
 from ..arith.cordic import ANGLE_BITS, GAIN, Polar
-from ..pipeline import adder_tree, delay, register, tree_latency
+from ..pipeline import READ_LATENCY, Stages, ram, register
+from ..pipeline.staged import Staged, staged_sum
 from .detector import POWER_BITS
 
 TWIDDLE_FRACTION = 16
@@ -27,7 +28,7 @@ def twiddles(window: int) -> NDArray[np.int64]:
     return np.rint(np.stack([np.cos(angle), -np.sin(angle)]) * 2**TWIDDLE_FRACTION).astype(np.int64)
 
 
-class Spectrum(wiring.Component):
+class Spectrum(Staged):
     """Add `change * twiddle[bin * position]` to bins 1 to `window/2 - 1`, one a cycle; find the largest.
 
     `change` is the new sample less the one that leaves. The sums are exact integers, so they never
@@ -58,66 +59,68 @@ class Spectrum(wiring.Component):
             }
         )
 
-    @staticmethod
-    def latency(window: int) -> int:
-        return window // 2 + 7 + Polar.latency + tree_latency(AMPLITUDE_SCALE.bit_count())
-
-    def elaborate(self, platform: object) -> Module:
-        m = Module()
+    def _describe(self, m: Module, s: Stages) -> dict[str, int]:
         bits = exact_log2(self._window)
 
-        # The bin counts up until it wraps to 0, which means idle.
-        bin_, turn = Signal(bits - 1), Signal(bits, reset_less=True)
-        m.d.sync += [
-            bin_.eq(bin_ + (self.start | bin_.any())),
-            turn.eq(Mux(self.start, 0, turn) + self.position),
-        ]
+        # The bin counts up until it wraps to 0, which means idle. What follows is timed for the last bin.
+        counter, angle = Signal(bits - 1), Signal(bits, reset_less=True)
+        m.d.sync += counter.eq(counter + (self.start | counter.any()))
+        m.d.sync += angle.eq(Mux(self.start, 0, angle) + self.position)
+        s.advance(self._window // 2 - 1)
+        bin_, turn = s.wire(counter, name="index", reset=True), s.wire(angle, name="turn")
 
         layout = data.ArrayLayout(signed(TWIDDLE_FRACTION + 2), 2)
         m.submodules.table = table = memory.Memory(
             shape=layout, depth=1 << bits, init=twiddles(1 << bits).T.tolist()
         )
-        lookup = table.read_port()
-        twiddle = Signal(layout, reset_less=True)
-        m.d.comb += lookup.addr.eq(turn)
+        lookup, twiddle = table.read_port(), Signal(layout, reset_less=True)
+        m.d.comb += lookup.addr.eq(turn.now)
         m.d.sync += twiddle.eq(lookup.data)
-        change = register(m, self.change)
+        s.advance(READ_LATENCY)
 
-        sum_bits = POWER_BITS + TWIDDLE_FRACTION + bits
-        bin_at_sum = delay(m, bin_, 4, reset=True)
-        sums, squares = [], []
-        for part, name in enumerate(["real", "imaginary"]):
-            ram = memory.Memory(
-                shape=signed(sum_bits), depth=1 << len(bin_), init=[], attrs={"no_rw_check": "1"}
-            )
-            m.submodules[name] = ram
-            read, write = ram.read_port(), ram.write_port()
-            total = Signal(signed(sum_bits), name=f"{name}_sum", reset_less=True)
-            m.d.comb += read.addr.eq(register(m, bin_))
-            m.d.sync += total.eq(
-                register(m, Mux(self.fresh, 0, read.data)) + register(m, change * twiddle[part])
-            )
-            m.d.comb += [write.addr.eq(bin_at_sum), write.data.eq(total), write.en.eq(bin_at_sum.any())]
-            coarse = total[-(POWER_BITS + COMPARE_FRACTION) :].as_signed()
-            squares.append(register(m, coarse * coarse).as_unsigned())
-            sums.append(total[-(POWER_BITS + POLAR_FRACTION) :].as_signed())
-        energy = register(m, squares[0] + squares[1])
+        parts, change = ("real", "imaginary"), register(m, self.change, "held_change")
+        stored = [
+            Signal(signed(POWER_BITS + TWIDDLE_FRACTION + bits), name=f"{part}_stored") for part in parts
+        ]
+        before = [
+            s.register(Mux(self.fresh, 0, stored[n]), name=f"{part}_before") for n, part in enumerate(parts)
+        ]
+        terms = [s.register(change * twiddle[n], name=f"{part}_term") for n, part in enumerate(parts)]
+        s.advance()
 
-        best = Signal.like(energy, reset_less=True)
-        better = Signal()
-        beats = (best - energy)[-1] & delay(m, bin_at_sum.any(), 2, reset=True)
-        takes = beats | delay(m, bin_at_sum == 1, 2, reset=True)
-        m.d.sync += [best.eq(Mux(takes, energy, best)), better.eq(takes)]
+        sums = [
+            s.register(before[n].now + terms[n].now, stored[n].shape(), name=f"{part}_sum")
+            for n, part in enumerate(parts)
+        ]
+        s.advance()
+
+        active, first = (
+            s.wire(bin_.now.any(), name="active", reset=True),
+            s.wire(bin_.now == 1, name="first", reset=True),
+        )
+        squares, vector = [], []
+        for n, part in enumerate(parts):
+            write = active.now, bin_.now, sums[n].now
+            m.d.comb += stored[n].eq(ram(m, self._window // 2, write=write, read=counter, name=part))
+            coarse = sums[n].now[-(POWER_BITS + COMPARE_FRACTION) :].as_signed()
+            squares.append(s.register((coarse * coarse).as_unsigned(), name=f"{part}_square"))
+            vector.append(s.wire(sums[n].now[-(POWER_BITS + POLAR_FRACTION) :], name=f"{part}_part"))
+        energy = staged_sum(s, squares, "energy").now
+
+        best = Signal(len(energy), reset_less=True)
+        better = s.wire((best - energy)[-1] & active.now | first.now, name="better", reset=True)
+        m.d.sync += best.eq(Mux(better.now, energy, best))
+        s.advance()
 
         m.submodules.polar = polar = Polar(bits=POWER_BITS + POLAR_FRACTION)
         line = Cat(polar.x, polar.y, polar.turn[-bits:], self.bin)
-        candidate = Cat(delay(m, Cat(sums), 3), delay(m, turn, 7), delay(m, bin_at_sum, 3))
         strongest = Signal(len(line), reset_less=True)
-        with m.If(better):
-            m.d.sync += strongest.eq(candidate)
+        with m.If(better.now):
+            m.d.sync += strongest.eq(Cat(*(part.now for part in vector), turn.now, bin_.now))
         m.d.comb += line.eq(strongest)
+        s.advance(1 + polar.latency)
 
         ones = [n for n in range(AMPLITUDE_SCALE.bit_length()) if AMPLITUDE_SCALE >> n & 1]
-        m.d.comb += self.amplitude.eq(adder_tree(m, [polar.length.shift_left(n) for n in ones]))
-        m.d.comb += self.phase.eq(polar.angle)
-        return m
+        lengths = [s.wire(polar.length.shift_left(n), name=f"length{n}") for n in ones]
+        m.d.comb += [self.amplitude.eq(staged_sum(s, lengths, "scaled").now), self.phase.eq(polar.angle)]
+        return {"o": s.cycle}

@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from .driver import ActorDriver
-from .image import policy_image
+from .image import policy_image, policy_writes
 from .policy import Policy
 from .quantized import QuantizedPolicy
 from .quantizer import quantize_policy
@@ -54,6 +54,7 @@ __all__ = [
     "mean_return",
     "play_remote",
     "policy_image",
+    "policy_writes",
     "power_values",
     "quantize_for_feedback",
     "quantize_policy",

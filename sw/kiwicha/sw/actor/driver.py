@@ -79,7 +79,7 @@ class ActorDriver(PolicyLoader):
             self.device.send("s_axis_state", items)
             # The time-out leaves room for a link that stalls nearly always.
             answers = self.device.receive("m_axis_action", len(part), len(part) * (self._longest + 10_000))
-            actions[start : start + _BATCH] = answers.view("<i4")[:, :outputs]
+            actions[start : start + _BATCH] = np.ascontiguousarray(answers[:, : 4 * outputs]).view("<i4")
         return actions
 
     def __call__(self, states: ArrayLike) -> Floats:

@@ -7,10 +7,19 @@ from amaranth.lib import data
 from numpy.typing import ArrayLike, NDArray
 
 from kiwicha.hw.actor import ActorConfig
-from kiwicha.hw.actor.layout import INSTRUCTION, LIMITS, NEURON, OFFSET_BITS, RESCALE, Region
+from kiwicha.hw.actor.layout import (
+    INSTRUCTION,
+    LIMITS,
+    NEURON,
+    OFFSET_BITS,
+    RESCALE,
+    SEGMENT,
+    VALUE_BITS,
+    Region,
+)
 from kiwicha.hw.config import InputError
 
-from .quantized import Integers, QuantizedPolicy
+from .quantized import Integers, QuantizedPolicy, Stage
 
 
 def policy_image(policy: QuantizedPolicy, config: ActorConfig) -> dict[int, NDArray[np.uint32]]:
@@ -29,6 +38,10 @@ def policy_image(policy: QuantizedPolicy, config: ActorConfig) -> dict[int, NDAr
 
     _check("bias", neurons("rounding_bias"), config.accumulator_bits - 1, signed=True)
     scaling = {name: neurons(name) for name in ("shift", "count_low", "count_high")}
+    if any(stage.codes is not None for stage in stages):
+        scaling["curve"], scaling["own_curve"] = np.concatenate(
+            [_curves(stage, lanes) for stage in stages], axis=1
+        )
     rescale_slots = config.memory_shapes[Region.RESCALE][1] * 32 // RESCALE.size
     rescale = {name: _padded(getattr(policy, name), rescale_slots) for name in ("gain", "offset")}
     weights = np.concatenate([_tiles(stage.weights, config) for stage in stages if stage.weights is not None])
@@ -42,12 +55,35 @@ def policy_image(policy: QuantizedPolicy, config: ActorConfig) -> dict[int, NDAr
         Region.LIMITS: _pack(LIMITS, {"low": neurons("low"), "high": neurons("high")}),
         Region.RESCALE: _pack(RESCALE, rescale),
     }
+    if len(tables := max((stage.tables for stage in stages), key=len)):
+        if len(tables) > config.tables:
+            raise InputError(f"the policy needs tables={len(tables)}, and the core has {config.tables}")
+        first, rise = tables.reshape(-1, 2).T
+        _check("table's value", first + rise, VALUE_BITS, signed=True)
+        regions[Region.TABLES] = _pack(SEGMENT, {"first": first, "rise": rise})
     return {region << OFFSET_BITS: words.view("<u4") for region, words in regions.items()}
+
+
+def policy_writes(policy: QuantizedPolicy, config: ActorConfig) -> NDArray[np.uint32]:
+    """The items that load `policy` through a `PolicyPort`: rows of a word, its address and `commit`."""
+    runs = policy_image(policy, config).items()
+    rows = np.concatenate(
+        [np.column_stack([run, first + np.arange(len(run)), 0 * run]) for first, run in runs]
+    )
+    rows[-1, 2] = 1
+    return rows.astype(np.uint32)
 
 
 def _padded(values: ArrayLike, multiple: int) -> Integers:
     array = np.asarray(values, np.int64)
     return np.pad(array, (0, -len(array) % multiple))
+
+
+def _curves(stage: Stage, lanes: int) -> Integers:
+    """Two rows: each neuron's code, and whether it has one."""
+    own = stage.codes is not None
+    codes = _padded(np.zeros(len(stage.bias)) if stage.codes is None else stage.codes, lanes)
+    return np.stack([codes, np.full(len(codes), own)])
 
 
 def _tiles(weights: Integers, config: ActorConfig) -> Integers:

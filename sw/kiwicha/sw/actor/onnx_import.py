@@ -1,17 +1,24 @@
 """Find the dense policy in an ONNX graph, among whatever else an exporter left there."""
 
+import contextlib
 import math
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from kiwicha.hw.config import InputError
 
 from ..files import PathLike
 from ..graph import FloatModel, Graph, Node, read_graph
+from ..graph.graph import Port
 from ..graph.runtime import submodel
+from .branches import Branch, concatenate, weighted_sum
+from .curve import Curve
+from .onnx_functions import ELEMENTWISE, find_function
 from .policy import Floats, Policy, checked
 
 __all__ = ["read_onnx"]
@@ -19,117 +26,193 @@ __all__ = ["read_onnx"]
 _SHAPE_ONLY = {"Shape", "Size"}
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _LAYOUT = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Slice", "Gather", "Split"}
+_LAYOUT |= {"Concat", "Tile"}
 _UNCHANGED = {"Identity", "Dropout", "Cast", "CastLike"}
 _DENSE = {"Gemm", "MatMul"}
 _SCALING = {"Add", "Sub", "Mul", "Div", "Neg", "BatchNormalization"}
 _CLIPPING = {"Relu", "Clip", "Min", "Max"}
-_SUPPORTED = _LAYOUT | _UNCHANGED | _DENSE | _SCALING | _CLIPPING | {"Tanh", "Sigmoid"}
-_MAX_PROBE_VALUES = 1 << 22
+_FOLDED = _UNCHANGED | _SCALING | _CLIPPING | {"Tanh", "Sigmoid"}
+_SUMS = {"Add", "Sub", "Sum", "Mean"}
+_SUPPORTED = _LAYOUT | _DENSE | _FOLDED | ELEMENTWISE
+_MAX_PROBE_VALUES, _MAX_STATE = 1 << 22, 4096
 
 
 def read_onnx(model: PathLike | onnx.ModelProto, *, state_size: int | None = None) -> Policy:
     """The policy that computes a model's first output. Other outputs and dead branches are ignored.
 
+    The state is each input that this output depends on, flattened, in the model's order.
     `state_size` is needed only if the model leaves it open.
     """
     graph = read_graph(model, slice(1))
-    try:
+    with _naming(graph):
         return _Importer(graph, state_size).policy()
+
+
+def state_inputs(model: PathLike) -> list[str]:
+    """The names of the inputs that make up the state, in its order."""
+    graph = read_graph(model, slice(1))
+    with _naming(graph):
+        return [port.name for port in _state_ports(graph, _sources(graph))]
+
+
+@contextlib.contextmanager
+def _naming(graph: Graph) -> Iterator[None]:
+    """Put the file's name into a refusal."""
+    try:
+        yield
     except InputError as error:
         if graph.source in str(error):
             raise
         raise InputError(f"{graph.source}: {error}") from None
 
 
-def _chain(graph: Graph) -> list[tuple[Node, str, str]]:
-    """The nodes that the state's values pass on their way to the action, each with its input and output."""
+def _sources(graph: Graph) -> dict[Node, list[str]]:
+    """The nodes that the state's values pass on their way to the action, with the inputs that carry them."""
     varying = {port.name for port in graph.inputs}
     for node in graph.nodes:
-        if node.op.startswith(_RANDOM) or (node.op not in _SHAPE_ONLY and varying.intersection(node.inputs)):
+        if node.op.startswith(_RANDOM) or (node.op not in _SHAPE_ONLY and varying.intersection(_read(node))):
             varying.update(node.outputs)
-    makers = {name: node for node in graph.nodes for name in node.outputs}
-    tensor, chain = graph.outputs[0], []
-    if tensor not in varying:
+    if graph.outputs[0] not in varying:
         raise InputError("its first output does not depend on the state, so it is no policy")
-    while node := makers.get(tensor):
+    wanted, sources = {graph.outputs[0]}, {}
+    for node in reversed(graph.nodes):
+        if wanted.isdisjoint(node.outputs):
+            continue
+        if node.op.startswith(_RANDOM):
+            raise InputError(f"{node} makes the action random; export the deterministic policy")
         if node.op not in _SUPPORTED:
             raise InputError(
-                f"{node} is no part of a dense policy; use dense layers with ReLU, tanh or no activation"
+                f"{node} is no part of a dense policy; use dense layers, and functions of one value"
             )
-        sources = [name for name in node.inputs[: 1 if node.op == "CastLike" else None] if name in varying]
-        if len(sources) != 1:
-            if noise := next((other for other in graph.nodes if other.op.startswith(_RANDOM)), None):
-                raise InputError(f"{noise} makes the action random; export the deterministic policy")
-            raise InputError(f"{node} joins two branches; a dense policy is one chain of layers")
-        chain.append((node, sources[0], tensor))
-        tensor = sources[0]
-    if not any(node.op in _DENSE for node, _, _ in chain):
+        sources[node] = [name for name in _read(node) if name in varying]
+        wanted.update(sources[node])
+    if not any(node.op in _DENSE for node in sources):
         raise InputError("it has no Gemm or MatMul node, so it is no dense policy")
-    return chain[::-1]
+    return sources
+
+
+def _read(node: Node) -> tuple[str, ...]:
+    """The inputs whose values matter."""
+    return node.inputs[:1] if node.op == "CastLike" else node.inputs
+
+
+def _state_ports(graph: Graph, sources: Mapping[Node, list[str]]) -> list[Port]:
+    read = {name for names in sources.values() for name in names}
+    return [port for port in graph.inputs if port.name in read]
+
+
+def _shapes(ports: list[Port], state_size: int | None) -> tuple[int, list[tuple[int, ...]]]:
+    """The size of the batch, and each input's shape with nothing left open."""
+    declared = [
+        (None, None) if port.shape is None or (not port.shape and len(ports) == 1) else port.shape
+        for port in ports
+    ]
+    batch = next((shape[0] for shape in declared if len(shape) > 1 and shape[0]), 1)
+    batched = any(len(shape) > 1 for shape in declared)
+    inner = [
+        shape[batched:] if len(shape) > 1 or shape in ((None,), (batch,)) else shape for shape in declared
+    ]
+    sizes = [math.prod(size or 1 for size in shape) for shape in inner]
+    unknown = [n for n, shape in enumerate(inner) for size in shape if size is None]
+    if unknown and (state_size is None or len(unknown) > 1):
+        name = ports[unknown[0]].name
+        raise InputError(f"input {name!r} leaves the state's size open; export it with a fixed size")
+    open_size = max(((state_size or 1) - sum(sizes)) // sizes[unknown[0]] + 1, 1) if unknown else 1
+    shapes = [
+        (*[batch] * (len(whole) - len(shape)), *(size or open_size for size in shape))
+        for whole, shape in zip(declared, inner, strict=True)
+    ]
+    for port, shape in zip(ports, shapes, strict=True):
+        if math.prod(shape) > _MAX_PROBE_VALUES or math.prod(shape) > _MAX_STATE * batch:
+            raise InputError(
+                f"input {port.name!r} has shape {shape}, which is too large for a policy's state"
+            )
+    return batch, shapes
 
 
 class _Importer:
     """Runs the graph once, to learn each tensor's shape and every operand that depends only on shapes."""
 
     def __init__(self, graph: Graph, state_size: int | None) -> None:
-        self._graph, self._chain = graph, _chain(graph)
-        self._port = port = next(port for port in graph.inputs if port.name == self._chain[0][1])
-        declared = port.shape or (None, None)
-        batched = len(declared) > 1
-        self._batch = (declared[0] or 1) if batched else 1
-        inner = declared[batched:]
-        if None in inner and (state_size is None or inner.count(None) > 1):
-            raise InputError(f"input {port.name!r} leaves the state's size open; export it with a fixed size")
-        open_size = max((state_size or 1) // math.prod(size or 1 for size in inner), 1)
-        self._shape = (*[self._batch] * batched, *(size or open_size for size in inner))
-        if math.prod(self._shape) > _MAX_PROBE_VALUES:
-            raise InputError(
-                f"input {port.name!r} has shape {self._shape}, which is too large for a policy's state"
-            )
-
-        made = [name for node, _, _ in self._chain for name in (*node.inputs, *node.outputs[:1]) if name]
+        self._graph, self._sources = graph, _sources(graph)
+        self._ports = _state_ports(graph, self._sources)
+        self._batch, shapes = _shapes(self._ports, state_size)
+        zeros = {
+            port.name: np.zeros(shape, port.dtype) for port, shape in zip(self._ports, shapes, strict=True)
+        }
+        made = [name for node in self._sources for name in (*node.inputs, *node.outputs[:1]) if name]
         wanted = [
             name
             for name in dict.fromkeys([*made, graph.outputs[0]])
-            if name not in (port.name, *graph.constants)
+            if name not in (*zeros, *graph.constants)
         ]
-        part = submodel(
-            graph.model,
-            (node.proto for node in graph.nodes),
-            {port.name: port.dtype},
-            wanted,
-            graph.constants,
-        )
+        kinds = {port.name: port.dtype for port in self._ports}
+        part = submodel(graph.model, (node.proto for node in graph.nodes), kinds, wanted, graph.constants)
         self._run = FloatModel(part, source=graph.source)
-        zeros = np.zeros(self._shape, port.dtype)
-        self._values: dict[str, NDArray[Any]] = {
-            **graph.constants,
-            **self._run({port.name: zeros}),
-            port.name: zeros,
-        }
+        self._values: dict[str, NDArray[Any]] = {**graph.constants, **self._run(zeros), **zeros}
 
     def policy(self) -> Policy:
-        policy = Policy.identity(math.prod(self._shape) // self._batch)
-        for node, source, result in self._chain:
-            policy = self._apply(policy, node, source, result)
-            if policy.sizes[-1] * self._batch != self._values[result].size:
+        branches, size = {}, 0
+        for port in self._ports:
+            branches[port.name] = Branch.of_state(size, self._values[port.name].size // self._batch)
+            size += branches[port.name].size
+        steps = self._steps()
+        for node, result, function in steps:
+            if function is None:
+                branches[result] = self._apply(node, branches, result)
+            else:
+                branches[result] = branches[function[0]].then(
+                    partial(Policy.then_function, function=function[1])
+                )
+            if branches[result].size * self._batch != self._values[result].size:
                 raise InputError(
                     f"{node} does not work on the state as one vector, so this is no dense policy"
                 )
+        action = branches[self._graph.outputs[0]]
+        if any(self._joins(node) and not function for node, _, function in steps):
+            action = action.simplified()
+        policy = action.over_state(size)
         self._verify(policy)
         return policy
 
+    def _joins(self, node: Node) -> bool:
+        return len(self._sources[node]) > 1 or node.op == "PRelu"
+
+    def _steps(self) -> list[tuple[Node, str, tuple[str, Curve] | None]]:
+        """In order, each tensor to work out: its node, and if it is a curve of another tensor, which."""
+        wanted, steps = {self._graph.outputs[0]}, []
+        for node in self._sources:
+            for result in wanted.intersection(node.outputs):
+                sources, function = self._sources[node], None
+                real = all(self._values[name].dtype.kind != "b" for name in sources)
+                if node.op in ELEMENTWISE and not (
+                    node.op in _FOLDED and len(sources) == 1 and real and not self._inverts(node)
+                ):
+                    function = find_function(self._graph, node, self._sources, self._values)
+                steps.append((node, result, function))
+                wanted.update(function[:1] if function else sources)
+        return steps[::-1]
+
+    def _inverts(self, node: Node) -> bool:
+        return node.op == "Div" and node.inputs[1] in self._sources[node]
+
     def _verify(self, policy: Policy) -> None:
         """Whatever was misread, such as a product along another axis, shows as a different action."""
-        generator = np.random.default_rng(0)
+        generator, states, truth = np.random.default_rng(0), [], []
         tolerance = 0.05 if any(value.dtype == np.float16 for value in self._values.values()) else 0.01
-        probes = generator.normal(size=(8, *self._shape)).astype(self._port.dtype)
-        output = self._graph.outputs[0]
-        truth = np.concatenate(
-            [self._run({self._port.name: x})[output].reshape(self._batch, -1) for x in probes]
-        )
-        error = abs(policy(probes.reshape(len(truth), -1)) - truth)
-        if not np.median(error) <= tolerance * np.median(abs(truth)) + 1e-4:
+        for _ in range(8):
+            feeds = {}
+            for port in self._ports:
+                probe = generator.normal(size=self._values[port.name].shape)
+                feeds[port.name] = (probe if port.dtype.kind == "f" else abs(probe).round()).astype(
+                    port.dtype
+                )
+            states.append(np.hstack([feed.reshape(self._batch, -1) for feed in feeds.values()]))
+            truth.append(self._run(feeds)[self._graph.outputs[0]].reshape(self._batch, -1))
+        expected = np.concatenate(truth).astype(np.float64)
+        known = np.isfinite(expected)  # a probe may lie outside the domain of a root or a logarithm
+        error = abs(policy(np.concatenate(states)) - expected)[known]
+        if known.any() and not np.median(error) <= tolerance * np.median(abs(expected[known])) + 1e-4:
             raise InputError(
                 "its nodes do not act on each state as a chain of dense layers, so it is no dense policy"
             )
@@ -139,14 +222,44 @@ class _Importer:
         value = self._values[name] if name else default
         return checked(value, f"{name!r}, which {node} uses", infinite=node.op in _CLIPPING)
 
-    def _for_each_value(self, operand: Floats, result: str) -> Floats:
+    def _for_each_value(self, operand: ArrayLike, result: str) -> Floats:
         return np.broadcast_to(operand, self._values[result].shape).reshape(self._batch, -1)[0]
 
-    def _apply(self, policy: Policy, node: Node, source: str, result: str) -> Policy:
+    def _apply(self, node: Node, branches: Mapping[str, Branch], result: str) -> Branch:
+        sources = self._sources[node]
+        if node.op in _LAYOUT:
+            return self._move(node, branches, result)
+        if node.op in _SUMS and (len(sources) > 1 or node.op not in _FOLDED):
+            share = 1 / len(node.inputs) if node.op == "Mean" else 1
+            weights = [1, -1] if node.op == "Sub" else [share] * len(node.inputs)
+            return weighted_sum(
+                [self._spread(node, n, branches, result) for n in range(len(node.inputs))], weights
+            )
+        if len(sources) > 1:
+            raise InputError(f"{node} joins two branches; a dense policy can only add or concatenate them")
+        branch = branches[sources[0]]
+        if node.op == "PRelu" and sources[0] == node.inputs[0]:
+            # A slope for each neuron would take a table each. Two neurons for each take none.
+            slopes = self._for_each_value(self._operand(node, 1), result)
+            below = branch.policy.then_clip(-np.inf, 0).then_scale(slopes, 0)
+            halves = branch.policy.then_clip(0, np.inf), below
+            return weighted_sum([Branch(branch.index, half) for half in halves], [1, 1])
+        return Branch(branch.index, self._extend(branch.policy, node, sources[0], result))
+
+    def _spread(self, node: Node, position: int, branches: Mapping[str, Branch], result: str) -> Branch:
+        """An operand, broadcast to the result's shape."""
+        if (name := node.inputs[position]) not in self._sources[node]:
+            return Branch.constant(self._for_each_value(self._operand(node, position), result))
+        places = np.arange(self._values[name].size).reshape(self._values[name].shape)
+        return branches[name].select(
+            self._within(node, self._for_each_value(places, result), branches[name].size)
+        )
+
+    def _extend(self, policy: Policy, node: Node, source: str, result: str) -> Policy:
         if node.op in _DENSE:
             return self._dense(policy, node, source, result)
-        if node.op in _LAYOUT:
-            return policy.then_select(self._moved(node, source, result))
+        if node.op not in _FOLDED:
+            raise InputError(f"{node} is another function for each value; give it one constant for all")
         if self._values[result].size != self._values[source].size:
             raise InputError(f"{node} spreads its input over a larger shape, so this is no dense policy")
         if node.op in _SCALING:
@@ -176,19 +289,37 @@ class _Importer:
         bias = self._for_each_value(self._operand(node, 2, 0.0), result) * node.attributes.get("beta", 1.0)
         return policy.then_dense(weights, bias, name=str(node))
 
-    def _moved(self, node: Node, source: str, result: str) -> NDArray[np.intp]:
-        """Where each value of a layout node's result comes from: it is run on their positions."""
-        if node.inputs[0] != source:
+    def _move(self, node: Node, branches: Mapping[str, Branch], result: str) -> Branch:
+        """Find where each value of a layout node's result comes from, by running it on their positions."""
+        moved = list(dict.fromkeys(node.inputs if node.op == "Concat" else node.inputs[:1]))
+        if not set(moved).issuperset(self._sources[node]):
             raise InputError(f"{node} uses the state as an index or a shape, so this is no dense policy")
-        before = self._values[source]
-        positions = np.arange(before.size, dtype=np.float32).reshape(before.shape)
-        others = {name: self._values[name] for name in node.inputs[1:] if name}
-        part = submodel(self._graph.model, [node.proto], {source: positions.dtype}, [result], others)
-        after = FloatModel(part, source=self._graph.source)({source: positions})[result]
-        index = after.ravel()[: after.size // self._batch].astype(np.intp)
-        if not len(index) or index.max() >= before.size // self._batch:
+        parts = [
+            branches[name]
+            if name in self._sources[node]
+            else Branch.constant(self._operand(node, node.inputs.index(name)).reshape(self._batch, -1)[0])
+            for name in moved
+        ]
+        # A state's values are numbered through all the inputs, and then come those of the next state.
+        ends = np.cumsum([part.size for part in parts])
+        numbers = np.arange(self._batch * ends[-1], dtype=np.float32).reshape(self._batch, -1)
+        positions = {
+            name: own.reshape(self._values[name].shape)
+            for name, own in zip(moved, np.split(numbers, ends[:-1], axis=1), strict=True)
+        }
+        others = {name: self._values[name] for name in node.inputs if name and name not in moved}
+        part = submodel(
+            self._graph.model, [node.proto], dict.fromkeys(moved, numbers.dtype), [result], others
+        )
+        after = FloatModel(part, source=self._graph.source)(positions)[result]
+        index = self._within(node, after.ravel()[: after.size // self._batch], ends[-1])
+        return concatenate([part for part in parts if part.size]).select(index)
+
+    @staticmethod
+    def _within(node: Node, index: NDArray[Any], size: int) -> NDArray[np.intp]:
+        if not len(index) or index.max() >= size:
             raise InputError(f"{node} mixes the states of a batch, so this is no dense policy")
-        return index
+        return index.astype(np.intp)
 
     def _scaling(self, node: Node, source: str, result: str) -> tuple[Any, Any]:
         if node.op == "Neg":

@@ -1,7 +1,7 @@
 """A dense policy in floating point: what the importers give and the quantiser takes."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kiwicha.hw.config import InputError
+
+from .curve import NAMED, TANH, Curve, named_curve
 
 Floats = NDArray[np.float64]
 
@@ -56,19 +58,44 @@ def as_states(states: ArrayLike, size: int, what: str = "the states") -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """`clip(weights @ x + bias, low, high)`, then `tanh` if set. ReLU is a `low` of zero."""
+    """`clip(weights @ x + bias, low, high)`, then `tanh` if set. ReLU is a `low` of zero.
+
+    Any other activation is in `curves`, which then has an entry for each neuron.
+    """
 
     weights: Floats
     bias: Floats
     low: Floats
     high: Floats
     tanh: bool = False
+    curves: tuple[Curve | None, ...] = ()
+
+    @property
+    def is_curved(self) -> bool:
+        return self.tanh or bool(self.curves)
+
+    @property
+    def is_linear(self) -> bool:
+        return not self.is_curved and bool(np.isinf([self.low, self.high]).all())
+
+    @property
+    def curves_of_neurons(self) -> tuple[Curve | None, ...]:
+        return self.curves or (TANH if self.tanh else None,) * len(self.bias)
+
+    def select(self, index: NDArray[np.intp]) -> "Layer":
+        """Keep, repeat or reorder neurons."""
+        curves = tuple(self.curves[n] for n in index) if self.curves else ()
+        parts = (part[index] for part in (self.weights, self.bias, self.low, self.high))
+        return Layer(*parts, tanh=self.tanh, curves=curves if any(curves) else ())
 
     def sums(self, inputs: Floats) -> Floats:
         return inputs @ self.weights.T + self.bias
 
     def __call__(self, inputs: Floats) -> Floats:
         clipped = np.clip(self.sums(inputs), self.low, self.high)
+        for curve in filter(None, set(self.curves)):
+            neurons = [own == curve for own in self.curves]
+            clipped[:, neurons] = curve(clipped[:, neurons])
         return np.tanh(clipped) if self.tanh else clipped
 
 
@@ -95,15 +122,17 @@ class Policy:
         cls,
         weights: Sequence[ArrayLike],
         biases: Sequence[ArrayLike],
-        activations: Sequence[str],
+        activations: Sequence[str | Callable[[Floats], ArrayLike]],
         *,
         state_mean: ArrayLike = 0.0,
         state_deviation: ArrayLike = 1.0,
         state_clip: float = np.inf,
     ) -> Self:
-        """Layers with `weights[n]` of shape (outputs, inputs), each ending in `relu`, `tanh` or `linear`.
+        """Layers with `weights[n]` of shape (outputs, inputs), each ending in an activation.
 
-        They see `clip((state - state_mean) / state_deviation, -state_clip, state_clip)`.
+        That is `relu`, `tanh`, `linear`, `elu`, `leaky_relu`, `silu`, `softplus` or `swish`, or a function
+        for `then_function`. The layers see
+        `clip((state - state_mean) / state_deviation, -state_clip, state_clip)`.
         """
         if not len(weights) == len(biases) == len(activations) > 0:
             raise InputError(
@@ -124,8 +153,15 @@ class Policy:
                 policy = policy.then_clip(0, np.inf)
             elif activation == "tanh":
                 policy = policy.then_tanh()
+            elif callable(activation):
+                policy = policy.then_function(activation)
+            elif activation in NAMED:
+                policy = policy.then_function(named_curve(activation))
             elif activation != "linear":
-                raise InputError(f"layer {n} has the activation {activation!r}; use relu, tanh or linear")
+                raise InputError(
+                    f"layer {n} has the activation {activation!r}; use relu, tanh or linear, "
+                    f"one of {', '.join(NAMED)}, or a function"
+                )
         return policy
 
     @property
@@ -174,6 +210,8 @@ class Policy:
             per_value(bound, self.sizes[-1], "a clip's bounds", infinite=True) for bound in (low, high)
         )
         low = np.minimum(low, high)
+        if self.layers and self.layers[-1].curves:  # which need not be monotonic
+            return self.then_dense(np.eye(len(low)), 0).then_clip(low, high)
         # Carry the bounds back through the scale and the tanh, which are monotonic, to the layer's own clip.
         tanh = bool(self.layers) and self.layers[-1].tanh
         fixed = self.gain == 0
@@ -193,9 +231,19 @@ class Policy:
         return policy._with_last(low=low, high=high)
 
     def then_tanh(self) -> Self:
-        if not self.layers or self.layers[-1].tanh:
-            return self.then_dense(np.eye(self.sizes[-1]), 0)._with_last(tanh=True)
-        return self.unscaled()._with_last(tanh=True)
+        return self._uncurved()._with_last(tanh=True)
+
+    def then_function(self, function: Callable[[Floats], ArrayLike]) -> Self:
+        """Apply any function of one value. It is sampled once, on an array, and runs from a table."""
+        if not isinstance(function, Curve):
+            function = Curve.of(function, f"the function {getattr(function, '__name__', function)}")
+        return self._uncurved()._with_last(curves=(function,) * self.sizes[-1])
+
+    def _uncurved(self) -> Self:
+        """The same policy, ending in a layer that an activation may follow."""
+        if not self.layers or self.layers[-1].is_curved:
+            return self.then_dense(np.eye(self.sizes[-1]), 0)
+        return self.unscaled()
 
     def then_select(self, index: NDArray[np.intp]) -> Self:
         """Keep, repeat or reorder outputs."""
@@ -203,22 +251,33 @@ class Policy:
             return self
         if not self.layers:
             return self.then_dense(np.eye(self.sizes[-1])[index], 0)
-        parts = {key: getattr(self.layers[-1], key)[index] for key in ("weights", "bias", "low", "high")}
-        return replace(self._with_last(**parts), gain=self.gain[index], offset=self.offset[index])
+        layers = (*self.layers[:-1], self.layers[-1].select(index))
+        return replace(self, layers=layers, gain=self.gain[index], offset=self.offset[index])
 
     def unscaled(self) -> Self:
         """The same policy with all that can be of `gain` and `offset` inside the last layer.
 
-        That is all of them, or through a tanh only the gain's sign.
+        That is all of them, or through a tanh or a curve only the gain's sign.
         """
         last = self.layers[-1]
-        inner = np.where(self.gain < 0, -1.0, 1.0) if last.tanh else self.gain
-        shift = np.zeros_like(self.offset) if last.tanh else self.offset
+        curved = np.array([curve is not None for curve in last.curves_of_neurons])
+        # The tanh is odd, so a sign passes through it. Any other curve takes the sign itself.
+        odd = np.array([curve == TANH for curve in last.curves_of_neurons])
+        inner = np.where(curved, np.where(odd & (self.gain < 0), -1.0, 1.0), self.gain)
+        shift = np.where(curved, 0, self.offset)
+        curves = tuple(
+            -curve if curve and curve != TANH and gain < 0 else curve
+            for curve, gain in zip(last.curves, self.gain, strict=False)
+        )
         low, high = np.sort(np.where(inner == 0, 0, [last.low, last.high]) * inner + shift, axis=0)
         policy = self._with_last(
-            weights=last.weights * inner[:, None], bias=last.bias * inner + shift, low=low, high=high
+            weights=last.weights * inner[:, None],
+            bias=last.bias * inner + shift,
+            low=low,
+            high=high,
+            curves=curves,
         )
-        gain = abs(self.gain) if last.tanh else np.ones_like(self.gain)
+        gain = np.where(curved, abs(self.gain), 1.0)
         return replace(policy, gain=gain, offset=self.offset - shift)
 
     def _with_last(self, **changes: Any) -> Self:

@@ -1,26 +1,20 @@
 """A policy in the actor's integers, and the bit-exact reference for its arithmetic."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from kiwicha.hw.actor.activation import TABLE_SEGMENTS
 from kiwicha.hw.actor.layout import VALUE_BITS, WORD_BITS
-from kiwicha.hw.arith.tanh import GUARD_BITS, SEGMENT_BITS, tanh_table
 
 from ..quantize import quantize
 from .policy import Floats, as_states
+from .tables import activate, fixed_tanh
 
 Integers = NDArray[np.int64]
 
 _CHUNK_VALUES = 1 << 20  # bounds the memory that a long run takes
-
-
-def fixed_tanh(values: Integers) -> Integers:
-    """From Q3.12 to Q0.15."""
-    first, rise = tanh_table()
-    segment, fraction = np.divmod(values, 1 << SEGMENT_BITS)
-    return (first[segment] + (rise[segment] * fraction >> SEGMENT_BITS)) >> GUARD_BITS
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +22,8 @@ class Stage:
     """`clip((weights @ x + bias) / 2**shift, low, high)`, rounded half up, then `tanh` if set.
 
     The first stage has no weights: it scales each value of the state. `count_low` and `count_high`
-    say where passing a limit is a saturation, and not a clip that the policy asks for.
+    say where passing a limit is a saturation, and not a clip that the policy asks for. With `codes`,
+    each neuron has a curve of its own in place of the tanh, and `tables` has those that they name.
     """
 
     weights: Integers | None
@@ -39,6 +34,8 @@ class Stage:
     count_low: NDArray[np.bool_]
     count_high: NDArray[np.bool_]
     tanh: bool = False
+    codes: Integers | None = None
+    tables: Integers = field(default_factory=lambda: np.zeros((0, TABLE_SEGMENTS, 2), np.int64))
 
     @property
     def rounding_bias(self) -> Integers:
@@ -54,7 +51,11 @@ class Stage:
         shifted = (values + self.rounding_bias) >> self.shift
         saturated = ((shifted < self.low) & self.count_low) | ((shifted > self.high) & self.count_high)
         clipped = np.clip(shifted, self.low, self.high)
-        return fixed_tanh(clipped) if self.tanh else clipped, np.asarray(saturated.any(axis=1))
+        if self.tanh:
+            clipped = (
+                fixed_tanh(clipped) if self.codes is None else activate(clipped, self.codes, self.tables)
+            )
+        return clipped, np.asarray(saturated.any(axis=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +80,7 @@ class QuantizedPolicy:
 
     @property
     def tanh(self) -> tuple[bool, ...]:
-        """For each layer, whether it ends in a tanh."""
+        """For each layer, whether it ends in a tanh or another curve, which takes as long."""
         return tuple(stage.tanh for stage in self.stages[1:])
 
     def encode(self, states: ArrayLike) -> Integers:

@@ -5,19 +5,22 @@ The hardware only shifts between layers. Every value still has a step and an ori
 """
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kiwicha.hw.actor import ActorConfig
+from kiwicha.hw.actor.activation import INPUT_FRACTION, OUTPUT_FRACTION, TANH_CODE
 from kiwicha.hw.actor.layout import MAX_SHIFT, VALUE_BITS, WORD_BITS
-from kiwicha.hw.arith.tanh import INPUT_FRACTION, OUTPUT_FRACTION
 from kiwicha.hw.config import InputError
 
 from ..quantize import largest, round_together
+from .curve import TANH, Curve
 from .policy import Floats, Layer, Policy, as_states, per_value
 from .quantized import Integers, QuantizedPolicy, Stage
+from .tables import Table, Tables
 
 # How far each range reaches past the calibration's, by the bits of an activation.
 _HEADROOM = {8: 1.0, 16: 3.0}
@@ -28,6 +31,7 @@ _MAX_SPARE_BITS = 3
 _JITTER = 0.04  # of each state value's range
 _DAMPING = 3e-4
 _EXTRA_ROWS = 512
+_FEWEST_STEPS = 256  # of a word, in the range of an input that never varied
 _LOSS_TO_WARN, _LOSS_TO_REFUSE = 0.01, 0.1  # of an action's range
 
 
@@ -67,7 +71,8 @@ def quantize_policy(
     centre, reach = _extent(states)
     # A value that never varied gets a range of its own size, unless far less would swamp the first layer.
     guess = 1 / np.maximum(1 / np.maximum(abs(centre), 1), abs(policy.layers[0].weights).max(axis=0) / 8)
-    reach = np.where(reach > 1e-9 * abs(centre), reach, guess)
+    varied = reach > 1e-9 * abs(centre)
+    reach = np.where(varied, reach, guess)
     low, high = _span(centre, headroom * reach, policy.state_low, policy.state_high)
     if state_step is None:
         # Words go far past the calibrated range, so that it is the actor which saturates, and counts.
@@ -83,20 +88,40 @@ def quantize_policy(
         Stage(None, bias.astype(np.int64), shift, *_limits(coding, policy.state_low, policy.state_high))
     ]
 
+    if (stuck := ~varied & (word_step > reach / _FEWEST_STEPS)).any():
+        policy = _freeze(policy, stages[0], stuck, centre, word_step)
+
     real = _samples(states, centre, reach).clip(policy.state_low, policy.state_high)
     values = stages[0](np.rint(real / word_step).astype(np.int64), config.activation_bits)[0]
+    tables = Tables(_curve_inputs(policy, real), headroom, config.tables)
     for number, layer in enumerate(policy.layers[:-1]):
         plan = _LayerPlan(layer, number, coding, real, values, config)
-        inner = _tanh_coding(layer) if layer.tanh else plan.free_coding(policy.layers[number + 1])
-        stages.append(plan.stage(inner, 0 if layer.tanh else half_step))
-        real, values = layer(real), stages[-1](values, config.activation_bits)[0]
-        step = np.full(len(layer.bias), 2.0**-OUTPUT_FRACTION)
-        coding = _Coding(step, step * half_step) if layer.tanh else inner
+        if layer.is_curved:
+            stage, results = plan.curved_stage(tables)
+            coding = _Coding(results.step, results.origin + results.step * half_step)
+        else:
+            coding = plan.free_coding(policy.layers[number + 1])
+            stage = plan.stage(coding, half_step)
+        stages.append(stage)
+        real, values = layer(real), stage(values, config.activation_bits)[0]
 
     plan = _LayerPlan(policy.layers[-1], len(policy.layers) - 1, coding, real, values, config)
-    last, gain, offset, words = _output(plan, policy, action_step)
+    last, gain, offset, words = _output(plan, policy, tables, action_step)
     bits = config.weight_bits, config.activation_bits
     return QuantizedPolicy(*bits, (*stages, last), gain, offset, word_step, words.step, words.origin)
+
+
+def _freeze(policy: Policy, entry: Stage, stuck: np.ndarray, values: Floats, word_step: Floats) -> Policy:
+    """Move constant inputs into the first layer's bias, and make `entry` count any change as a saturation.
+
+    A normaliser gives such an input a huge weight, against which one step of its word would swamp the others.
+    """
+    integers = (np.rint(values / word_step).astype(np.int64) + entry.rounding_bias) >> entry.shift
+    entry.low[stuck] = entry.high[stuck] = integers[stuck].clip(-_HALF, _HALF - 1)
+    entry.count_low[stuck] = entry.count_high[stuck] = True
+    first, *others = policy.layers
+    first = replace(first, weights=first.weights * ~stuck, bias=first.bias + first.weights @ (values * stuck))
+    return replace(policy, layers=(first, *others))
 
 
 def _steps(given: ArrayLike, size: int, name: str) -> Floats:
@@ -142,8 +167,11 @@ def _limits(coding: _Coding, low: Floats, high: Floats) -> tuple[Integers, Integ
     return limits[0], limits[1], bottom < -_HALF, top >= _HALF
 
 
-def _tanh_coding(layer: Layer) -> _Coding:
-    return _Coding(np.full(len(layer.bias), 2.0**-INPUT_FRACTION), np.zeros(len(layer.bias)))
+def _curve_inputs(policy: Policy, states: Floats) -> Iterator[tuple[Curve, Floats]]:
+    for layer in policy.layers if any(layer.is_curved for layer in policy.layers) else ():
+        sums = np.clip(layer.sums(states), layer.low, layer.high)
+        yield from ((curve, sums[:, n]) for n, curve in enumerate(layer.curves_of_neurons) if curve)
+        states = layer(states)
 
 
 def _samples(states: Floats, centre: Floats, reach: Floats) -> Floats:
@@ -217,8 +245,47 @@ class _LayerPlan:
         step = np.maximum(step, self._finest(coding.origin, 256 * step))
         return _place(step, bottom, top, self.layer.low, self.layer.high)
 
-    def stage(self, coding: _Coding, lift: int) -> Stage:
-        """The stage whose results have `coding`, plus `lift`."""
+    def curved_stage(self, tables: Tables) -> tuple[Stage, _Coding]:
+        """The stage of a layer with a tanh or other curves, and the coding of its results."""
+        curves, free = self.layer.curves_of_neurons, self.free_coding()
+        # The hardware cannot shift left, so sums that are too coarse for its own tanh get a table too.
+        tanh = np.array([curve == TANH for curve in curves])
+        tanh &= self._finest(np.zeros(1), np.full(1, 2.0**-INPUT_FRACTION)) <= 2.0**-INPUT_FRACTION
+        sums, results = (
+            _Coding(np.where(tanh, 2.0**-fraction, free.step), np.where(tanh, 0, free.origin))
+            for fraction in (INPUT_FRACTION, OUTPUT_FRACTION)
+        )
+        bends = np.zeros(len(curves), bool)
+        chosen: list[tuple[Table, np.ndarray]] = []
+        for curve in filter(None, dict.fromkeys(curves)):
+            if (neurons := np.array([own == curve for own in curves]) & ~tanh).any():
+                finest = self._finest(np.full(1, tables.domain(curve).origin), np.zeros(1))
+                table = tables.table(curve, 1.01 * finest[neurons].max())
+                sums.step[neurons], sums.origin[neurons] = table.step, table.domain.origin
+                results.step[neurons], results.origin[neurons] = table.result_step, table.result_origin
+                bends[neurons] = table.domain.level_below and table.domain.level_above
+                chosen.append((table, neurons))
+
+        stage, codes = replace(self.stage(sums, 0, bends), tanh=True), np.where(tanh, TANH_CODE, 0)
+        stage.count_low[tanh] = stage.count_high[tanh] = False  # it is level past the ends of its table
+        for table, neurons in chosen:
+            domain, codes[neurons] = table.domain, table.code
+            low, high = ((end - domain.origin) / table.step for end in (domain.low, domain.high))
+            stage.count_low[neurons] = (stage.low[neurons] < low) & (not domain.level_below)
+            stage.count_high[neurons] = (stage.high[neurons] >= high) & (not domain.level_above)
+            for limits in stage.low, stage.high:
+                limits[neurons] = np.clip(
+                    limits[neurons], max(np.floor(low), -_HALF), min(np.ceil(high), _HALF - 1)
+                )
+        if not tanh.all():
+            stage = replace(stage, codes=codes, tables=tables.rows)
+        return stage, results
+
+    def stage(self, coding: _Coding, lift: int, exact_at_origin: np.ndarray | bool = False) -> Stage:
+        """The stage whose results have `coding`, plus `lift`.
+
+        The bias makes a sum right on average, or where its curve is level but for the origin, right there.
+        """
         layer, config = self.layer, self._config
         shift = np.floor(np.log2(coding.step / self._finest(coding.origin, (lift + 1) * coding.step)) + 1e-9)
         if (shift < 0).any():
@@ -232,16 +299,18 @@ class _LayerPlan:
         sums = (self._sums - coding.origin) / step
         weights = _fit_weights(ideal, self._inputs, sums, config.weight_bits)
         bias = sums.mean(axis=0) - weights @ self._inputs.mean(axis=0)
+        if np.any(exact_at_origin):
+            centred, missed = sums - sums.mean(axis=0), sums - self._inputs @ weights.T
+            slope = (centred * missed).sum(axis=0) / np.maximum((centred**2).sum(axis=0), 1e-300)
+            bias -= exact_at_origin * (abs(slope) < 0.1) * slope * sums.mean(axis=0)
         low, high, count_low, count_high = _limits(coding, layer.low, layer.high)
-        if layer.tanh:  # which is flat past the ends of its table
-            count_low = count_high = np.zeros(len(low), bool)
         high = np.minimum(high + lift, _HALF - 1)
         bias = np.rint(bias).astype(np.int64) + (lift << shift)
-        return Stage(weights, bias, shift, low, high, count_low, count_high, layer.tanh)
+        return Stage(weights, bias, shift, low, high, count_low, count_high)
 
 
 def _whole_gain(wanted: Floats) -> Floats:
-    """The words that one step of the tanh stands for. Rounding down keeps each action inside its range."""
+    """The words for one step of a curve's result. Rounding down keeps each action inside its range."""
     gain = np.minimum(np.floor(wanted), _MAX_GAIN)
     lost = 1 - np.divide(gain, wanted, out=np.ones(len(gain)), where=wanted > 0)
     if lost.max() > _LOSS_TO_WARN:
@@ -257,13 +326,17 @@ def _whole_gain(wanted: Floats) -> Floats:
 
 
 def _output(
-    plan: _LayerPlan, policy: Policy, action_step: ArrayLike | None
+    plan: _LayerPlan, policy: Policy, tables: Tables, action_step: ArrayLike | None
 ) -> tuple[Stage, Integers, Integers, _Coding]:
     """The last stage, the gain and offset that rescale its results, and the coding of the action words."""
     layer = plan.layer
-    bottom, top = (policy.offset - policy.gain, policy.offset + policy.gain) if layer.tanh else plan.span
-    free = None if layer.tanh else plan.free_coding()
-    unit = policy.gain * 2.0**-OUTPUT_FRACTION if free is None else free.step
+    if layer.is_curved:
+        curved, results = plan.curved_stage(tables)
+        unit, centre = policy.gain * results.step, policy.offset + policy.gain * results.origin
+        bottom, top = centre - unit * _HALF, centre + unit * _HALF
+    else:
+        curved, unit, (bottom, top) = None, plan.free_coding().step, plan.span
+        centre = (bottom + top) / 2
     if action_step is None:
         # A narrow range far from zero would leave the gain few bits, so the host adds its middle back.
         middle, reach = (top + bottom) / 2, unit * _HALF
@@ -273,12 +346,11 @@ def _output(
         step, origin = _steps(action_step, len(unit), "action_step"), np.zeros(len(unit))
     limit = step * 2.0 ** (WORD_BITS - 1)
 
-    if free is None:
+    if curved is not None:
         if (np.maximum(top - origin, origin - bottom) > limit).any():
             raise InputError("the action range does not fit 32-bit words of action_step; narrow it")
         gain = _whole_gain(unit / step)
-        offset = np.ceil((policy.offset - origin) / step)
-        stage = plan.stage(_tanh_coding(layer), 0)
+        stage, offset = curved, np.ceil((centre - origin) / step)
     else:
         gain = np.clip(np.ceil(unit / step), 1, _MAX_GAIN)
         bottom, top = np.clip([bottom, top], origin - limit, origin + limit)

@@ -4,18 +4,21 @@ import dataclasses
 import warnings
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from kiwicha.hw.actor import ActorConfig, ActorCore
 from kiwicha.hw.config import InputError
 
 from ..device import check_device, open_device
+from .curve import TANH
 from .driver import ActorDriver
 from .policy import Floats, Policy, as_states
 from .quantizer import quantize_policy
 
 # Sizes are rounded up to these, so that similar policies share a core.
 _GRAIN = {"max_inputs": 8, "max_width": 64}
+_ERROR_TO_WARN = 0.03  # of an action's swing
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,6 +36,11 @@ class PolicyRun:
 def fit_config(config: ActorConfig, policy: Policy) -> ActorConfig:
     """`config`, enlarged with a warning if it does not hold `policy`."""
     needs = {key: value + -value % _GRAIN.get(key, 1) for key, value in config.needs(policy.sizes).items()}
+    curves = (
+        {curve for layer in policy.unscaled().layers for curve in layer.curves} if policy.layers else set()
+    )
+    if (tables := len(curves - {None, TANH})) > config.tables:
+        needs["tables"] = tables
     if not needs:
         return config
     if "max_width" in needs:  # spare layers of that width would cost most of the core's memory
@@ -48,6 +56,23 @@ def fit_config(config: ActorConfig, policy: Policy) -> ActorConfig:
         stacklevel=2,
     )
     return fitted
+
+
+def _check_accuracy(actions: Floats, truth: Floats, config: ActorConfig) -> None:
+    """Warn of an action that strays from the float policy's. Each is judged alone, on what varies."""
+    if not len(truth):
+        return
+    error, swing = np.sqrt(np.mean((actions - truth) ** 2, axis=0)), np.ptp(truth, axis=0)
+    # An action that hardly varies is judged against its size.
+    shares = error / np.maximum(swing, 0.02 * abs(truth).max(axis=0) + 1e-3 * (swing == 0) + 1e-30)
+    if shares.max() > _ERROR_TO_WARN:
+        narrow = [key for key in ("activation_bits", "weight_bits") if getattr(config, key) < 16]
+        cure = f"try {narrow[0]}=16" if narrow else "leave any outliers out of the calibration"
+        warnings.warn(
+            f"poor accuracy: action {shares.argmax()} differs from the float policy's by "
+            f"{error[shares.argmax()]:.3g} RMS, and varies by {swing[shares.argmax()]:.3g}; {cure}",
+            stacklevel=3,
+        )
 
 
 def run_policy(
@@ -69,8 +94,9 @@ def run_policy(
         raise InputError("there is no state to run; give at least one")
     config = fit_config(config or ActorConfig(), policy)
     quantized = quantize_policy(policy, states if calibration is None else calibration, config)
+    words, saturated = quantized.infer(quantized.encode(states))
+    _check_accuracy(quantized.decode(words)[~saturated], policy(states)[~saturated], config)
     if device == "reference":
-        words, saturated = quantized.infer(quantized.encode(states))
         return PolicyRun(quantized.decode(words), config, int(saturated.sum()), None)
     with open_device(ActorCore, config, device, **options) as core:
         driver = ActorDriver(core, config)

@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 from kiwicha.hw.config import InputError
 
 from ..files import PathLike, read_arrays, write_arrays
+from .curve import Curve
 from .policy import Floats, Layer, Policy, as_states, checked, per_value
 
-VERSION = 1
+VERSION = 2
+"""It added curves. A file without any is still written as version 1, which earlier releases open."""
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -26,7 +28,7 @@ _DAMAGE = (ArithmeticError, AttributeError, LookupError, RuntimeError, SyntaxErr
 def write_archive(
     path: PathLike, kind: str, header: Mapping[str, Any], arrays: Arrays, *, compress: bool = False
 ) -> None:
-    text = json.dumps({"format": f"kiwicha {kind}", "version": VERSION, **header})
+    text = json.dumps({"format": f"kiwicha {kind}", "version": 1, **header})
     write_arrays(path, {"header": np.frombuffer(text.encode(), np.uint8), **arrays}, compress=compress)
 
 
@@ -45,7 +47,7 @@ def read_archive(path: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], Ar
         header = json.loads(arrays.pop("header").tobytes()) if "header" in arrays else {}
         if (found := header.get("format")) != f"kiwicha {kind}":
             raise InputError(f"it is a {found}" if found else "it is cut short, or another kind of file")
-        if header["version"] != VERSION:
+        if header["version"] not in range(1, VERSION + 1):
             raise InputError(f"it has format {header['version']}, so upgrade Kiwicha, which reads {VERSION}")
         yield header, arrays
     except _DAMAGE as error:
@@ -72,7 +74,9 @@ class StoredPolicy:
     """Anything that JSON holds: how the policy was made, and what it needs."""
 
     def save(self, path: PathLike) -> None:
-        write_archive(path, "policy", {"about": dict(self.about)}, policy_arrays(self), compress=True)
+        version = VERSION if any(layer.curves for layer in self.policy.layers) else 1
+        header = {"version": version, "about": dict(self.about)}
+        write_archive(path, "policy", header, policy_arrays(self), compress=True)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -83,8 +87,13 @@ class StoredPolicy:
 
 def policy_arrays(stored: StoredPolicy) -> Arrays:
     arrays = {name: value for name, value in vars(stored.policy).items() if name != "layers"}
+    curves = list(dict.fromkeys(curve for layer in stored.policy.layers for curve in layer.curves if curve))
+    arrays |= {f"curve{number}": np.stack([curve.x, curve.y]) for number, curve in enumerate(curves)}
     for number, layer in enumerate(stored.policy.layers):
-        arrays |= prefixed(f"layer{number}", vars(layer))
+        fields = {name: value for name, value in vars(layer).items() if name != "curves"}
+        if layer.curves:
+            fields["curves"] = np.array([curves.index(curve) if curve else -1 for curve in layer.curves])
+        arrays |= prefixed(f"layer{number}", fields)
     return arrays | {"calibration": np.asarray(stored.calibration)}
 
 
@@ -97,6 +106,19 @@ def _limits(arrays: Arrays, prefix: str, size: int) -> tuple[Floats, Floats]:
     return low, high
 
 
+def _curves(arrays: Arrays, prefix: str, size: int) -> tuple[Curve | None, ...]:
+    if prefix + "curves" not in arrays:
+        return ()
+    numbers = arrays[prefix + "curves"].reshape(size).tolist()
+    curves: dict[int, Curve] = {}
+    for number in set(numbers) - {-1}:
+        x, y = checked(arrays[f"curve{number}"], f"curve{number}")
+        if x.ndim != 1 or len(x) < 2 or (np.diff(x) <= 0).any():
+            raise InputError(f"the points of curve{number} are not in order")
+        curves[number] = Curve(f"curve {number}", x, y)
+    return tuple(map(curves.get, numbers))
+
+
 def policy_from_arrays(arrays: Arrays) -> StoredPolicy:
     inputs = size = arrays["layer0/weights"].shape[-1]
     layers: list[Layer] = []
@@ -106,7 +128,8 @@ def policy_from_arrays(arrays: Arrays) -> StoredPolicy:
             raise InputError(f"{prefix}weights has shape {weights.shape}, not (outputs, {size})")
         size = len(weights)
         bias = per_value(arrays[prefix + "bias"], size, prefix + "bias")
-        layers.append(Layer(weights, bias, *_limits(arrays, prefix, size), bool(arrays[prefix + "tanh"])))
+        tanh, curves = bool(arrays[prefix + "tanh"]), _curves(arrays, prefix, size)
+        layers.append(Layer(weights, bias, *_limits(arrays, prefix, size), tanh, () if tanh else curves))
     gain, offset = (per_value(arrays[name], size, name) for name in ("gain", "offset"))
     calibration = as_states(arrays["calibration"], inputs, "the calibration")
     if not len(calibration):

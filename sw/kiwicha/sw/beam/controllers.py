@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from kiwicha.hw.actor import FeedbackConfig, FeedbackCore
-from kiwicha.hw.actor.detector import Detector
-from kiwicha.hw.actor.modulator import Modulator
+from kiwicha.hw.actor.timing import cycles_around_actor
 from kiwicha.hw.config import InputError
 
 from ..actor import QuantizedPolicy
@@ -25,15 +24,14 @@ Respond = Callable[[Integers, FeedbackSettings], Floats]
 
 
 def _float(policy: BeamPolicy) -> Respond:
-    host, running, acting = HostLoop(policy.loop), True, False
+    host, running = HostLoop(policy.loop), True
 
     def respond(samples: Integers, settings: FeedbackSettings) -> Floats:
-        nonlocal host, running, acting
-        seen = host.observe(power_values(samples, settings).item())
-        if seen is not None and seen[2] and acting:
+        nonlocal host, running
+        seen = host.observe(power_values(samples, settings).item()) if running else None
+        if seen is not None and seen[2]:
             host, running, seen = HostLoop(policy.loop), settings.auto_restart, None
-        acting = running and seen is not None
-        return host.levels(policy.policy(seen[0])[0], settings) if seen and acting else np.zeros(len(samples))
+        return host.levels(None if seen is None else policy.policy(seen[0])[0], settings)
 
     return respond
 
@@ -50,8 +48,8 @@ def _reference(policy: BeamPolicy, quantized: QuantizedPolicy, config: FeedbackC
 
 
 def _rtl(driver: FeedbackDriver, device: Any, config: FeedbackConfig) -> Respond:
-    turns = 0
-    ticked = Detector.latency(config.pulses) + Modulator.latency + 4
+    turns, slow = 0, driver.settings.slow and driver.settings.is_direct
+    ticked = cycles_around_actor(pulses=config.pulses, window=config.window, raw=not slow, slow=slow) + 1
 
     def respond(samples: Integers, settings: FeedbackSettings) -> Floats:
         nonlocal turns
@@ -89,8 +87,8 @@ def open_controller(
         driver = FeedbackDriver(core, config, settings)
         driver.load(quantized)
         driver.start()
-        # The sine moves on with every turn, whereas a raw action holds until the next.
-        yield _rtl(driver, core, config), settings.decimation if settings.raw else 1
+        # The sine moves on with every turn, whereas a direct action holds until the next.
+        yield _rtl(driver, core, config), settings.decimation if settings.is_direct else 1
         errors = driver.registers.table["errors"].unpack(driver.registers["errors"])
         if faults := tuple(name for name in ("no_policy", "starved", "overrun") if errors[name]):
             raise CoreError(f"the core raised {', '.join(faults)}, so the loop was not closed", faults)

@@ -23,7 +23,7 @@ _LARGEST_STATE = 2.0**17
 
 
 class BeamEnv(gymnasium.Env[Floats, Any]):
-    """One step is one power value of the `feedback` core, whose state, reward and threshold it shares.
+    """One step is one decision of the `feedback` core, whose state, reward and threshold it shares.
 
     The state is the eight features, or with `raw` the latest power values. Actions are from -1 to 1, and map
     onto `loop.action_range`. `noise` is the deviation of each 12-bit sample, in counts. An episode is
@@ -47,7 +47,9 @@ class BeamEnv(gymnasium.Env[Floats, Any]):
         self.loop, self._noise = loop or Loop.for_bunch(self._start, raw=raw), noise
         require("delay_turns", self.loop.delay_turns, math.floor(lookahead(self._start)) + 1, math.inf)
         settings = self.loop.settings
-        self._length = math.ceil(periods * self._start.machine.turns_a_period / settings.decimation)
+        self._length = math.ceil(
+            periods * self._start.machine.turns_a_period / settings.decimation / settings.interval
+        )
         size = settings.state_size(FeedbackConfig())
         self.observation_space = gymnasium.spaces.Box(-_LARGEST_STATE, _LARGEST_STATE, (size,), np.float64)
         self.action_space = gymnasium.spaces.Box(-1, 1, (len(self.loop.action_range[0]),), np.float32)
@@ -61,7 +63,10 @@ class BeamEnv(gymnasium.Env[Floats, Any]):
         self.bunch = self._start.copy()
         """The episode's, which changes with each step."""
         self.bunch.wait(self.np_random.uniform(0, _START_SPREAD))
-        self._ring, self._host = Ring([self.bunch], self.loop.delay_turns), HostLoop(self.loop)
+        self._ring, self._host = (
+            Ring([self.bunch], self.loop.delay_turns, cavity_s=self.loop.cavity_s),
+            HostLoop(self.loop),
+        )
         self._left, seen, info = self._length, None, {}
         while seen is None:
             seen, info = self._apply(np.zeros(self.loop.settings.decimation))
@@ -74,7 +79,8 @@ class BeamEnv(gymnasium.Env[Floats, Any]):
         low, high = self.loop.action_range
         share = (bounded(action, len(low), "the action") + 1) / 2
         seen, info = self._apply(self._host.levels(low + np.clip(share, 0, 1) * (high - low)))
-        assert seen is not None
+        while seen is None:
+            seen, info = self._apply(self._host.levels(None))
         self._left -= 1
         return *seen, self._left <= 0, info
 

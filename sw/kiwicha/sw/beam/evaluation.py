@@ -93,9 +93,14 @@ def compare(
 ) -> Evaluation:
     """Close the loop on a copy of `start`."""
     loop, steps, quantized = policy.loop, periods * start.grid.steps, policy.quantize(config)
-    cycles = config.loop_latency(quantized.sizes, quantized.tanh, raw=loop.settings.raw)
+    cycles = config.loop_latency(
+        quantized.sizes, quantized.tanh, raw=loop.settings.raw, slow=loop.settings.slow
+    )
     delay = _loop_delay(policy, start, cycles)
-    ring, generator = Ring([start.copy()], delay, record=True), np.random.default_rng([seed, 1])
+    ring, generator = (
+        Ring([start.copy()], delay, record=True, cavity_s=loop.cavity_s),
+        np.random.default_rng([seed, 1]),
+    )
     peak, done = 0.0, 0
     with open_controller(policy, quantized, config, device, **options) as (respond, turns):
         levels = np.zeros(turns)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections import deque
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -10,14 +9,14 @@ import numpy as np
 
 from kiwicha.hw.actor import FeedbackConfig
 from kiwicha.hw.actor.detector import SAMPLE_BITS, SAMPLES_A_PULSE
-from kiwicha.hw.actor.features import FEATURES
 from kiwicha.hw.actor.modulator import MODULATION_BITS
 from kiwicha.hw.config import InputError
 
 from ..actor.policy import Floats, require
 from ..actor.quantized import Integers
 from ..feedback import FeedbackSettings
-from ..feedback.reference import describe, waveform
+from ..feedback.modulator import ModulatorReference
+from ..feedback.reference import Observer
 from ..feedback.settings import ACTION_STEP, STATE_STEP
 from .ring import lookahead
 from .solver import Bunch
@@ -25,9 +24,9 @@ from .solver import Bunch
 CLOCK_HZ = 100e6
 RAW_SAMPLES = 32
 
-_BASELINE, _TOP = 128, (1 << SAMPLE_BITS) - 1
+BASELINE, _TOP = 128, (1 << SAMPLE_BITS) - 1
 _PULSE = np.exp(-((np.arange(SAMPLES_A_PULSE) - 3) ** 2) / 8)  # the diode's response at the eight samples
-_DELAY_S = 2.9e-6  # the core, and some cable
+DELAY_S = 2.9e-6  # the core, and some cable
 _VALUES_A_PERIOD = 33
 _SOFT_START, _STAIRS = 64, 8
 _FREQUENCIES = (2.5, 10)  # over the synchrotron frequency: clear of the bunch's resonances at 1 and 2
@@ -49,11 +48,14 @@ class Loop:
 
     A full modulation from one turn to the next would set the bunch's length ringing.
     """
+    cavity_s: float = 0
+    """The time constant with which the cavity's field follows the modulation."""
 
     def __post_init__(self) -> None:
         require("full_scale_w", self.full_scale_w, 1e-30, 1e30)
         require("delay_turns", self.delay_turns, 1, 100_000, whole=True)
         require("soft_start", self.soft_start, 0, 100_000 * self.settings.raw, whole=True)
+        require("cavity_s", self.cavity_s, 0, 1)
         FeedbackConfig(window=self.window)
         if (self.settings.first_bunch, self.settings.bunches) != (0, 1):
             raise InputError("the simulated ring holds one bunch; set first_bunch to 0 and bunches to 1")
@@ -64,12 +66,12 @@ class Loop:
         machine, power = bunch.machine, bunch.copy().advance(np.zeros(50 * bunch.grid.steps))
         if not power.max() > 1e-20:
             raise InputError(f"a current of {bunch.current_ua:g} uA radiates too little to detect; raise it")
-        delay = math.ceil(max(_DELAY_S * machine.revolution_frequency_hz, lookahead(bunch) + 1))
+        delay = math.ceil(max(DELAY_S * machine.revolution_frequency_hz, lookahead(bunch) + 1))
         turns = max(round(machine.turns_a_period / _VALUES_A_PERIOD), delay)
         loop = cls(settings=FeedbackSettings(), full_scale_w=2 * float(power.max()), delay_turns=delay)
         threshold = loop.counts_a_watt * float(max(0.05 * power.mean(), 3 * power.std()))
         settings = FeedbackSettings(
-            baseline=_BASELINE,
+            baseline=BASELINE,
             average=turns,
             decimation=turns,
             raw=raw,
@@ -91,13 +93,13 @@ class Loop:
     @property
     def counts_a_watt(self) -> float:
         """Of a power value."""
-        return (_TOP - _BASELINE) * float(_PULSE.sum()) * self.settings.gain / self.full_scale_w
+        return (_TOP - BASELINE) * float(_PULSE.sum()) * self.settings.gain / self.full_scale_w
 
     @property
     def action_range(self) -> tuple[Floats, Floats]:
         """The lowest and highest action: the modulation, or an amplitude and a frequency in cycles a turn."""
         settings = self.settings
-        if settings.raw:
+        if settings.is_direct:
             return np.array([-settings.amplitude_limit]), np.array([settings.amplitude_limit])
         low, high = [0, settings.frequency_low], [settings.amplitude_limit, settings.frequency_high]
         return np.array(low), np.array(high)
@@ -111,7 +113,7 @@ class Loop:
 
     def digitize(self, power: Floats, noise: float, generator: np.random.Generator) -> Integers:
         """Samples of shape (turns, 1, 8) for each turn's power. `noise` is each one's deviation in counts."""
-        level = _BASELINE + power[:, None, None] * (_PULSE * ((_TOP - _BASELINE) / self.full_scale_w))
+        level = BASELINE + power[:, None, None] * (_PULSE * ((_TOP - BASELINE) / self.full_scale_w))
         if noise:
             level += generator.normal(0, noise, level.shape)
         return np.clip(np.rint(level), 0, _TOP).astype(np.int64)
@@ -121,31 +123,27 @@ class HostLoop:
     """The `feedback` core without its actor, in the core's own arithmetic, as on the paper's PC."""
 
     def __init__(self, loop: Loop) -> None:
-        self._settings, self._window = loop.settings, deque[int](maxlen=loop.window)
-        self._count = self._phase = self._frequency = 0
+        self._observer, self._modulator = Observer(loop.window), ModulatorReference(loop.settings)
 
     def observe(self, power: int) -> tuple[Floats, float, bool] | None:
-        """The state, the reward, and whether the threshold is passed. None until the window is full."""
-        self._window.append(power)
-        self._count += 1
-        if len(self._window) != self._window.maxlen:
-            return None
-        settings, window = self._settings, np.array(self._window)
-        features, reward = describe(window, self._count - 1, self._phase, settings)
-        state = window[::-1][: settings.raw_samples] if settings.raw else features * STATE_STEP
-        return state.astype(np.float64), reward * STATE_STEP, bool(features[FEATURES.index("margin")] < 0)
+        """The state, the reward, and whether the threshold is passed. None between decisions."""
+        seen = self._observer.observe(power, self._modulator)
+        return (
+            None
+            if seen is None
+            else (seen.state.astype(np.float64) * STATE_STEP, seen.reward * STATE_STEP, seen.done)
+        )
 
-    def levels(self, action: Floats, settings: FeedbackSettings | None = None) -> Floats:
-        """The modulation in each turn until the next power value, by default within the loop's own limits."""
-        settings = settings or self._settings
-        value = settings.registers
-        limit = value["amplitude_limit"]
-        amplitude = min(max(math.floor(action[0] * _FULL_SCALE), -limit), limit)
-        if settings.raw:
-            return np.full(settings.decimation, amplitude / _FULL_SCALE)
-        wanted = min(max(round(action[1] / ACTION_STEP[1]), value["frequency_low"]), value["frequency_high"])
-        levels = np.empty(settings.decimation)
-        for turn in range(settings.decimation):
-            self._phase, self._frequency = (self._phase + self._frequency) % (1 << 32), wanted
-            levels[turn] = waveform(amplitude, self._phase)
+    def levels(self, action: Floats | None, settings: FeedbackSettings | None = None) -> Floats:
+        """The modulation in each turn until the next power value. Without an action, the last one holds."""
+        modulator = self._modulator
+        modulator.settings = settings or modulator.settings
+        levels = np.empty(modulator.settings.decimation)
+        for turn in range(len(levels)):
+            modulator.turn()
+            if action is not None and turn == 0:
+                modulator.act(
+                    *(round(value / step) for value, step in zip(action, ACTION_STEP, strict=False))
+                )
+            levels[turn] = modulator.output
         return levels / _FULL_SCALE

@@ -53,6 +53,8 @@ class Machine:
     detector_cutoff_hz: float = 23e9
 
     def __post_init__(self) -> None:
+        if isinstance(self.harmonic_number, float) and self.harmonic_number.is_integer():
+            object.__setattr__(self, "harmonic_number", int(self.harmonic_number))
         for name, (low, high) in _RANGES.items():
             require(name, getattr(self, name), low, high, whole=name == "harmonic_number")
         if self.rf_voltage_v <= self._loss_ev:

@@ -1,9 +1,10 @@
-"""The beam as the loop meets it: turn by turn, and through a delay."""
+"""The beam as the loop meets it: turn by turn, and through a delay and a cavity."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.signal import lfilter
 
 from .kernel import Doubles
 from .solver import Bunch
@@ -18,10 +19,15 @@ class Ring:
     """Bunches of one machine and grid, each with a modulation of its own. Arrays have a row a bunch.
 
     A turn is no whole number of solver steps, so the modulation is averaged over each step, and the power is
-    interpolated at each turn. The first `delay_turns` have no modulation.
+    interpolated at each turn. The first `delay_turns` have no modulation. The cavity's field follows the
+    modulation with the time constant `cavity_s`.
     """
 
-    def __init__(self, bunches: Sequence[Bunch], delay_turns: int, *, record: bool = False) -> None:
+    def __init__(
+        self, bunches: Sequence[Bunch], delay_turns: int, *, record: bool = False, cavity_s: float = 0
+    ) -> None:
+        self._filling_turns = cavity_s * bunches[0].machine.revolution_frequency_hz
+        self._field = np.zeros((len(bunches), 1))
         self.bunches, self._record = bunches, record
         self._turns_a_step = 2 * lookahead(bunches[0])
         self.turn = self.step = 0
@@ -34,8 +40,17 @@ class Ring:
 
     def modulate(self, levels: Doubles) -> None:
         """Queue the modulation of further turns."""
+        if self._filling_turns:
+            levels = self._through_cavity(np.broadcast_to(levels, (len(self._field), levels.shape[-1])))
         more = self._integral[:, -1:] + levels.cumsum(axis=-1)
         self._integral = np.concatenate([self._integral, more], axis=1)
+
+    def _through_cavity(self, levels: Doubles) -> Doubles:
+        """The field's mean in each turn."""
+        left = math.exp(-1 / self._filling_turns)
+        ends = lfilter([1 - left], [1, -left], levels, zi=left * self._field)[0]
+        rises, self._field = np.diff(ends, prepend=self._field), ends[:, -1:]
+        return levels - self._filling_turns * rises
 
     def advance(self, turns: int) -> Doubles:
         """The power at the end of each of the next turns, whose modulation must be queued."""

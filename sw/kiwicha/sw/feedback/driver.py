@@ -1,7 +1,5 @@
 """Drive a `feedback` core on any `Device`."""
 
-import contextlib
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -36,23 +34,27 @@ class FeedbackDriver(PolicyLoader):
         self._config, self.settings = config, settings
         self._patience = self._longest + config.window + 1000
         self.stop()
-        with contextlib.suppress(TimeoutError):
+        try:
             while True:
                 device.receive("m_axis_transition", 1, 100)
+        except OSError as error:
+            # Over UIO, for one, the streams go elsewhere, and the registers are enough to run the loop.
+            self._has_streams = isinstance(error, TimeoutError)
         self._read = self.registers["transitions"] - self.registers["dropped"]
         self._unread: list[Transition] = []
         for name, value in settings.registers.items():
             self.registers[name] = value
 
     def configure(self, settings: FeedbackSettings) -> None:
-        """Change the settings. The loop runs on, unless they change what a state is: then it is stopped."""
+        """Change the settings. The loop runs on, unless they change what a state or an action is."""
         settings.state_size(self._config)
         old = self.settings.registers
         changes = {name: value for name, value in settings.registers.items() if value != old[name]}
-        if changes.keys() & {"raw_samples", *DETECTOR_SETTINGS.members} or settings.raw != self.settings.raw:
+        modes = [(one.raw, one.slow, one.is_direct) for one in (settings, self.settings)]
+        if changes.keys() & {"raw_samples", *DETECTOR_SETTINGS.members} or modes[0] != modes[1]:
             self.stop()
             # Packets do not say how long they are, so those of the old settings are read under them.
-            self._unread = self.transitions()
+            self._unread = self.transitions() if self._has_streams else []
         for name, value in changes.items():
             self.registers[name] = value
         self.settings = settings

@@ -2,7 +2,6 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +15,9 @@ from kiwicha.hw.config import InputError
 
 from ..actor.policy import Floats
 from ..actor.quantized import Integers, QuantizedPolicy
+from .modulator import ModulatorReference, noise_draws
 from .settings import ACTION_STEP, STATE_STEP, FeedbackSettings, check_policy
+from .slow_memory import SlowMemoryReference
 
 
 @dataclass(frozen=True)
@@ -95,16 +96,19 @@ def _strongest_line(window: Integers, newest: int) -> tuple[int, int, int]:
     return best + 1, length * spectrum.AMPLITUDE_SCALE >> shift, angle >> ANGLE_BITS - PHASE_BITS
 
 
+def _deviation(window: Integers) -> int:
+    size = len(window)
+    spread = size * int(window @ window) - int(window.sum()) ** 2
+    return math.isqrt(spread) << STATE_FRACTION - (size.bit_length() - 1)
+
+
 def describe(window: Integers, newest: int, phase: int, settings: FeedbackSettings) -> tuple[Integers, int]:
     """The eight state words and the reward word for a window of power values, the oldest first.
 
     `newest` counts the values before the last one, and `phase` is the modulation's, 2**32 to a cycle.
     """
     size, value = len(window), settings.registers
-    fraction = STATE_FRACTION - (size.bit_length() - 1)
-    total = int(window.sum())
-    mean = total << fraction
-    deviation = math.isqrt(size * int(window @ window) - total**2) << fraction
+    mean, deviation = int(window.sum()) << STATE_FRACTION - (size.bit_length() - 1), _deviation(window)
     scale, shift = slope_scale(size)
     slope = int(window @ np.arange(1 - size, size, 2)) * scale >> shift
     line, amplitude, angle = _strongest_line(window, newest)
@@ -127,22 +131,44 @@ def window_features(powers: ArrayLike, settings: FeedbackSettings, *, window: in
     return np.array(rows, np.float64).reshape(-1, len(FEATURES)) * STATE_STEP
 
 
-def noise_draws(seed: int) -> Iterator[tuple[int, int]]:
-    """Pairs of nearly Gaussian integers from xorshift64, for the `seed` register."""
-    state, mask = modulator.SEED_PADDING << 32 | seed, (1 << 64) - 1
-    while True:
-        state ^= state << 13 & mask
-        state ^= state >> 7
-        state ^= state << 17 & mask
-        octets = state.to_bytes(8, "little")
-        yield sum(octets[:4]) - modulator.NOISE_MEAN, sum(octets[4:]) - modulator.NOISE_MEAN
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """What the loop makes of a power value, in its own words."""
+
+    state: Integers
+    reward: int
+    due: bool
+    """A decision is."""
+    done: bool
+    """The threshold is passed."""
 
 
-def waveform(amplitude: int, phase: int) -> int:
-    """The modulation for a 16-bit amplitude and a 32-bit phase."""
-    fraction = modulator.MODULATION_BITS - 1
-    sine = int(modulator.sine_table()[phase >> 32 - modulator.SINE_BITS])
-    return (amplitude * sine + (1 << fraction - 1)) >> fraction
+class Observer:
+    """The loop between the detector and the actor, for one episode."""
+
+    def __init__(self, window: int) -> None:
+        self._window, self._memory = deque[int](maxlen=window), SlowMemoryReference(settle=window)
+        self._count = self._since_decision = 0
+
+    def observe(self, power: int, modulator: ModulatorReference) -> Observation | None:
+        """None unless a decision is due, or the episode ends. The settings are the modulator's."""
+        settings = modulator.settings
+        self._window.append(int(power))
+        self._count += 1
+        slow = self._memory.step(power, modulator.applied[0], settings) if settings.slow else None
+        if len(self._window) != self._window.maxlen:
+            return None
+        window, due = np.array(self._window), self._since_decision == 0
+        done = self._count > len(window) and _deviation(window) > settings.registers["threshold"]
+        self._since_decision = self._since_decision + 1 if self._since_decision + 1 < settings.interval else 0
+        if not (due or done):
+            return None
+        state, reward = describe(window, self._count - 1, modulator.phase, settings)
+        if slow is not None:
+            state, reward = slow[0], _clip(reward - slow[1], 32)
+        elif settings.raw:
+            state = window[::-1][: settings.raw_samples] << STATE_FRACTION
+        return Observation(state, reward, due, done)
 
 
 class FeedbackReference:
@@ -168,49 +194,41 @@ class FeedbackReference:
         """Those made so far. Empty it as you like."""
         self.running = True
         self._number, self._noise = 0, noise_draws(settings.registers["seed"])
-        self._window: deque[int] = deque(maxlen=config.window)
         self._restart()
 
     def _restart(self) -> None:
-        self._count, self._phase, self._action = 0, 0, (0, 0)
         self._state: Integers | None = None
+        self._observer = Observer(self.config.window)
+        self._modulator = ModulatorReference(self.settings, max_amplitude=self.config.max_amplitude)
 
     def step(self, power: int) -> Floats:
         """Take the next power value. Returns the modulation in each turn until the one after."""
-        settings, old_action = self.settings, self._action
-        self._window.append(int(power))
-        self._count += 1
-        if self.running and self._count >= self.config.window:
-            self._decide()
+        settings = self._modulator.settings = self.settings
+        seen = self._observer.observe(power, self._modulator) if self.running else None
+        action = None if seen is None else self._decide(seen)
         levels = np.zeros(settings.decimation)
-        if self._state is not None:
-            for turn in range(settings.decimation):
-                self._phase = (self._phase + (self._action if turn > self._delay else old_action)[1]) % (
-                    1 << 32
-                )
-                amplitude = (self._action if turn >= self._delay else old_action)[0]
-                levels[turn] = amplitude if settings.raw else waveform(amplitude, self._phase)
+        for turn in range(settings.decimation if self._state is not None else 0):
+            self._modulator.turn()
+            if action is not None and turn == self._delay:
+                self._modulator.act(*action)
+            levels[turn] = self._modulator.output
         return levels / (1 << modulator.MODULATION_BITS - 1)
 
-    def _decide(self) -> None:
-        settings, value = self.settings, self.settings.registers
-        window = np.array(self._window)
-        features, reward = describe(window, self._count - 1, self._phase, settings)
-        state = window[::-1][: settings.raw_samples] << STATE_FRACTION if settings.raw else features
-        draws = next(self._noise)
+    def _decide(self, seen: Observation) -> tuple[int, int] | None:
+        """Make the transition. Gives the action's words with their noise, unless the episode ends."""
+        state, value = seen.state, self.settings.registers
+        draws = next(self._noise) if seen.due else (0, 0)
         if self._state is not None:
-            done = features[FEATURES.index("margin")] < 0
-            header = [self._number, done, reward, self._action[0] << 16, self._action[1]]
+            amplitude, frequency = self._modulator.applied
+            header = [self._number, seen.done, seen.reward, amplitude << 16, frequency]
             self.transitions.append(Transition.from_packet(np.concatenate([header, self._state, state])))
             self._number += 1
-            if done:
-                self.running = settings.auto_restart
-                self._restart()
-                return
-
+        if seen.done:
+            self.running = self.settings.auto_restart
+            self._restart()
+            return None
+        self._state = state
         amplitude, frequency, *_ = *self.policy.infer(state[None])[0][0].tolist(), 0
-        amplitude = (amplitude + draws[0] * value["amplitude_noise"]) >> 16
-        frequency += draws[1] * value["frequency_noise"]
-        limit = min(value["amplitude_limit"], self.config.max_amplitude)
-        frequency = min(max(frequency, value["frequency_low"]), value["frequency_high"])
-        self._state, self._action = state, (min(max(amplitude, -limit), limit), frequency)
+        return amplitude + draws[0] * value["amplitude_noise"], frequency + draws[1] * value[
+            "frequency_noise"
+        ]

@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike
 from kiwicha.hw.actor import FeedbackConfig
 from kiwicha.hw.actor.detector import COUNT_BITS, GAIN_BITS, PRESHIFT, SAMPLE_BITS, SAMPLES_A_PULSE
 from kiwicha.hw.actor.features import FEATURES, STATE_FRACTION, WEIGHT_FRACTION
+from kiwicha.hw.actor.feedback_registers import MODE
 from kiwicha.hw.actor.modulator import MODULATION_BITS, NOISE_DEVIATION
+from kiwicha.hw.actor.slow_memory import PENALTY_WEIGHTS, RATE_BITS, SLOW_STATE
 from kiwicha.hw.config import InputError
 
 from ..actor.policy import Policy, require
@@ -18,6 +20,13 @@ from ..actor.quantizer import quantize_policy
 
 STATE_STEP = 2.0**-STATE_FRACTION
 ACTION_STEP = (2.0**-31, 2.0**-32)  # of full scale, and of a cycle a turn
+_TIMES = ("ripple", "smoothing", "short", "long")
+_LONGEST_TIME = 10_000  # at which a rate's last bit is a sixth of it
+
+
+def _rate(time: float) -> int:
+    """The share of the way that a leaky mean moves with each value."""
+    return min(round(-math.expm1(-1 / max(time, 1e-3)) * 2**RATE_BITS), 2**RATE_BITS - 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +59,21 @@ class FeedbackSettings:
     seed: int = 0
     timeout: int = 10_000
     """Cycles without a power value after which the output is zero."""
+    slow: bool = False
+    """The state is the slow memory's."""
+    direct: bool = False
+    """The first action is the modulation itself, as it always is in raw mode."""
+    interval: int = 1
+    """Power values from one decision to the next."""
+    ripple_time: float = 2.5
+    smoothing_time: float = 12.5
+    short_time: float = 75
+    long_time: float = 750
+    """The slow memory's time constants, in power values."""
+    slow_weight: float = 0
+    swell_weight: float = 0
+    effort_weight: float = 0
+    """What the reward loses in slow mode for each count of the slow band, the swell and the action."""
 
     def __post_init__(self) -> None:
         most = 1 << COUNT_BITS
@@ -70,6 +94,20 @@ class FeedbackSettings:
         self._require("frequency_noise", 0, 0.5)
         self._require("seed", 0, (1 << 32) - 1, whole=True)
         self._require("timeout", 1, (1 << 32) - 1, whole=True)
+        self._require("interval", 1, most - 1, whole=True)
+        for name in _TIMES:
+            self._require(f"{name}_time", 0, _LONGEST_TIME)
+        for name in PENALTY_WEIGHTS:
+            self._require(name, 0, 127)
+            if getattr(self, name) and not self.slow:
+                raise InputError(f"{name} weighs a value of the slow memory; set slow too")
+        if self.raw and self.slow:
+            raise InputError("raw and slow each choose the state; set one of them")
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the first action is the modulation, and not a sine's amplitude."""
+        return bool(self.raw or self.direct)
 
     def _require(self, name: str, low: float, high: float, *, whole: bool = False) -> None:
         require(name, getattr(self, name), low, high, whole=whole)
@@ -80,7 +118,7 @@ class FeedbackSettings:
             raise InputError(
                 f"raw_samples is {self.raw_samples}, and the core has max_inputs={config.max_inputs}"
             )
-        return self.raw_samples if self.raw else len(FEATURES)
+        return self.raw_samples if self.raw else len(SLOW_STATE if self.slow else FEATURES)
 
     @cached_property
     def registers(self) -> dict[str, int]:
@@ -88,7 +126,7 @@ class FeedbackSettings:
         mantissa, exponent = math.frexp(self.gain / (self.bunches * self.average))
         full_scale, largest = 1 << MODULATION_BITS - 1, (1 << 31) - 1
         return {
-            "mode": bool(self.raw) | bool(self.auto_restart) << 1,
+            "mode": sum(bool(getattr(self, field.name)) << bit for bit, field in enumerate(MODE)),
             "first_bunch": int(self.first_bunch),
             "last_bunch": int(self.first_bunch + self.bunches - 1),
             "baseline": round(self.baseline * SAMPLES_A_PULSE),
@@ -108,6 +146,9 @@ class FeedbackSettings:
             "seed": int(self.seed) * 0x9E3779B1 % (1 << 32),
             "raw_samples": int(self.raw_samples),
             "timeout": int(self.timeout),
+            "interval": int(self.interval),
+            **{f"{name}_rate": _rate(getattr(self, f"{name}_time")) for name in _TIMES},
+            **{name: round(getattr(self, name) * 2**WEIGHT_FRACTION) for name in PENALTY_WEIGHTS},
         }
 
 
@@ -120,11 +161,11 @@ def quantize_for_feedback(policy: Policy, calibration: ArrayLike, config: Feedba
 def check_policy(policy: QuantizedPolicy, settings: FeedbackSettings, config: FeedbackConfig) -> None:
     """Refuse a policy that would misread the loop's state, or be misread by it."""
     inputs, *_, outputs = policy.sizes
-    mode = "raw mode" if settings.raw else "feature mode"
+    mode = "raw mode" if settings.raw else "slow mode" if settings.slow else "feature mode"
     if inputs != (size := settings.state_size(config)):
         raise InputError(f"the policy takes {inputs} values, and the state has {size} in {mode}")
-    if outputs not in ((1, 2) if settings.raw else (2,)):
-        wanted = "the modulation" if settings.raw else "an amplitude and a frequency"
+    if outputs not in ((1, 2) if settings.is_direct else (2,)):
+        wanted = "the modulation" if settings.is_direct else "an amplitude and a frequency"
         raise InputError(f"the policy has {outputs} actions, and {mode} needs {wanted}")
     if (policy.state_step != STATE_STEP).any() or (policy.action_step != ACTION_STEP[:outputs]).any():
         raise InputError("the policy's words are not the loop's; make it with quantize_for_feedback")

@@ -16,7 +16,7 @@ from ..actor.policy import Floats, as_states, checked, per_value, require
 from ..actor.quantizer import quantize_policy
 from ..actor.run import fit_config
 from ..actor.stored import Arrays, StoredPolicy, policy_arrays, policy_from_arrays, prefixed, under
-from ..device import BoardDevice, check_device, open_device
+from ..device import check_device, open_device
 from .ddpg import Ddpg, DdpgSettings, Replay
 
 MAX_VALUE = 1e12
@@ -49,7 +49,7 @@ class Controller:
         self._stack, self._driver = contextlib.ExitStack(), None
         if device != "reference":
             core = self._stack.enter_context(open_device(ActorCore, self.config, device, **options))
-            self._driver, self._core = ActorDriver(core, self.config), core
+            self._driver = ActorDriver(core, self.config)
         self.load(stored)
 
     def __enter__(self) -> Self:
@@ -74,8 +74,8 @@ class Controller:
         if self._driver is None:
             return self._quantized(row)[0]
         action = self._driver(row)[0]
-        if not isinstance(self._core, BoardDevice):
-            self._core.transfers("s_axis_state")  # or the virtual device would remember every state
+        if forget := getattr(self._driver.device, "transfers", None):
+            forget("s_axis_state")  # or a virtual device would remember every state
         return action
 
 
@@ -102,10 +102,13 @@ class Agent:
         self.low, self.high = (bounded(end, np.size(low), "the action range") for end in (low, high))
         self.state_size, self.settings = int(state_size), settings or DdpgSettings()
         self._generator = np.random.default_rng(seed)
-        self._learner = Ddpg(self.state_size, len(self.low), self.settings, self._generator)
+        self._learner = self._new_learner()
         self._replay = Replay(self.state_size, len(self.low), self.settings.capacity)
         self._guided = False
         self.controller = Controller(self._snapshot(np.outer([-1, 1], np.ones(state_size))), **options)
+
+    def _new_learner(self) -> Ddpg:
+        return Ddpg(self.state_size, len(self.low), self.settings, self._generator)
 
     def __enter__(self) -> Self:
         return self
@@ -144,20 +147,26 @@ class Agent:
         settings, replay = self.settings, self._replay
         share = (bounded(action, len(self.low), "the action") - self.low) / (self.high - self.low)
         before, after = (bounded(one, self.state_size, "the state") for one in (state, next_state))
-        distance = abs(np.stack([before, after], axis=1) - self._learner.mean) / self._learner.deviation
-        if self.steps >= settings.warm_up and distance.max() > _MAX_DEVIATIONS:
-            raise InputError(f"a state is {distance.max():.3g} deviations from those of the warm-up")
+        self._check_distance(before, after)
         replay.add(before, 2 * share - 1, after, bounded(reward, 1, "the reward")[0], terminated)
         if self.steps < settings.warm_up:
             return
         if self.steps == settings.warm_up and not self._guided:
             self._learner.normalize(replay.rows[:, : self.state_size])
-        with np.errstate(over="ignore", invalid="ignore"):
-            loss = self._learner.update(replay.sample(settings.batch, self._generator))
-        if not math.isfinite(loss):
-            raise InputError(f"learning diverged at step {self.steps}; lower critic_rate or reward_scale")
+        self._learn()
         if (self.steps - settings.warm_up) % settings.publish_every == 0:
             self.controller.load(self._snapshot(replay.rows[:, : self.state_size]))
+
+    def _check_distance(self, *states: Floats) -> None:
+        distance = abs(np.stack(states, axis=1) - self._learner.mean) / self._learner.deviation
+        if self.steps >= self.settings.warm_up and distance.max() > _MAX_DEVIATIONS:
+            raise InputError(f"a state is {distance.max():.3g} deviations from those of the warm-up")
+
+    def _learn(self) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            loss = self._learner.update(self._replay.sample(self.settings.batch, self._generator))
+        if not math.isfinite(loss):
+            raise InputError(f"learning diverged at step {self.steps}; lower critic_rate or reward_scale")
 
     def _snapshot(self, states: np.ndarray) -> StoredPolicy:
         spread = np.linspace(0, len(states) - 1, min(len(states), _CALIBRATION_ROWS)).astype(np.intp)

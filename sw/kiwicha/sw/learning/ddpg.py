@@ -88,11 +88,20 @@ class Ddpg:
     """The floating-point learner. Actions are from -1 to 1."""
 
     def __init__(
-        self, states: int, actions: int, settings: DdpgSettings, generator: np.random.Generator
+        self,
+        states: int,
+        actions: int,
+        settings: DdpgSettings,
+        generator: np.random.Generator,
+        *,
+        actor_layers: int | None = None,
     ) -> None:
+        """With `actor_layers`, the actor has only that many of the hidden layers."""
         self.settings, self.states, self.actions, self.updates = settings, states, actions, 0
         hidden = [settings.width] * settings.layers
-        self.actor, self.actor_target = (Network([states, *hidden, actions], settings.batch) for _ in "ab")
+        self.actor, self.actor_target = (
+            Network([states, *hidden[:actor_layers], actions], settings.batch) for _ in "ab"
+        )
         self.critic, self.critic_target = (
             Network([states + actions, *hidden, 1], settings.batch) for _ in "ab"
         )

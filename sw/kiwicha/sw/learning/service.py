@@ -17,6 +17,7 @@ from . import protocol
 from .agent import Agent, Controller, bounded
 from .ddpg import DdpgSettings
 from .protocol import Message, encode, flag, numbers
+from .screen import Screen
 from .training import CHECKPOINT_SECONDS, Training, resume, save_checkpoint
 
 _RUN = {"command": "serve"}
@@ -53,6 +54,8 @@ class Service:
         self.controller = None if policy is None else Controller(policy, **options)
         self.agent: Agent | None = None
         self._training: Training | None = None
+        self._screen: Screen | None = None
+        self._reviewed = -1
         self.steps = self.episodes = 0
         """Since it was made."""
         if checkpoint is not None and Path(checkpoint).is_file():
@@ -61,10 +64,13 @@ class Service:
                 self._begin(known["state_size"], known["action_low"], known["action_high"])
             assert self.agent is not None
             self._training = resume(checkpoint, self.agent, _RUN)
+            if self.agent.steps >= self.agent.settings.warm_up:
+                self._review()
 
     def _begin(self, state_size: Any, low: list[float], high: list[float]) -> None:
         self.agent = Agent(state_size, low, high, **self._options)
         self.controller, self._training = self.agent.controller, Training(self.agent.controller.stored)
+        self._screen = Screen(self.agent._replay, self.agent.state_size)
 
     def admit(self, state_size: Any, low: list[float], high: list[float]) -> None:
         """Refuse an environment that the controller does not fit."""
@@ -80,6 +86,26 @@ class Service:
         if self.agent is not None and (low, high) != (self.agent.low.tolist(), self.agent.high.tolist()):
             raise InputError(f"the controller learns actions from {self.agent.low} to {self.agent.high}")
 
+    def learn(
+        self, state: Floats, action: Floats, reward: float, next_state: Floats, terminated: bool
+    ) -> bool:
+        """Learn from a transition, unless its numbers are wild beside most others. Says whether it did."""
+        assert self.agent is not None and self._screen is not None
+        self.agent._check_distance(state, next_state)
+        # The first review comes just before the warm-up's states fix the normaliser.
+        learnt = self.agent.steps + 1 - self.agent.settings.warm_up
+        if learnt >= 0 and learnt % self.agent.settings.publish_every == 0 and self._reviewed != learnt:
+            self._reviewed = learnt
+            self._review()
+        if usual := self._screen.passes(state, next_state, reward):
+            self.agent.observe(state, action, reward, next_state, terminated)
+        return usual
+
+    def _review(self) -> None:
+        assert self._screen is not None
+        if wild := self._screen.review():
+            _log.warning("forgot %d transitions whose numbers are far larger than most", wild)
+
     def end_episode(self, total: float) -> None:
         self.episodes += 1
         if self.agent is not None and self._training is not None:
@@ -91,6 +117,9 @@ class Service:
             return
         self._saved = time.monotonic()
         if self.agent is None or self._training is None or not self.agent.steps:
+            return
+        if not all(np.isfinite(array).all() for array in self.agent._learner.arrays.values()):
+            _log.warning("learning has diverged, so the files stay as they were")
             return
         self._training.best = self.agent.controller.stored
         if self._checkpoint is not None:
@@ -110,7 +139,7 @@ class Session:
     """One client's conversation. A message that is refused raises `InputError`, and teaches nothing."""
 
     def __init__(self, service: Service) -> None:
-        self._service, self.greeted = service, False
+        self._service, self.greeted, self._warned = service, False, False
         self._last: tuple[Floats, Floats] | None = None
 
     def answer(self, line: bytes) -> bytes:
@@ -138,8 +167,12 @@ class Session:
         reward = bounded(numbers(message, "reward"), 1, "the reward").item()
         terminated, truncated = flag(message, "terminated"), flag(message, "truncated")
         assert self._last is not None
-        if self._learner is not None:
-            self._learner.observe(*self._last, reward, state, terminated)
+        if self._learner is not None and not self._service.learn(*self._last, reward, state, terminated):
+            if not self._warned:
+                _log.warning(
+                    "a client's numbers are far larger than most; it is answered, and teaches nothing"
+                )
+            self._warned = True
         self._service.steps += 1
         self._total += reward
         if not (terminated or truncated):
