@@ -174,6 +174,7 @@ def test_a_bad_configuration_is_refused(changes, words):
         ActorConfig(**changes)
 
 
+@pytest.mark.long
 def test_tlast_ends_a_packet_with_each_action():
     config = ActorConfig(max_inputs=2, max_layers=1, max_actions=1, multipliers=4, tables=0, tlast=True)
     rng = np.random.default_rng(0)

@@ -58,6 +58,7 @@ async def policies_follow_each_other_while_states_flow(dut):
     assert (order == sorted(order), order[0], order[-1], dut.refused.value) == (True, 0, 3, 0)
 
 
+@pytest.mark.long
 @pytest.mark.cocotb
 def test_policy_port():
     simulate(Loaded(), __file__)

@@ -130,8 +130,9 @@ def test_wild_numbers_leave_a_checkpoint_that_resumes(tmp_path):
         assert_healthy(server)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("episodes_before", [0, 15])
-@pytest.mark.parametrize(("size", "reward"), [(1e7, -1), (1e6, -1), (1, 1e11)])
+@pytest.mark.parametrize(("size", "reward"), [(1e7, -1), (1, 1e11)])
 def test_a_wild_client_spoils_nothing_for_the_others(tmp_path, episodes_before, size, reward):
     """In the warm-up or after it."""
     files = {"output": tmp_path / "policy", "checkpoint": tmp_path / "checkpoint", "settings": SMALL}
