@@ -39,8 +39,8 @@ BLOCKS = (
         _block(name, "pipeline/streams", f"hw/bus/test_streams.py::test_buffer[{name}]")
         for name in ("skid", "queue")
     ),
-    _block("read_engine", "bus/dma", "hw/bus/test_dma.py::test_engine[ReadEngine-reads-64]"),
-    _block("write_engine", "bus/dma", "hw/bus/test_dma.py::test_engine[WriteEngine-writes-64]"),
+    _block("read_engine", "bus/dma", "hw/bus/test_dma.py::test_engine[ReadEngine-reads-64-16]"),
+    _block("write_engine", "bus/dma", "hw/bus/test_dma.py::test_engine[WriteEngine-writes-64-16]"),
     _block("registers", "bus/register_file bus/control", "hw/bus/test_control.py::test_control"),
     *(
         _block(name, f"arith/{file}", f"hw/actor/test_arithmetic.py::test_block[{name}]")
