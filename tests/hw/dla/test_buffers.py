@@ -18,8 +18,6 @@ from tests.hw.dla.packing import fields, split
 from tests.hw.resets import check_reset
 from tests.support import simulate
 
-pytestmark = pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")
-
 
 class Stream:
     """What a test needs to know of a `StreamBuffer`."""

@@ -19,8 +19,6 @@ from tests.hw.dla.packing import fields, join, split
 from tests.hw.resets import check_reset
 from tests.support import simulate
 
-pytestmark = pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")
-
 LONGEST = 6
 """Steps in a window. The sums have just enough bits for that."""
 
@@ -126,11 +124,34 @@ def words_seen(array, seen):
 
 @cocotb.test()
 async def pe_array(dut):
-    await check_reset(dut)
+    await check_reset(dut, "overflow")
     await start(dut)
     array = build(**parameters())
     inputs, due = scenario(array, 0, windows=120)
     assert words_seen(array, await run_verilog(dut, inputs)) == due
+    assert not dut.overflow.value
+
+    # Each PE in turn gets too long a window of the largest products, or of the least.
+    layout, size = array.i.payload.shape(), array.vector_size
+    for pe in range(array.pes):
+        weights = np.zeros((array.pes, size), int)
+        weights[pe] = -128 if pe % 2 else [127, 126] * (size // 2)
+        vector = join([-1 << array.activation_bits - 1] * size, array.activation_bits)
+        step = pack(layout, vector=vector, weights=join(weights.ravel(), 8))
+        each = pe_array_reference(
+            [split(vector, array.activation_bits, size)], [weights], True, winograd=array.winograd
+        )[0, pe]
+        fitting = ((1 << array.sum_bits - 1) - (each > 0)) // abs(each)
+        pause = [{"i": (0, step)}] * array.latency
+        await run_verilog(dut, [{"i": (1, step)}] * fitting + pause)
+        assert not dut.overflow.value
+        await run_verilog(dut, [{"i": (1, step)}, *pause])
+        assert dut.overflow.value
+        # Steps that are under way at a reset do not count.
+        await run_verilog(dut, [{"i": (1, step)}] * 3 * fitting)
+        dut.aresetn.value = 0
+        await run_verilog(dut, pause[:1])
+        dut.aresetn.value = 1
 
 
 PLAIN = {"pes": 4, "vector_size": 4, "activation_bits": 16, "weight_bits": 8, "winograd": False}
@@ -141,6 +162,7 @@ ARRAYS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.cocotb
 @pytest.mark.parametrize("name", ARRAYS)
 def test_pe_array(name):
@@ -199,7 +221,7 @@ def test_the_verilog_has_the_stated_multipliers(name):
         ({"activation_bits": 16.0}, "activation_bits must be a whole number"),
         ({"lanes": 3}, "lanes must divide pes=8"),
         ({"stages": 16}, "stages must divide pes=8"),
-        ({"sum_bits": 16}, "sum_bits must be a whole number from 24"),
+        ({"sum_bits": 16}, "sum_bits must be a whole number from 28"),
         ({"winograd": True, "vector_size": 9}, "must be even"),
         ({"winograd": True, "pack_products": True}, "choose one"),
         ({"pack_products": True}, "8 x 8 bits"),

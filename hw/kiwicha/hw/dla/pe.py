@@ -1,6 +1,6 @@
 """The parts of a processing element (PE), in the order that data passes them.
 
-Each adds its logic to a module and returns a register. Every multiplier has a register on both sides,
+Each adds its logic to a module and returns registers. Every multiplier has a register on both sides,
 with no logic between, since its own delay takes most of a cycle.
 """
 
@@ -89,12 +89,13 @@ def winograd_dot(
     return register(m, _cut(dot(m, left, right, bits) - correction, bits), "corrected")
 
 
-def accumulate(m: Module, step_sum: Any, control: Any, bits: int) -> Signal:
-    """The sum of the window so far."""
+def accumulate(m: Module, step_sum: Any, control: Any, bits: int) -> tuple[Signal, Signal]:
+    """The sum of the window so far, and whether the latest step, if it was valid, made that wrap."""
     accumulator = Signal(signed(bits), reset_less=True)
+    total = named(m, accumulator + step_sum, "total")
     with m.If(control.valid):
-        m.d.sync += accumulator.eq(Mux(control.first, step_sum, accumulator + step_sum))
-    return accumulator
+        m.d.sync += accumulator.eq(Mux(control.first, step_sum, total))
+    return accumulator, register(m, ~control.first & (total[-1] ^ total[-2]), "wrapped")
 
 
 def keep_maximum(m: Module, accumulator: Signal, control: Any) -> Signal:

@@ -61,8 +61,8 @@ class PEArray(wiring.Component):
     weight j, for j below `history`. The steps count across windows. A tap that reaches back before the
     mode began needs a zero weight. An array whose `history` is 0 ignores `depthwise`.
 
-    Sums are exact if they fit `sum_bits`; `exact_sum_bits` gives the bits that any window of a given length
-    fits. The default is enough for 4,096 steps.
+    Sums are exact while they fit `sum_bits`. If one ever does not, `overflow` rises before it leaves, and
+    stays until reset. `exact_sum_bits` gives the bits that rule this out; the default does for 4,096 steps.
 
     A vector passes the PEs in `stages` cycles, since one wire to all of them would be slow. The array
     delays the weights to match, unless they come `staggered`, as from `FilterBuffers` of as many stages.
@@ -78,6 +78,7 @@ class PEArray(wiring.Component):
     multipliers: int
     i: stream.Interface
     o: stream.Interface
+    overflow: Signal
 
     def __init__(
         self,
@@ -111,7 +112,7 @@ class PEArray(wiring.Component):
             pes=pes, vector_size=vector_size, winograd=winograd, pack_products=pack_products
         )
         self.multipliers = (pes + bool(winograd)) * vector_size // (2 if winograd or pack_products else 1)
-        self._step_bits = min(self._bits_for(1), self.sum_bits)
+        self._step_bits = self._bits_for(1)
 
         # Cycles from a step at `i` until the first stage has its sum, its window's sum, and its result.
         self._to_step_sum = pe.OPERAND_CYCLES + pe.dot_cycles(vector_size=vector_size, winograd=winograd)
@@ -128,12 +129,13 @@ class PEArray(wiring.Component):
         }
         sums = data.ArrayLayout(signed(self.sum_bits), self.lanes)
         word = {"sums": sums, "word": range(self.words), "meta": meta}
-        super().__init__({"i": In(flow(data.StructLayout(step))), "o": Out(flow(data.StructLayout(word)))})
+        flows = {"i": In(flow(data.StructLayout(step))), "o": Out(flow(data.StructLayout(word)))}
+        super().__init__(flows | {"overflow": Out(1)})
 
     def _check(self) -> None:
         require_divisor("lanes", self.lanes, "pes", self.pes)
         require_divisor("stages", self.stages, "pes", self.pes)
-        require_whole("sum_bits", self.sum_bits, self.activation_bits + self.weight_bits, 64)
+        require_whole("sum_bits", self.sum_bits, self._bits_for(1), 64)
         if self.winograd and self.pack_products:
             raise InputError("winograd and pack_products are two ways to the same saving; choose one")
         if self.winograd and self.vector_size % 2:
@@ -172,14 +174,16 @@ class PEArray(wiring.Component):
         for age in range(1, max(self._to_result + self.stages, self.latency)):
             emits.append(register(m, emits[-1], f"emit_{age}", reset=True))
 
-        results = []
+        results, wraps = [], []
         for number, (element, step_sum) in enumerate(self._multiply(m, controls)):
             late = controls[self._stage(number) :]
-            accumulator = pe.accumulate(element, step_sum, late[self._to_step_sum], self.sum_bits)
+            accumulator, wrapped = pe.accumulate(element, step_sum, late[self._to_step_sum], self.sum_bits)
             results.append(pe.keep_maximum(element, accumulator, late[self._to_window_sum]))
+            wraps.append(wrapped)
 
         self._drain(m, results, emits[self._to_result :])
         self._announce(m, emits[self.latency - 1])
+        self._watch(m, wraps)
         return m
 
     def _decode(self, m: Module) -> Any:
@@ -270,3 +274,13 @@ class PEArray(wiring.Component):
         with m.Else():
             m.d.sync += [waiting.eq(waiting >> 1), word.eq(word + 1)]
         m.d.comb += [self.o.valid.eq(waiting[0]), self.o.p.word.eq(word), self.o.p.meta.eq(meta)]
+
+    def _watch(self, m: Module, wraps: Sequence[Signal]) -> None:
+        """Drive `overflow`. These valid bits have a reset, so steps that a reset drops cannot raise it."""
+        valid, wrapped = delay(m, self.i.valid, self._to_window_sum, "valid", reset=True), []
+        together = self.pes // self.stages
+        for stage in range(self.stages):
+            in_stage = Cat(wraps[stage * together : (stage + 1) * together]).any()
+            wrapped.append(register(m, valid & in_stage, f"stage_{stage}_wrapped", reset=True))
+            valid = register(m, valid, f"stage_{stage + 1}_valid", reset=True)
+        m.d.sync += self.overflow.eq(self.overflow | Cat(wrapped).any())
