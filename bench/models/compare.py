@@ -1,6 +1,9 @@
 """Hold a model's Verilog to the reference, and the reference to onnxruntime."""
 
+import contextlib
+import logging
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -75,3 +78,49 @@ def check_random_graph(seed: int) -> None:
         assert (snr := snr_db(truth, outputs[name])) >= least_db, (
             f"{name} is only {snr:.1f} dB above its error"
         )
+
+
+@contextlib.contextmanager
+def warnings_logged() -> Iterator[list[str]]:
+    """Collects Kiwicha's warnings."""
+    messages, logger, disabled = list[str](), logging.getLogger("kiwicha"), logging.root.manager.disable
+
+    def keep(record: logging.LogRecord) -> bool:
+        messages.append(record.getMessage())
+        return False
+
+    logging.disable(logging.NOTSET)
+    logger.addFilter(keep)
+    try:
+        yield messages
+    finally:
+        logger.removeFilter(keep)
+        logging.disable(disabled)
+
+
+def worst_channel_db(truth: np.ndarray, result: np.ndarray) -> float:
+    """The least SNR along axis 1, of the part that varies. Errors of binary32's own size do not count."""
+    truth, result = (
+        np.moveaxis(each, 1, 0).reshape(each.shape[1], -1).astype(float) for each in (truth, result)
+    )
+    errors = np.sqrt(np.mean(np.maximum(np.abs(result - truth) - 5e-7 * np.abs(truth), 0) ** 2, axis=1))
+    magnitudes = np.abs(truth).max(axis=1)
+    sizes = np.where(truth.std(axis=1) > 1e-6 * magnitudes, truth.std(axis=1), magnitudes)
+    with np.errstate(divide="ignore"):
+        return float((20 * np.log10(np.where(sizes > 0, sizes, sizes.max() or 1) / errors)).min())
+
+
+def check_unlike_graph(seed: int) -> str:
+    """For channels, offsets and frames of very unlike size: "right" in every channel, or else "warned"."""
+    model, frames = random_graph(seed, unlike=True)
+    with warnings_logged() as said:
+        program = compile_model(model, frames)
+    outputs = Runner(through_file(program)[0], "reference").run(frames).outputs
+    if any("accuracy" in message for message in said):
+        return "warned"
+    for name, truth in float_outputs(model, frames).items():
+        worst = worst_channel_db(truth, outputs[name])
+        assert worst >= 12, (
+            f"a channel of {name} is only {worst:.1f} dB above its error, and no warning says so"
+        )
+    return "right"

@@ -11,6 +11,7 @@ from kiwicha.hw.config import InputError
 from kiwicha.sw.graph import FloatModel
 
 from .builder import Net
+from .modern import group_norm, mean, written_norm
 
 Shape = tuple[int, ...]
 _LARGEST = 6000
@@ -19,17 +20,33 @@ _LARGEST = 6000
 class _Growth:
     """A graph that grows by one random operator at a time. onnxruntime says what is valid."""
 
-    def __init__(self, seed: int) -> None:
-        self.rng = np.random.default_rng(seed)
+    def __init__(self, seed: int, unlike: bool) -> None:
+        self.rng, self.unlike = np.random.default_rng(seed), unlike
         self.net = Net(seed, opset=self.pick(13, 17, 19, 21))
         self.rank = self.pick(1, 2, 2, 2, 3)
         sizes = self.rng.integers(2, (40, 14, 7)[self.rank - 1], self.rank).tolist()
         channels, last = self.pick(1, 2, 3, 4, 6, 8, 12, 17), self.rng.random() < 0.3
         shape = (1, *sizes, channels) if last else (1, channels, *sizes)
         self.frames = self.rng.normal(0, 1, (4, *shape[1:])).astype(np.float32)
+        if unlike:
+            self.frames = self._unlike_frames(shape, -1 if last else 1)
         x = self.net.input([self.pick(1, "batch"), *shape[1:]])
         x = self.net.Transpose(x, perm=[0, self.rank + 1, *range(1, self.rank + 1)]) if last else x
         self.shapes: dict[str, Shape] = {x: (1, channels, *sizes)}
+
+    def _unlike_frames(self, shape: Shape, channel_axis: int) -> np.ndarray:
+        frames = self.rng.normal(0, 1, (8, *shape[1:]))
+        channels = np.moveaxis(frames, channel_axis, -1)
+        if self.rng.random() < 0.4:
+            frames *= self.sizes(3, 8, *[1] * (len(shape) - 1))
+        if self.rng.random() < 0.5:
+            channels *= self.sizes(5, channels.shape[-1])
+        if self.rng.random() < 0.3:
+            channels += channels.std() * self.sizes(4, channels.shape[-1]) * 100
+        return frames.astype(np.float32)
+
+    def sizes(self, decades: float, *shape: int) -> np.ndarray:
+        return 10 ** self.rng.uniform(-decades / 2, decades / 2, shape)
 
     def pick(self, *choices: object) -> object:
         return choices[self.rng.integers(len(choices))]
@@ -41,9 +58,10 @@ class _Growth:
         x = self.pick(*[list(self.shapes)[-1]] * 6, *self.shapes)
         before = copy.copy(self.net.nodes)
         try:
-            y = self.pick(*_OPERATORS)(self, self.net, x, self.shapes[x])
+            y = self.pick(*_OPERATORS, *_UNLIKE * self.unlike)(self, self.net, x, self.shapes[x])
             (result,) = FloatModel(self.net.model(y))({"x": self.frames[:1]}).values()
-            if 0 < result.size < _LARGEST and result.ndim > 1 and 1e-2 < result.std() < 1e3:
+            least, most = (1e-6, 1e9) if self.unlike else (1e-2, 1e3)
+            if 0 < result.size < _LARGEST and result.ndim > 1 and least < result.std() < most:
                 self.shapes[y] = result.shape
                 return
         except (InputError, ValueError, IndexError):
@@ -155,6 +173,7 @@ def _move(g: _Growth, net: Net, x: str, shape: Shape) -> str:
             x, pads, g.pick(0.0, 0.0, 1.5), mode=g.pick("constant", "constant", "edge", "reflect")
         ),
         lambda: net.Resize(x, "", scales, nearest_mode=g.pick("floor", "round_prefer_floor"), **mapping),
+        lambda: net.Resize(x, "", scales, mode="linear", **mapping),
         lambda: net.DepthToSpace(x, blocksize=2, mode=g.pick("DCR", "CRD")),
         lambda: net.SpaceToDepth(x, blocksize=2),
         lambda: net.Transpose(x, perm=[0, *(g.rng.permutation(rank + 1) + 1).tolist()]),
@@ -189,7 +208,41 @@ def _other(g: _Growth, net: Net, x: str, shape: Shape) -> str:
     return net.Softmax(x, axis=1)
 
 
+def _norm(g: _Growth, net: Net, x: str, shape: Shape) -> str:
+    channels, rank = shape[1], len(shape) - 2
+    # A norm of a few values is all but a step function.
+    if g.rng.random() < 0.6 and math.prod(shape[2:]) >= 8:
+        if g.rng.random() < 0.5:
+            return group_norm(net, x, channels, _groups(g, channels), rank)
+        return net.InstanceNormalization(x, 1 + net.bias(channels), net.bias(channels))
+    axis = g.pick(1, -1)
+    if shape[axis] < 8:
+        raise ValueError
+    if axis == -1 and net.opset >= 17:
+        return net.LayerNormalization(x, 1 + net.bias(shape[-1]), net.bias(shape[-1]))
+    return written_norm(net, x, [axis])
+
+
+def _rescale(g: _Growth, net: Net, x: str, shape: Shape) -> str:
+    each = (shape[1], *[1] * (len(shape) - 2))
+    if g.rng.random() < 0.6:
+        return net.Mul(x, g.sizes(5, *each))
+    return net.Add(x, 100 * g.sizes(5, *g.pick(each, ())))
+
+
+def _steep(g: _Growth, net: Net, x: str, shape: Shape) -> str:
+    power = mean(net, net.Mul(x, x), [g.pick(1, -1)])
+    choices: list[Callable[[], str]] = [
+        lambda: net.Log(net.Add(power, 1e-8)),
+        lambda: net.Div(x, net.Sqrt(net.Add(power, 1e-6))),
+        lambda: net.Exp(net.Neg(net.Abs(x))),
+    ]
+    return g.pick(*choices)()
+
+
+_UNLIKE = [_rescale] * 6 + [_steep]
 _OPERATORS = [
+    _norm,
     *[_conv, _activation, _join, _move] * 3,
     *[_pool] * 2,
     _conv_transpose,
@@ -200,9 +253,12 @@ _OPERATORS = [
 ]
 
 
-def random_graph(seed: int) -> tuple[onnx.ModelProto, np.ndarray]:
-    """A model of up to about ten operators with one or two outputs, and frames for it."""
-    growth = _Growth(seed)
+def random_graph(seed: int, *, unlike: bool = False) -> tuple[onnx.ModelProto, np.ndarray]:
+    """A model of up to about ten operators with one or two outputs, and frames for it.
+
+    With `unlike`, its channels, offsets and frames differ in size by up to five decades.
+    """
+    growth = _Growth(seed, unlike)
     wanted = 1 + growth.rng.integers(1, 8)
     while len(growth.shapes) < wanted:
         growth.grow()

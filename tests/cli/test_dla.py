@@ -244,15 +244,14 @@ def test_external_weights_load_from_the_models_folder_only(tmp_path):
 
 def test_the_host_runs_what_the_core_cannot():
     net = Net()
-    x = net.InstanceNormalization(
-        net.conv(net.input([1, 3, 6, 5]), 4, 3, 1, 1), np.ones(4), np.zeros(4), name="odd"
-    )
+    x = net.LpNormalization(net.conv(net.input([1, 3, 6, 5]), 4, 3, 1, 1), axis=1, name="odd")
     model = save(net, net.conv(x, 2, 4, 3, 3, name="y"))
     places = kiwicha("dla", "inspect", "model.onnx", "--json").json["nodes"]
     assert [place["on_host"] for place in places] == [False, True, False]
-    refused(run("--no-host"), "InstanceNormalization node 'odd'")
+    refused(run("--no-host"), "LpNormalization node 'odd'")
     outcome = run()
-    assert outcome.json["host_ops"] == ["InstanceNormalization"]
+    assert outcome.json["host_ops"] == ["LpNormalization"]
+    assert outcome.json["host_share"] == 120 / (360 + 120 + 864)
     assert "'odd'" in outcome.stderr
     assert "480 more bytes" in outcome.stderr
     assert snr_db(float_outputs(model, FRAMES)["y"], np.load("y.npz")["y"]) > 35
@@ -267,11 +266,33 @@ def test_warnings_name_the_layer_and_the_cure():
     assert "warning" not in run("--calibration", "x.npy").stderr
 
     net = Net()
-    x = net.Conv(net.input([1, 3, 6, 5]), np.diag([1000, 1, 1.0])[..., None, None], name="lopsided")
-    save(net, net.Conv(x, np.array([0, 1, 1.0]).reshape(1, 3, 1, 1), name="y"))
+    twins = np.array([[1, 1, 1], [1, 1, 1.05]])[..., None, None]
+    x = net.Conv(net.input([1, 3, 6, 5]), twins, name="twins")
+    save(net, net.Conv(x, np.array([1, -1.0]).reshape(1, 2, 1, 1), name="y"))
     stderr = run("--set", "activation_bits=8", "--device", "reference").stderr
     assert "costs much accuracy" in stderr
     assert "--set activation_bits=16" in stderr
+
+
+def test_check_holds_a_runs_own_frames_to_the_float_model():
+    options = "--check", "--device", "reference"
+    np.save("far.npy", FRAMES * 20)
+    assert kiwicha("dla", "compile", "model.onnx", "-o", "p", "--calibration", "x.npy").status == 0
+    refused(run(*options, model="p"), "--float-model")
+    good = run("--calibration", "x.npy", *options)
+    assert good.json["check_snr_db"] > 20
+    assert "accuracy" not in good.stderr
+    poor = run(*options, "--float-model", "model.onnx", model="p", frames="far.npy")
+    assert poor.json["check_snr_db"] < 20
+    assert "poor accuracy" in poor.stderr
+
+
+def test_on_host_pins_a_node():
+    refused(run("--on-host", "dense", "--no-host"), "pinned")
+    refused(run("--on-host", "nothing"), "no node or operator 'nothing'")
+    assert run("--on-host", "dense", "--device", "reference").json["host_ops"] == ["Gemm", "Softmax"]
+    places = kiwicha("dla", "inspect", "model.onnx", "--on-host", "Conv", "--json").json
+    assert places["nodes"][0]["reason"] == "it is pinned there"
 
 
 def test_the_c_example_equals_python(tmp_path):

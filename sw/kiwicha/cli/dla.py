@@ -38,7 +38,9 @@ def _compile(arguments: argparse.Namespace, paths: list[str] | None) -> "tuple[P
     }
     with progress() as update:
         options = {"config": config, "example": example, "allow_host": not arguments.no_host, "names": names}
-        return compile_model(graph, calibration, progress=update, **options), example
+        return compile_model(
+            graph, calibration, on_host=arguments.on_host, progress=update, **options
+        ), example
 
 
 def _open(arguments: argparse.Namespace) -> "Program":
@@ -55,6 +57,10 @@ def _load(arguments: argparse.Namespace) -> "tuple[Program, Any]":
         raise InputError(
             f"{arguments.model} is already calibrated; leave out --calibration, or give the ONNX file"
         )
+    if arguments.on_host:
+        raise InputError(f"{arguments.model} is already compiled; leave out --on-host, or give the ONNX file")
+    if arguments.check and not arguments.float_model:
+        raise InputError(f"{arguments.model} holds no float model for --check; name it with --float-model")
     if arguments.no_host and set(program.host_ops) - {"Softmax"}:
         raise InputError(
             f"{arguments.model} has the host run {', '.join(program.host_ops)}; leave out --no-host"
@@ -105,6 +111,7 @@ def _report(
         "multipliers": multipliers,
         "input_repeat": program.input_repeat,
         "host_ops": program.host_ops,
+        "host_share": program.host_share,
     }
     # The reference counts no cycles, so it shows none, not even estimates.
     hidden = () if "estimated_cycles" in figures else ("cycles", "estimated_cycles")
@@ -131,7 +138,10 @@ def _report(
     print()
     report(
         arguments,
-        {key: f"{item:.1%}" if key.endswith("utilization") else item for key, item in figures.items()},
+        {
+            key: f"{item:.1%}" if key.endswith(("utilization", "share")) and item is not None else item
+            for key, item in figures.items()
+        },
     )
 
 
@@ -163,9 +173,10 @@ def _save(arguments: argparse.Namespace, program: "Program") -> None:
 
 
 def _run_command(arguments: argparse.Namespace) -> None:
-    from kiwicha.sw.dla import Runner
+    from kiwicha.sw.dla import Runner, check_outputs
     from kiwicha.sw.dla.format.container import is_program
     from kiwicha.sw.dla.runtime.frames import as_frames
+    from kiwicha.sw.graph import read_graph
 
     options = device_options(arguments)
     check_writable(arguments.output)
@@ -177,6 +188,9 @@ def _run_command(arguments: argparse.Namespace) -> None:
     program, inputs = (
         _load(arguments) if is_program(arguments.model) else _compile(arguments, arguments.input)
     )
+    checked = None
+    if arguments.check or arguments.float_model:
+        checked = read_graph(arguments.float_model or arguments.model)
     # Refuse bad frames before a device is built.
     frames = as_frames(program._network.inputs, inputs, arguments.input[0], split=program._network.one_frame)
     with Runner(program, arguments.device, **options) as runner, progress() as update:
@@ -190,6 +204,10 @@ def _run_command(arguments: argparse.Namespace) -> None:
             "utilization": result.utilization,
             "estimated_cycles": program.estimated_cycles,
         }
+    if checked is not None:
+        figures["check_snr_db"] = round(
+            check_outputs(checked, inputs, result.outputs, name=arguments.input[0]), 1
+        )
     if result.traffic:
         figures |= {"memory": options["memory"], **result.traffic.figures(len(next(iter(frames.values()))))}
     if arguments.plot:
@@ -213,7 +231,7 @@ def _inspect_command(arguments: argparse.Namespace) -> None:
 
     config_from(arguments, DlaConfig)
     graph = read_graph(arguments.model)
-    places = inspect_model(graph, _read(arguments, arguments.input, graph.inputs))
+    places = inspect_model(graph, _read(arguments, arguments.input, graph.inputs), on_host=arguments.on_host)
     if arguments.json:
         host_ops = list(dict.fromkeys(place.op for place in places if place.on_host))
         return report(
@@ -250,6 +268,8 @@ def register(subparsers: Any) -> None:
         "--input", required=True, help="frames as .npy, .npz, CSV or HDF5, or an image (repeatable)", **frames
     )
     run.add_argument("-o", "--output", required=True, metavar="Y.npz", help="gets one array for each output")
+    run.add_argument("--check", action="store_true", help="compare the results with the float model's")
+    run.add_argument("--float-model", metavar="MODEL.onnx", help="for --check of a program")
     run.add_argument("--plot", metavar="FILE.png", help="draw the cycles by layer and cause")
 
     inspect = add_command(commands, "inspect", _inspect_command, "show where each node will run")
@@ -269,6 +289,13 @@ def register(subparsers: Any) -> None:
         command.add_argument("--calibration", help="typical frames, in the forms of --input", **frames)
         command.add_argument("--no-host", action="store_true", help="refuse nodes that the core cannot run")
     for command in (compiler, run, inspect):
+        command.add_argument(
+            "--on-host",
+            action="append",
+            default=[],
+            metavar="NODE",
+            help="have the host run this node, or all of this operator (repeatable)",
+        )
         command.add_argument(
             "--pixel-range",
             nargs=2,

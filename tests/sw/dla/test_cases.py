@@ -252,30 +252,13 @@ def count_hits(net, x):
     return net.Cast(net.Reshape(net.Gather(net.Shape(hits), 1), [1, 1]), to=1)
 
 
-UNITS = np.array([1e5, 1, 1e-2, 300])
-UNLIKE = {
-    "inputs in unlike units": (lambda n, x: n.MatMul(n.Div(x, UNITS), n.weights(4, 4)), UNITS, ["Div"]),
-    "outputs in unlike units": (lambda n, x: n.Mul(n.MatMul(x, n.weights(4, 4)), UNITS), 1, ["Mul"]),
-    "boxes beside scores": (lambda n, x: n.Concat(n.Mul(x, 640.0), n.Sigmoid(x), axis=1), 1, ["Concat"]),
-    "a shape that depends on values": (
-        count_hits,
-        1,
-        ["Greater", "NonZero", "Shape", "Gather", "Reshape", "Cast"],
-    ),
-}
-
-
-@pytest.mark.parametrize("name", UNLIKE)
-def test_what_one_scale_cannot_serve_goes_to_the_host(name):
-    (build, units, host_ops), net = UNLIKE[name], Net()
-    model, frames = (
-        net.model(build(net, net.input([1, 4]))),
-        (net.rng.normal(size=(16, 4)) * units).astype("f4"),
-    )
+def test_a_shape_that_depends_on_values_is_left_to_the_host():
+    net = Net()
+    model, frames = net.model(count_hits(net, net.input([1, 4]))), net.rng.normal(size=(16, 4)).astype("f4")
     program = compile_model(model, frames)
-    assert program.host_ops == host_ops
+    assert program.host_ops == ["Greater", "NonZero", "Shape", "Gather", "Reshape", "Cast"]
     ((result,), (truth,)) = run_both(program, frames).outputs.values(), float_outputs(model, frames).values()
-    assert min(map(snr_db, truth.T, result.T)) > 35
+    assert np.array_equal(result, truth)
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import onnx
 import pytest
 from onnxruntime import quantization
 
-from bench.models import science
+from bench.models import modern, science
 from bench.models.builder import Net
-from bench.models.compare import float_outputs, run_both
+from bench.models.compare import float_outputs, run_both, through_file, warnings_logged
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.sw.dla import Runner, compile_model
 from kiwicha.sw.graph import read_model
@@ -31,17 +31,36 @@ def reference(program, frames):
         ("dscnn", "int8", 895, 0.4),
     ],
 )
-def test_classifiers(folder, file, least_right, least_utilization):
+def test_classifiers(folder, file, least_right, least_utilization, caplog):
     samples = np.load(shared(f"models/{folder}/samples.npz"))
     frames = samples["x" if file == "float" else "x_int8"]
     program = compile_model(shared(f"models/{folder}/{file}.onnx"), frames[:50] if file == "float" else None)
     assert set(program.host_ops) <= {"Softmax"}
+    assert not caplog.text
     (scores,) = reference(program, frames).values()
     assert (scores.argmax(axis=1) == samples["label"]).sum() >= least_right
     result = run_both(program, frames[:1])
     assert result.utilization >= least_utilization
     assert program.estimated_cycles == pytest.approx(result.cycles, rel=0.05)
     assert run_both(program, frames[1:3], stall=0.5).cycles > result.cycles
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("folder", "least_db"), [("mobilenet-v3-small", 28), ("mobilenet-v2", 28.7), ("unet-instance-norm", 30)]
+)
+def test_modern_networks_on_frames_outside_their_calibration(folder, least_db):
+    model = read_model(shared(f"models/{folder}/float.onnx"))
+    if folder.startswith("unet"):
+        frames = np.load(shared(f"models/{folder}/samples.npz"))["x"]
+    else:
+        frames = modern.normalised(np.load(shared("models/photos.npz"))["pixels"])
+    known, unseen = np.split(frames, [len(frames) * 2 // 3])
+    with warnings_logged() as said:
+        program = through_file(compile_model(model, known))[0]
+        (result,) = reference(program, unseen).values()
+    assert not said
+    assert snr_db(*float_outputs(model, unseen).values(), result) >= least_db
 
 
 def test_one_convolution_beats_nngen():
@@ -57,7 +76,7 @@ def test_super_resolution_takes_another_size_than_it_was_calibrated_on():
 
 
 @pytest.mark.parametrize(("half", "macs"), [("discriminator", 784_857_296), ("generator", 255_695_024)])
-def test_3dgan_at_full_size(half, macs):
+def test_3dgan_at_full_size(half, macs, caplog):
     model, frames = (
         read_model(shared(f"models/3dgan-{half}/float.onnx")),
         np.load(shared(f"models/3dgan-{half}/samples.npz"))["x"],
@@ -65,6 +84,7 @@ def test_3dgan_at_full_size(half, macs):
     program = compile_model(model, frames[:8], config=LARGE, allow_host=False)
     truth, result = float_outputs(model, frames[-3:]), reference(program, frames[-3:])
     assert program.macs == macs
+    assert "accuracy" not in caplog.text
     if half == "generator":
         assert snr_db(truth["y"], result["y"]) >= 25
     else:

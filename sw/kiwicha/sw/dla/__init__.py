@@ -1,7 +1,7 @@
 """The CNN accelerator's compiler, numpy reference and driver."""
 
 from .c import write_c_library
-from .compiler import NodePlace, compile_model, inspect_model
+from .compiler import NodePlace, check_outputs, compile_model, inspect_model
 from .program import Program
 from .runtime.runner import LayerReport, Result, Runner
 
@@ -11,6 +11,7 @@ __all__ = [
     "Program",
     "Result",
     "Runner",
+    "check_outputs",
     "compile_model",
     "inspect_model",
     "write_c_library",

@@ -1,33 +1,22 @@
 """ONNX in, program out: fix shapes, lower, calibrate, quantise, measure the loss, and schedule."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
 
-from ..graph import Graph, read_graph
+from ..graph import Graph, Node, read_graph
 from ..graph.specialize import BatchError, Specialized, specialize
 from ..progress import Progress, quiet
 from .lowering import Lowered, lower
-from .network import Array, Feed, Fetch, Network, Port
+from .network import Array, Feed, Fetch
 from .program import Program
-from .quantize.accuracy import measure
-from .quantize.calibration import (
-    SAMPLED_WINDOWS,
-    FloatEngine,
-    Range,
-    Ranges,
-    bound_ranges,
-    transfer_ranges,
-    unlike_joins,
-)
-from .quantize.quantizer import Quantizer
-from .runtime.frames import Inputs, as_frames, batches
-from .runtime.host import batch_size, run_steps
+from .quantize.fitting import Sample, Task, accuracy_warning, attempt, placed, without_outliers
+from .quantize.guard import float_results, judge_all, output_criteria
+from .runtime.frames import Inputs, as_frames
 from .schedule import schedule
 
 _log = logging.getLogger("kiwicha")
@@ -77,50 +66,69 @@ def _specialize(
             raise error from None
 
 
-def _calibrate(lowered: Lowered, frames: dict[str, Array], progress: Progress) -> Ranges:
+def _samples(
+    graph: Graph, calibration: Inputs | None, example: Inputs | None, names: Mapping[str, str]
+) -> tuple[Specialized, Sample | None, Sample | None]:
+    """The model with the shapes that it will run on, and the calibration and the example, if given."""
+    typical = None
+    if calibration is not None:
+        shaped, frames = _specialize(graph, calibration, names["calibration"])
+        typical = Sample(shaped, frames or {})
+        if example is None:
+            return shaped, typical, None
+    model, frames = _specialize(graph, example, names["example"])
+    if typical and typical.model.shapes == model.shapes:
+        typical = Sample(model, typical.frames)
+    return model, typical, Sample(model, frames) if frames else None
 
-    ranges = Ranges(defaultdict(Range), measured=True)
-    parts = batches(frames, batch_size(lowered.tensors))
-    for done, part in enumerate(parts):
-        progress("Calibrating", done, len(parts))
-        run_steps(
-            lowered.steps,
-            lowered.constants,
-            part,
-            FloatEngine(lowered, ranges, -(-SAMPLED_WINDOWS // len(parts))),
-        )
-    return ranges
+
+def _pinned(model: Specialized, on_host: Collection[str]) -> dict[str, str]:
+    """The tensors of the nodes that `on_host` names, by their own names or their operators'."""
+    graph, pinned = model.graph, dict[str, str]()
+    for name in [on_host] if isinstance(on_host, str) else on_host:
+        nodes = [node for node in graph.nodes if name in (node.name, node.op)]
+        if not nodes:
+            raise InputError(
+                f"{graph.source} has no node or operator {name!r} to pin to the host; "
+                "`kiwicha dla inspect --json` lists them"
+            )
+        pinned |= {node.outputs[0]: "it is pinned there" for node in nodes}
+    return pinned
 
 
-def _report_host(model: Specialized, lowered: Lowered, allow_host: bool) -> None:
-    graph = model.graph
-    readers = {name: node for node in graph.nodes for name in node.inputs}
+def _host_nodes(model: Specialized, lowered: Lowered) -> str:
+    """A list of the nodes that the host runs, but for a final Softmax, with the reasons."""
+    readers = {name: node for node in model.graph.nodes for name in node.inputs}
 
-    def is_final_softmax(node: Any) -> bool:
+    def is_final_softmax(node: Node) -> bool:
         later = readers.get(node.outputs[0])
         return node.op == "Softmax" and (
             later is None or later.op in ("Identity", "QuantizeLinear", "Reshape", "Cast")
         )
 
     listed = [f"{node} ({reason})" for node, reason in lowered.reasons.items() if not is_final_softmax(node)]
-    if not listed:
-        return
-    named = "; ".join(listed[:8]) + (f"; and {len(listed) - 8} more" if len(listed) > 8 else "")
-    if not allow_host:
+    return "; ".join(listed[:8]) + (f"; and {len(listed) - 8} more" if len(listed) > 8 else "")
+
+
+def _refuse_host_nodes(model: Specialized, lowered: Lowered) -> None:
+    if named := _host_nodes(model, lowered):
         raise InputError(
-            f"{graph.source}: the core cannot run {named}. Change the model, or let the host run that"
+            f"{model.graph.source}: the core cannot run {named}. Change the model, or let the host run that"
         )
-    inputs = {port.name for port in graph.inputs}
-    crossings = [step for step in lowered.steps if isinstance(step, Feed) and step.view.source not in inputs]
+
+
+def _host_warning(model: Specialized, lowered: Lowered) -> str:
+    if not (named := _host_nodes(model, lowered)):
+        return ""
+    ends = {port.name for port in model.graph.inputs}.union(model.graph.outputs)
+    crossings = [step for step in lowered.steps if isinstance(step, Feed) and step.view.source not in ends]
     crossings += [
         step
         for step in lowered.steps
-        if isinstance(step, Fetch) and isinstance(step.view.source, int) and step.name not in graph.outputs
+        if isinstance(step, Fetch) and isinstance(step.view.source, int) and step.name not in ends
     ]
     moved = 2 * sum(step.view.index.size for step in crossings)
-    _log.warning(
-        "the host will run %s. That moves %s more bytes a frame between core and host", named, f"{moved:,}"
-    )
+    return f"the host will run {named}. That moves {moved:,} more bytes a frame between core and host"
 
 
 def compile_model(
@@ -130,6 +138,7 @@ def compile_model(
     config: DlaConfig | None = None,
     example: Inputs | None = None,
     allow_host: bool = True,
+    on_host: Collection[str] = (),
     progress: Progress = quiet,
     names: Mapping[str, str] | None = None,
 ) -> Program:
@@ -138,68 +147,62 @@ def compile_model(
     `calibration` holds typical frames: an array, or one for each input by name. A model that is
     already quantised needs none. `example` fixes dynamic dimensions if the calibration frames have
     other ones, and stands in for them, with a warning, if there are none. Without `allow_host`, a
-    node that the core cannot run is refused, except a final Softmax. `names` says what to call
-    "calibration" and "example" in messages.
+    node that the core cannot run is refused, except a final Softmax. `on_host` names nodes, or operators,
+    that the host must run. `names` says what to call "calibration" and "example" in messages.
     """
-
     config, graph = config or DlaConfig(), _graph(model)
     names = {"calibration": "the calibration", "example": "the input", **(names or {})}
-    sample = None if calibration is None else _specialize(graph, calibration, names["calibration"])
-    fixed, frames = sample if sample and example is None else _specialize(graph, example, names["example"])
-    if sample and sample[0].shapes == fixed.shapes:
-        sample = fixed, sample[1]
+    fixed, typical, shown = _samples(graph, calibration, example, names)
+    task = Task(fixed, config, typical, shown, names["example"], _pinned(fixed, on_host), progress)
+    if not allow_host:
+        _refuse_host_nodes(fixed, lower(fixed, task.on_host))
 
-    inputs, outputs = (
-        tuple(Port(name, fixed.shapes[name], fixed.dtypes[name].name) for name in group)
-        for group in ([port.name for port in graph.inputs], graph.outputs)
-    )
-
-    # Each round that finds nodes which the core computes too coarsely gives them to the host.
-    on_host: dict[str, str] = {}
-    while True:
-        lowered = lower(fixed, on_host)
-        if not allow_host:
-            _report_host(fixed, lowered, allow_host)
-        if sample or (ranges := bound_ranges(lowered)) is None:
-            shaped, samples = sample or (fixed, frames)
-            if samples is None:
-                raise InputError(f"{graph.source} is a float model; give typical frames with --calibration")
-            if sample is None:
-                _log.warning("no --calibration was given, so the model is calibrated on %s", names["example"])
-            sample, other = (shaped, samples), lowered if shaped is fixed else lower(shaped, on_host)
-            ranges = transfer_ranges(_calibrate(other, samples, progress), other, lowered)
-        if unlike := unlike_joins(lowered, ranges) - on_host.keys():
-            on_host |= dict.fromkeys(unlike, "its inputs differ too much in size to share a scale")
-            continue
-        quantized = Quantizer(lowered, ranges, config)
-        if steep := quantized.too_steep - on_host.keys():
-            on_host |= dict.fromkeys(steep, "it is part of a function too steep for the table")
-            continue
-        tensors, steps = tuple(quantized.tensors), tuple(quantized.steps)
-        network = Network(inputs, outputs, tensors, steps, config.activation_bits, lowered.constants)
-        if (checked := sample[1] if sample and sample[0] is fixed else frames) is None:
-            break
-        found = measure(network, lowered, fixed, checked, config)
-        network, coarse = found.network, found.too_coarse - on_host.keys()
-        if not (coarse and allow_host):
-            if found.warning:
-                _log.warning("%s", found.warning)
-            break
-        on_host |= dict.fromkeys(coarse, "its channels differ too much in size or offset to share a scale")
-    _report_host(fixed, lowered, allow_host)
+    fit = attempt(task)
+    fit = without_outliers(placed(fit) if allow_host else fit, allow_host)
+    if not allow_host:
+        _refuse_host_nodes(fixed, fit.lowered)
+    for warning in (*fit.warnings, accuracy_warning(fit, allow_host), _host_warning(fixed, fit.lowered)):
+        if warning:
+            _log.warning("%s", warning)
+    network = fit.guard.with_layer_snr(fit.network) if fit.guard else fit.network
     return Program(config, network, schedule(network, config, progress))
 
 
-def inspect_model(model: Any, example: Inputs | None = None) -> list[NodePlace]:
+def check_outputs(
+    model: Any, inputs: Inputs, outputs: Mapping[str, Array], *, name: str = "the input"
+) -> float:
+    """Hold the `outputs` of a run on `inputs` to the float model, and warn if they are poor.
+
+    Returns the SNR, in dB, of the weakest output, channel or frame. `name` is what messages call the inputs.
+    """
+    fixed, frames = _specialize(_graph(model), inputs, name)
+    criteria = output_criteria(fixed)
+    truths, results = float_results(fixed.graph, frames or {}, list(criteria)), dict[str, Array]()
+    for output, truth in truths.items():
+        if output not in outputs or outputs[output].size != truth.size:
+            raise InputError(
+                f"{fixed.graph.source} has an output {output!r} of shape {truth.shape[1:]}, and the run has "
+                "not; give the model that the program was compiled from"
+            )
+        results[output] = outputs[output].reshape(truth.shape)
+    verdict = judge_all(truths, results, criteria)
+    if verdict.poor:
+        _log.warning("the results on %s have poor accuracy: %s against onnxruntime", name, verdict)
+    return verdict.snr_db
+
+
+def inspect_model(
+    model: Any, example: Inputs | None = None, *, on_host: Collection[str] = ()
+) -> list[NodePlace]:
     """Where each node that is no constant will run. `example` fixes dynamic dimensions.
 
-    Calibration may still move element-wise nodes to the host, if the core would lose accuracy on them.
+    Calibration may still move nodes to the host, if the core would lose accuracy on them.
     """
 
     fixed, _ = _specialize(_graph(model), example, "the input")
     reasons = {
         (node.name, node.outputs[0].partition(":real")[0]): why
-        for node, why in lower(fixed, {}).reasons.items()
+        for node, why in lower(fixed, _pinned(fixed, on_host)).reasons.items()
     }
     keys = [(node, (node.name, node.outputs[0])) for node in fixed.graph.nodes]
     return [NodePlace(node.name, node.op, key in reasons, reasons.get(key, "")) for node, key in keys]

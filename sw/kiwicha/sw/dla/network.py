@@ -1,5 +1,6 @@
 """A quantised network as arithmetic. It says what to compute, and nothing of buffers or memory."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +61,11 @@ class Geometry:
     """A tensor of the target's shape, to add or multiply."""
     pool_padding: bool = False
     """Windows outside the source take no part in the maximum."""
+
+    @property
+    def pixels(self) -> int:
+        """That the layer computes, before its pool."""
+        return math.prod(axis.windows for axis in self.axes)
 
 
 @dataclass(frozen=True)

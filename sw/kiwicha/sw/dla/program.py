@@ -53,6 +53,17 @@ class Program:
         return list(dict.fromkeys(op for step in steps if isinstance(step, HostStep) for op in step.ops))
 
     @property
+    def host_share(self) -> float | None:
+        """The host's share of the work: its multiplications, or its values where it sums no products.
+
+        None for a program whose file is too old to say.
+        """
+        works = [step.work for step in self._network.steps if isinstance(step, HostStep)]
+        host = sum(work or 0 for work in works)
+        core = sum(layer.macs or layer.geometry.pixels * len(layer.weights) for layer in self._network.layers)
+        return None if None in works else host / max(host + core, 1)
+
+    @property
     def input_repeat(self) -> int:
         """The most times that the host writes one input value, to fold the first layer."""
         return max(

@@ -77,6 +77,16 @@ def patches(source: Array, geometry: Geometry, kernel: tuple[int, ...], chosen: 
     return values.transpose(4, 0, 5, 1, 2, 3).reshape(len(geometry.channels), len(chosen[0]), -1)
 
 
+def reads_padding(geometry: Geometry, kernel: tuple[int, ...], sizes: tuple[int, ...]) -> bool:
+    """Whether some tap of some window misses the source."""
+    return any(
+        axis.up > 1
+        or axis.origin < 0
+        or axis.origin + (axis.windows - 1) * axis.stride + (taps - 1) * axis.dilation >= size
+        for axis, taps, size in zip(geometry.axes, kernel, sizes, strict=False)
+    )
+
+
 def inside(geometry: Geometry, sizes: tuple[int, ...]) -> Array:
     """Whether each window of a pool lies in the source, with an axis for the channels."""
     places = [axis.origin + np.arange(axis.windows) * axis.stride for axis in geometry.axes]

@@ -1,7 +1,7 @@
 """A model as plain Python: nodes in order, constants as arrays."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,20 @@ class Node:
 
 
 @dataclass(frozen=True, eq=False)
+class Rounding:
+    """`clip(floor(argument / step + lift), low, high) * gain + shift`, but for the direction of ties."""
+
+    op: str
+    argument: str
+    step: NDArray[np.float64]
+    lift: NDArray[np.float64]
+    low: float
+    high: float
+    gain: NDArray[np.float64]
+    shift: NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
 class Graph:
     """The nodes that the outputs depend on, in an order that can run, with constants folded away."""
 
@@ -46,6 +60,8 @@ class Graph:
     constants: dict[str, NDArray[Any]]
     model: onnx.ModelProto
     """The whole model as read, with external weights loaded."""
+    quantizers: dict[str, Rounding] = field(default_factory=dict)
+    """The tensors that QONNX's quantisers made. `nodes` spells each out in standard operators."""
 
 
 def live_nodes(nodes: Iterable[Node], outputs: Iterable[str]) -> list[Node]:

@@ -16,14 +16,16 @@ from onnx.version_converter import ConvertError, convert_version
 from kiwicha.hw.config import InputError
 
 from ..files import PathLike
-from .graph import Graph, Node, Port, live_nodes
-from .runtime import FloatModel, submodel, tensors_read
+from .folding import MAX_MODEL_BYTES, check_tensor_size, fold_constants
+from .graph import Graph, Node, Port, Rounding, live_nodes
+from .qonnx import is_channels_last, is_quantizer, spell_channels_last, spell_quantizer
+from .runtime import tensors_read
+from .spelling import widen_types
 
 OLDEST_OPSET = 7
 _NEWEST_SURE_OPSET, _CONVERTED_OPSET = 25, 21
-MAX_MODEL_BYTES = (2 << 30) - (1 << 20)  # protobuf's own limit, with room to spare
 MAX_NODES = 20_000
-MAX_TENSOR_VALUES = 1 << 28
+_MOST_TRIPS = 1 << 24
 
 
 def parse_model(raw: bytes, source: str) -> onnx.ModelProto:
@@ -78,13 +80,6 @@ def _check_size(model: onnx.ModelProto, source: str) -> None:
         raise InputError(f"the weights of {source} are larger than the limit of 2 GiB for a model")
 
 
-def check_tensor_size(source: str, name: str, shape: Sequence[int]) -> None:
-    if math.prod(shape) > MAX_TENSOR_VALUES:
-        raise InputError(
-            f"{source}: tensor {name!r} has shape {tuple(shape)}, above the limit of 2**28 values"
-        )
-
-
 def read_graph(model: PathLike | onnx.ModelProto, outputs: Sequence[str] | slice = slice(None)) -> Graph:
     """Read a file or a model. Keeps what `outputs` (names, or a slice of the model's) depend on."""
     source = "the model" if isinstance(model, onnx.ModelProto) else str(model)
@@ -109,18 +104,22 @@ def read_graph(model: PathLike | onnx.ModelProto, outputs: Sequence[str] | slice
             model, opset = convert_version(model, _CONVERTED_OPSET), _CONVERTED_OPSET
 
     try:
-        constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-        inputs = [_port(value, source) for value in model.graph.input if value.name not in constants]
         nodes = [_node(proto) for proto in model.graph.node]
+        constants = _constants(model, nodes, source)
+        inputs = [_port(value, source) for value in model.graph.input if value.name not in constants]
     except InputError:
         raise
-    except (ValueError, TypeError, KeyError, OSError, onnx.checker.ValidationError) as error:
+    except (ValueError, TypeError, LookupError, OSError, onnx.checker.ValidationError) as error:
         raise InputError(f"{source} holds a damaged tensor or attribute ({error}); export it again") from None
     wanted = [value.name for value in model.graph.output][outputs] if isinstance(outputs, slice) else outputs
     known = {"", *constants, *(port.name for port in inputs)}
     nodes = live_nodes(_in_order(nodes, known, wanted, source), wanted)
-    nodes = _fold_constants(model, nodes, constants, wanted, source)
-    return Graph(source, opset, tuple(inputs), tuple(wanted), tuple(nodes), constants, model)
+    nodes, roundings = _without_qonnx(model, widen_types(nodes, constants), constants, source)
+    for node in nodes:
+        if node.op == "Loop":
+            _check_loop(node, constants, source)
+    nodes = fold_constants(model, nodes, constants, wanted, source)
+    return Graph(source, opset, tuple(inputs), tuple(wanted), tuple(nodes), constants, model, roundings)
 
 
 def _port(value: onnx.ValueInfoProto, source: str) -> Port:
@@ -163,28 +162,58 @@ def _in_order(nodes: list[Node], known: set[str], outputs: Sequence[str], source
         raise InputError(f"{source}: {nodes[error.args[1][0]]} depends on itself; export it again") from None
 
 
-def _fold_constants(
-    model: onnx.ModelProto,
-    nodes: list[Node],
-    constants: dict[str, NDArray[Any]],
-    outputs: Sequence[str],
-    source: str,
-) -> list[Node]:
-    """Compute, into `constants`, the nodes that depend on no input. Returns the others."""
-    fixed, folded, rest = {"", *constants}, [], []
+def _dense(sparse: onnx.SparseTensorProto, source: str) -> NDArray[Any]:
+    check_tensor_size(source, sparse.values.name, sparse.dims)
+    values, places = onnx.numpy_helper.to_array(sparse.values), onnx.numpy_helper.to_array(sparse.indices)
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    dense[tuple(places.T) if places.ndim == 2 else np.unravel_index(places, dense.shape)] = values
+    return dense
+
+
+def _constants(model: onnx.ModelProto, nodes: list[Node], source: str) -> dict[str, NDArray[Any]]:
+    """The initializers, and the tensors of Constant nodes."""
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    constants |= {sparse.values.name: _dense(sparse, source) for sparse in model.graph.sparse_initializer}
     for node in nodes:
         if node.op == "Constant" and "value" in node.attributes:
             constants[node.outputs[0]] = node.attributes["value"]
-        elif fixed.issuperset(node.inputs) and not node.op.startswith(("Random", "Bernoulli", "Multinomial")):
-            if node.op in ("ConstantOfShape", "Expand") and node.inputs[-1] in constants:
-                check_tensor_size(source, node.outputs[0], constants[node.inputs[-1]].ravel().tolist())
-            folded.append(node)
-        else:
-            rest.append(node)
-            continue
-        fixed.update(node.outputs)
-    used = {name for node in rest for name in node.inputs}.union(outputs)
-    if needed := [name for node in folded for name in node.outputs if name and name in used]:
-        part = submodel(model, (node.proto for node in folded), {}, needed, constants)
-        constants.update(FloatModel(part, source=source)({}))
-    return rest
+        elif node.op == "Constant" and "sparse_value" in node.attributes:
+            constants[node.outputs[0]] = _dense(node.attributes["sparse_value"], source)
+    return constants
+
+
+def _without_qonnx(
+    model: onnx.ModelProto, nodes: list[Node], constants: dict[str, NDArray[Any]], source: str
+) -> tuple[list[Node], dict[str, Rounding]]:
+    """The nodes in standard operators, and the roundings of QONNX's quantisers among them."""
+    parameters = [name for node in nodes if is_quantizer(node) for name in node.inputs[1:]]
+    makers = [node for node in live_nodes(nodes, parameters) if not is_quantizer(node)]
+    fold_constants(model, makers, constants, parameters, source)
+    standard, roundings = list[Node](), dict[str, Rounding]()
+    for node in nodes:
+        if is_quantizer(node):
+            spelled, rounding = spell_quantizer(node, constants, source)
+            roundings |= {node.outputs[0]: rounding} if rounding else {}
+            standard += spelled
+        elif node.outputs[0] not in constants:
+            standard += spell_channels_last(node, constants, source) if is_channels_last(node) else [node]
+    return standard, roundings
+
+
+def _check_loop(node: Node, constants: dict[str, NDArray[Any]], source: str) -> None:
+    """Refuse a Loop that plainly has no end. `FloatModel` stops any other that runs too long."""
+    trips, condition = (*node.inputs, "", "")[:2]
+    body = node.attributes.get("body")
+    if body is None or len(body.input) < 2 or not body.output:
+        return
+    if trips and not (trips in constants and (constants[trips] > _MOST_TRIPS).all()):
+        return
+    carried = body.output[0].name
+    for inner in reversed(body.node):
+        carried = inner.input[0] if inner.op_type == "Identity" and carried in inner.output else carried
+    starts = not condition or (condition in constants and constants[condition].all())
+    if starts and carried == body.input[1].name:
+        raise InputError(
+            f"{source}: {node} never ends: its condition stays true, and it has no trip count up to "
+            f"{_MOST_TRIPS:,}. Export it with one"
+        )

@@ -1,6 +1,7 @@
 """Run float models, or parts of them, in onnxruntime."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from kiwicha.hw.config import InputError
 
 # onnx writes newer file versions than onnxruntime reads, and they add nothing that we use.
 _NEWEST_IR = 10
+LONGEST_LOOP_SECONDS = 20
+"""That one run of a model with a Loop may take."""
 # Among each operator's inputs: the activations' zero point, the weights, and theirs.
 _INTEGER_PRODUCTS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), (2, 3, 5)),
@@ -26,6 +29,7 @@ class FloatModel:
         self, model: onnx.ModelProto, tensors: Sequence[str] = (), *, source: str = "the model"
     ) -> None:
         self._source = source
+        self._loops = _has_loop(model.graph.node) or any(_has_loop(each.node) for each in model.functions)
         exposed = onnx.ModelProto()
         exposed.CopyFrom(model)
         exposed.ir_version = min(max(model.ir_version, 4), _NEWEST_IR)
@@ -48,11 +52,35 @@ class FloatModel:
             raise InputError(f"onnxruntime cannot load {source} ({ops}): {_one_line(error)}") from None
 
     def __call__(self, feeds: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        options = onnxruntime.RunOptions()
+        options.log_severity_level = 4
+        if not self._loops:
+            return self._run(feeds, options)
+        # In a thread of its own, a Loop that never ends leaves this one free for the clock and for Ctrl-C.
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                return pool.submit(self._run, feeds, options).result(LONGEST_LOOP_SECONDS)
+            except TimeoutError:
+                raise InputError(
+                    f"{self._source} has a Loop that had not ended after {LONGEST_LOOP_SECONDS} s; "
+                    "export it with a trip count"
+                ) from None
+            finally:
+                options.terminate = True
+
+    def _run(self, feeds: Mapping[str, NDArray[Any]], options: Any) -> dict[str, NDArray[Any]]:
         try:
-            results: Any = self._session.run(self._tensors, dict(feeds))
+            results: Any = self._session.run(self._tensors, dict(feeds), options)
         except Exception as error:
             raise InputError(f"onnxruntime cannot run {self._source}: {_one_line(error)}") from None
         return dict(zip(self._tensors, results, strict=True))
+
+
+def _has_loop(nodes: Iterable[onnx.NodeProto]) -> bool:
+    return any(
+        node.op_type == "Loop" or any(_has_loop(attribute.g.node) for attribute in node.attribute)
+        for node in nodes
+    )
 
 
 def _make_products_exact(graph: onnx.GraphProto) -> None:

@@ -6,25 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
 
+from .folding import SHAPED_BY, checked_shapes
 from .graph import Graph, Node, live_nodes
-from .reader import check_tensor_size
 from .runtime import FloatModel, submodel
 
 Shapes = Mapping[str, tuple[int, ...]]
 
-# For each operator whose output's shape depends on values: the first of the inputs that hold them.
-_SHAPED_BY: dict[str, int] = dict.fromkeys(
-    ("NonZero", "NonMaxSuppression", "Unique", "Range", "ConstantOfShape", "If", "Loop"), 0
-)
-_SHAPED_BY |= dict.fromkeys(
-    ("Compress", "Reshape", "Expand", "Tile", "Slice", "Pad", "Resize", "Upsample"), 1
-)
-_SHAPED_BY |= dict.fromkeys(("TopK", "Split", "Squeeze", "Unsqueeze", "OneHot", "ReduceSum", "ReduceMean"), 1)
+_GROWING = ("ConstantOfShape", "Expand", "Tile", "Range", "Pad", "Resize", "Upsample", "OneHot")
+_MOST_PROBES = 32
 
 
 class BatchError(InputError):
@@ -51,25 +44,25 @@ def float_model(graph: Graph, tensors: list[str]) -> FloatModel:
 
 def _check_sizes(graph: Graph, shapes: Shapes) -> None:
     """Refuse a huge tensor by shape inference, before onnxruntime would allocate it."""
-    helper = onnx.helper
-    declared = [(port.name, port.dtype, shapes[port.name]) for port in graph.inputs]
-    declared += [
-        (name, array.dtype, array.shape) for name, array in graph.constants.items() if array.size > 64
-    ]
-    small = {name: array for name, array in graph.constants.items() if array.size <= 64}
-    part = submodel(graph.model, (node.proto for node in graph.nodes), {}, (), small)
-    for name, dtype, shape in declared:
-        part.graph.input.append(
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
-        )
-    try:
-        inferred = onnx.shape_inference.infer_shapes(part, data_prop=True).graph
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        inferred = part.graph  # onnxruntime has the last word on what is valid
-    for value in (*inferred.input, *inferred.value_info):
-        check_tensor_size(
-            graph.source, value.name, [dim.dim_value for dim in value.type.tensor_type.shape.dim]
-        )
+    declared = {port.name: (port.dtype, shapes[port.name]) for port in graph.inputs}
+    nodes, constants = list(graph.nodes), dict(graph.constants)
+    for _ in range(_MOST_PROBES):
+        known = checked_shapes(graph.model, nodes, declared, constants, graph.source).keys()
+        known |= {"", *declared, *constants}
+        # Inference cannot follow every sum on a shape. Compute those that come from tensors of known size.
+        shaping = [
+            name
+            for node in nodes
+            if node.op in _GROWING and node.outputs[0] not in known and known >= set(node.inputs)
+            for name in node.inputs[SHAPED_BY[node.op] :]
+            if name and name not in constants and name not in declared
+        ]
+        if not shaping:
+            return
+        part = dataclasses.replace(graph, nodes=tuple(live_nodes(nodes, shaping)), constants=constants)
+        ones = {name: np.ones(shape, dtype) for name, (dtype, shape) in declared.items()}
+        constants |= float_model(part, shaping)(ones)
+        nodes = [node for node in nodes if node.outputs[0] not in constants or len(node.outputs) > 1]
 
 
 def _for_one_frame(graph: Graph, batch: int) -> Graph:
@@ -131,7 +124,7 @@ def specialize(graph: Graph, shapes: Shapes) -> Specialized:
                 f"{graph.source}: {node} makes a sequence or a map; export the model with tensors only"
             )
         known = [name in constants for name in node.inputs if name]
-        shaping = node.inputs[_SHAPED_BY.get(node.op, len(node.inputs)) :]
+        shaping = node.inputs[SHAPED_BY.get(node.op, len(node.inputs)) :]
         if varying.intersection(node.inputs) or any(name and name not in constants for name in shaping):
             varying.update(node.outputs)
             nodes.append(node)

@@ -1,5 +1,6 @@
 """Quantise a layer's weights, with one scale for each output."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from .symmetric import largest, quantize
 Array = NDArray[Any]
 
 _SAMPLE, _VALUES_AT_ONCE = 16, 1 << 22
-_BLOCK, _DAMPING = 512, 0.02
+_BLOCK, _DAMPING = 512, 0.005
+_MOST_STEPS_TRIED, _SEARCHED_WORK = 64, 1 << 26
 
 
 def _own_scales(rows: Array, most: int) -> Array:
@@ -63,36 +65,75 @@ class Moments:
         # The work grows with the square of a block, so very long rows get short ones.
         self._blocks = -(-weights[0].size // (_BLOCK if weights[0].size <= 16 * _BLOCK else _BLOCK // 8))
         self._length = -(-weights[0].size // self._blocks)
-        self._sum: Array = np.zeros(1, np.float32)
-        self._total = self._weight = 0.0
+        # Sums are taken about the first mean, or binary32 would lose the variation of values far from zero.
+        self._origin: Array = np.zeros(1, np.float32)
+        self._products: Array = np.zeros(1, np.float32)
+        self._total: Array = np.zeros(1)
+        self._weight = 0.0
         self.samples = 0
 
-    def _in_blocks(self, rows: Array) -> Array:
+    def _in_blocks(self, rows: Array, fill: float = 0) -> Array:
         """(group, row, weight) as (group, block, weight, row)."""
-        padded = np.pad(rows, ((0, 0), (0, 0), (0, self._blocks * self._length - rows.shape[2])))
+        spare = self._blocks * self._length - rows.shape[2]
+        padded = np.pad(rows, ((0, 0), (0, 0), (0, spare)), constant_values=fill)
         return np.ascontiguousarray(padded.reshape(*rows.shape[:2], self._blocks, -1).transpose(0, 2, 3, 1))
 
     def add(self, patches: Array, weights: Array) -> None:
         """Count `patches` (group, window, weight), each window by its weight."""
-        blocks = self._in_blocks(patches * np.sqrt(weights, dtype=np.float32)[:, None])
-        self._sum = self._sum + blocks @ blocks.swapaxes(2, 3)
-        self._total += float(patches.mean(axis=(0, 2)) @ weights)
+        blocks, roots = self._in_blocks(patches), np.sqrt(weights, dtype=np.float32)
+        if not self.samples:
+            self._origin = blocks @ (weights / weights.sum()).astype(np.float32)[:, None]
+        blocks = (blocks - self._origin) * roots
+        self._products = self._products + blocks @ blocks.swapaxes(2, 3)
+        self._total = self._total + blocks @ roots[:, None]
         self._weight += float(weights.sum())
         self.samples += len(weights)
 
-    def round(self, exact: Array, most: int) -> Array:
-        """Integers for the rows of `exact`, whose errors cancel on inputs like those counted."""
-        moments, eye = self._sum.astype(np.float64) / self._weight, np.eye(self._length)
+    @property
+    def mean(self) -> Array:
+        """Of each input, as (group, weight), with spare zeros at the end."""
+        return (self._origin + self._total / self._weight).reshape(len(self._origin), -1)
+
+    def restated(self, origin: Array, unit: Array) -> "Moments":
+        """The moments of `(input - origin) / unit`, both of which are (group, weight)."""
+        moments, unit = copy.copy(self), self._in_blocks(unit[:, None], fill=1)
+        moments._origin = (self._origin - self._in_blocks(origin[:, None])) / unit
+        moments._products = self._products / unit / unit.swapaxes(2, 3)
+        moments._total = self._total / unit
+        return moments
+
+    def _conditioned(self) -> Array | None:
+        """The moments of unit power, made positive definite. None if the inputs were all zero."""
+        drift, eye = self._total / self._weight, np.eye(self._length)
+        mean = self._origin + drift
+        moments = self._products / self._weight + mean * mean.swapaxes(2, 3) - drift * drift.swapaxes(2, 3)
         power = float(np.diagonal(moments, axis1=2, axis2=3).mean())
         if not 0 < power < np.inf:
-            return np.clip(np.rint(exact), -most - 1, most)
+            return None
         # Few samples say little, so lean toward inputs that are alike only in their mean.
-        shared = min((self._total / self._weight) ** 2 / power, 0.5)
+        shared = min(float(mean.mean()) ** 2 / power, 0.5)
         doubt = self._length / (self._length + self.samples)
-        moments = (1 - doubt) * moments / power + doubt * (shared + (1 - shared) * eye) + _DAMPING * eye
-        wanted = self._in_blocks(exact.reshape(len(moments), -1, exact.shape[1]))
+        return (1 - doubt) * moments / power + doubt * (shared + (1 - shared) * eye) + _DAMPING * eye
+
+    def round(self, exact: Array, most: int) -> tuple[Array, Array]:
+        """Integers for the rows of `exact` whose errors cancel on inputs like those counted, and their steps.
+
+        A step is 1 or a little more: among several, a short row often has one that fits it much better.
+        """
+        if (moments := self._conditioned()) is None:
+            return np.clip(np.rint(exact), -most - 1, most), np.ones(len(exact))
+        tries = int(np.clip(_SEARCHED_WORK // (exact.size * self._length), 1, _MOST_STEPS_TRIED))
+        steps = np.linspace(1, 1 + 0.5 / np.sqrt(exact.shape[1]), tries, dtype=np.float32)
+        blocks = self._in_blocks(exact.reshape(len(moments), -1, exact.shape[1]))
+        wanted = (blocks[..., None] / steps).reshape(*blocks.shape[:3], -1)
         rounded = round_together(wanted, moments, -most - 1, most)
-        return rounded.transpose(0, 3, 1, 2).reshape(len(exact), -1)[:, : exact.shape[1]]
+        best = np.zeros(len(exact), int)
+        if tries > 1:
+            errors = wanted - rounded
+            costs = (errors * (moments.astype(np.float32) @ errors)).sum(axis=(1, 2))
+            best = (costs.reshape(len(exact), tries) * steps**2).argmin(axis=1)
+        rows = rounded.transpose(0, 3, 1, 2).reshape(len(exact), tries, -1)
+        return rows[np.arange(len(exact)), best, : exact.shape[1]], steps[best]
 
 
 def quantize_weights(
@@ -108,5 +149,6 @@ def quantize_weights(
         scales[part] = np.maximum(np.where(own > 0, own, np.abs(rows[part]).max(axis=1) / most), finest[part])
         integers[part] = quantize(rows[part], scales[part, None], bits)[0]
     if moments is not None:
-        integers[:] = moments.round((rows / scales[:, None]).astype(np.float32), most)
+        integers[:], steps = moments.round((rows / scales[:, None]).astype(np.float32), most)
+        scales *= steps
     return integers.reshape(weights.shape), scales

@@ -1,4 +1,4 @@
 """From ONNX nodes to float layers in the shape of the hardware, with the rest left to the host."""
 
 from .float_layer import FloatLayer
-from .lower import Lowered, lower
+from .lower import IMPRECISE, Lowered, lower

@@ -52,6 +52,11 @@ def whole(b: Builder, value: Value, channel_axis: int | None = None) -> Value:
     return b.result(image, b.copy(image).geometry.target, grid=value.grid)
 
 
+def is_gapless(b: Builder, tensor: int) -> bool:
+    """Whether a layer can add or multiply it: a concatenation may have gaps between its pieces in memory."""
+    return not any(layer.geometry.target_channel for layer in b.writers[tensor])
+
+
 def _reorder_dense(b: Builder, value: Value, wanted: Array) -> int | None:
     """A dense layer can write its outputs in any order."""
     assert isinstance(value.source, int)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from .values import Image, UnsupportedError, Value, places
 
 
 class Builder:
-    def __init__(self, model: Specialized) -> None:
+    def __init__(self, model: Specialized, careful: Collection[str]) -> None:
         self.graph, self.shapes, self.dtypes = model.graph, model.shapes, model.dtypes
         self.constants = model.graph.constants
         self.uses = Counter(
@@ -31,6 +31,9 @@ class Builder:
         self.writers: list[list[FloatLayer]] = []
         self.steps: list[Any] = []
         self.joins: dict[int, str] = {}
+        self.norms: dict[str, FloatLayer] = {}
+        self.careful = careful
+        """The norms that take two passes."""
         self.node: Node
         """The one being lowered."""
         self._feeds: dict[tuple, int] = {}
@@ -62,6 +65,10 @@ class Builder:
         return value
 
     @property
+    def _op(self) -> str:
+        return self.node.op.removeprefix("kiwicha.")
+
+    @property
     def output_shape(self) -> tuple[int, ...]:
         return self.shapes[self.node.outputs[0]]
 
@@ -83,7 +90,8 @@ class Builder:
 
     def layer(self, geometry: Geometry, weights: Array, bias: Any = 0.0, macs: int = 0) -> FloatLayer:
         weights = weights.astype(np.float32, copy=False)
-        return self.add(FloatLayer(self.node.name, geometry, weights, bias, macs, [self.node.op]))
+        node = self.node
+        return self.add(FloatLayer(node.name, geometry, weights, bias, macs, [self._op], [node.outputs[0]]))
 
     def copy(self, image: Image, target: int | None = None, axes: Any = None, **geometry: Any) -> FloatLayer:
         """A layer that passes the image's channels on, by default unmoved and into a new tensor."""
@@ -150,7 +158,8 @@ class Builder:
         """Apply an element-wise operator to a whole value: in its own layer if possible, or a new one."""
         layer = self.open_layer(value)
         if layer is not None and fuse(layer, value):
-            layer.ops.append(self.node.op)
+            layer.ops.append(self._op)
+            layer.nodes.append(self.node.outputs[0])
             layer.appended.append(self.node.outputs[0])
             return Value(value.source, value.index, sole=True)
         assert isinstance(value.source, int)

@@ -12,6 +12,17 @@ from ..network import Array, Geometry, Grid
 Function = Callable[[Array], Array]
 
 
+@dataclass(frozen=True)
+class Room:
+    """For the values inside a norm, which get multiplied and so must fill their integers."""
+
+    headroom: float
+    """How many times the calibrated peak of a group of channels still fits."""
+    groups: Array
+    rough: bool = False
+    """The result need only be of about the right size."""
+
+
 @dataclass(eq=False)
 class FloatLayer:
     """Convolution and bias, then ReLU, add or multiply, two slopes and offset, clip, function, pool.
@@ -25,6 +36,8 @@ class FloatLayer:
     bias: Array
     macs: int = 0
     ops: list[str] = field(default_factory=list)
+    nodes: list[str] = field(default_factory=list)
+    """The tensors of all its nodes."""
     appended: list[str] = field(default_factory=list)
     """The tensors of its element-wise nodes, which the host could take over."""
     relu: bool = False
@@ -40,6 +53,10 @@ class FloatLayer:
     divisor: float = 1
     pooled_bounds: tuple[float, float] = (-math.inf, math.inf)
     grid: Grid | None = None
+    in_norm: bool = False
+    room: Room | None = None
+    power: float = 0
+    """If not 0, `function` raises its input to this."""
 
     def __post_init__(self) -> None:
         self.bias = np.broadcast_to(self.bias, len(self.weights)).astype(np.float64)
@@ -51,7 +68,7 @@ class FloatLayer:
         copy = dataclasses.replace(
             self, geometry=geometry, weights=self.weights[order], bias=self.bias[order]
         )
-        copy.ops, copy.appended = list(self.ops), list(self.appended)
+        copy.ops, copy.nodes, copy.appended = list(self.ops), list(self.nodes), list(self.appended)
         copy.positive, copy.negative, copy.offset = (
             self.positive[order],
             self.negative[order],
@@ -60,20 +77,29 @@ class FloatLayer:
         return copy
 
     @property
+    def has_slopes(self) -> bool:
+        return bool((self.positive != 1).any() or (self.negative != 1).any() or self.offset.any())
+
+    @property
+    def clips(self) -> bool:
+        return math.isfinite(self.low) or math.isfinite(self.high)
+
+    @property
+    def bias_reaches_slopes(self) -> bool:
+        """Whether a change of the bias moves the values at the slopes by as much."""
+        return self.combine != "multiply" and not (self.relu and self.combine)
+
+    @property
     def _closed(self) -> bool:
         return bool(self.pool or self.grid)
 
     @property
     def _before_clip(self) -> bool:
-        return not (self._closed or self.function or math.isfinite(self.low) or math.isfinite(self.high))
+        return not (self._closed or self.function or self.clips)
 
     @property
     def _before_slopes(self) -> bool:
-        return (
-            self._before_clip
-            and bool((self.positive == 1).all() and (self.negative == 1).all())
-            and not self.offset.any()
-        )
+        return self._before_clip and not self.has_slopes
 
     def fuse_affine(self, gain: Array, shift: Array) -> bool:
         if self._before_slopes and not self.relu and (self.combine != "multiply" or not shift.any()):

@@ -1,7 +1,8 @@
 """Walk the graph, and give each node to the core if it can take it, or else to the host."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,16 +10,23 @@ from ...graph import Node
 from ...graph.runtime import submodel
 from ...graph.specialize import Specialized
 from ..network import Array, Feed, Fetch, HostStep
-from . import ops_elementwise, ops_linear, ops_movement, ops_pool, ops_quantized
+from . import ops_elementwise, ops_linear, ops_movement, ops_norm, ops_pool, ops_quantized, ops_resize
 from .arrange import whole
 from .builder import Builder
 from .float_layer import FloatLayer
 from .functions import TABLE_OPS, gather_functions
+from .norms import gather_norms
 from .rewrites import split_wide_concats
 from .values import UnsupportedError
+from .work import work
 
 OPS = ops_linear.OPS | ops_pool.OPS | ops_elementwise.OPS | ops_movement.OPS | ops_quantized.OPS
+OPS |= ops_norm.OPS | ops_resize.OPS | ops_quantized.QONNX_OPS
 _FREE = {ops_movement.reshape, ops_movement.transpose, ops_movement.cast, *ops_quantized.OPS.values()}
+_FREE.add(ops_quantized.clip_integers)
+_STAYING = {*ops_linear.OPS.values(), *ops_norm.OPS.values()}
+"""Nodes that take values back to the core, where others would follow an imprecise node to the host."""
+IMPRECISE = "the core's activations are too coarse for it"
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,16 @@ class Lowered:
     reasons: dict[Node, str]
     """Why the host runs each of its nodes."""
     joins: dict[int, str]
-    """The name of each tensor that a Concat makes."""
+    """The name of each tensor that a Concat makes along space."""
+    norms: dict[str, FloatLayer]
+    """For the tensor that each norm makes, the layer whose table takes its variance."""
+
+    @functools.cached_property
+    def layers(self) -> list[FloatLayer]:
+        return [step for step in self.steps if isinstance(step, FloatLayer)]
+
+    def readers(self, tensor: int) -> list[FloatLayer]:
+        return [layer for layer in self.layers if tensor in (layer.geometry.source, layer.geometry.other)]
 
 
 @dataclass
@@ -64,7 +81,9 @@ def _host_step(b: Builder, nodes: list[Node]) -> HostStep:
     inputs = {name: b.dtypes[name] for node in nodes for name in node.inputs if name not in known}
     model = submodel(b.graph.model, (node.proto for node in nodes), inputs, made, b.constants)
     ops, names = zip(*((node.op, node.name) for node in nodes), strict=True)
-    return HostStep(model.SerializeToString(), tuple(inputs), ops, names)
+    return HostStep(
+        model.SerializeToString(), tuple(inputs), ops, names, sum(work(b.shapes, each) for each in nodes)
+    )
 
 
 def _needed(steps: list[Any]) -> list[Any]:
@@ -84,14 +103,14 @@ def _needed(steps: list[Any]) -> list[Any]:
     return kept[::-1]
 
 
-def lower(model: Specialized, on_host: Mapping[str, str]) -> Lowered:
-    """`on_host` gives the reasons why the core turned out too coarse to make some tensors."""
+def lower(model: Specialized, on_host: Mapping[str, str], careful: Collection[str] = ()) -> Lowered:
+    """`on_host` says why the host must make some tensors. The norms that make `careful` take two passes."""
     graph = dataclasses.replace(model.graph, constants=dict(model.graph.constants))
     model = Specialized(graph, dict(model.shapes), dict(model.dtypes), model.varying)
-    nodes = gather_functions(
-        model, split_wide_concats(model, ops_quantized.expand_integer_ops(model)), on_host
-    )
-    b = Builder(dataclasses.replace(model, graph=dataclasses.replace(graph, nodes=tuple(nodes))))
+    nodes = split_wide_concats(model, ops_quantized.expand_integer_ops(model))
+    for gather in (ops_quantized.gather_quantizers, gather_norms, gather_functions):
+        nodes = gather(model, nodes, on_host)
+    b = Builder(dataclasses.replace(model, graph=dataclasses.replace(graph, nodes=tuple(nodes))), careful)
 
     before_products: set[str] = set()
     for node in reversed(nodes):
@@ -99,8 +118,11 @@ def lower(model: Specialized, on_host: Mapping[str, str]) -> Lowered:
             before_products.update(node.inputs)
     reasons: dict[Node, str] = {}
     from_host: set[str] = set()
+    too_fine: set[str] = set()
     for node in nodes:
         b.node, handler = node, OPS.get(node.op)
+        if node.op == "Clip" and b.dtypes[node.outputs[0]].kind != "f":
+            handler = ops_quantized.clip_integers
         sources = {
             b.values[name].source if name in b.values else name
             for name in node.inputs
@@ -117,14 +139,18 @@ def lower(model: Specialized, on_host: Mapping[str, str]) -> Lowered:
                 raise UnsupportedError("the core has no such operator")
             if handler not in _FREE and sources <= from_host and before_products.isdisjoint(node.inputs):
                 raise UnsupportedError("its inputs are on the host, and no convolution follows")
+            if sources <= from_host and not (too_fine.isdisjoint(node.inputs) or handler in _STAYING):
+                raise UnsupportedError(IMPRECISE)
             if 0 in b.output_shape:
                 raise UnsupportedError("its output is empty")
             handler(b)
         except UnsupportedError as reason:
-            for part in node.attributes["body"] if node.op == "kiwicha.Function" else [node]:
+            for part in node.attributes["body"] if node.op.startswith("kiwicha.") else [node]:
                 if part.outputs[0] not in from_host and part.outputs[0] not in b.values:
                     reasons[part] = str(reason)
                     from_host.update(part.outputs)
+                    if str(reason) == IMPRECISE or not too_fine.isdisjoint(part.inputs):
+                        too_fine.update(part.outputs)
                     _to_host(b, part)
     for name in graph.outputs:
         _fetch(b, name)
@@ -137,4 +163,5 @@ def lower(model: Specialized, on_host: Mapping[str, str]) -> Lowered:
         {name: array for name, array in b.constants.items() if name in read},
         reasons,
         b.joins,
+        {name: layer for name, layer in b.norms.items() if layer in steps},
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..network import Array, Axis, Geometry
-from .arrange import image_of, take, whole
+from .arrange import image_of, is_gapless, take, whole
 from .builder import Builder
 from .float_layer import FloatLayer
 from .values import UnsupportedError, Value
@@ -26,7 +26,7 @@ def _per_output(b: Builder, layer: FloatLayer | None, value: Value, constant: Ar
     return vector if (vector[output] == constant).all() else None
 
 
-def _operand(b: Builder, at: int, constant: Any) -> Value:
+def laid_out_for(b: Builder, at: int, constant: Any) -> Value:
     """The input as a whole tensor of the output's shape. The host lays it out to suit `constant`."""
     value, shape = b.input(at), b.output_shape
     if not np.isfinite(constant).all():
@@ -73,9 +73,8 @@ def _like(b: Builder, value: Value, model: Value) -> int:
     value = _broadcast(b, value)
     for moved in (False, True):
         assert isinstance(value.source, int)
-        # The pieces of a concatenation may have gaps between them in memory.
-        gapless = not any(layer.geometry.target_channel for layer in b.writers[value.source])
-        if gapless and b.tensors[value.source] == shape and np.array_equal(value.index, model.index):
+        alike = b.tensors[value.source] == shape and np.array_equal(value.index, model.index)
+        if alike and is_gapless(b, value.source):
             return value.source
         if not moved:
             axes = image_of(b, model).axes
@@ -91,6 +90,22 @@ def combine(b: Builder, value: Value, other: Value, how: str, gain: float = 1) -
     assert isinstance(result.source, int)
     b.move_to_end(b.writers[result.source][0])
     return result
+
+
+def _constant_like(b: Builder, constant: Array, model: Value, role: str) -> Value:
+    """A constant in a tensor of its own, in the order that `model` has."""
+    name = f"{b.node.outputs[0]}:{role}"
+    b.constants[name], b.shapes[name] = constant.astype(np.float32), constant.shape
+    return Value(_like(b, b.value(name), model), model.index)
+
+
+def affine_everywhere(b: Builder, value: Value, gain: Array, shift: Array) -> Value:
+    """Like `affine`, for constants that may also differ within a channel."""
+    if _per_output(b, None, value, gain) is None:
+        value, gain = combine(b, value, _constant_like(b, gain, value, "gain"), "multiply"), np.ones(1)
+    if _per_output(b, None, value, shift) is not None:
+        return affine(b, value, gain, shift)
+    return combine(b, affine(b, value, gain, 0), _constant_like(b, shift, value, "shift"), "add")
 
 
 def arithmetic(b: Builder) -> None:
@@ -115,7 +130,7 @@ def arithmetic(b: Builder) -> None:
     first = min(variables, key=cost)
     others = [at for at in range(len(names)) if at != first]
     constants = [b.constant(at) for at in others if at not in variables]
-    value = _operand(b, first, constants[0] if constants else 0)
+    value = laid_out_for(b, first, constants[0] if constants else 0)
     signs = [1, -1] if node.op == "Sub" else [1] * len(names)
     # Fusing changes a layer for good, so all that can still be refused comes first.
     operands: list[tuple[int, Any]] = []
@@ -125,11 +140,10 @@ def arithmetic(b: Builder) -> None:
             if not constant.all():
                 raise UnsupportedError("it divides by zero")
             constant = 1 / constant
-        if constant is None or _per_output(b, None, value, constant) is None:
-            name = names[at] if constant is None else f"{node.outputs[0]}:constant{at}"
-            if constant is not None:
-                b.constants[name], b.shapes[name] = constant.astype(np.float32), constant.shape
-            operands.append((at, Value(_like(b, b.value(name), value), value.index)))
+        if constant is None:
+            operands.append((at, Value(_like(b, b.value(names[at]), value), value.index)))
+        elif _per_output(b, None, value, constant) is None:
+            operands.append((at, _constant_like(b, constant, value, f"constant{at}")))
         else:
             operands.append((at, constant))
 
@@ -156,12 +170,14 @@ def batch_norm(b: Builder) -> None:
         shift = shift - mean * gain
     shape = gain.shape + (1,) * (len(b.output_shape) - 1 - gain.ndim)
     b.bind(
-        affine(b, _operand(b, 0, (gain * shift).reshape(shape)), gain.reshape(shape), shift.reshape(shape))
+        affine(
+            b, laid_out_for(b, 0, (gain * shift).reshape(shape)), gain.reshape(shape), shift.reshape(shape)
+        )
     )
 
 
 def negate(b: Builder) -> None:
-    b.bind(affine(b, _operand(b, 0, 0), -1, 0))
+    b.bind(affine(b, laid_out_for(b, 0, 0), -1, 0))
 
 
 def leaky(b: Builder) -> None:
@@ -171,7 +187,7 @@ def leaky(b: Builder) -> None:
     slope = (
         b.constant(1) if op == "PRelu" else b.node.attributes.get("alpha", 0.01) if op == "LeakyRelu" else 0
     )
-    b.bind(_with_constants(b, _operand(b, 0, slope), FloatLayer.fuse_leaky, slope))
+    b.bind(_with_constants(b, laid_out_for(b, 0, slope), FloatLayer.fuse_leaky, slope))
 
 
 def clip(b: Builder) -> None:
@@ -191,15 +207,16 @@ def clip(b: Builder) -> None:
     if any(np.size(bound) != 1 for bound in bounds):
         raise UnsupportedError("its bound is not one number")
     low, high = (float(np.ravel(bound)[0]) for bound in bounds)
-    b.bind(b.append(_operand(b, at, 0), lambda layer, _: layer.fuse_clip(low, high)))
+    b.bind(b.append(laid_out_for(b, at, 0), lambda layer, _: layer.fuse_clip(low, high)))
 
 
 def function(b: Builder) -> None:
     node = b.node
-    value = b.append(_operand(b, 0, 0), lambda layer, _: layer.fuse_function(node.attributes["evaluate"]))
+    value = b.append(laid_out_for(b, 0, 0), lambda layer, _: layer.fuse_function(node.attributes["evaluate"]))
     assert isinstance(value.source, int)
     layer, body = b.writers[value.source][0], node.attributes["body"]
     layer.ops[-1:], layer.appended[-1:] = [part.op for part in body], [part.outputs[0] for part in body]
+    layer.nodes += layer.appended
     b.bind(value)
 
 

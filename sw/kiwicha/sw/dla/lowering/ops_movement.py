@@ -94,10 +94,6 @@ def pick(b: Builder) -> None:
     """Slice, Split, Pad, nearest Resize and their kin: each axis takes some entries of the input's."""
     node, value, get = b.node, b.input(), b.node.attributes.get
     real = b.dtypes[node.inputs[0]].kind == "f"
-    if node.op in ("Resize", "Upsample") and (
-        get("mode", "nearest") != "nearest" or get("coordinate_transformation_mode") == "tf_crop_and_resize"
-    ):
-        raise UnsupportedError("only its nearest-neighbour mode runs on the core")
     fill = float(np.ravel(get("value", b.constant(2, 0)))[0]) if node.op == "Pad" else 0.0
     if node.op == "Pad" and value.grid and not real:
         fill = (fill - value.grid.zero) * value.grid.scale
@@ -174,7 +170,8 @@ def concat(b: Builder) -> None:
     shape = [*images[0].sizes, len(images[0].channels)]
     shape[along] = b.output_shape[axis]
     target = b.tensor(tuple(shape))
-    b.joins[target] = b.node.outputs[0]
+    if along != 3:
+        b.joins[target] = b.node.outputs[0]
     starts = itertools.accumulate((value.shape[axis] for value in values), initial=0)
     for value, image, start in zip(values, images, starts, strict=False):
         layer = b.open_layer(value)
@@ -191,6 +188,6 @@ def concat(b: Builder) -> None:
 
 
 OPS = dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"), reshape)
-OPS |= dict.fromkeys(("Slice", "Split", "Pad", "Resize", "Upsample", "Tile", "Expand"), pick)
+OPS |= dict.fromkeys(("Slice", "Split", "Pad", "Tile", "Expand"), pick)
 OPS |= dict.fromkeys(("DepthToSpace", "SpaceToDepth"), depth_and_space)
 OPS |= {"Transpose": transpose, "Cast": cast, "CastLike": cast, "Concat": concat, "Gather": gather}

@@ -39,6 +39,7 @@ def _fuse(b: Builder, value: Value, image: Image, axes: list[Axis], kind: str) -
     )
     layer.geometry = dataclasses.replace(layer.geometry, axes=pooled)
     layer.ops.append(b.node.op)
+    layer.nodes.append(b.node.outputs[0])
     b.tensors[image.tensor] = (*(axis.count for axis in axes), len(image.channels))
     return True
 

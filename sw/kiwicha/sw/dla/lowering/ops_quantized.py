@@ -1,19 +1,25 @@
 """Models that are already quantised. The core keeps their scales, and takes their zero points out."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 import onnx
 
+from kiwicha.hw.dla.config import VALUE_BITS
+
 from ...graph import Node
+from ...graph.graph import Rounding, live_nodes
 from ...graph.specialize import Specialized
 from ..network import Grid
 from .arrange import whole
 from .builder import Builder
-from .ops_elementwise import affine
-from .values import UnsupportedError
+from .ops_elementwise import affine, affine_everywhere, laid_out_for
+from .values import UnsupportedError, Value
+
+_HAIR = 2.0**-18
 
 
 def _grid(b: Builder, integers: str) -> Grid:
@@ -30,21 +36,93 @@ def _grid(b: Builder, integers: str) -> Grid:
     return Grid(float(scale[0]), int(zero[0]), int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
-def quantize(b: Builder) -> None:
-    value, grid = b.input(), _grid(b, b.node.outputs[0])
+def _rounded(b: Builder, value: Value, grid: Grid) -> Value:
     if value.grid != grid and (value.grid or isinstance(value.source, int)):
         value = b.append(whole(b, value), lambda layer, _: layer.fuse_grid(grid))
         assert isinstance(value.source, int)
         layer = b.writers[value.source][0]
         layer.ops, layer.appended = layer.ops[:-1] or layer.ops, layer.appended[:-1]
-    b.bind(dataclasses.replace(value, grid=grid))
+    return dataclasses.replace(value, grid=grid)
+
+
+def quantize(b: Builder) -> None:
+    grid, name = _grid(b, b.node.outputs[0]), b.node.outputs[0]
+    # Brevitas's QCDQ narrows the integers with a Clip.
+    if b.uses[name] == 1 and name in b.readers and b.readers[name].op == "Clip":
+        grid = _narrowed(b, b.readers[name], grid)
+    b.bind(_rounded(b, b.input(), grid))
+
+
+def _narrowed(b: Builder, clip: Node, grid: Grid) -> Grid:
+    low, high = (
+        b.constants.get(name) if name else own
+        for name, own in zip((*clip.inputs[1:], "", ""), (grid.low, grid.high), strict=False)
+    )
+    if low is None or high is None or np.max(low) > np.max(high):
+        return grid
+    return dataclasses.replace(
+        grid, low=max(grid.low, int(np.max(low))), high=min(grid.high, int(np.max(high)))
+    )
+
+
+def clip_integers(b: Builder) -> None:
+    """A Clip whose bounds the grid already has."""
+    value = b.value(b.node.inputs[0])
+    constant = all(name in b.constants for name in b.node.inputs[1:] if name)
+    if value.grid is None or not constant or _narrowed(b, b.node, value.grid) != value.grid:
+        raise UnsupportedError("it acts on integers")
+    b.bind(value)
+
+
+def qonnx_quantizer(b: Builder) -> None:
+    rounding: Rounding = b.node.attributes["rounding"]
+    if rounding.high - rounding.low >= 1 << VALUE_BITS:
+        # The core's own steps are coarser than this grid's, so only its ends matter.
+        ends = [np.unique(end * rounding.gain + rounding.shift) for end in (rounding.low, rounding.high)]
+        if len(ends[0]) > 1 or len(ends[1]) > 1 or not np.array_equal(rounding.gain, rounding.step):
+            raise UnsupportedError(f"it has more than {VALUE_BITS} bits, and more than one scale")
+        return b.bind(b.append(whole(b, b.input()), lambda layer, _: layer.fuse_clip(ends[0][0], ends[1][0])))
+    low, high, value = int(rounding.low), int(rounding.high), b.input()
+    step, zeros = rounding.step.flat[0], -rounding.shift / rounding.gain
+    zero = round(zeros.flat[0])
+    plain = (
+        (rounding.step == step).all() and (rounding.gain == step).all() and np.allclose(zeros, zero, 0, 1e-4)
+    )
+    # The core rounds to the nearest, so other modes are a shift before that. A hair more settles ties.
+    lift = rounding.lift - 0.5 - zero * plain
+    lift = lift + _HAIR * (np.abs(lift) > 1e-4)
+    if plain:
+        if lift.any():
+            value = affine(b, laid_out_for(b, 0, lift), 1, lift * step)
+        return b.bind(_rounded(b, value, Grid(float(step), zero, low, high)))
+    value = affine_everywhere(b, laid_out_for(b, 0, rounding.step * lift), 1 / rounding.step, lift)
+    value = _rounded(b, value, Grid(1.0, 0, low, high))
+    b.bind(affine_everywhere(b, value, rounding.gain, rounding.shift))
+
+
+def gather_quantizers(model: Specialized, nodes: list[Node], on_host: Collection[str]) -> list[Node]:
+    """The nodes, with one in place of all that spell each of QONNX's quantisers."""
+    gathered, parts = list[Node](), defaultdict[str, list[Node]](list)
+    for node in nodes:
+        name = node.outputs[0]
+        parts[node.name].append(node)
+        if (rounding := model.graph.quantizers.get(name)) and name not in on_host:
+            body = [
+                part for part in parts[node.name] if part.outputs[0].startswith(f"{name}:") or part is node
+            ]
+            attributes = {"rounding": rounding, "body": body}
+            node = Node(
+                f"kiwicha.{rounding.op}", node.name, (rounding.argument,), (name,), attributes, node.proto
+            )
+        gathered.append(node)
+    return live_nodes(gathered, model.graph.outputs)
 
 
 def dequantize(b: Builder) -> None:
     value, grid = b.value(b.node.inputs[0]), _grid(b, b.node.inputs[0])
     if value.grid is None:
         value = dataclasses.replace(value, decode=grid, grid=grid)
-    elif value.grid != grid:
+    elif (value.grid.scale, value.grid.zero) != (grid.scale, grid.zero):
         value = affine(
             b, whole(b, value), grid.scale / value.grid.scale, (value.grid.zero - grid.zero) * grid.scale
         )
@@ -53,6 +131,7 @@ def dequantize(b: Builder) -> None:
 
 OPS = {"QuantizeLinear": quantize, "DequantizeLinear": dequantize}
 OPS |= {f"com.microsoft.{op}": handler for op, handler in OPS.items()}
+QONNX_OPS = {f"kiwicha.{op}": qonnx_quantizer for op in ("Quant", "IntQuant", "BipolarQuant", "Trunc")}
 
 # For each operator on integers: its float form, where its (tensor, scale, zero) inputs begin, and
 # where its output's scale is.

@@ -1,135 +1,150 @@
-"""Measure what quantisation costs, layer by layer and against onnxruntime, and say if that is much."""
+"""Judge results against the float model's, so that no large channel or frame can hide a poor one.
 
-import dataclasses
-from collections import defaultdict
+A result is judged on the part that varies: its error is set against the deviation of its own channel, and
+against how far its own frame lies from a typical one.
+"""
+
+import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from kiwicha.hw.dla import DlaConfig
-
-from ...graph.specialize import Specialized, float_model
-from ...quantize import snr_db
-from .. import windows
-from ..lowering import FloatLayer, Lowered
-from ..network import Array, Feed, Fetch, Layer, Network
-from ..reference import Reference
-from ..runtime.frames import batches
-from ..runtime.host import Scaled, batch_size, run_steps
-from .calibration import FloatEngine, Range, Ranges
+from ..network import Array
+from .ranges import allow_for_chance
 
 POOR_DB = 20
-"""Results that the core hands to the host should be this far above their error."""
+"""Results should be this far above their error."""
 POOR_QUANTIZED_DB = 12
 """A quantised model's own rounding makes runtimes disagree by more."""
-_POOR_ELEMENTWISE_DB = 30
-_MOST_FRAMES = 16
+EXACT_DB = 200.0
+_FRAME_LEEWAY_DB = 5
+"""A frame may be this much below the limit for all together, since it may lie close to a typical one."""
+_FEW_VALUES = 8
 
 
 @dataclass(frozen=True)
-class Measurement:
-    network: Network
-    """With each layer's `snr_db`."""
-    warning: str
-    too_coarse: set[str]
-    """Tensors of element-wise nodes at the model's ends, whose channels no one scale serves."""
+class Verdict:
+    """The weakest part of some results."""
+
+    snr_db: float = EXACT_DB
+    """Of that part's variation against its error."""
+    margin_db: float = EXACT_DB
+    """How far that is above the least that is good enough."""
+    name: str = ""
+    channel: int | None = None
+    frame: int | None = None
+
+    @property
+    def poor(self) -> bool:
+        return self.margin_db < 0
+
+    def __str__(self) -> str:
+        part = "" if self.channel is None else f"channel {self.channel} of "
+        part = part if self.frame is None else f"frame {self.frame} of "
+        return f"{part}{self.name!r} is only {self.snr_db:.1f} dB above its error"
+
+    def __or__(self, other: Self) -> Self:
+        """The weaker."""
+        return other if other.margin_db < self.margin_db else self
 
 
-def measure(
-    network: Network, lowered: Lowered, model: Specialized, frames: dict[str, Array], config: DlaConfig
-) -> Measurement:
-    """Compare the reference with the float layers and with onnxruntime, on the first few frames."""
-    frames = batches(frames, min(batch_size(lowered.tensors), _MOST_FRAMES))[0]
-    exact, reference = FloatEngine(lowered, Ranges(defaultdict(Range), measured=True)), Reference(network)
-    run_steps(lowered.steps, lowered.constants, frames, exact)
-    scaled = Scaled(network, reference)
+@dataclass(frozen=True)
+class Criterion:
+    """How to judge one array."""
+
+    axes: tuple[int, ...]
+    """Those that may be its channels, not counting the frames'."""
+    least_db: float = POOR_DB
+    parts: bool = True
+    """Whether each channel and frame must be good, or only all together."""
+    shares: bool = False
+    """They are a Softmax's: a share that hardly varies, or is next to nothing, is as good as it is."""
+
+
+def _decibels(signal: Array, noise: Array) -> Array:
     with np.errstate(all="ignore"):
-        results = run_steps(network.steps, network.constants, frames, scaled)
+        ratio = 20 * np.log10(signal / noise)
+    return np.where(noise > 0, np.clip(np.nan_to_num(ratio, nan=-EXACT_DB), -EXACT_DB, EXACT_DB), EXACT_DB)
 
-    def measured(layer: Layer) -> Layer:
-        target = layer.geometry.target
-        truth, result = (
-            windows.region(engine.read(target), layer.geometry, len(layer.weights))
-            for engine in (exact, scaled)
-        )
-        return dataclasses.replace(layer, snr_db=min(max(snr_db(truth, result), -200.0), 200.0))
 
-    network = dataclasses.replace(
-        network, steps=tuple(measured(step) if isinstance(step, Layer) else step for step in network.steps)
+def _rms(values: Array, axis: int | tuple[int, ...] | None = None) -> Array:
+    return np.sqrt(np.mean(np.square(values), axis=axis))
+
+
+def _by_channel(values: Array, axis: int) -> Array:
+    """As (frame, place, channel)."""
+    values = np.moveaxis(
+        values.reshape(len(values), *values.shape[1:] or (1,)), axis % values.ndim + (axis >= 0), -1
     )
-
-    floats = [step for step in lowered.steps if isinstance(step, FloatLayer)]
-    fed = {step.target for step in network.steps if isinstance(step, Feed) and not step.view.grid}
-    warning, too_coarse = _against_onnxruntime(network, model, frames, results, config), set[str]()
-    for layer, float_layer in zip(network.layers, floats, strict=True) if config.activation_bits > 8 else ():
-        geometry = layer.geometry
-        if geometry.source in fed and not layer.macs and (layer.snr_db or 0) < _POOR_ELEMENTWISE_DB:
-            too_coarse.update(float_layer.appended)
-        if _loses_outputs(network, float_layer, exact.read(geometry.target)):
-            too_coarse.update(float_layer.appended)
-            warning = warning or (
-                f"quantisation costs much accuracy: some outputs of layer {layer.name!r} are too small "
-                "beside the "
-                "others to share their scale. Train on outputs of like size, and rescale them afterwards"
-            )
-    return Measurement(network, warning, too_coarse)
+    return values.reshape(len(values), -1, values.shape[-1])
 
 
-def _loses_outputs(network: Network, layer: FloatLayer, truth: Array) -> bool:
-    """Whether the layer gives the host a vector with an entry that is always just a few steps."""
-    target = layer.geometry.target
-    fetched = any(isinstance(step, Fetch) and step.view.source == target for step in network.steps)
-    if not fetched or layer.function or layer.grid or len(truth) < 2 or truth[0].size != truth.shape[-1]:
-        return False
-    steps = np.abs(truth) / network.tensors[target].scale
-    return bool(((steps > 0) & (steps < 8)).all(axis=0).any())
+@np.errstate(all="ignore")
+def _errors(truth: Array, result: Array) -> tuple[Array, Array]:
+    """The truth, with 0 where it is not finite, and each error beyond the truth's own rounding."""
+    rounding = 2 * float(np.finfo(truth.dtype).eps) if truth.dtype.kind == "f" else 0
+    defined = np.isfinite(truth)
+    truth = np.where(defined, truth, 0).astype(np.float64)
+    errors = np.nan_to_num(np.abs(result - truth), nan=1e100, posinf=1e100) - rounding * np.abs(truth)
+    return truth, np.maximum(errors, 0) * defined
 
 
-def _against_onnxruntime(
-    network: Network,
-    model: Specialized,
-    frames: dict[str, Array],
-    results: dict[str, Array],
-    config: DlaConfig,
-) -> str:
-    """A warning if what the core hands to the host, or one of the model's outputs, is poor."""
-    made = {name for node in model.graph.nodes for name in node.outputs} - model.varying
-    fetches = [
-        step for step in network.steps if isinstance(step, Fetch) and isinstance(step.view.source, int)
-    ]
-    least = {fetch.name: POOR_QUANTIZED_DB if fetch.view.grid else POOR_DB for fetch in fetches}
-    if not any(fetch.view.grid for fetch in fetches):
-        least |= {port.name: POOR_DB for port in network.outputs if np.dtype(port.dtype).kind == "f"}
-    names = [name for name in least if name in made]
-    if not (names and network.layers):
-        return ""
-    oracle = float_model(model.graph, names)
-    truths = [
-        oracle({key: np.asarray(array[0]) for key, array in frame.items()}) for frame in batches(frames, 1)
-    ]
-    for name in names:
-        truth = np.stack([each[name] for each in truths])
-        defined = np.isfinite(truth)
-        with np.errstate(all="ignore"):
-            snr = snr_db(truth[defined], results[name][defined])
-        if not snr >= least[name]:
-            narrow = [
-                f"--set {key}=16" for key in ("activation_bits", "weight_bits") if getattr(config, key) < 16
-            ]
-            cures = " or ".join(
-                [*narrow, "calibration frames without outliers", "channels of like size in that layer"]
-            )
-            return (
-                f"quantisation costs much accuracy: {name!r} is only {snr:.1f} dB above its error against "
-                f"onnxruntime. Layer {_noisiest(network).name!r} adds the most error. Try {cures}"
-            )
-    return ""
+def _channel_sizes(truth: Array) -> Array:
+    """Each channel's deviation, or its magnitude if it does not vary."""
+    deviation, magnitude = truth.std(axis=(0, 1)), _rms(truth, (0, 1))
+    varies = deviation > 4e-7 * magnitude
+    return np.where(varies, deviation, magnitude if not varies.any() else 0)
 
 
-def _noisiest(network: Network) -> Layer:
-    noise, added = defaultdict[int | None, float](float), []
-    for layer in network.layers:
-        geometry, own = layer.geometry, 10 ** (-(layer.snr_db or 0) / 10)
-        added.append(own - max(noise[geometry.source], noise[geometry.other]))
-        noise[geometry.target] = max(noise[geometry.target], own)
-    return network.layers[int(np.argmax(added))]
+def _frame_sizes(truth: Array, shares: bool) -> Array:
+    """How far each frame is from a typical one, but no more than its own magnitude."""
+    magnitude = _rms(truth, (1, 2))
+    deviation = _rms(truth - np.median(truth.mean(axis=1), axis=0), (1, 2))
+    if shares or not deviation.any():
+        return np.where(magnitude > 0, magnitude, magnitude.max())
+    sizes = np.maximum(np.maximum(deviation, np.median(deviation)), 1e-3 * magnitude * (truth[0].size == 1))
+    if truth[0].size >= _FEW_VALUES:
+        sizes = np.where(magnitude > 0, np.minimum(sizes, allow_for_chance(magnitude, truth[0].size)), sizes)
+    return np.where(sizes > 0, sizes, _rms(deviation))
+
+
+def _leeway(count: int) -> float:
+    """The worst of many lies well below the rest, though nothing sets it apart."""
+    return max(3 * math.log10(count / 16), 0)
+
+
+def judge(name: str, truth: Array, result: Array, criterion: Criterion) -> Verdict:
+    """Both arrays have the frames along their first axis."""
+    verdict, least = Verdict(), criterion.least_db
+    if not truth.size:
+        return verdict
+    arrays = _errors(truth, result)
+    for axis in criterion.axes:
+        truth, errors = (_by_channel(array, axis) for array in arrays)
+        sizes = _rms(truth, (0, 1)) if criterion.shares else _channel_sizes(truth)
+        whole = float(_decibels(_rms(sizes) or np.ones(()), _rms(errors)))
+        verdict |= Verdict(whole, whole - least, name)
+        if not criterion.parts or not sizes.any():
+            continue
+        if not criterion.shares:
+            samples = truth[..., 0].size
+            sizes = np.where(sizes > 0, sizes, _rms(truth, (0, 1)))
+            sizes = allow_for_chance(np.where(sizes > 0, sizes, np.median(sizes[sizes > 0])), samples - 1)
+            channels = _decibels(sizes, _rms(errors, (0, 1)))
+            worst = int(channels.argmin())
+            margin = float(channels[worst]) - least + _leeway(len(channels))
+            verdict |= Verdict(float(channels[worst]), margin, name, channel=worst)
+            truth, errors = truth / sizes, errors / sizes
+        frames = _decibels(_frame_sizes(truth, criterion.shares), _rms(errors, (1, 2)))
+        worst = int(frames.argmin())
+        margin = float(frames[worst]) - least + _FRAME_LEEWAY_DB + _leeway(len(frames))
+        verdict |= Verdict(float(frames[worst]), margin, name, frame=worst)
+    return verdict
+
+
+def typical_snr_db(truth: Array, result: Array, *, varying: bool) -> float:
+    """Of a layer's results, channels last: the median over frames, of their `varying` part or of all."""
+    truth, errors = (_by_channel(array, -1) for array in _errors(truth, result))
+    sizes = _frame_sizes(truth, shares=not varying)
+    return float(np.median(_decibels(np.where(sizes > 0, sizes, 1), _rms(errors, (1, 2)))))

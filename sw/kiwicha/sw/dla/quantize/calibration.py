@@ -1,83 +1,54 @@
-"""The ranges inside each layer: seen on calibration frames, or bounded by a model's own scales."""
-
-from collections import defaultdict
-from dataclasses import dataclass, field
+"""Find the ranges inside each layer: on calibration frames, or as a model's own scales bound them."""
 
 import numpy as np
 
 from kiwicha.hw.config import InputError
 
+from ...progress import Progress
 from ...quantize import Moments
 from .. import windows
 from ..lowering import FloatLayer, Lowered
 from ..network import Array, Feed, Fetch
+from ..runtime.frames import batches
+from ..runtime.host import batch_size, run_steps
+from .ranges import STAGES, Range, Ranges
 
-STAGES = ("sum", "combined", "sloped", "unpooled")
-SAMPLED_WINDOWS = 4096
+_SAMPLED_WINDOWS = 4096
 _MOST_SAMPLED_WEIGHTS = 1 << 24
 
 
-@dataclass
-class Range:
-    low: float = np.inf
-    high: float = -np.inf
-
-    def see(self, values: Array) -> Array:
-        # numpy's minimum keeps a NaN, so that it is reported.
-        self.low, self.high = (
-            float(np.minimum(self.low, values.min())),
-            float(np.maximum(self.high, values.max())),
-        )
-        return values
-
-    @property
-    def peak(self) -> float:
-        return abs(float(np.maximum(-self.low, self.high)))
-
-
-@dataclass
-class Ranges:
-    """Keys are a tensor's number, or a layer with one of the `STAGES`."""
-
-    of: defaultdict[object, Range]
-    measured: bool
-    moments: dict[FloatLayer, Moments] = field(default_factory=dict)
-
-
 class FloatEngine:
-    """Runs float layers in binary32. Notes their ranges, and the moments of `samples` windows of each."""
+    """Runs float layers in binary32. Notes in `ranges` theirs, and the moments of `samples` windows each."""
 
-    def __init__(self, lowered: Lowered, ranges: Ranges, samples: int = 0) -> None:
-        self._shapes, self._ranges, self._moments, self._samples = (
-            lowered.tensors,
-            ranges.of,
-            ranges.moments,
-            samples,
-        )
+    def __init__(self, lowered: Lowered, ranges: Ranges | None = None, samples: int = 0) -> None:
+        self._shapes, self._ranges, self._samples = lowered.tensors, ranges, samples
         self.tensors: dict[int, Array] = {}
 
     def write(self, tensor: int, values: Array) -> None:
-        self.tensors[tensor] = self._ranges[tensor].see(values.astype(np.float32))
+        self.tensors[tensor] = values.astype(np.float32)
+        if self._ranges:
+            self._ranges.of[tensor].include(Range.of(self.tensors[tensor]))
 
     def read(self, tensor: int) -> Array:
         return self.tensors[tensor]
 
+    @np.errstate(all="ignore")
     def run(self, layers: list[FloatLayer]) -> None:
         for layer in layers:
-            with np.errstate(all="ignore"):
-                values, target = self._layer(layer), layer.geometry.target
+            stages, target = self._layer(layer), layer.geometry.target
+            values = stages["result"]
+            if self._ranges:
+                _note(self._ranges, layer, stages)
             if target not in self.tensors:
                 self.tensors[target] = np.zeros((len(values), *self._shapes[target]), np.float32)
-            windows.region(self.tensors[target], layer.geometry, values.shape[-1])[...] = self._ranges[
-                target
-            ].see(values)
+            windows.region(self.tensors[target], layer.geometry, values.shape[-1])[...] = values
 
-    def _sample(self, layer: FloatLayer, source: Array, sums: Array) -> None:
+    def _sample(self, ranges: Ranges, layer: FloatLayer, source: Array, sums: Array) -> None:
         """Windows with large sums are drawn more often and count less, so that sparse data is seen too."""
         energy = np.einsum("...c,...c->...", sums, sums, dtype=np.float64).ravel()
         if not np.isfinite(total := energy.sum()):
             return
-        moments = self._moments.setdefault(layer, Moments(layer.weights))
+        moments = ranges.moments.setdefault(layer, Moments(layer.weights))
         if len(energy) <= self._samples:
             chosen, weights = np.arange(len(energy)), np.ones(len(energy))
         else:
@@ -88,44 +59,66 @@ class FloatEngine:
         places = np.unravel_index(chosen, sums.shape[:4])
         moments.add(windows.patches(source, layer.geometry, layer.weights.shape[2:], places), weights)
 
-    def _layer(self, layer: FloatLayer) -> Array:
+    def _layer(self, layer: FloatLayer) -> dict[str, Array]:
         geometry, source = layer.geometry, self.tensors[layer.geometry.source]
-        values = windows.convolve(source, layer.weights, geometry)
-        if self._samples and layer.macs and layer.weights.size <= _MOST_SAMPLED_WEIGHTS:
-            self._sample(layer, source, values)
-        values += layer.bias.astype(np.float32)
-        other = None if geometry.other is None else self.tensors[geometry.other]
-        values = _xbar(layer, values, other, self._ranges)
+        sums = windows.convolve(source, layer.weights, geometry)
+        if self._ranges and self._samples and layer.macs and layer.weights.size <= _MOST_SAMPLED_WEIGHTS:
+            self._sample(self._ranges, layer, source, sums)
+        sums += layer.bias.astype(np.float32)
+        stages = _xbar(layer, sums, None if geometry.other is None else self.tensors[geometry.other])
+        values = stages["unpooled"]
         if geometry.pool_padding:
             values = np.where(windows.inside(geometry, source.shape[1:4]), values, np.float32(-np.inf))
-        values = windows.pool(values, geometry, np.maximum if layer.pool == "max" else np.add)
-        values = values / np.float32(layer.divisor) if layer.divisor != 1 else values
-        return (
-            np.rint(values / np.float32(layer.grid.scale)) * np.float32(layer.grid.scale)
-            if layer.grid
-            else values
-        )
+        if layer.pool == "average":
+            # Sums of many values near one another lose their differences in binary32.
+            values = (windows.pool(values.astype(np.float64), geometry, np.add) / layer.divisor).astype("f4")
+        else:
+            values = windows.pool(values, geometry, np.maximum)
+        if layer.grid:
+            values = np.rint(values / np.float32(layer.grid.scale)) * np.float32(layer.grid.scale)
+        return stages | {"result": values}
 
 
-def _xbar(layer: FloatLayer, values: Array, other: Array | None, ranges: defaultdict[object, Range]) -> Array:
+def _xbar(layer: FloatLayer, sums: Array, other: Array | None) -> dict[str, Array]:
+    """The values at each stage before the pool. A stage that does nothing hands on the same array."""
     gain, positive, negative, offset = (
         array.astype(np.float32) for array in (layer.other_gain, layer.positive, layer.negative, layer.offset)
     )
-    values = ranges[layer, "sum"].see(np.maximum(values, 0) if layer.relu else values)
+    values = np.maximum(sums, 0) if layer.relu else sums
     if other is not None:
         values = values * other if layer.combine == "multiply" else values + gain * other
-    ranges[layer, "combined"].see(values)
-    values = np.clip(values * np.where(values < 0, negative, positive) + offset, layer.low, layer.high)
-    ranges[layer, "sloped"].see(values)
-    return ranges[layer, "unpooled"].see(layer.function(values) if layer.function else values)
+    combined = values
+    if layer.has_slopes:
+        values = values * np.where(values < 0, negative, positive) + offset
+    if layer.clips:
+        values = np.clip(values, layer.low, layer.high)
+    unpooled = layer.function(values) if layer.function else values
+    return {"sum": sums, "combined": combined, "sloped": values, "unpooled": unpooled}
+
+
+def _note(ranges: Ranges, layer: FloatLayer, stages: dict[str, Array]) -> None:
+    seen: dict[int, Range] = {}
+    for stage, values in stages.items():
+        if id(values) not in seen:
+            seen[id(values)] = Range.of(values)
+        ranges.of[layer, stage].include(seen[id(values)])
+
+
+def calibrate(lowered: Lowered, frames: dict[str, Array], progress: Progress) -> Ranges:
+    ranges, parts = Ranges(measured=True), batches(frames, batch_size(lowered.tensors))
+    for done, part in enumerate(parts):
+        progress("Calibrating", done, len(parts))
+        engine = FloatEngine(lowered, ranges, -(-_SAMPLED_WINDOWS // len(parts)))
+        run_steps(lowered.steps, lowered.constants, part, engine)
+    return ranges
 
 
 def unlike_joins(lowered: Lowered, ranges: Ranges) -> set[str]:
-    """Concatenations whose pieces differ too much in size to share a scale, as boxes and scores do."""
-    peaks = defaultdict[int, list[float]](list)
-    for step in lowered.steps:
-        if isinstance(step, FloatLayer) and step.geometry.target in lowered.joins and ranges.measured:
-            peaks[step.geometry.target] += filter(None, [ranges.of[step, "unpooled"].peak])
+    """Concatenations along space whose pieces differ too much to share scales, as boxes and scores do."""
+    peaks: dict[int, list[float]] = {tensor: [] for tensor in lowered.joins}
+    for layer in lowered.layers if ranges.measured else ():
+        if layer.geometry.target in peaks:
+            peaks[layer.geometry.target] += filter(None, [ranges.of[layer, "unpooled"].peak.max()])
     # The host sees each piece for itself, while a next layer sums them.
     fetched = {step.view.source for step in lowered.steps if isinstance(step, Fetch)}
     return {
@@ -133,6 +126,12 @@ def unlike_joins(lowered: Lowered, ranges: Ranges) -> set[str]:
         for tensor, pieces in peaks.items()
         if pieces and max(pieces) > min(pieces) * (32 if tensor in fetched else 512)
     }
+
+
+def wide_norms(lowered: Lowered, ranges: Ranges) -> set[str]:
+    """Norms whose variances differ too much, between frames or pixels, for one pass through the table."""
+    seen = {name: ranges.of[layer, "sloped"] for name, layer in lowered.norms.items()}
+    return {name for name, variance in seen.items() if (variance.high > 25 * variance.low).any()}
 
 
 def transfer_ranges(ranges: Ranges, measured: Lowered, wanted: Lowered) -> Ranges:
@@ -147,44 +146,77 @@ def transfer_ranges(ranges: Ranges, measured: Lowered, wanted: Lowered) -> Range
             "the model lowers differently for the calibration's shape; "
             "calibrate on frames of the input's shape"
         )
-    moved, moments = defaultdict[object, Range](Range), {}
+
+    def widened(seen: Range, channels: int) -> Range:
+        """Where the dynamic dimension is the channels', all get the same range."""
+        if len(seen.low) == channels:
+            return seen
+        return Range(np.full(channels, seen.low.min()), np.full(channels, seen.high.max()), seen.count)
+
+    moved = Ranges(measured=True)
     for mine, other in zip(ours, theirs, strict=True):
-        to, out_of = ((step if isinstance(step, Feed) else step.geometry).target for step in (mine, other))
-        moved[to] = ranges.of[out_of]
-        if isinstance(mine, FloatLayer):
-            moved |= {(mine, stage): ranges.of[other, stage] for stage in STAGES}
-            if (
-                isinstance(other, FloatLayer)
-                and other in ranges.moments
-                and other.weights.shape == mine.weights.shape
-            ):
-                moments[mine] = ranges.moments[other]
-    return Ranges(moved, True, moments)
+        if isinstance(mine, Feed) and isinstance(other, Feed):
+            moved.of[mine.target] = widened(ranges.of[other.target], wanted.tensors[mine.target][-1])
+        elif isinstance(mine, FloatLayer) and isinstance(other, FloatLayer):
+            moved.of |= {(mine, at): widened(ranges.of[other, at], len(mine.weights)) for at in STAGES}
+            if other in ranges.moments and other.weights.shape == mine.weights.shape:
+                moved.moments[mine] = ranges.moments[other]
+    return moved
 
 
-def bound_ranges(lowered: Lowered) -> Ranges | None:
-    """The worst cases, if the model's own scales keep them tight enough to need no calibration."""
-    ranges, loose = defaultdict[object, Range](Range), set()
+@np.errstate(all="ignore")
+def bound_ranges(lowered: Lowered, input_peaks: dict[int, float] | None = None) -> Ranges | None:
+    """The worst cases, if the model's own scales keep them tight enough to need no calibration.
+
+    `input_peaks` bounds the tensors that the host writes and that are on no grid.
+    """
+    ranges, ends, loose = Ranges(measured=False), dict[int, Array](), set[int]()
     for step in lowered.steps:
         if isinstance(step, Feed):
-            constant = lowered.constants.get(str(step.view.source))
-            if constant is None and step.view.grid is None:
+            values = step.view.grid.bounds if step.view.grid else lowered.constants.get(str(step.view.source))
+            if values is None and (peak := (input_peaks or {}).get(step.target)):
+                values = -peak, peak
+            if values is None:
                 return None
-            ranges[step.target].see(np.array(step.view.grid.bounds if step.view.grid else constant))
+            ends[step.target] = np.array([np.min(values), np.max(values)], np.float64)
+            channels = lowered.tensors[step.target][-1]
+            ranges.of[step.target] = Range.of(ends[step.target][:, None].repeat(channels, axis=1))
         elif isinstance(step, FloatLayer):
             geometry, weights = step.geometry, step.weights.reshape(len(step.weights), -1)
-            if step.macs and geometry.source in loose:
+            if step.room or (step.macs and geometry.source in loose):
                 return None
             # Padding adds zeros, and each channel's own sums lie between its two extremes.
-            low, high = min(ranges[geometry.source].low, 0), max(ranges[geometry.source].high, 0)
+            low, high = min(ends[geometry.source][0], 0), max(ends[geometry.source][1], 0)
             up, down = np.maximum(weights, 0).sum(axis=1), np.minimum(weights, 0).sum(axis=1)
             sums = np.linspace(up * low + down * high, up * high + down * low, 257) + step.bias
-            other = None if geometry.other is None else ranges[geometry.other]
-            ends = None if other is None else np.array([other.low, other.high]).reshape(2, 1, 1)
-            with np.errstate(all="ignore"):
-                values = _xbar(step, sums, ends, ranges)
+            other = None if geometry.other is None else ends[geometry.other].reshape(2, 1, 1)
+            stages = _xbar(step, sums, other)
             gain = windows.pool_size(geometry) / step.divisor if step.pool == "average" else 1
-            ranges[geometry.target].see(np.array(step.grid.bounds) if step.grid else values * max(gain, 1))
+            result = stages["unpooled"] * max(gain, 1)
+            _note(ranges, step, stages | {"result": result})
+            reached = np.append(step.grid.bounds if step.grid else result, ends.get(geometry.target, ()))
+            ends[geometry.target] = np.array([reached.min(), reached.max()])
             if not step.grid and (step.macs or geometry.source in loose):
                 loose.add(geometry.target)
-    return Ranges(ranges, measured=False) if all(np.isfinite(each.peak) for each in ranges.values()) else None
+    return ranges if all(np.isfinite(each.peak).all() for each in ranges.of.values()) else None
+
+
+def implied_input_peaks(lowered: Lowered, inputs: list[str]) -> dict[int, float | None]:
+    """For each tensor that holds one of `inputs` on no grid: a peak past which nothing changes, if any.
+
+    That is so where it is only scaled and shifted, and then rounded to a grid.
+    """
+    peaks: dict[int, float | None] = {}
+    for feed in lowered.steps:
+        if not isinstance(feed, Feed) or feed.view.grid or feed.view.source not in inputs:
+            continue
+        bounds = []
+        for layer in lowered.layers:
+            if feed.target in (layer.geometry.source, layer.geometry.other):
+                gain = np.abs(layer.weights.reshape(len(layer.weights), -1).sum(axis=1) * layer.positive)
+                plain = layer.clips and not (layer.macs or layer.combine or layer.function) and gain.all()
+                shift = np.abs(layer.bias * layer.positive) + np.abs(layer.offset)
+                bounds.append(((max(-layer.low, layer.high) + shift) / gain).max() if plain else np.inf)
+        peak = 4 * float(max(bounds, default=np.inf))
+        peaks[feed.target] = peak if peak < np.inf else None
+    return peaks

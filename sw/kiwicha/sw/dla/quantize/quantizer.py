@@ -1,6 +1,6 @@
-"""Choose every scale, and turn float layers into the integers that the core computes with."""
+"""Turn float layers into the integers that the core computes with."""
 
-import math
+import dataclasses
 
 import numpy as np
 
@@ -9,195 +9,260 @@ from kiwicha.hw.dla import DlaConfig
 from kiwicha.hw.dla.config import NORM_BITS, OFFSET_BITS, RESIDUAL_FRACTION, SLOPE_FRACTIONS, VALUE_BITS
 
 from ...quantize import largest, quantize_weights
+from .. import windows
 from ..lowering import FloatLayer, Lowered
-from ..network import Array, Feed, Grid, Layer, Tensor
-from .calibration import Ranges
-from .table import LARGEST_ENTRY, SEGMENTS, TOLERANCE, Table, fit_table
+from ..network import Array, Feed, Layer
+from .coding import HEADROOM, Coding, Codings
+from .ranges import Range, Ranges
+from .slopes import NORM, Slopes, Sums, linear_slopes
+from .strips import LARGEST_ENTRY
+from .table import TOLERANCE, Table, fit_power, fit_table
 
-HEADROOM = {8: 1, 16: 3}
-"""For each width of activations, how many times the calibrated peak still fits."""
-_VALUE, _NORM = largest(VALUE_BITS), largest(NORM_BITS)
+_VALUE = largest(VALUE_BITS)
+_FINE_SLOPE = 1024
+"""A slope of this many steps is off by 0.05% at most."""
 
 
 class Quantizer:
     """`steps` and `tensors` are the network's. `too_steep` names functions that should go to the host."""
 
     def __init__(self, lowered: Lowered, ranges: Ranges, config: DlaConfig) -> None:
-        self._config, self._ranges, self._shapes = config, ranges.of, lowered.tensors
-        self._headroom = HEADROOM[config.activation_bits] if ranges.measured else 1
-        self._measured, self._moments = ranges.measured, ranges.moments
-        self.tensors = [Tensor(shape, 0.0) for shape in lowered.tensors]
+        self._config, self._ranges, self._measured = config, ranges.of, ranges.measured
+        # Weights as wide as the activations gain nothing from careful rounding.
+        self._moments = ranges.moments if config.weight_bits < 16 else {}
+        self._headroom = HEADROOM[16] if ranges.measured else 1
+        self._codings = Codings(lowered, ranges, config.activation_bits)
         self.too_steep: set[str] = set()
-        layers = [step for step in lowered.steps if isinstance(step, FloatLayer)]
-        self._writers = {layer.geometry.target: list[FloatLayer]() for layer in layers}
-        for layer in layers:
-            self._writers[layer.geometry.target].append(layer)
-        self.steps = [self._step(step) for step in lowered.steps]
+        for layer in lowered.layers:
+            if not all(
+                np.isfinite(ranges.of[layer, at].peak).all() for at in ("sum", "combined", "unpooled")
+            ):
+                raise InputError(
+                    f"layer {layer.name!r} gives NaN or infinity on the calibration frames; check them"
+                )
+        self.steps = tuple(self._step(step) for step in lowered.steps)
+        self.tensors, self.thinned = self._codings.tensors(), self._codings.thinned
 
     def _step(self, step: object) -> object:
         if isinstance(step, Feed):
-            self._choose_scale(step.target, step.view.grid, self._ranges[step.target].peak)
-        if not isinstance(step, FloatLayer):
-            return step
-        if not all(
-            math.isfinite(self._ranges[step, stage].peak) for stage in ("sum", "combined", "unpooled")
-        ):
-            raise InputError(
-                f"layer {step.name!r} gives NaN or infinity on the calibration frames; check them"
-            )
-        return self._layer(step)
-
-    def _choose_scale(self, tensor: int, grid: Grid | None, peak: float, least: float = 0.0) -> None:
-        most = largest(self._config.activation_bits)
-        if grid:
-            # Without its zero point, a grid may need a bit more than the core has.
-            need = max(grid.high - grid.zero, (grid.zero - grid.low) * most / (most + 1)) / most
-            scale, peak = grid.scale * max(need, 1), 0.0
-            if least > 1.001 * scale:
-                scale *= 2 ** math.ceil(math.log2(least / scale))
-        else:
-            scale = max((peak or 1.0) * self._headroom / most, least)
-            if self._config.activation_bits > 8:
-                # A short binary fraction for its inverse keeps whole numbers, halves and so on exact.
-                mantissa, exponent = math.frexp(1 / scale)
-                scale = 1 / math.ldexp(math.floor(mantissa * 16) / 16, exponent)
-        self.tensors[tensor] = Tensor(self._shapes[tensor], scale, peak if self._measured else 0.0)
-
-    def _unpooled_range(self, layer: FloatLayer) -> float:
-        """What the values before the pool must be able to reach."""
-        bounded = layer.grid and layer.pool != "average"
-        peak = self._ranges[layer, "unpooled"].peak * (1 if bounded else self._headroom)
-        return peak * (2 if layer.function else 1)
-
-    def _target_scale(self, layer: FloatLayer, sum_scale: Array) -> float:
-        target = layer.geometry.target
-        if not self.tensors[target].scale:
-            writers = self._writers[target]
-            peak = max(
-                self._ranges[target].peak,
-                *(self._ranges[each, "unpooled"].peak * (each.pool == "max") for each in writers),
-            )
-            least = max(self._unpooled_range(each) / _VALUE / each.divisor for each in writers)
-            if not (layer.function or layer.grid):
-                # However little calibration saw, the slopes and the offset must fit their fields.
-                slopes = np.maximum(abs(layer.positive), abs(layer.negative)) * sum_scale
-                least = max(least, slopes.max() / 256, abs(layer.offset).max() / largest(OFFSET_BITS - 1))
-            self._choose_scale(
-                target,
-                layer.grid if len(writers) == 1 else None,
-                peak or self._ranges[layer, "sum"].peak,
-                least,
-            )
-        return self.tensors[target].scale
+            self._codings.for_feed(step)
+        return self._layer(step) if isinstance(step, FloatLayer) else step
 
     def _layer(self, layer: FloatLayer) -> Layer:
-        config, ranges, geometry = self._config, self._ranges, layer.geometry
-        source_scale, room = self.tensors[geometry.source].scale, HEADROOM[16] if self._measured else 1
-        reach = (
-            max(ranges[layer, "sum"].peak, ranges[layer, "combined"].peak * (layer.combine != "multiply"))
-            * room
-        )
-        reach = np.full(len(layer.weights), reach or 1.0)
-        finest = np.maximum(reach, abs(layer.bias)) / 2.0 ** (config.accumulator_bits - 4) / source_scale
-        weights, weight_scale = quantize_weights(
-            layer.weights, config.weight_bits, finest, self._moments.get(layer)
-        )
-        sum_scale = source_scale * weight_scale
-
-        # The last block divides by a power of two. Take the largest at which its input still fits.
-        pooled_scale = self._target_scale(layer, sum_scale) * layer.divisor
-        needed = self._unpooled_range(layer)
-        if layer.pool != "average" and not layer.grid:
-            needed = pooled_scale * largest(config.activation_bits) * (2 if layer.function else 1)
-        output_shift = int(
-            np.clip(np.floor(np.log2(pooled_scale * _VALUE / (needed or pooled_scale))), 0, 31)
-        )
-        scale, centre, table = pooled_scale / 2**output_shift, 0.0, None
-        most = (
-            min(_VALUE, largest(config.activation_bits) << output_shift)
-            if layer.pool != "average"
-            else _VALUE
-        )
-        flat = False, False
+        weights, bias, sums = self._sums(layer)
+        result = self._codings.for_layer(layer, self._least_scale(layer, sums))
+        output_shift, table = self._output_shift(layer, result), None
         if layer.function:
-            fitted = self._table(layer, scale)
-            table = np.clip(
-                np.rint(fitted.values / scale), -min(LARGEST_ENTRY, most), min(LARGEST_ENTRY, most)
-            ).astype(np.int16)
-            scale, most, flat = fitted.step * SEGMENTS / (1 << VALUE_BITS), _VALUE, fitted.flat
-            centre = fitted.start + fitted.step * SEGMENTS / 2
-        low, high = ((bound - centre) / scale for bound in (layer.low, layer.high))
+            fitted = self._table(layer, sums, result, output_shift)
+            most = min(LARGEST_ENTRY, largest(self._config.activation_bits) << output_shift)
+            slopes, table = fitted.slopes, np.clip(fitted.entries, -most, most).astype(np.int16)
+        else:
+            slopes = self._linear(layer, sums, result, output_shift)
+            if (excess := _excess_bits(slopes, sums)) and output_shift:
+                output_shift = max(output_shift - excess, 0)
+                slopes = self._linear(layer, sums, result, output_shift)
+        norm, slope_fraction = self._norm(layer, weights, bias, sums, slopes)
         settings = {
-            "relu": layer.relu,
+            "relu": slopes.relu,
             "add": layer.combine == "add",
             "multiply": layer.combine == "multiply",
-            "low": np.rint(np.clip(low, -most - 1, most)),
-            "high": np.rint(np.clip(high, -most - 1, most)),
-            "low_saturates": low < -most - 2 and not flat[0],
-            "high_saturates": high > most + 2 and not flat[1],
+            "slope_fraction": slope_fraction,
+            "low": slopes.low,
+            "high": slopes.high,
+            "low_saturates": slopes.saturates[0],
+            "high_saturates": slopes.saturates[1],
             "table": table is not None,
             "maximum": layer.pool == "max",
             "output_shift": output_shift,
         }
-
-        offset = (layer.offset - centre) / scale
-        if not layer.combine:
-            # Sums beyond those that reach a bound need no range of their own.
-            slopes = np.abs([layer.positive, layer.negative * (not layer.relu)])
-            gentlest = np.where(slopes > 0, slopes, np.inf).min(axis=0)
-            farthest = max(abs(settings["low"]), abs(settings["high"])) + abs(offset)
-            reach = np.minimum(reach, np.maximum(1.01 * farthest * scale / gentlest, sum_scale))
-        norm, norm_scale = self._norm(layer, weights, sum_scale, reach)
-        slopes = np.array([layer.positive, layer.negative]) * norm_scale / scale
-        fractions = [code for code, bits in enumerate(SLOPE_FRACTIONS) if abs(slopes).max() * 2**bits < _NORM]
-        settings["slope_fraction"] = code = min(fractions, default=len(SLOPE_FRACTIONS) - 1)
-        norm["positive"], norm["negative"] = _integers(slopes * 2 ** SLOPE_FRACTIONS[code], NORM_BITS)
-        norm["offset"] = _integers(offset, OFFSET_BITS)
         settings = {name: int(value) for name, value in settings.items()}
-        return Layer(layer.name, tuple(layer.ops), layer.macs, geometry, weights, norm, settings, table)
+        return Layer(layer.name, tuple(layer.ops), layer.macs, layer.geometry, weights, norm, settings, table)
 
-    def _table(self, layer: FloatLayer, scale: float) -> Table:
-        fitted = fit_table(layer, self._ranges[layer, "sloped"], scale)
+    def _anchor(self, layer: FloatLayer) -> Array:
+        """The inputs, as (group, input), at which the bias will cancel the weights' rounding.
+
+        That is their mean. A layer with next to no bias keeps zero, so that faint frames stay right.
+        """
+        channels, source = layer.geometry.channels, self._codings[layer.geometry.source]
+        anchor = np.where(abs(source.zero) > 256 * source.scale, source.zero, 0)[channels]
+        moments, seen = self._moments.get(layer), self._codings.demand(layer.geometry.source).extent
+        if moments is None or moments.samples < 8:
+            return anchor
+        mean = moments.mean[:, : layer.weights[0].size].reshape(*channels.shape, -1).mean(axis=2)
+        biased = np.abs(layer.bias).sum() > self._ranges[layer, "sum"].half.sum() / 50
+        return np.where(biased | (abs(seen.middle) > 2 * seen.half)[channels], mean, anchor)
+
+    def _sums(self, layer: FloatLayer) -> tuple[Array, Array, Sums]:
+        """Integer weights and a real bias, which take in the codings of what the layer reads."""
+        geometry, shape = layer.geometry, layer.weights.shape
+        source = self._codings[geometry.source]
+        channels, taps = geometry.channels, layer.weights[0, 0].size
+        alone, combined = self._ranges[layer, "sum"], self._ranges[layer, "combined"]
+
+        anchor = self._anchor(layer)
+        coarsest = source.scale.max()
+        share = (source.scale / coarsest)[channels]
+        scaled = layer.weights
+        if (share != 1).any():
+            by_input = layer.weights.reshape(len(channels), -1, shape[1], taps)
+            scaled = (by_input * share[:, None, :, None].astype(np.float32)).reshape(shape)
+
+        reach = np.maximum(alone.peak, combined.peak * (layer.combine != "multiply")) * self._headroom
+        whole = reach.max() or 1.0
+        reach = np.where((reach == 0) | bool(layer.function and not layer.power), whole, reach)
+        finest = np.maximum(reach, abs(layer.bias)) / 2.0 ** (self._config.accumulator_bits - 4) / coarsest
+        moments = self._moments.get(layer)
+        moments = moments and moments.restated(anchor.repeat(taps, axis=1), share.repeat(taps, axis=1))
+        weights, weight_scale = quantize_weights(scaled, self._config.weight_bits, finest, moments)
+        step = coarsest * weight_scale
+
+        def weighed(weights: Array, inputs: Array) -> Array | float:
+            if not inputs.any():
+                return 0.0
+            totals = weights.reshape(len(channels), -1, shape[1], taps).sum(axis=3, dtype=np.float64)
+            return np.einsum("goi,gi->go", totals, inputs).ravel()
+
+        bias = layer.bias + weighed(layer.weights, anchor)
+        bias += step * weighed(weights, (source.zero[channels] - anchor) / source.scale[channels])
+        low, high = (np.maximum(end, 0) if layer.relu else end for end in (alone.low, alone.high))
+        if geometry.other is not None and layer.combine == "add":
+            lift = layer.other_gain * self._codings[geometry.other].zero
+            bias, low, high = bias + lift, low + lift, high + lift
+        return weights, bias, Sums(step, Range(low, high, alone.count), combined, self._headroom)
+
+    def _other_step(self, layer: FloatLayer) -> Array:
+        """The real value that the residual unit gives a coefficient of 1, for each channel."""
+        assert layer.geometry.other is not None
+        bits = RESIDUAL_FRACTION + self._config.activation_bits - VALUE_BITS
+        return self._codings[layer.geometry.other].scale * 2.0**bits
+
+    def _factor_reach(self, layer: FloatLayer, sums: Sums) -> Array:
+        """What the norm must hold of the sums that another tensor multiplies."""
+        channels, peak = layer.geometry.channels, sums.alone.peak
+        source = self._codings[layer.geometry.source]
+        if layer.weights[0].size == 1 and channels.shape[0] == len(peak):
+            # A copy can hold all that its source can.
+            most = source.scale * largest(self._config.activation_bits)
+            gain, picked = np.abs(layer.weights).ravel(), channels[:, 0]
+            shift = layer.bias + layer.weights.ravel() * source.zero[picked]
+            return np.minimum(gain * most[picked] + abs(shift), 32 * (peak.max() or np.inf))
+        return np.minimum(peak.max(), 4 * peak if sums.alone.count >= 16 else np.inf) * sums.headroom
+
+    def _least_scale(self, layer: FloatLayer, sums: Sums) -> Array:
+        """A quarter of the step in which each result will move, however fine its scale."""
+        step = sums.step
+        if layer.combine == "multiply":
+            step = np.maximum(step, self._factor_reach(layer, sums) / NORM) * self._other_step(layer)
+        elif layer.combine:
+            held = np.maximum(
+                sums.alone.half * sums.headroom, abs(layer.other_gain) * self._other_step(layer)
+            )
+            step = np.maximum(step, held / NORM)
+        least = step * np.maximum(abs(layer.positive), abs(layer.negative)) / 4
+        if not layer.bias_reaches_slopes:
+            least = np.maximum(least, abs(layer.offset) / largest(OFFSET_BITS - 1))
+        least = least / layer.divisor
+        if layer.in_norm and not (layer.room or layer.combine):
+            # A mean that was near zero on these frames may be anywhere on others.
+            least = np.maximum(
+                least, self._codings[layer.geometry.source].scale[layer.geometry.channels].mean(axis=1) / 2
+            )
+        return least
+
+    def _unpooled(self, layer: FloatLayer, result: Coding, output_shift: int) -> Coding:
+        """The coding of the values that go into the pool."""
+        share = layer.divisor / windows.pool_size(layer.geometry) if layer.pool == "average" else 1
+        return Coding(result.scale * layer.divisor / 2**output_shift, result.zero * share)
+
+    def _output_shift(self, layer: FloatLayer, result: Coding) -> int:
+        """The last block divides by a power of two. Take the largest at which its input still fits."""
+        unshifted = self._unpooled(layer, result, 0)
+        steps = float(largest(self._config.activation_bits))
+        if layer.pool == "average" or layer.grid:
+            seen = self._ranges[layer, "unpooled"].distance(unshifted.zero) / unshifted.scale
+            headroom = (
+                (layer.room.headroom if layer.room else self._headroom) if layer.pool == "average" else 1
+            )
+            if layer.grid and layer.pool != "average":
+                seen = np.abs(np.subtract(layer.grid.bounds, unshifted.zero[0])) / unshifted.scale[0]
+            steps = seen.max() * headroom or 1.0
+        return int(np.clip(np.floor(np.log2(_VALUE / steps / (2 if layer.function else 1))), 0, 31))
+
+    def _linear(self, layer: FloatLayer, sums: Sums, result: Coding, output_shift: int) -> Slopes:
+        most = largest(self._config.activation_bits)
+        low, high = max(-most - 1 << output_shift, -_VALUE - 1), min(most << output_shift, _VALUE)
+        limits = (-_VALUE - 1, _VALUE) if layer.pool == "average" else (low, high)
+        return linear_slopes(layer, sums, self._unpooled(layer, result, output_shift), limits)
+
+    def _table(self, layer: FloatLayer, sums: Sums, result: Coding, output_shift: int) -> Table:
+        seen, wide = self._ranges[layer, "sloped"], self._config.activation_bits > 8
+        if layer.power and layer.room:
+            generous = wide and not layer.room.rough
+            fitted = fit_power(layer, seen, layer.room.headroom if wide else 1.1, 512 if generous else 2)
+        else:
+            demand, size = self._codings.demand(layer.geometry.target), None
+            if self._measured and wide and not layer.grid and seen.count >= 4:
+                size = demand.size[self._codings.channels(layer)]
+            unpooled = self._unpooled(layer, result, output_shift)
+            fitted = fit_table(layer, sums, seen, unpooled, size, demand.may_offset)
+        # At 8 bits the entries have seven more, and their largest must round to no more than 127.
+        trim = LARGEST_ENTRY / min(LARGEST_ENTRY, largest(self._config.activation_bits) << output_shift)
+        if layer.power:
+            coding = Coding(fitted.coding.scale * trim, fitted.coding.zero)
+            fitted = dataclasses.replace(fitted, entries=np.rint(fitted.entries / trim), coding=coding)
+        self._codings.replace(layer, Coding(fitted.coding.scale * 2**output_shift, fitted.coding.zero))
         if fitted.error > TOLERANCE:
             self.too_steep.update(layer.appended)
         return fitted
 
     def _norm(
-        self, layer: FloatLayer, weights: Array, sum_scale: Array, reach: Array
-    ) -> tuple[dict[str, Array], Array]:
-        """The bias, shift and residual scale, and the scale of the values that reach the slopes."""
-        config, other_scale = self._config, 0.0
-        least = reach / _NORM
-        if layer.geometry.other is not None:
-            other_scale = self.tensors[layer.geometry.other].scale * 2.0 ** (
-                RESIDUAL_FRACTION + config.activation_bits - VALUE_BITS
-            )
-            if layer.combine == "multiply":
-                least = np.maximum(
-                    least, self._ranges[layer, "combined"].peak * HEADROOM[16] / _NORM / other_scale
-                )
-            else:
-                least = np.maximum(least, abs(layer.other_gain) * other_scale / _NORM)
-        shift = np.clip(np.ceil(np.log2(least / sum_scale)), 0, 31).astype(np.int64)
-        norm_scale = sum_scale * 2.0**shift
+        self, layer: FloatLayer, weights: Array, bias: Array, sums: Sums, slopes: Slopes
+    ) -> tuple[dict[str, Array], int]:
+        """Each channel's coefficients, and the code of the slopes' fraction."""
+        config, reach, gain, residual = self._config, slopes.reach, 1.0, 0.0
+        if layer.combine == "multiply":
+            gain = self._other_step(layer)
+            reach = np.maximum(reach / gain, self._factor_reach(layer, sums))
+        elif layer.combine:
+            residual = layer.other_gain * self._other_step(layer)
+            reach = np.maximum(reach, abs(residual))
+        shift = np.clip(np.ceil(np.log2(np.maximum(reach / NORM / sums.step, 1)) - 1e-9), 0, 31)
+        both = np.array([slopes.positive, slopes.negative]) * sums.step * gain
+        steepest = np.abs(both).max(axis=0) * 2**shift
+        fitting = [code for code, bits in enumerate(SLOPE_FRACTIONS) if steepest.max() * 2**bits < NORM]
+        code = min(fitting, default=len(SLOPE_FRACTIONS) - 1)
+        unit = 2.0 ** -SLOPE_FRACTIONS[code]
+        if code > 1:
+            # One steep channel leaves the others' slopes few bits. Coarser sums cost them less than that.
+            short = np.log2(_FINE_SLOPE * unit / np.where(steepest > 0, steepest, 1e9))
+            shift = np.minimum(shift + np.maximum(np.ceil(short), 0), 31)
+        shift = shift.astype(np.int64)
         # The shift rounds down, so the bias carries half a step.
-        bias = np.rint(layer.bias / sum_scale).astype(np.int64) + (1 << shift >> 1)
+        bias = np.rint((bias - slopes.pivot) / sums.step) + (1 << shift >> 1)
 
-        worst = (
-            np.abs(weights.reshape(len(weights), -1)).sum(axis=1, dtype=np.int64)
-            << config.activation_bits - 1
-        )
-        if (worst + abs(bias)).max() > largest(config.accumulator_bits):
+        magnitudes = np.abs(weights.reshape(len(weights), -1), dtype=np.int32).sum(axis=1, dtype=np.int64)
+        if ((magnitudes << config.activation_bits - 1) + abs(bias)).max() > largest(config.accumulator_bits):
             raise InputError(
-                f"layer {layer.name!r} sums {weights[0].size} products, "
-                f"which could overflow {config.accumulator_bits} "
-                "bits; split the layer, or set weight_bits=8"
+                f"layer {layer.name!r} sums {weights[0].size} products, which could overflow "
+                f"{config.accumulator_bits} bits; split the layer, or set weight_bits=8"
             )
-        residual_scale = _integers(
-            layer.other_gain * other_scale / norm_scale * (layer.combine == "add"), NORM_BITS
-        )
-        norm = {"bias": bias, "shift": shift, "residual_scale": residual_scale}
-        return norm, norm_scale * other_scale if layer.combine == "multiply" else norm_scale
+        positive, negative = _integers(both * 2.0**shift / unit, NORM_BITS)
+        return {
+            "bias": bias.astype(np.int64),
+            "shift": shift,
+            "residual_scale": _integers(residual / sums.step / 2.0**shift, NORM_BITS),
+            "positive": positive,
+            "negative": negative,
+            "offset": _integers(slopes.offset, OFFSET_BITS),
+        }, code
+
+
+def _excess_bits(slopes: Slopes, sums: Sums) -> int:
+    """By how many bits the offsets or the slopes would overflow their fields."""
+    step = np.maximum(sums.step, 2 * slopes.reach / NORM)
+    steepest = (np.maximum(abs(slopes.positive), abs(slopes.negative)) * step).max()
+    excess = max(steepest * 2 ** SLOPE_FRACTIONS[-1] / NORM, abs(slopes.offset).max() / largest(OFFSET_BITS))
+    return int(np.ceil(np.log2(max(excess, 1))))
 
 
 def _integers(values: Array, bits: int) -> Array:

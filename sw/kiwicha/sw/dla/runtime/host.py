@@ -33,11 +33,14 @@ class Scaled:
         self._network, self._integers = network, integers
         self.peaks: dict[int, float] = {}
         """The largest magnitude written to each tensor."""
+        self.clipped: set[int] = set()
+        """The tensors to which values were written that they cannot hold."""
 
     def write(self, tensor: int, values: Array) -> None:
         self.peaks[tensor] = max(self.peaks.get(tensor, 0.0), float(np.abs(values).max()))
         coding = self._network.tensors[tensor]
-        levels, _ = quantize(values - coding.offsets, coding.scales, self._network.activation_bits)
+        levels, clipped = quantize(values - coding.offsets, coding.scales, self._network.activation_bits)
+        self.clipped.update([tensor] if clipped else [])
         self._integers.write(tensor, levels.astype(np.int16))
 
     def run(self, layers: list[Any]) -> None:

@@ -119,6 +119,7 @@ class Runner:
         at_once = self._program._image.batch if driver else batch_size(each.shape for each in network.tensors)
         parts = batches(frames, at_once)
         results, saturated, peaks = [], np.zeros(len(network.layers), int), dict[int, float]()
+        clipped: set[int] = set()
         cycles_before, traffic_before = (driver.cycles, driver.traffic) if driver else (0, None)
         for done, part in enumerate(parts):
             progress("Running", done, len(parts))
@@ -126,14 +127,14 @@ class Runner:
             if driver:
                 driver.begin_frame(frames=len(next(iter(part.values()))), profile=done == 0)
             engine = Scaled(network, driver or reference)
-            engine.peaks = peaks
+            engine.peaks, engine.clipped = peaks, clipped
             arrays = run_steps(network.steps, network.constants, part, engine)
             results.append({port.name: arrays[port.name] for port in network.outputs})
             if driver and driver.saturated > flagged:
                 # The core counts saturation for a whole job. The reference says in which layers.
                 run_steps(network.steps, network.constants, part, Scaled(network, reference))
             saturated += reference.saturated or 0
-        self._warn(peaks, saturated.tolist(), name)
+        self._warn(peaks, clipped, saturated.tolist(), name)
 
         count, outputs = len(next(iter(frames.values()))), {}
         for port in network.outputs:
@@ -152,15 +153,20 @@ class Runner:
         traffic = driver.traffic and traffic_before and driver.traffic - traffic_before
         return Result(outputs, cycles, utilization, layers, traffic)
 
-    def _warn(self, peaks: dict[int, float], saturated: list[int], name: str) -> None:
+    def _warn(self, peaks: dict[int, float], clipped: set[int], saturated: list[int], name: str) -> None:
         network, cure = self._network, "calibrate on frames like these"
         for feed in (step for step in network.steps if isinstance(step, Feed)):
             tensor, peak = network.tensors[feed.target], peaks[feed.target]
-            clipped = peak > tensor.scale * (1 << network.activation_bits - 1) and not feed.view.grid
-            if clipped or 0 < tensor.peak * _NOTABLY_BEYOND < peak:
+            cut = feed.target in clipped and not feed.view.grid
+            if cut and peak <= tensor.peak * _NOTABLY_BEYOND:
+                _log.warning(
+                    "%s leaves the calibrated range: values of %r were clipped, at a cost in accuracy; %s",
+                    *(name, feed.view.source, cure),
+                )
+            elif cut or 0 < tensor.peak * _NOTABLY_BEYOND < peak:
                 _log.warning(
                     "%s leaves the calibrated range: %r reaches %.4g, against %.4g%s; %s",
-                    *(name, feed.view.source, peak, tensor.peak, ", and was clipped" * clipped, cure),
+                    *(name, feed.view.source, peak, tensor.peak, ", and was clipped" * cut, cure),
                 )
             if 0 < peak < min(tensor.peak / 8, _FEW_STEPS * tensor.scale):
                 _log.warning(

@@ -1,0 +1,124 @@
+"""Find the norms that are written out in simpler nodes.
+
+Exporters spell them in many ways, so the nodes are not matched but tried: if they turn some test inputs
+into `gain * (x - mean) / sqrt(variance + epsilon) + shift`, they are that norm.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from ...graph import FloatModel, Node
+from ...graph.graph import live_nodes
+from ...graph.runtime import submodel
+from ...graph.specialize import Specialized
+from ..network import Array
+
+_MEANS = frozenset(("ReduceMean", "ReduceSum", "GlobalAveragePool"))
+_ROOTS = frozenset(("Sqrt", "Pow", "Reciprocal", "ReduceL2"))
+_ARITHMETIC = frozenset(("Add", "Sub", "Mul", "Div"))
+_PARTS = _MEANS | _ROOTS | _ARITHMETIC
+_PARTS |= {
+    "Neg",
+    "Max",
+    "Relu",
+    "Clip",
+    "Cast",
+    "Identity",
+    "Reshape",
+    "Unsqueeze",
+    "Expand",
+    "ReduceSumSquare",
+}
+_MOST_NODES, _TOLERANCE = 32, 2e-3
+
+
+def _axes(model: Specialized, mean: Node) -> tuple[int, ...]:
+    rank = len(model.shapes[mean.inputs[0]])
+    listed = mean.attributes.get("axes", model.graph.constants.get((*mean.inputs, "")[1], ()))
+    if mean.op == "GlobalAveragePool":
+        listed = range(2, rank)
+    return tuple(sorted({int(axis) % rank for axis in listed}) or range(rank))
+
+
+def _collapsed(values: Array) -> Array:
+    """With one value along each axis on which they differ only by rounding."""
+    for axis in range(values.ndim):
+        mean = values.mean(axis=axis, keepdims=True)
+        if np.allclose(values, mean, 1e-4, 1e-6 * np.abs(values).max()):
+            values = mean
+    return values
+
+
+@np.errstate(all="ignore")
+def _as_norm(run: Callable[[Array], Array], shape: tuple[int, ...], axes: tuple[int, ...]) -> dict | None:
+    """The gain, shift and epsilon with which `run` is a norm over `axes`, if it is one."""
+    rng = np.random.default_rng(0)
+    units = [rng.standard_normal(shape) for _ in range(3)]
+    units = [(each - each.mean(axes, keepdims=True)) / each.std(axes, keepdims=True) for each in units]
+    # Epsilon has no say in the first of these, and nearly all in the second.
+    large, small = 1e3, 1e-4
+    results = [run(large * unit) for unit in units]
+    shift = _collapsed((results[0] + run(-large * units[0])) / 2)
+    gain = sum((result - shift) * unit for result, unit in zip(results, units, strict=True))
+    gain = _collapsed(np.asarray(gain / sum(unit**2 for unit in units)))
+    ideal = gain * units[0]
+    share = ((run(small * units[0]) - shift) * ideal).sum() / (ideal**2).sum()
+    epsilon = max(small**2 * (1 / share**2 - 1), 0.0)
+
+    groups = units[0].mean(axes, keepdims=True).shape
+    deviations = np.exp(rng.uniform(np.log(min(max(np.sqrt(epsilon), 1e-3), 1)), 1, groups))
+    for deviation in (deviations, deviations.min()):
+        result = run(deviation * (units[1] + rng.uniform(1, 2, groups)))
+        expected = gain * units[1] * deviation / np.sqrt(deviation**2 + epsilon) + shift
+        if not (np.abs(result - expected) <= _TOLERANCE * (4 * np.abs(gain) + np.abs(shift))).all():
+            return None
+    return {"gain": gain, "shift": shift, "epsilon": float(epsilon), "axes": axes} if gain.any() else None
+
+
+def _runner(model: Specialized, body: list[Node], argument: str) -> Callable[[Array], Array]:
+    graph, dtype, result = model.graph, model.dtypes[argument], body[-1].outputs[0]
+    session = FloatModel(
+        submodel(graph.model, (node.proto for node in body), {argument: dtype}, [result], graph.constants)
+    )
+    return lambda values: session({argument: values.astype(dtype)})[result].astype(np.float64)
+
+
+def _norm_after(model: Specialized, mean: Node, later: list[Node], on_host: Collection[str]) -> Node | None:
+    """The norm that begins with the node `mean`, among the `later` nodes that depend on its input."""
+    argument, constants = mean.inputs[0], model.graph.constants
+    shape, inside, made = model.shapes[argument], list[Node](), {argument}
+    for node in later:
+        name, variables = node.outputs[0], {name for name in node.inputs if name and name not in constants}
+        if node.op not in _PARTS or not variables <= made or name in on_host or name in model.varying:
+            continue
+        inside.append(node)
+        made.add(name)
+        body = live_nodes(inside, [name])
+        whole = node.op in _ARITHMETIC and model.shapes[name] == shape and mean in body
+        if whole and sum(part.op in _MEANS | _ROOTS for part in body) > 2:
+            found: Any = _as_norm(_runner(model, body, argument), shape, _axes(model, mean))
+            if found:
+                return Node(
+                    "kiwicha.Norm", node.name, (argument,), (name,), found | {"body": body}, node.proto
+                )
+        if len(inside) > _MOST_NODES:
+            break
+    return None
+
+
+def gather_norms(model: Specialized, nodes: list[Node], on_host: Collection[str]) -> list[Node]:
+    """The nodes, with `kiwicha.Norm` for each norm that is written out, unless a part is `on_host`."""
+    first_reader, norms = defaultdict[str, int](int), dict[str, Node]()
+    for at, node in reversed(list(enumerate(nodes))):
+        first_reader |= dict.fromkeys(node.inputs, at)
+    taken: set[Node] = set()
+    for node in nodes:
+        if node.op in _MEANS and node not in taken and model.dtypes[node.inputs[0]].kind == "f":
+            later = nodes[first_reader[node.inputs[0]] :]
+            if norm := _norm_after(model, node, later, on_host):
+                norms[norm.outputs[0]] = norm
+                taken.update(norm.attributes["body"])
+    return live_nodes([norms.get(node.outputs[0], node) for node in nodes], model.graph.outputs)
