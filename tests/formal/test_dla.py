@@ -1,12 +1,14 @@
-"""The vectorizer's windows, and the fence around the accelerator's memory."""
+"""The vectorizer's windows, the words' way to the buffers, and the fence around the accelerator's memory."""
 
-from amaranth import Const, Mux, Signal
+from amaranth import Cat, Const, Mux, Signal
+from amaranth.lib import data
 
 from kiwicha.hw.dla import DlaConfig
-from kiwicha.hw.dla.isa import LOOPS, WINDOW_LOOPS, Isa
+from kiwicha.hw.dla.distributor import Distributor
+from kiwicha.hw.dla.isa import Isa, Target
 from kiwicha.hw.dla.loops import Loops
 from kiwicha.hw.dla.transfer import Fence
-from kiwicha.hw.dla.vectorizer import Vectorizer
+from kiwicha.hw.dla.vectorizer import LOOPS, WINDOW_LOOPS, Vectorizer
 from tests.formal.proof import Claim, Planted, checks
 from tests.formal.rules import implies, moves, source, within
 
@@ -15,38 +17,70 @@ ISA = Isa(DlaConfig(vector_size=4, pes=4, data_bits=32, stream_kib=1, filter_kib
 
 def vectorizer(p):
     """Against plain nested counters, for windows of up to 4 x 4 x 4 x 4 steps and 128 windows a walk."""
-    dut, m = p.add(Vectorizer(ISA)), p.m
-    waiting = Signal()
-    m.d.sync += waiting.eq(dut.start | waiting & ~dut.taken)
-    p.drive(dut.start, p.free() & dut.idle & ~waiting)
-    walk = Signal(ISA.walk)
-    m.d.comb += walk.eq(p.free(ISA.walk))
-    p.drive(dut.i, walk)
+    dut, m = p.add(Vectorizer(vector_size=4, **ISA.vectorizer_sizes)), p.m
+    walk, start = Signal(dut.i.p.walk.shape()), moves(dut.i)
+    m.d.comb += walk.eq(p.free(walk.shape()))
+    p.drive(dut.i.p.walk, walk)
 
-    ended, walking, ends = Const(1), Signal(), {}
+    ended, walking, ends, indices, counts = Const(1), Signal(), {}, {}, {}
     for name in LOOPS:
         bits = 2 if name in WINDOW_LOOPS else 1
         count, index = Signal(bits, name=f"{name}_count"), Signal(bits, name=f"{name}_index")
-        with m.If(dut.start):
-            m.d.sync += count.eq(p.free(bits))
-        with m.If(waiting):
-            m.d.comb += walk.count[name].eq(count)
+        counts[name], indices[name] = p.free(bits), index
+        m.d.comb += walk.count[name].eq(counts[name])
+        with m.If(start):
+            m.d.sync += count.eq(counts[name])
         with m.If(dut.stepping & ended):
             m.d.sync += index.eq(Mux(index == count, 0, index + 1))
         ends[name] = ended = ended & (index == count)
-    m.d.sync += walking.eq(dut.start | walking & ~(dut.stepping & ended))
+    m.d.sync += walking.eq(start | walking & ~(dut.stepping & ended))
 
-    step, window_ends, walk_ends = (
-        p.past(each, dut.latency) for each in (dut.stepping, ends["depth"], ended)
+    # A walk may skip the first turn of `pool_x` or `pool_y`, but not their last.
+    skipped, early = Const(0), Signal()
+    for axis in "xy":
+        skip, skips = p.free() & counts[f"pool_{axis}"], Signal(name=f"skips_{axis}")
+        m.d.comb += walk[f"skip_{axis}"].eq(skip)
+        with m.If(start):
+            m.d.sync += [skips.eq(skip), early.eq(walk.pool_early)]
+        skipped |= skips & ~indices[f"pool_{axis}"]
+    gives = Mux(early, ends["pool_z"], ends["depth"] & ~skipped)
+
+    step, window_ends, walk_ends, emits = (
+        p.past(each, dut.latency) for each in (dut.stepping, ends["depth"], ended, gives)
     )
     flush = dut.o.valid & dut.o.p.flush_accumulator
     p.always("one flush a window", (dut.o.valid == step) & (flush == step & window_ends))
-    p.always("a walk has all its windows", (dut.idle == ~walking) & implies(dut.stepping, walking))
-    p.always("the last step is tagged", implies(step, dut.o.p.tag.end == walk_ends))
+    p.always("only wanted windows emit", implies(step, dut.o.p.emit == emits))
+    p.always("a walk has all its windows", (dut.i.ready == ~walking) & implies(dut.stepping, walking))
+    p.always("the last step is tagged", implies(step, dut.o.p.end == walk_ends))
     p.always("a walk goes on", within(p, 3, walking & ~dut.stepping & ~p.past(dut.hold)))
     p.always("hold stops it", implies(p.past(dut.hold), ~dut.stepping))
     p.cover("a window follows another", flush & p.past(step & ~flush) & p.past(flush, 2) & walk_ends)
     p.cover("a window spans a hold", flush & p.past(~step) & p.past(step & ~flush, 2))
+    p.cover("a window is skipped", flush & ~dut.o.p.emit)
+
+
+def distributor(p):
+    """Against a plain pointer, for any mix of loads, fetches and results."""
+    marks = data.StructLayout({"last": 1, "meta": ISA.place})
+    dut, m = p.add(Distributor(ISA, data.StructLayout({"data": 32, "last": 1, "meta": marks}))), p.m
+    word, place, moved = dut.loaded.p, dut.loaded.p.meta.meta, moves(dut.loaded)
+    begun, count = Signal(), Signal.like(place.address)
+    address = Mux(begun, count, place.address)
+    with m.If(moved & (place.target != Target.FETCH)):
+        m.d.sync += [begun.eq(~(word.last & word.meta.last)), count.eq(address + 1)]
+
+    loaded = Cat(address, word.data)
+    for target in Target:
+        fill, due = dut.fill[target], moved & (place.target == target)
+        expected = loaded
+        if target == Target.STREAM:
+            p.always("a load waits for a result", ~(due & dut.results.valid))
+            due, expected = due | dut.results.valid, Mux(dut.results.valid, dut.results.payload, loaded)
+        right = implies(fill.valid, fill.payload.as_value() == p.past(expected))
+        p.always(f"{target.name.lower()} gets its words", (fill.valid == p.past(due)) & right)
+    p.always("only a result holds a load up", dut.loaded.ready | dut.results.valid)
+    p.cover("a result passes a load", dut.loaded.valid & ~dut.loaded.ready & begun)
 
 
 def fence(p):
@@ -70,7 +104,18 @@ def fence(p):
         (
             Planted("one flush a window", Vectorizer.elaborate, 'ending["depth"]', 'ending["height"]'),
             Planted("one flush a window", Loops.__init__, "left == 1", "left[0]"),
+            Planted("only wanted windows emit", Loops.marked, "left >> 1", "left"),
             Planted("a walk has all its windows", Vectorizer._pace, "go & ~loops.final &", "go &"),
+        ),
+        quick=False,
+    ),
+    Claim(
+        distributor,
+        (
+            Planted(
+                "a load waits for a result", Distributor.elaborate, "(place.target == Target.STREAM)", "0"
+            ),
+            Planted("filter gets its words", Distributor.elaborate, "!= Target.FETCH", "!= Target.TABLE"),
         ),
         quick=False,
     ),

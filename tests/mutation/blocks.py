@@ -68,10 +68,12 @@ BLOCKS = (
         _block(name, "dla/pe_array dla/pe", f"hw/dla/test_pe_array.py::test_pe_array[{kind}]")
         for name, kind in {"pe_array": "plain", "winograd": "winograd"}.items()
     ),
-    _block("vectorizer", "dla/vectorizer", "hw/dla/test_array.py::test_block[vectorizer]"),
+    _block("vectorizer", "dla/vectorizer dla/loops", "hw/dla/test_vectorizer.py::test_vectorizer"),
     _block(
         "dla",
-        "dla/core dla/sequencer dla/loader dla/transfer dla/datapath dla/profiler",
+        "dla/core dla/sequencer dla/loader dla/transfer dla/datapath dla/profiler "
+        "dla/dispatcher dla/distributor",
+        "hw/dla/test_random_layers.py::test_random_chains_equal_the_reference[paired]",
         "hw/dla/test_random_layers.py::test_random_layers_equal_the_reference[narrow]",
         "hw/dla/test_counters.py",
         "hw/dla/test_faults.py",

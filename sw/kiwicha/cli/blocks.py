@@ -13,6 +13,7 @@ from kiwicha.hw.dla.xbar import import_primitives
 BLOCKS: dict[str, tuple[str, dict[str, Any]]] = {
     "stream-buffer": ("kiwicha.hw.dla:StreamBuffer", {}),
     "filter-buffers": ("kiwicha.hw.dla:FilterBuffers", {}),
+    "vectorizer": ("kiwicha.hw.dla:Vectorizer", {}),
     "pe-array": ("kiwicha.hw.dla:PEArray", {}),
     "xbar": ("kiwicha.hw.dla.xbar:Xbar", {}),
     "pool": ("kiwicha.hw.dla.xbar:Pool", {}),

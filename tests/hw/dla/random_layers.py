@@ -16,6 +16,16 @@ CONFIGS = {
     "wide": DlaConfig(
         vector_size=8, pes=8, weight_bits=16, data_bits=128, stream_kib=4, filter_kib=4, xbar_words=32
     ),
+    "paired": DlaConfig(
+        vector_size=8,
+        pes=8,
+        data_bits=32,
+        stream_kib=4,
+        filter_kib=4,
+        xbar_words=64,
+        winograd=True,
+        max_burst=4,
+    ),
     "small": DlaConfig(),
 }
 
@@ -77,8 +87,13 @@ def _layer(rng, config, tensors, source, values):
         source, len(tensors), axes, channels.reshape(groups, -1), 0, flat, other, maximum and kind == "pool"
     )
     tensors += [Tensor(shape)] * (2 if combine else 1)
+    numbers = random_numbers(rng, config, values, weights, geometry, combine, maximum)
+    return Layer(kind, (), 0, geometry, weights, *numbers)
 
-    # Scales near the edge, so that some values saturate and most do not.
+
+def random_numbers(rng, config, values, weights, geometry, combine, maximum):
+    """A layer's coefficients, settings and table. A few of its results for `values` saturate."""
+    outputs = len(weights)
     peak = int(np.abs(windows.convolve(values.astype(float), weights, geometry)).max()) + 1
     fraction = int(rng.integers(4))
     slope = 1 << (17, 14, 11, 8)[fraction] - 2
@@ -105,9 +120,7 @@ def _layer(rng, config, tensors, source, values):
         "maximum": maximum,
         "output_shift": 16 - config.activation_bits + max(summed - (table is None), 0),
     }
-    return Layer(
-        kind, (), 0, geometry, weights, norm, {key: int(value) for key, value in settings.items()}, table
-    )
+    return norm, {key: int(value) for key, value in settings.items()}, table
 
 
 def random_network(seed, config):

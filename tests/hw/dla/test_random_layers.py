@@ -1,29 +1,53 @@
+"""Random networks of integers on the Verilog, on both memories and under random stalls."""
+
+import itertools
+
 import numpy as np
 import pytest
 
 from kiwicha.hw.dla import DlaCore
 from kiwicha.sw.device import open_device
+from kiwicha.sw.dla.network import Feed, Fetch, Layer
 from kiwicha.sw.dla.runtime.driver import Driver
+from tests.hw.dla.random_chains import random_chain
 from tests.hw.dla.random_layers import CONFIGS, random_program
 
 
-def check(config, seed, **memory):
-    network, image, fed, expected = random_program(seed, config)
-    memory |= {"stall": (0, 0.3, 0.8)[seed % 3], "latency": (40, 1, 7, 300)[seed % 4], "seed": seed}
-    with open_device(DlaCore, config, memory_bytes=image.memory_bytes, **memory) as device:
+def run(driver, network, fed, expected, label=""):
+    """One batch, with each tensor that the host fetches held to the reference."""
+    driver.begin_frame(frames=len(fed[0]), profile=True)
+    for on_core, steps in itertools.groupby(network.steps, lambda step: isinstance(step, Layer)):
+        if on_core:
+            driver.run(list(steps))
+            continue
+        for step in steps:
+            if isinstance(step, Feed):
+                driver.write(step.target, fed[step.target])
+            elif isinstance(step, Fetch):
+                assert np.array_equal(driver.read(step.view.source), expected.read(step.view.source)), label
+
+
+def check(config, seed, program=None, **memory):
+    network, image, fed, expected = program or random_program(seed, config)
+    varied = {"stall": (0, 0.3, 0.8)[seed % 3], "seed": seed}
+    varied |= {"memory": "dram"} if seed % 5 < 2 else {"latency": (40, 1, 7, 300)[seed % 4]}
+    with open_device(DlaCore, config, memory_bytes=image.memory_bytes, **varied | memory) as device:
         device.write_memory(0, np.random.default_rng(seed).bytes(image.memory_bytes))
         driver = Driver(device, config, image)
-        driver.begin_frame(profile=True)
-        for tensor, values in fed.items():
-            driver.write(tensor, values)
-        driver.run(network.layers)
-        last = network.layers[-1].geometry.target
-        assert np.array_equal(driver.read(last), expected.read(last)), f"seed {seed}"
-    assert driver.saturated == sum(expected.saturated), f"seed {seed}"
-    assert sum(sum(layer.values()) for layer in driver.profile) == driver.cycles
+        run(driver, network, fed, expected, f"seed {seed}")
+        assert driver.saturated == sum(expected.saturated), f"seed {seed}"
+        assert sum(sum(layer.values()) for layer in driver.profile) == driver.cycles
+        # The second time, the weights may still be on chip.
+        run(driver, network, fed, expected, f"seed {seed}, again")
 
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_random_layers_equal_the_reference(name):
-    for seed in range(60):
+    for seed in range(40):
         check(CONFIGS[name], seed)
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_random_chains_equal_the_reference(name):
+    for seed in range(30):
+        check(CONFIGS[name], seed, random_chain(seed, CONFIGS[name], frames=(1, 1, 1, 4, 1, 1, 3)[seed % 7]))

@@ -112,6 +112,8 @@ class _Bursts(wiring.Component):
 
 
 class _Engine(wiring.Component):
+    address_latency = 3
+    """Cycles from a run until its first address is on the bus."""
     run: stream.Interface
     m_axi: Any
     error: Signal
@@ -136,6 +138,8 @@ class ReadEngine(_Engine):
     is still delivered, and `error` is high for a cycle no later than that.
     """
 
+    data_latency = 1
+    """Cycles from a word on the bus until `o`."""
     o: stream.Interface
 
     def __init__(
@@ -183,6 +187,8 @@ class WriteEngine(_Engine):
     response. `error` is high for a cycle on each error response, no later than its `done`.
     """
 
+    data_latency = 3
+    """Cycles from a burst's address on the bus until its first word can be."""
     i: stream.Interface
     done: stream.Interface
 

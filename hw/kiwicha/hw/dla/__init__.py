@@ -5,6 +5,7 @@ from .core import DlaCore
 from .filter_buffers import FilterBuffers
 from .pe_array import PEArray, exact_sum_bits, history_depth, winograd_offset
 from .stream_buffer import StreamBuffer
+from .vectorizer import Vectorizer
 
 __all__ = [
     "DlaConfig",
@@ -12,6 +13,7 @@ __all__ = [
     "FilterBuffers",
     "PEArray",
     "StreamBuffer",
+    "Vectorizer",
     "exact_sum_bits",
     "history_depth",
     "winograd_offset",

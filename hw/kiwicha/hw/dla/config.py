@@ -1,12 +1,16 @@
 """The accelerator's parameters, and the sizes that follow from them."""
 
+import functools
+import json
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+from ..bus import BURST_LENGTHS, CACHE_CODES
 from ..config import Config, InputError, added_field
-from .xbar import DEFAULT_PRIMITIVES, Primitive, describe_primitives, import_primitives, primitive_names
+from .pe_array import exact_sum_bits
+from .xbar import DEFAULT_PRIMITIVES, Primitive, import_primitives, primitive_names
 from .xbar.chain import chain
 from .xbar.widths import (  # noqa: F401
     NORM_BITS,
@@ -17,11 +21,6 @@ from .xbar.widths import (  # noqa: F401
     TABLE_BITS,
     VALUE_BITS,
 )
-
-COMPUTE_QUEUE_WORDS = 512
-OUTPUT_QUEUE_WORDS = 512
-LONGEST_STORE = 128
-"""A run is written once all its words are in the output queue, so it must fit with room to spare."""
 
 
 def _powers_of_two(least: int, most: int) -> list[int]:
@@ -40,19 +39,31 @@ class DlaConfig(Config):
     weight_bits: int = 8
     data_bits: int = 64
     """Width of the memory port. The Xbar handles one such word a cycle."""
-    stream_kib: int = 64
+    stream_kib: int = 128
     filter_kib: int = 64
     """Both halves of the filter buffers together."""
     xbar_words: int = 512
     """Depth of the partial sums. The residual buffer has twice as many words, the norm buffer a quarter."""
     pack_products: bool = added_field(False)
     """Two of the array's products share a 27-bit multiplier, such as a DSP48E2."""
+    winograd: bool = added_field(False)
+    """Each of the array's multipliers makes two products, by Winograd's inner product."""
+    max_burst: int = added_field(64)
+    """The most words in a burst. AXI3 needs 16 or fewer."""
+    axi_cache: int = added_field(0b0011)
+    axi_protection: int = added_field(0)
+    """What the port drives on AxCACHE and AxPROT."""
     primitives: str = added_field(DEFAULT_PRIMITIVES)
     """The Xbar's, by name, between commas. `+name` adds one to ours, and `-name` leaves one out."""
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "small": {},
+        "medium": {"pes": 16, "filter_kib": 128, "winograd": True},
         "large": {"vector_size": 32, "pes": 32, "data_bits": 512, "stream_kib": 512, "filter_kib": 1024},
+        "huge": {
+            **{"vector_size": 64, "pes": 64, "data_bits": 512},
+            **{"stream_kib": 2048, "filter_kib": 2048, "winograd": True},
+        },
         "board": {"vector_size": 8, "pes": 4, "stream_kib": 16, "filter_kib": 16, "xbar_words": 256},
     }
 
@@ -67,6 +78,12 @@ class DlaConfig(Config):
         self._require("filter_kib", _powers_of_two(1, 8192))
         self._require("xbar_words", _powers_of_two(32, 2048))
         self._require("pack_products", (False, True))
+        self._require("winograd", (False, True))
+        self._require("max_burst", BURST_LENGTHS)
+        self._require("axi_cache", CACHE_CODES)
+        self._require("axi_protection", range(8))
+        if self.pack_products and self.winograd:
+            raise InputError("winograd and pack_products are two ways to the same saving; choose one")
         if self.pack_products and (self.weight_bits, self.activation_bits) != (8, 8):
             raise InputError("pack_products is for 8 x 8 bits; set activation_bits=8 and weight_bits=8")
         if self.lanes > min(self.vector_size, self.pes):
@@ -100,10 +117,12 @@ class DlaConfig(Config):
 
     @property
     def fingerprint(self) -> int:
-        return zlib.crc32(describe_primitives(self.primitives).encode(), super().fingerprint)
+        """32 bits that tell configurations apart, and the layouts of their instructions."""
+        return zlib.crc32(_layouts(self), super().fingerprint)
 
     @property
     def multipliers(self) -> int:
+        """The products that the PE array makes a cycle."""
         return self.vector_size * self.pes
 
     @property
@@ -156,4 +175,12 @@ class DlaConfig(Config):
     def pe_bits(self) -> int:
         """Of a PE's own sum, which covers at most the filter buffers."""
         products = self.filter_vectors * self.vector_size
-        return min(self.activation_bits + self.weight_bits + products.bit_length() - 1, self.accumulator_bits)
+        widths = {"activation_bits": self.activation_bits, "weight_bits": self.weight_bits}
+        return min(exact_sum_bits(products=products, **widths, winograd=self.winograd), self.accumulator_bits)
+
+
+@functools.lru_cache(maxsize=256)
+def _layouts(config: DlaConfig) -> bytes:
+    from .isa import Isa  # The instruction set is built from a configuration.
+
+    return json.dumps(Isa(config).describe()).encode()

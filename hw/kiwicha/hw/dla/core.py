@@ -10,7 +10,7 @@ from ..bus import Axi, Control, RegisterTable
 from ..core import Core
 from ..pipeline import register
 from .config import DlaConfig
-from .isa import Isa
+from .isa import IDENTITY_BITS, Isa
 from .profiler import CAUSES, Profiler, counter
 from .registers import register_table
 from .sequencer import FAULTS, Sequencer
@@ -19,7 +19,8 @@ from .sequencer import FAULTS, Sequencer
 class DlaCore(Core):
     """The CNN accelerator. After a start it runs the program at `base` through `m_axi`, and raises `irq`.
 
-    It keeps no state between jobs, and touches no memory outside the `size` bytes from `base`.
+    It touches no memory outside the `size` bytes from `base`. Between jobs it keeps only weights, and
+    uses them again only if `reuse_weights` is set.
     """
 
     name = "dla"
@@ -56,17 +57,32 @@ class DlaCore(Core):
         for name in FAULTS:
             m.d.comb += control.set["errors"][name].eq(sequencer.faults[name] & control.finish & control.busy)
 
+        self._keep_constants(m, sequencer, value["reuse_weights"], resting)
+
         m.submodules.profiler = profiler = Profiler()
-        m.d.comb += [profiler.clear.eq(control.start), profiler.new_layer.eq(sequencer.new_layer)]
+        m.d.comb += profiler.clear.eq(control.start)
+        wiring.connect(m, sequencer.turns, profiler.turns)
         # The cycles before the sequencer has woken count as waiting for the program.
         cause = Mux(sequencer.cause.any(), sequencer.cause, 1 << CAUSES.index("program"))
         m.d.comb += profiler.cause.eq(Mux(control.busy | control.start, cause, 0))
         m.d.comb += [profiler.first_logged.eq(value["log_first"]), profiler.index.eq(value["log_index"])]
-        m.d.comb += value["log_entry"].eq(profiler.entry)
+        m.d.comb += [value["log_entry"].eq(profiler.began), value["log_spent"].eq(profiler.spent)]
         m.d.comb += [
             value[f"cycles_{name}"].eq(count) for name, count in zip(CAUSES, profiler.counts, strict=True)
         ]
         m.d.comb += value["saturated"].eq(
-            counter(m, sequencer.saturated, register(m, control.start), "saturated")
+            counter(m, sequencer.saturated, register(m, control.start, "started"), "saturated")
         )
         return m
+
+    def _keep_constants(self, m: Module, sequencer: Sequencer, wanted: Any, resting: Signal) -> None:
+        """Remember whose constants the buffers hold, which is known only after a job without a fault."""
+        header, identity = sequencer.header, Signal(IDENTITY_BITS, reset_less=True)
+        intact, keeps = Signal(), Signal()
+        with m.If(header.valid):
+            m.d.sync += [identity.eq(header.p.identity), keeps.eq(header.p.keeps_constants)]
+        with m.If(sequencer.finished):
+            m.d.sync += intact.eq(keeps & ~sequencer.faults.as_value().any())
+        with m.If(resting):
+            m.d.sync += sequencer.resident.valid.eq(intact & wanted)
+        m.d.comb += sequencer.resident.payload.eq(identity)

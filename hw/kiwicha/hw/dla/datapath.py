@@ -1,65 +1,89 @@
-"""The buffers, vectorizer, PE array and Xbar, with the half of the sequencer that feeds them."""
+# amaranth: UnusedElaboratable=no
+"""The vectorizer, buffers, PE array and Xbar, joined into one pipeline."""
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Shape, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..pipeline import delay, flow, register
-from .config import COMPUTE_QUEUE_WORDS
+from ..pipeline import delay, flow, named, register
 from .filter_buffers import FilterBuffers
-from .isa import SEQUENCE_BITS, Isa, Target
+from .isa import CONSTANTS, INPUTS, Isa, Target
 from .pe_array import PEArray
-from .profiler import CAUSES
 from .stream_buffer import StreamBuffer
-from .transfer import Assembler
 from .vectorizer import Vectorizer
 from .xbar import Xbar
 
-_PARTIALS_DELAY = 4
-"""Idle cycles before an instruction that resumes windows, so that their partial sums are written."""
+
+def fill_layout(isa: Isa) -> data.StructLayout:
+    """A word on its way into a buffer."""
+    return data.StructLayout({"address": isa.place["address"].shape, "word": isa.config.data_bits})
 
 
 class Datapath(wiring.Component):
-    """Run compute instructions, each once enough `loads` have arrived.
+    """Run the walks of `i`, each with its route as `meta`.
 
-    `fill[target]` brings words for the instruction queue and the buffers. Nothing stalls between a
-    step of the vectorizer and `o`, at most `latency` cycles later; `hold` stops further steps.
-    `retired` marks an instruction's end at `o`. `cause` is one-hot, in the order of `CAUSES`.
+    `fill[target]` brings words for the buffers. Nothing stalls between a step and its results, at most
+    `latency` cycles later; `hold` stops further steps. Results leave through `to_buffer`, `to_memory`
+    or both, and `retired` marks a walk's last. `layer` may change only while nothing is inside.
     """
 
-    fill: list[stream.Interface]
-    loads: Signal
+    i: stream.Interface
+    layer: Any
     hold: Signal
-    stores: stream.Interface
-    o: stream.Interface
+    fill: list[stream.Interface]
+    stepping: Signal
+    to_buffer: stream.Interface
+    to_memory: stream.Interface
+    saturated: Signal
     retired: Signal
-    new_layer: Signal
-    cause: Signal
 
     def __init__(self, isa: Isa) -> None:
         self._isa, config = isa, isa.config
-        activations = StreamBuffer(
+        route, result_bits = isa.route, Shape.cast(range(isa.capacity[Target.STREAM])).width
+        flags = ("resume", "suspend", "pool_first", "pool_last", "padding", "gate", "end")
+        window = data.StructLayout(
+            {
+                "coefficient_group": route["coefficient_group"].shape,
+                "residual": route["residual_base"].shape,
+                "result": result_bits,
+                "words": route["last_words"].shape,
+                "values": range(config.pes + 1),
+                **dict.fromkeys((*flags, "to_buffer", "to_memory"), 1),
+            }
+        )
+        self._step = data.StructLayout(
+            {"flush_accumulator": 1, "emit": 1, "keep_maximum": 1, "padding": 1, "window": window}
+        )
+        word = data.StructLayout(
+            {"result": result_bits, "counted": config.lanes, "to_buffer": 1, "to_memory": 1}
+        )
+
+        array = {"pes": config.pes, "vector_size": config.vector_size, "weight_bits": config.weight_bits}
+        self.vectorizer = Vectorizer(vector_size=config.vector_size, **isa.vectorizer_sizes, meta=route)
+        self._activations = StreamBuffer(
             vector_size=config.vector_size,
             values=config.stream_values,
             bits=config.activation_bits,
             lanes=config.lanes,
-            meta=1 + isa.tag.size,
+            meta=self._step,
         )
-        array = PEArray(
-            pes=config.pes,
-            vector_size=config.vector_size,
+        self._filters = FilterBuffers(
+            **array, vectors=config.filter_vectors, word_bits=config.data_bits, stages=config.pe_stages
+        )
+        self._array = PEArray(
+            **array,
             activation_bits=config.activation_bits,
-            weight_bits=config.weight_bits,
             sum_bits=config.pe_bits,
             lanes=config.lanes,
             stages=config.pe_stages,
             staggered=True,
+            winograd=config.winograd,
             pack_products=config.pack_products,
-            meta=isa.tag,
+            meta=window,
         )
-        xbar = Xbar(
+        self._xbar = Xbar(
             lanes=config.lanes,
             sum_bits=config.pe_bits,
             accumulator_bits=config.accumulator_bits,
@@ -69,156 +93,120 @@ class Datapath(wiring.Component):
             coefficient_words=config.norm_words,
             residual_words=config.residual_words,
             primitives=config.primitives,
-            meta=data.StructLayout({"wanted": 1, "inside": config.lanes}),
+            meta=word,
         )
-        self._blocks = Vectorizer(isa), activations, array, xbar
-        result = data.StructLayout({"word": config.data_bits, "saturated": config.lanes})
-        self.latency = sum(block.latency for block in self._blocks) + config.window_words + 1
-        members = {
-            "fill": In(flow(config.data_bits)).array(len(Target)),
-            "loads": In(SEQUENCE_BITS),
-            "hold": In(1),
-        }
-        members |= {"stores": Out(stream.Signature(isa.store)), "o": Out(flow(result))}
-        super().__init__(members | {"retired": Out(1), "new_layer": Out(1), "cause": Out(len(CAUSES))})
+        blocks = self.vectorizer, self._activations, self._array, self._xbar
+        # A window's words leave one a cycle. They meet a register before the Xbar, and one after it.
+        self.latency = sum(block.latency for block in blocks) + config.window_words + 1
+        super().__init__(
+            {
+                "i": In(self.vectorizer.i.signature.flip()),
+                "layer": In(isa.layer),
+                "hold": In(1),
+                "fill": In(flow(fill_layout(isa))).array(len(Target)),
+                "stepping": Out(1),
+                "to_buffer": Out(flow(fill_layout(isa))),
+                "to_memory": Out(flow(config.data_bits)),
+                "saturated": Out(config.lanes),
+                "retired": Out(1),
+            }
+        )
 
     def elaborate(self, platform: Any) -> Module:
-        m, isa = Module(), self._isa
-        vectorizer, activations, array, xbar = self._blocks
-        m.submodules.queue = queue = Assembler(
-            isa.compute, data_bits=isa.config.data_bits, depth=COMPUTE_QUEUE_WORDS
-        )
-        m.submodules.vectorizer, m.submodules.stream_buffer = vectorizer, activations
-        m.submodules.filter_buffers = filters = FilterBuffers(
-            pes=array.pes,
-            vector_size=array.vector_size,
-            weight_bits=array.weight_bits,
-            vectors=isa.config.filter_vectors,
-            word_bits=isa.config.data_bits,
-            stages=array.stages,
-        )
-        for target, ring in ((Target.STREAM, activations.fill), (Target.FILTER, filters.fill)):
-            m.d.comb += [ring.valid.eq(self.fill[target].valid), ring.p.word.eq(self.fill[target].payload)]
-            pointer = Signal.like(ring.p.address, name=f"{target.name.lower()}_pointer")
-            m.d.comb += ring.p.address.eq(pointer)
-            with m.If(ring.valid):
-                m.d.sync += pointer.eq(pointer + 1)
-        m.submodules.pe_array, m.submodules.xbar = array, xbar
-        wiring.connect(m, wiring.flipped(self.fill[Target.COMPUTE]), queue.fill)
+        m = Module()
+        m.submodules.vectorizer = vectorizer = self.vectorizer
+        m.submodules.stream_buffer = activations = self._activations
+        m.submodules.filter_buffers = filters = self._filters
+        m.submodules.pe_array = array = self._array
+        m.submodules.xbar = xbar = self._xbar
+        sinks = activations.fill, xbar.residual_fill, filters.fill, xbar.coefficient_fill, xbar.table_fill
+        for target, sink in zip((*INPUTS, *CONSTANTS), sinks, strict=True):
+            fill = self.fill[target]
+            m.d.comb += [sink.valid.eq(fill.valid), sink.p.address.eq(fill.p.address)]
+            m.d.comb += sink.p.word.eq(fill.p.word)
 
-        self._dispatch(m, queue.o, vectorizer, xbar)
+        wiring.connect(m, wiring.flipped(self.i), vectorizer.i)
+        m.d.comb += [vectorizer.hold.eq(self.hold), self.stepping.eq(vectorizer.stepping)]
 
-        step, read = vectorizer.o.payload, activations.o.payload
-        m.d.comb += [
-            activations.i.valid.eq(vectorizer.o.valid),
-            activations.i.p.address.eq(step.address),
-            activations.i.p.mask.eq(step.mask),
-            activations.i.p.meta.eq(Cat(step.flush_accumulator, step.tag)),
-            filters.i.p.address.eq(delay(m, step.filter, activations.latency - filters.latency)),
-            array.i.valid.eq(activations.o.valid),
-            array.i.p.vector.eq(read.vector),
-            array.i.p.weights.eq(filters.o.p.weights),
-            array.i.p.emit.eq(1),
-            Cat(array.i.p.flush_accumulator, array.i.p.meta).eq(read.meta),
-        ]
+        step, wait = vectorizer.o.payload, activations.latency - filters.latency
+        m.d.comb += [activations.i.valid.eq(vectorizer.o.valid), activations.i.p.address.eq(step.address)]
+        m.d.comb += [activations.i.p.mask.eq(step.mask), activations.i.p.meta.eq(self._mark(m, step))]
+        m.d.comb += [filters.i.valid.eq(1), filters.i.p.address.eq(delay(m, step.filter, wait, "filter"))]
 
-        # Each word's tag is its window's, counted down.
-        sums = flow(data.StructLayout({"sums": array.o.p.sums.shape(), "tag": isa.tag})).create()
-        window, word, tag = array.o.p.meta, array.o.p.word, sums.p.tag
-        m.d.sync += [sums.valid.eq(array.o.valid), sums.p.sums.eq(array.o.p.sums), tag.eq(window)]
-        m.d.sync += [
-            tag.norm.eq(window.norm + word),
-            tag.words.eq(Mux(window.words < word, 0, window.words - word)),
-            tag.values.eq(Mux(window.values < word * array.lanes, 0, window.values - word * array.lanes)),
-            tag.end.eq(window.end & (word == array.words - 1)),
-        ]
-        self._finish(m, sums, xbar)
-        m.d.comb += self.retired.eq(delay(m, sums.valid & tag.end, xbar.latency, reset=True))
+        marks = activations.o.p.meta
+        m.d.comb += [array.i.valid.eq(activations.o.valid), array.i.p.vector.eq(activations.o.p.vector)]
+        m.d.comb += [array.i.p.weights.eq(filters.o.p.weights), array.i.p.depthwise.eq(self.layer.depthwise)]
+        for name in ("flush_accumulator", "emit", "keep_maximum", "padding"):
+            m.d.comb += array.i.p[name].eq(marks[name])
+        m.d.comb += array.i.p.meta.eq(marks.window)
+
+        ended = self._feed_xbar(m, array.o, xbar.i)
+        m.d.comb += xbar.settings.eq(self.layer.settings)
+
+        word = xbar.o.p.meta
+        result = register(m, xbar.o.p.word, "result")
+        m.d.sync += self.to_buffer.valid.eq(xbar.o.valid & word.to_buffer)
+        m.d.sync += self.to_memory.valid.eq(xbar.o.valid & word.to_memory)
+        m.d.comb += self.to_buffer.p.address.eq(register(m, word.result, "result_address"))
+        m.d.comb += [self.to_buffer.p.word.eq(result), self.to_memory.payload.eq(result)]
+        m.d.sync += self.saturated.eq(Mux(xbar.o.valid, xbar.o.p.saturated & word.counted, 0))
+        m.d.comb += self.retired.eq(delay(m, ended, xbar.latency, "retired", reset=True))
         return m
 
-    def _finish(self, m: Module, sums: Any, xbar: Xbar) -> None:
-        """Feed the Xbar, whose buffers are rings that are written and read in order."""
-        fills = {Target.NORM: xbar.coefficient_fill, Target.RESIDUAL: xbar.residual_fill}
-        for target, fill in (fills | {Target.TABLE: xbar.table_fill}).items():
-            m.d.comb += [fill.valid.eq(self.fill[target].valid), fill.p.word.eq(self.fill[target].payload)]
-            written = Signal.like(fill.p.address)
-            m.d.sync += written.eq(written + fill.valid)
-            m.d.comb += fill.p.address.eq(written)
+    def _mark(self, m: Module, step: Any) -> Any:
+        """What the PE array and the Xbar need to know of a step."""
+        config, route = self._isa.config, step.meta
+        marks = Signal(self._step)
+        window, padding = marks.window, named(m, route.pool_padding & ~step.mask[0], "padding")
+        m.d.comb += [marks.flush_accumulator.eq(step.flush_accumulator), marks.emit.eq(step.emit)]
+        m.d.comb += [marks.keep_maximum.eq(route.array_pools), marks.padding.eq(padding & route.array_pools)]
 
-        tag, word = sums.p.tag, xbar.i.payload
-        partial, residual = Signal.like(word.partial), Signal.like(word.residual)
+        for name in ("resume", "suspend", "gate", "to_buffer", "to_memory"):
+            m.d.comb += window[name].eq(route[name])
+        m.d.comb += [
+            window.coefficient_group.eq(route.coefficient_group + step.group),
+            window.residual.eq(route.residual_base + step.group * config.window_words),
+            window.result.eq(step.result),
+            window.words.eq(Mux(step.last_group, route.last_words, config.window_words)),
+            window.pool_first.eq(~route.xbar_pools | step.pool_first & ~route.resume_pool),
+            window.pool_last.eq(~route.xbar_pools | step.pool_last & ~route.suspend_pool),
+            window.padding.eq(padding & route.xbar_pools),
+            window.end.eq(step.end),
+        ]
+        low = config.pes.bit_length() - 1
+        whole_groups, rest = route.last_values[low:], route.last_values[:low]
+        whole = ~step.last_x | (step.group < whole_groups)
+        m.d.comb += window.values.eq(Mux(whole, config.pes, Mux(step.group == whole_groups, rest, 0)))
+        return marks
+
+    def _feed_xbar(self, m: Module, sums: Any, xbar: Any) -> Signal:
+        """Give each word of sums its addresses. Returns whether the word at `xbar` ends its walk."""
+        config, window, word = self._isa.config, sums.p.meta, sums.p.word
+        wanted = named(m, word < window.words, "wanted")
+        ending = named(m, sums.valid & window.end & (word == config.window_words - 1), "ending")
+
+        fresh, partial = Signal(init=1), Signal(range(config.xbar_words))
+        following = Signal.like(window.residual, name="following_residual", reset_less=True)
+        residual = named(m, Mux(fresh | window.gate & (word == 0), window.residual, following), "residual")
         with m.If(sums.valid):
-            m.d.sync += partial.eq(Mux(tag.end, 0, partial + 1))
-            with m.If(~tag.suspend & word.meta.wanted & (xbar.settings.add | xbar.settings.multiply)):
-                m.d.sync += residual.eq(residual + 1)
-        m.d.comb += [xbar.i.valid.eq(sums.valid), word.sums.eq(sums.p.sums), word.coefficients.eq(tag.norm)]
-        m.d.comb += [
-            word.partial.eq(partial),
-            word.residual.eq(residual),
-            word.meta.wanted.eq(tag.words != 0),
+            m.d.sync += [fresh.eq(ending), partial.eq(Mux(ending, 0, partial + 1))]
+        with m.If(sums.valid & wanted):
+            m.d.sync += following.eq(residual + 1)
+
+        out = Signal.like(xbar.payload, name="xbar_word", reset_less=True)
+        for name in ("resume", "suspend", "pool_first", "pool_last", "padding"):
+            m.d.sync += out[name].eq(window[name])
+        m.d.sync += [out.sums.eq(sums.p.sums), out.residual.eq(residual), out.partial.eq(partial)]
+        word_bits = config.window_words.bit_length() - 1
+        m.d.sync += out.coefficients.eq(Cat(word[:word_bits], window.coefficient_group))
+        m.d.sync += [
+            out.meta.result.eq(window.result + word),
+            out.meta.to_buffer.eq(window.to_buffer & wanted),
+            out.meta.to_memory.eq(window.to_memory & wanted),
         ]
-        m.d.comb += [
-            word[name].eq(tag[name]) for name in ("suspend", "resume", "pool_first", "pool_last", "padding")
-        ]
-        m.d.comb += word.meta.inside.eq(Cat(tag.values > lane for lane in range(len(word.sums))))
-
-        result = xbar.o.payload
-        m.d.comb += [self.o.valid.eq(xbar.o.valid & result.meta.wanted), self.o.p.word.eq(result.word)]
-        m.d.comb += self.o.p.saturated.eq(result.saturated & result.meta.inside)
-
-    def _dispatch(self, m: Module, queue: Any, vectorizer: Vectorizer, xbar: Xbar) -> None:
-        compute, walk = queue.payload, queue.p.walk
-        m.d.comb += [vectorizer.i.eq(walk), queue.ready.eq(vectorizer.taken), vectorizer.hold.eq(self.hold)]
-
-        # Cycles until the last step has left the Xbar.
-        draining, empty, written = Signal(range(self.latency + 1)), Signal(), Signal()
-        with m.If(~vectorizer.idle):
-            m.d.sync += draining.eq(self.latency)
-        with m.Elif(draining != 0):
-            m.d.sync += draining.eq(draining - 1)
-        m.d.sync += empty.eq(vectorizer.idle & (draining == 0))
-        m.d.sync += written.eq(vectorizer.idle & (draining <= self.latency - _PARTIALS_DELAY))
-
-        # These tests are a cycle old, so they count only for an instruction that stood then too.
-        started = Signal()
-        settled = register(m, queue.valid & ~started & ~vectorizer.start, "settled", reset=True)
-        has_filters = register(m, self.loads >= compute.after_filters, "has_filters")
-        has_input = register(m, self.loads >= compute.after_input, "has_input")
-        has_room = register(m, self.stores.ready, "has_room")
-        clear = register(m, ~compute.new_layer) | empty
-        ready = settled & has_filters & has_input & has_room
-        m.d.comb += vectorizer.start.eq(
-            ready & vectorizer.idle & clear & (~register(m, walk.resume) | written)
-        )
-        m.d.sync += started.eq(vectorizer.start | started & ~vectorizer.taken)
-
-        m.d.sync += self.stores.valid.eq(vectorizer.start & ~walk.suspend & ~walk.suspend_pool)
-        m.d.comb += self.stores.payload.eq(compute.store)
-        settings, apply = (
-            Signal.like(xbar.settings, reset_less=True),
-            register(m, vectorizer.start & compute.new_layer),
-        )
-        with m.If(apply):
-            m.d.sync += settings.eq(compute.settings)
-        m.d.comb += xbar.settings.eq(settings)
-
-        # A layer's time begins when the previous one has made its last step.
-        announced = Signal()
-        announce = settled & compute.new_layer & vectorizer.idle & ~announced
-        m.d.sync += [self.new_layer.eq(announce), announced.eq((announced | announce) & ~vectorizer.taken)]
-        ended = Signal()
-        with m.If(self.stores.valid & compute.store.last):
-            m.d.sync += ended.eq(1)
-        idle = vectorizer.idle
-        tests = {
-            "computing": vectorizer.stepping,
-            "output": self.hold | idle & (ended | ~has_room),
-            "pipeline": ~idle,
-            "program": ~settled,
-            "filters": ~has_filters,
-            "input": ~has_input,
-        }
-        m.d.sync += self.cause.eq(1 << CAUSES.index("pipeline"))
-        for name, test in reversed(tests.items()):
-            with m.If(test):
-                m.d.sync += self.cause.eq(1 << CAUSES.index(name))
+        low = config.lanes.bit_length() - 1
+        whole_words, rest = window.values[low:], window.values[:low]
+        counted = Mux(word < whole_words, -1, Mux(word == whole_words, (1 << rest) - 1, 0))
+        m.d.sync += out.meta.counted.eq(counted)
+        m.d.comb += [xbar.payload.eq(out), xbar.valid.eq(register(m, sums.valid, "xbar_valid", reset=True))]
+        return register(m, ending, "ended", reset=True)

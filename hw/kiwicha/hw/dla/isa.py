@@ -1,51 +1,66 @@
 """The layouts of a program in memory, shared by the hardware and the compiler.
 
-A program begins with a header and a list of loads. Loads fill the on-chip buffers, each of which is
-a ring written in order from 0, and the queue of compute instructions. Memory addresses count words
-from the `base` register. Every `count` and `extent` is one less than the number that it stands for.
+A program begins with a header and a list of loads. Loads fill the on-chip buffers and the queue of
+compute instructions. Memory addresses count words from the `base` register. Every `count` and
+`extent` is one less than the number that it stands for.
 """
 
-import enum as py_enum
+import enum
 from typing import Any
 
-from amaranth import Shape, signed
-from amaranth.lib.data import ArrayLayout, StructLayout
+from amaranth import Shape
+from amaranth.lib.data import ArrayLayout, Layout, StructLayout
 
 from ..bus.axi import ADDRESS_BITS
 from .config import DlaConfig
-from .xbar import settings_layout
+from .profiler import LAYER_BITS
+from .vectorizer import COUNT_BITS, walk_layout
+from .xbar import coefficient_bits, describe_primitives, settings_layout
+from .xbar.widths import TABLE_BITS
 
-MAGIC = int.from_bytes(b"KDL1", "little")
+VERSION = 2
+"""Of the instruction set. Raise it when the meaning of a field changes; the fingerprint sees the rest."""
+MAGIC = int.from_bytes(b"KDL%d" % VERSION, "little")
 SEQUENCE_BITS = 24
 """Of the counts of finished instructions, by which loads and computes wait for each other."""
-COUNT_BITS = 11
-ROW_BITS = 13
-"""Of a row or plane number inside a tile, padding included."""
 EXTENT_BITS = 16
 RUN_LOOPS = 3
 BUDGET_BITS = 44
+IDENTITY_BITS = 64
 FETCH_WORDS = 8
 FETCH_QUEUE_WORDS = 32
+COMPUTE_QUEUE_WORDS = 512
+OUTPUT_QUEUE_WORDS = 512
+LONGEST_STORE = 128
+"""A run is written once all its words are in the output queue, so it must fit with room to spare."""
 
-WINDOW_LOOPS = ("channel", "width", "height", "depth")
-LOOPS = (*WINDOW_LOOPS, "pool_x", "pool_y", "pool_z", "group", "x", "y", "z")
-"""The vectorizer's counters, innermost first."""
 
-
-class Target(py_enum.IntEnum):
+class Target(enum.IntEnum):
     """Where a word read from memory goes."""
 
     FETCH = 0
     COMPUTE = 1
     STREAM = 2
-    FILTER = 3
-    NORM = 4
-    RESIDUAL = 5
+    RESIDUAL = 3
+    FILTER = 4
+    COEFFICIENTS = 5
     TABLE = 6
+
+
+INPUTS = (Target.STREAM, Target.RESIDUAL)
+CONSTANTS = (Target.FILTER, Target.COEFFICIENTS, Target.TABLE)
+"""What stays the same from frame to frame."""
 
 
 def _bits(limit: int) -> int:
     return Shape.cast(range(limit)).width
+
+
+def _fields(shape: Any) -> Any:
+    """Every field's name, place and width."""
+    if isinstance(shape, Layout):
+        return [(name, field.offset, _fields(field.shape)) for name, field in shape]
+    return Shape.cast(shape).width, Shape.cast(shape).signed
 
 
 class Isa:
@@ -54,14 +69,37 @@ class Isa:
     def __init__(self, config: DlaConfig) -> None:
         self.config = config
         self.address_bits = ADDRESS_BITS - _bits(config.word_bytes)
-        self.stream_bits = _bits(config.stream_values)
-        self.filter_bits = _bits(config.filter_vectors)
-        self.norm_bits = _bits(config.norm_words)
-        self.column_bits = self.stream_bits + 2
-        self.group_bits = _bits(config.norm_words * config.lanes) + 1
+        self.groups = config.norm_words // config.window_words
+        """Groups of `pes` channels whose coefficients the Xbar holds."""
+        self.group_coefficient_words = config.pes * coefficient_bits(config.primitives) // config.data_bits
+        self.capacity = {
+            Target.COMPUTE: COMPUTE_QUEUE_WORDS,
+            Target.STREAM: config.stream_values // config.lanes,
+            Target.RESIDUAL: config.residual_words,
+            Target.FILTER: config.filter_vectors * config.filter_words,
+            Target.COEFFICIENTS: self.groups * self.group_coefficient_words,
+            Target.TABLE: 1 << TABLE_BITS,
+        }
+        """Memory words that each buffer holds."""
+        self.vectorizer_sizes = {
+            "stream_values": config.stream_values,
+            "filter_vectors": config.filter_vectors,
+            "groups": self.groups,
+            "result_words": self.capacity[Target.STREAM],
+            "window_words": config.window_words,
+        }
 
-        self.header = StructLayout({"magic": 32, "config": 32, "budget": BUDGET_BITS})
-        """`budget` bounds the cycles that read a word or compute, so that no program runs for ever."""
+        self.header = StructLayout(
+            {
+                "magic": 32,
+                "config": 32,
+                # Bounds the cycles that read a word or compute, so that no program runs for ever.
+                "budget": BUDGET_BITS,
+                # All the job's constants are still on chip when it ends, and `identity` tells them apart.
+                "keeps_constants": 1,
+                "identity": IDENTITY_BITS,
+            }
+        )
 
         self.runs = StructLayout(
             {
@@ -73,10 +111,12 @@ class Isa:
         )
         """Runs of words in nested loops, innermost first. When a loop steps, its `jump` is added."""
 
+        self.place = StructLayout({"target": 3, "address": _bits(max(self.capacity.values()))})
+        """Where a load's first word goes. The rest follow it, and wrap at the buffer's end."""
         self.load = StructLayout(
             {
                 "runs": self.runs,
-                "target": 3,
+                "place": self.place,
                 "after_computes": SEQUENCE_BITS,
                 "after_stores": SEQUENCE_BITS,
                 "last": 1,
@@ -84,65 +124,59 @@ class Isa:
         )
         self.store = StructLayout({"runs": self.runs, "last": 1})
 
-        window = min(self.filter_bits, COUNT_BITS)
-        counts = dict.fromkeys(LOOPS, COUNT_BITS) | dict.fromkeys(WINDOW_LOOPS, window)
-        steps: dict[str, int] = dict.fromkeys(("width", "pool_x", "x"), self.stream_bits)
-        steps |= dict.fromkeys(("height", "depth", "pool_y", "pool_z", "y", "z"), COUNT_BITS)
-        self.walk = StructLayout(
+        self.route = StructLayout(
             {
-                "count": StructLayout(counts | {"group": self.norm_bits}),
-                "step": StructLayout(steps),
-                # Coordinates in the tile. Columns count values; what lies outside the limits is padding.
-                "origin": StructLayout(
-                    {"x": signed(self.column_bits), "y": signed(ROW_BITS), "z": signed(ROW_BITS)}
-                ),
-                "limit": StructLayout({"x": self.stream_bits + 1, "y": ROW_BITS - 1, "z": ROW_BITS - 1}),
-                "stream_base": self.stream_bits,
-                "row_pitch": self.stream_bits,
-                "plane_pitch": self.stream_bits,
-                "filter_base": self.filter_bits,
-                "window_vectors": self.filter_bits,
-                "norm_base": self.norm_bits,
-                # Idle cycles after each window that is too short for its results to leave.
-                "pause": _bits(config.window_words),
+                "coefficient_group": _bits(self.groups),
+                # With `gate`, every position of a group reads the same residual words.
+                "residual_base": _bits(config.residual_words),
+                "gate": 1,
                 # Words of the last group, and values of the last `x` that lie inside the output.
                 "last_words": _bits(config.window_words + 1),
-                "last_values": self.group_bits,
+                "last_values": _bits(self.groups * config.pes + 1),
                 # A window or a pool that is too large for the buffers spans several instructions.
                 "resume": 1,
                 "suspend": 1,
                 "resume_pool": 1,
                 "suspend_pool": 1,
                 "pool_padding": 1,
+                # Who pools the windows of the pool loops: the PE array, the Xbar, or no one.
+                "array_pools": 1,
+                "xbar_pools": 1,
+                "to_buffer": 1,
+                "to_memory": 1,
+            }
+        )
+        """What becomes of a walk's windows."""
+
+        self.layer = StructLayout(
+            {
+                "number": LAYER_BITS,
+                # Layers take turns, and this is not the layer's first.
+                "again": 1,
+                "depthwise": 1,
+                "settings": settings_layout(config.primitives),
             }
         )
         self.compute = StructLayout(
             {
-                "walk": self.walk,
-                # The first instruction of a layer waits for an empty pipeline, and applies `settings`.
+                "walk": walk_layout(**self.vectorizer_sizes),
+                "route": self.route,
+                # The instruction waits for an empty pipeline, and applies `layer`.
                 "new_layer": 1,
-                "settings": settings_layout(config.primitives),
-                "after_filters": SEQUENCE_BITS,
-                "after_input": SEQUENCE_BITS,
+                "layer": self.layer,
+                "after_constants": SEQUENCE_BITS,
+                "after_inputs": SEQUENCE_BITS,
                 "store": self.store,
             }
         )
 
-        self.tag = StructLayout(
-            {
-                "norm": self.norm_bits,
-                "suspend": 1,
-                "resume": 1,
-                "end": 1,
-                "pool_first": 1,
-                "pool_last": 1,
-                "padding": 1,
-                "words": _bits(config.window_words + 1),
-                "values": _bits(config.pes + 1),
-            }
-        )
-        """Travels with a window's results. `words` and `values` say how many more of them are wanted."""
-
     def words(self, layout: Any) -> int:
         """Memory words that an instruction takes. The header takes as many as a load."""
         return -(-layout.size // self.config.data_bits)
+
+    def describe(self) -> list[Any]:
+        """All that a core and an image must agree on, besides the configuration. It suits JSON."""
+        layouts = [_fields(layout) for layout in (self.header, self.load, self.compute)]
+        buffers = {target.name: (target.value, words) for target, words in self.capacity.items()}
+        primitives = describe_primitives(self.config.primitives)
+        return [VERSION, layouts, primitives, buffers, FETCH_QUEUE_WORDS, OUTPUT_QUEUE_WORDS]

@@ -2,28 +2,33 @@
 
 from typing import Any
 
-from amaranth import Module, Signal
+from amaranth import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..bus import Skid
 from ..pipeline import flow, register
-from .isa import BUDGET_BITS, FETCH_QUEUE_WORDS, FETCH_WORDS, MAGIC, SEQUENCE_BITS, Isa, Target
+from .isa import CONSTANTS, FETCH_QUEUE_WORDS, FETCH_WORDS, IDENTITY_BITS, MAGIC, SEQUENCE_BITS, Isa, Target
 from .transfer import Assembler, RunGenerator, run_layout
 
 
 class Loader(wiring.Component):
     """Read the header, then issue each load once enough `computes` and `stores` have finished.
 
-    Begins when reset ends. `runs` carries fetches and loads, each with its `Target`; the fetched
-    words come back through `fill`. `budget` is valid for one cycle if the header suits this core.
+    Begins when reset ends. `runs` carries fetches and loads, each with its place; the fetched
+    words come back through `fill`. `header` is valid for one cycle if it suits this core. If its
+    identity is that of `resident`, `warm` rises and the loads of constants are dropped.
     """
 
+    reaction = 2
+    """Cycles from the last thing that a load waits for until it is expanded."""
     fill: stream.Interface
     computes: Signal
     stores: Signal
     runs: stream.Interface
-    budget: stream.Interface
+    resident: stream.Interface
+    header: stream.Interface
+    warm: Signal
     not_a_program: Signal
     wrong_config: Signal
 
@@ -34,15 +39,21 @@ class Loader(wiring.Component):
             "computes": In(SEQUENCE_BITS),
             "stores": In(SEQUENCE_BITS),
         }
-        members |= {"runs": Out(stream.Signature(run_layout(isa, 3))), "budget": Out(flow(BUDGET_BITS))}
+        members |= {"runs": Out(stream.Signature(run_layout(isa, isa.place)))}
+        members |= {"resident": In(flow(IDENTITY_BITS)), "header": Out(flow(isa.header)), "warm": Out(1)}
         super().__init__(members | {"not_a_program": Out(1), "wrong_config": Out(1)})
+
+    @staticmethod
+    def period(isa: Isa) -> int:
+        """The fewest cycles between two loads of one run: assembling, testing, expanding and dropping it."""
+        return Assembler.period(isa.words(isa.load)) + Loader.reaction + RunGenerator.handshake + 1
 
     def elaborate(self, platform: Any) -> Module:
         m, isa = Module(), self._isa
         m.submodules.loads = loads = Assembler(
             isa.load, data_bits=isa.config.data_bits, depth=FETCH_QUEUE_WORDS
         )
-        m.submodules.generator = generator = RunGenerator(isa, 3)
+        m.submodules.generator = generator = RunGenerator(isa, isa.place)
         wiring.connect(m, wiring.flipped(self.fill), loads.fill)
         load = loads.o.payload
         header = isa.header(load.as_value()[: isa.header.size])
@@ -53,17 +64,25 @@ class Loader(wiring.Component):
         is_ours = register(m, header.config == isa.config.fingerprint, "is_ours")
         computed = register(m, self.computes >= load.after_computes, "computed")
         stored = register(m, self.stores >= load.after_stores, "stored")
+        is_resident = register(m, header.identity == self.resident.payload, "is_resident")
+        is_constant = Cat(load.place.target == target for target in CONSTANTS).any()
+        needless = register(m, self.warm & is_constant, "needless")
 
-        m.d.comb += [generator.i.p.runs.eq(load.runs), generator.i.p.meta.eq(load.target)]
-        m.d.comb += self.budget.payload.eq(header.budget)
+        m.d.comb += [generator.i.p.runs.eq(load.runs), generator.i.p.meta.eq(load.place)]
+        m.d.comb += self.header.payload.eq(header)
         ended = Signal()
         with m.FSM():
             with m.State("header"), m.If(settled):
                 m.d.sync += [self.not_a_program.eq(~is_program), self.wrong_config.eq(is_program & ~is_ours)]
-                m.d.sync += self.budget.valid.eq(is_program & is_ours)
+                m.d.sync += self.header.valid.eq(is_program & is_ours)
+                m.d.sync += self.warm.eq(self.resident.valid & is_resident)
                 m.next = "next"
-            with m.State("wait"), m.If(settled & computed & stored & ~ended):
-                m.next = "issue"
+            with m.State("wait"), m.If(settled & ~ended):
+                with m.If(needless):
+                    m.d.sync += ended.eq(load.last)
+                    m.next = "next"
+                with m.Elif(computed & stored):
+                    m.next = "issue"
             with m.State("issue"):
                 m.d.comb += generator.i.valid.eq(1)
                 with m.If(generator.i.ready):
@@ -71,7 +90,7 @@ class Loader(wiring.Component):
                     m.next = "next"
             with m.State("next"):
                 m.d.comb += loads.o.ready.eq(1)
-                m.d.sync += self.budget.valid.eq(0)
+                m.d.sync += self.header.valid.eq(0)
                 m.next = "wait"
 
         self._fetch(m, generator.o, loads.popped, ended)
@@ -80,7 +99,7 @@ class Loader(wiring.Component):
     def _fetch(self, m: Module, loads: Any, popped: Signal, ended: Signal) -> None:
         """Keep the queue of loads full. Fetches go ahead of the loads themselves."""
         isa = self._isa
-        m.submodules.out = out = Skid(run_layout(isa, 3))
+        m.submodules.out = out = Skid(run_layout(isa, isa.place))
         wiring.connect(m, out.o, wiring.flipped(self.runs))
         block = Signal(isa.address_bits - FETCH_WORDS.bit_length() + 1)
         room = Signal(range(FETCH_QUEUE_WORDS + 1), init=FETCH_QUEUE_WORDS)
@@ -88,7 +107,7 @@ class Loader(wiring.Component):
         m.d.sync += room.eq(room + popped)
         with m.If(fetching):
             m.d.comb += [out.i.valid.eq(1), out.i.p.address.eq(block * FETCH_WORDS)]
-            m.d.comb += [out.i.p.extent.eq(FETCH_WORDS - 1), out.i.p.meta.eq(Target.FETCH)]
+            m.d.comb += [out.i.p.extent.eq(FETCH_WORDS - 1), out.i.p.meta.target.eq(Target.FETCH)]
             with m.If(out.i.ready):
                 m.d.sync += [fetching.eq(0), block.eq(block + 1)]
         with m.Else():

@@ -42,3 +42,10 @@ class Loops:
         with self._m.If(self._change[name]):
             self._m.d.sync += offset.eq(Mux(self.last[name] | ~self._running, origin, offset + step))
         return offset
+
+    def marked(self, name: str, marks: Any) -> Any:
+        """Bit `index` of `marks` for one loop, or 0 past their end."""
+        left = Signal(len(marks), name=f"{name}_marks", reset_less=True)
+        with self._m.If(self._change[name]):
+            self._m.d.sync += left.eq(Mux(self.last[name] | ~self._running, marks, left >> 1))
+        return left[0]

@@ -1,15 +1,18 @@
-"""Counters of where the cycles go, and a log of them at each layer."""
+"""Counters of where the cycles go, and a log of them for each layer."""
 
 from typing import Any
 
-from amaranth import Array, Cat, Module, Signal, Value
-from amaranth.lib import wiring
+from amaranth import Array, Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..pipeline import delay, ram, register
+from ..pipeline import READ_LATENCY, delay, flow, ram, register
 
 CAUSES = ("computing", "program", "filters", "input", "output", "pipeline")
 LOG_LAYERS, LOG_STRIDE = 64, 8
+LAYER_BITS = 16
+TURN = data.StructLayout({"layer": LAYER_BITS, "again": 1})
+"""A layer begins, or with `again` goes on after others have had their turn."""
 
 
 def counter(m: Module, amount: Any, clear: Any, name: str) -> Signal:
@@ -23,50 +26,69 @@ def counter(m: Module, amount: Any, clear: Any, name: str) -> Signal:
 
 
 class Profiler(wiring.Component):
-    """Count the cycles of each `cause` since `clear`.
+    """Count the cycles of each `cause` since `clear`, and log them for 64 layers from `first_logged`.
 
-    At each `new_layer` from the `first_logged` on, the counts go into a log, for 64 layers:
-    `entry` shows word `8 * layer + cause`. Layers must be 8 cycles apart.
+    `index` is `8 * (layer - first_logged) + cause`. `began` shows that counter when the layer began,
+    and `spent` what it gained in those turns of the layer that another turn followed.
+    `turns` must be 16 cycles apart.
     """
 
     clear: Signal
     cause: Signal
-    new_layer: Signal
+    turns: stream.Interface
     first_logged: Signal
     index: Signal
     counts: list[Signal]
-    entry: Signal
+    began: Signal
+    spent: Signal
 
     def __init__(self) -> None:
-        members = {"clear": In(1), "cause": In(len(CAUSES)), "new_layer": In(1), "first_logged": In(24)}
-        members |= {"index": In(range(LOG_LAYERS * LOG_STRIDE)), "entry": Out(32)}
+        members = {"clear": In(1), "cause": In(len(CAUSES)), "turns": In(flow(TURN)), "first_logged": In(24)}
+        members |= {"index": In(range(LOG_LAYERS * LOG_STRIDE)), "began": Out(32), "spent": Out(32)}
         super().__init__(members | {"counts": Out(32).array(len(CAUSES))})
 
     def elaborate(self, platform: Any) -> Module:
-        m = Module()
-        clear = self.clear
+        m, row_bits, words = Module(), LOG_LAYERS.bit_length() - 1, LOG_LAYERS * LOG_STRIDE
         # The log takes one counter a cycle, so each counter runs that much late.
         for at, (name, count) in enumerate(zip(CAUSES, self.counts, strict=True)):
-            m.d.comb += count.eq(counter(m, delay(m, self.cause[at], at + 1, reset=True), clear, name))
+            happened = delay(m, self.cause[at], at + 1, f"{name}_happened", reset=True)
+            m.d.comb += count.eq(counter(m, happened, self.clear, name))
 
-        row, slot, logging = Signal(25), Signal(range(LOG_STRIDE)), Signal()
-        new_layer = register(m, self.new_layer, reset=True)
-        row_bits = LOG_LAYERS.bit_length() - 1
-        with m.If(clear):
-            m.d.sync += [row.eq(-self.first_logged), slot.eq(0), logging.eq(0)]
+        entry = data.StructLayout({"row": row_bits, "logged": 1, "again": 1})
+        coming, going = (Signal(entry, name=name, reset_less=True) for name in ("coming", "going"))
+        row = register(m, self.turns.p.layer - self.first_logged, "row")
+        again = register(m, self.turns.p.again, "again")
+        turning = register(m, self.turns.valid, "turning", reset=True)
+        slot, logging = Signal(range(LOG_STRIDE)), Signal()
+        first_turn, any_turn = Signal(), Signal()
+        with m.If(self.clear):
+            m.d.sync += [slot.eq(0), logging.eq(0), any_turn.eq(0), coming.logged.eq(0)]
         with m.Elif(logging):
             m.d.sync += slot.eq(slot + 1)
             with m.If(slot == len(CAUSES) - 1):
-                m.d.sync += [row.eq(row + 1), slot.eq(0), logging.eq(0)]
-        with m.Elif(new_layer):
-            m.d.sync += logging.eq(1)
-        enable = logging & (row[row_bits:] == 0)
+                m.d.sync += [slot.eq(0), logging.eq(0)]
+        with m.Elif(turning):
+            m.d.sync += [logging.eq(1), going.eq(coming), first_turn.eq(~any_turn), any_turn.eq(1)]
+            m.d.sync += [coming.row.eq(row), coming.logged.eq(row[row_bits:] == 0), coming.again.eq(again)]
+
+        count = register(m, Value.cast(Array(self.counts)[slot]), "count")
+        counted = register(m, logging, "counted")
+        begins = counted & coming.logged & ~coming.again
+        write = begins, register(m, Cat(slot, coming.row), "began_address"), count
+        m.d.comb += self.began.eq(ram(m, words, write=write, read=self.index, name="began"))
+
+        # The counters at the turn before. The wait for a job's first turn belongs to that turn.
+        before = [Signal(32, name=f"{name}_before", reset_less=True) for name in CAUSES]
+        with m.If(counted):
+            m.d.sync += Cat(before).eq(Cat(*before[1:], Mux(first_turn, 0, count)))
+        gained = delay(m, (count - before[0])[:32], READ_LATENCY - 1, "gained")
+        address, total = Cat(slot, going.row), Signal(32, reset_less=True)
+        m.d.sync += total.eq(Mux(going.again, self.spent, 0) + gained)
         write = (
-            register(m, part)
-            for part in (enable, Cat(slot, row[:row_bits]), Value.cast(Array(self.counts)[slot]))
+            delay(m, logging & going.logged, READ_LATENCY + 1, "spent_write"),
+            delay(m, address, READ_LATENCY + 1, "spent_address"),
+            total,
         )
-        enable, address, count = write
-        m.d.comb += self.entry.eq(
-            ram(m, LOG_LAYERS * LOG_STRIDE, write=(enable, address, count), read=self.index, name="log")
-        )
+        read = Mux(logging, address, self.index)
+        m.d.comb += self.spent.eq(ram(m, words, write=write, read=read, name="spent"))
         return m

@@ -2,6 +2,7 @@
 
 from ..bus import Access, Field, Register, RegisterTable, control_table
 from .config import DlaConfig
+from .isa import VERSION
 from .profiler import CAUSES, LOG_LAYERS, LOG_STRIDE
 
 _CAUSE_DOCS = {
@@ -29,12 +30,15 @@ def register_table(config: DlaConfig) -> RegisterTable:
         Register(0x40, "base", write, "Byte address of the program's memory, aligned to a bus word"),
         Register(0x44, "size", write, "Bytes from `base` that the core may read and write"),
         Register(0x48, "saturated", read, "Output values of all layers that saturated"),
+        Register(0x4C, "instruction_set", read, "Version of the instruction set", init=VERSION),
         Register(0x50, "log_first", write, "The first layer to log", width=24),
         Register(0x54, "log_index", write, "8 x (layer - `log_first`) + counter number", width=index_bits),
         Register(0x58, "log_entry", read, "That counter's value when that layer began"),
+        Register(0x5C, "reuse_weights", write, "Do not load weights that the last job left on chip", width=1),
         *(
             Register(0x60 + 4 * at, f"cycles_{cause}", read, f"Counter {at}: cycles {_CAUSE_DOCS[cause]}")
             for at, cause in enumerate(CAUSES)
         ),
+        Register(0x78, "log_spent", read, "What that counter gained in that layer, but for the job's last"),
     ]
     return control_table(identity=b"KDLA", fingerprint=config.fingerprint, errors=_ERRORS, registers=own)

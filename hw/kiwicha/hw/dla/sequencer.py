@@ -8,17 +8,25 @@ from amaranth.lib.wiring import In, Out
 
 from ..bus import ReadEngine, WriteEngine
 from ..bus.axi import ADDRESS_BITS, Axi
-from ..pipeline import adder_tree, delay, register
+from ..pipeline import adder_tree, delay, flow, register
 from .datapath import Datapath
-from .isa import BUDGET_BITS, EXTENT_BITS, SEQUENCE_BITS, Isa, Target
+from .dispatcher import Dispatcher
+from .distributor import Distributor
+from .isa import BUDGET_BITS, EXTENT_BITS, IDENTITY_BITS, SEQUENCE_BITS, Isa, Target
 from .loader import Loader
-from .profiler import CAUSES
+from .profiler import CAUSES, TURN
 from .transfer import Fence, Storer
 
 FAULTS = ("bus", "not_a_program", "wrong_config", "out_of_bounds", "damaged_program")
 OUTSTANDING = 64
+TALLY_LATENCY = 2
+"""Cycles from an instruction's end until others can see it counted."""
+STOP_CYCLES = 4
+"""Cycles after a halt in which a run that has passed its fence may not yet be counted as in flight."""
 _PATIENCE_BITS = 9
 """No legal pause lasts 2**9 cycles with nothing on the bus and no step made."""
+_HOLD_CYCLES = 8
+"""Cycles from a crowded output queue until the vectorizer has stopped, with some to spare."""
 
 
 class Sequencer(wiring.Component):
@@ -26,104 +34,128 @@ class Sequencer(wiring.Component):
 
     Loads, computes and stores each proceed in order, and wait on counts of the others. On a fault no
     new request is made. Either way `finished` rises only once the bus is quiet, so reset may follow.
+    `header` gives the program's header once. If `resident` is valid and is that header's identity,
+    the constants are not loaded again.
     """
 
     m_axi: Any
     base: Signal
     size: Signal
+    resident: stream.Interface
+    header: stream.Interface
     finished: Signal
     faults: Any
     cause: Signal
-    new_layer: Signal
+    turns: stream.Interface
     saturated: Signal
 
     def __init__(self, isa: Isa) -> None:
         self._isa = isa
-        members = {
-            "m_axi": Out(Axi(data_bits=isa.config.data_bits)),
-            "base": In(ADDRESS_BITS),
-            "size": In(ADDRESS_BITS),
-        }
-        members |= {"finished": Out(1), "faults": Out(data.StructLayout(dict.fromkeys(FAULTS, 1)))}
-        members |= {
-            "cause": Out(len(CAUSES)),
-            "new_layer": Out(1),
-            "saturated": Out(range(isa.config.lanes + 1)),
-        }
-        super().__init__(members)
+        super().__init__(
+            {
+                "m_axi": Out(Axi(data_bits=isa.config.data_bits)),
+                "base": In(ADDRESS_BITS),
+                "size": In(ADDRESS_BITS),
+                "resident": In(flow(IDENTITY_BITS)),
+                "header": Out(flow(isa.header)),
+                "finished": Out(1),
+                "faults": Out(data.StructLayout(dict.fromkeys(FAULTS, 1))),
+                "cause": Out(len(CAUSES)),
+                "turns": Out(flow(TURN)),
+                "saturated": Out(range(isa.config.lanes + 1)),
+            }
+        )
 
     def elaborate(self, platform: Any) -> Module:
-        m, isa, faults = Module(), self._isa, self.faults
-        m.submodules.loader = loader = Loader(isa)
-        m.submodules.datapath = datapath = Datapath(isa)
-        m.submodules.storer = storer = Storer(isa, slack=datapath.latency + 8)
+        m, isa = Module(), self._isa
         complete = Signal()
-        halt = register(m, complete | faults.as_value().any(), "halt", reset=True)
-        reader, read_fence = self._engine(m, ReadEngine, loader.runs, halt, "reader")
-        writer, write_fence = self._engine(m, WriteEngine, storer.runs, halt, "writer")
+        halt = register(m, complete | self.faults.as_value().any(), "halt", reset=True)
 
-        # The program reserves room for every word that it loads, so reads never stall.
-        word = reader.o.payload
-        m.d.comb += reader.o.ready.eq(1)
-        arrived = register(m, word.data, "arrived")
-        for target in Target:
-            sink = loader.fill if target == Target.FETCH else datapath.fill[target]
-            m.d.sync += sink.valid.eq(reader.o.valid & (word.meta.meta == target))
-            m.d.comb += sink.payload.eq(arrived)
-        run_read = register(m, reader.o.valid & word.last, "run_read", reset=True)
-        m.d.comb += datapath.loads.eq(_tally(m, run_read & register(m, word.meta.last), "loads"))
+        m.submodules.loader = loader = Loader(isa)
+        wiring.connect(m, wiring.flipped(self.resident), loader.resident)
+        wiring.connect(m, loader.header, wiring.flipped(self.header))
+        reader, read_fence = self._engine(m, ReadEngine, loader.runs, halt, "reader")
+        m.submodules.distributor = distributor = Distributor(isa, reader.o.payload.shape())
+        wiring.connect(m, reader.o, distributor.loaded)
+
+        m.submodules.datapath = datapath = Datapath(isa)
+        m.submodules.dispatcher = dispatcher = Dispatcher(
+            isa, walks=datapath.i.signature.flip(), drain=datapath.latency
+        )
+        queues = {Target.FETCH: loader.fill, Target.COMPUTE: dispatcher.fill}
+        for target, fill in zip(Target, distributor.fill, strict=True):
+            if target in queues:
+                m.d.comb += [queues[target].valid.eq(fill.valid), queues[target].payload.eq(fill.p.word)]
+            else:
+                wiring.connect(m, fill, datapath.fill[target])
+        constants = _tally(m, distributor.constant_loaded, "constants", full=loader.warm)
+        m.d.comb += dispatcher.constants.eq(constants)
+        m.d.comb += dispatcher.inputs.eq(_tally(m, distributor.input_loaded, "inputs"))
+        wiring.connect(m, dispatcher.walks, datapath.i)
+        m.d.comb += [datapath.layer.eq(dispatcher.layer), dispatcher.stepping.eq(datapath.stepping)]
+        wiring.connect(m, datapath.to_buffer, distributor.results)
         m.d.comb += loader.computes.eq(_tally(m, datapath.retired, "computes"))
 
-        wiring.connect(m, datapath.stores, storer.i)
-        m.d.comb += [storer.fill.valid.eq(datapath.o.valid), storer.fill.payload.eq(datapath.o.p.word)]
-        m.d.sync += datapath.hold.eq(storer.crowded | halt)
+        m.submodules.storer = storer = Storer(isa, slack=datapath.latency + _HOLD_CYCLES)
+        wiring.connect(m, dispatcher.stores, storer.i)
+        wiring.connect(m, datapath.to_memory, storer.fill)
+        hold = register(m, storer.crowded | halt, "hold", reset=True)
+        m.d.comb += [datapath.hold.eq(hold), dispatcher.held.eq(hold)]
+        writer, write_fence = self._engine(m, WriteEngine, storer.runs, halt, "writer")
         m.d.comb += [writer.i.valid.eq(storer.words.valid), storer.words.ready.eq(writer.i.ready)]
         m.d.comb += [writer.i.p.data.eq(storer.words.payload), writer.i.p.strobe.eq(-1)]
         stored = writer.done.valid & writer.done.p.last
         m.d.comb += loader.stores.eq(_tally(m, stored, "stores"))
 
-        m.d.comb += [self.cause.eq(datapath.cause), self.new_layer.eq(datapath.new_layer)]
-        flags = datapath.o.p.saturated & datapath.o.valid.replicate(isa.config.lanes)
-        m.d.comb += self.saturated.eq(adder_tree(m, list(register(m, flags, "flags", reset=True))))
+        wiring.connect(m, dispatcher.turns, wiring.flipped(self.turns))
+        m.d.comb += self.cause.eq(dispatcher.cause)
+        m.d.comb += self.saturated.eq(adder_tree(m, list(datapath.saturated), "saturated"))
 
-        reading = _in_flight(m, read_fence.passed, run_read, "reading")
+        reading = _in_flight(m, read_fence.passed, distributor.run_ended, "reading")
         writing = _in_flight(m, write_fence.passed, writer.done.valid, "writing")
-        computing = datapath.cause[CAUSES.index("computing")]
-        budget, idle = Signal(BUDGET_BITS + 1, init=(1 << BUDGET_BITS) - 1), Signal(_PATIENCE_BITS + 1)
-        working = register(m, computing | reader.o.valid, "working", reset=True)
-        with m.If(loader.budget.valid):
-            m.d.sync += budget.eq(loader.budget.payload)
-        with m.Elif(working):
-            m.d.sync += budget.eq(budget - 1)
-        m.d.sync += idle.eq(idle + 1)
-        with m.If(register(m, reading | writing | computing, "active")):
-            m.d.sync += idle.eq(0)
-
         causes = {
             "bus": reader.error | writer.error,
             "not_a_program": loader.not_a_program,
             "wrong_config": loader.wrong_config,
             "out_of_bounds": read_fence.violation | write_fence.violation,
-            "damaged_program": budget[-1] | idle[-1],
+            "damaged_program": self._watch(m, reader.o.valid & reader.o.ready, reading | writing),
         }
         # Only the first fault is told: what follows from it would mislead.
-        with m.If(~faults.as_value().any()):
-            m.d.sync += faults.eq(Cat(causes[name] for name in FAULTS))
+        with m.If(~self.faults.as_value().any()):
+            m.d.sync += self.faults.eq(Cat(causes[name] for name in FAULTS))
         m.d.sync += complete.eq(complete | stored & writer.done.p.meta)
-        stopped = delay(m, halt, 4, "stopped", reset=True)
+        stopped = delay(m, halt, STOP_CYCLES, "stopped", reset=True)
         m.d.sync += self.finished.eq(stopped & ~reading & ~writing)
         return m
+
+    def _watch(self, m: Module, word_read: Any, on_bus: Any) -> Any:
+        """Whether the program has outrun its budget, or stopped making progress."""
+        computing = self.cause[CAUSES.index("computing")]
+        budget, idle = Signal(BUDGET_BITS + 1, init=(1 << BUDGET_BITS) - 1), Signal(_PATIENCE_BITS + 1)
+        working = register(m, computing | word_read, "working", reset=True)
+        with m.If(self.header.valid):
+            m.d.sync += budget.eq(self.header.p.budget)
+        with m.Elif(working):
+            m.d.sync += budget.eq(budget - 1)
+        m.d.sync += idle.eq(idle + 1)
+        with m.If(register(m, on_bus | computing, "active")):
+            m.d.sync += idle.eq(0)
+        return budget[-1] | idle[-1]
 
     def _engine(
         self, m: Module, kind: Any, runs: stream.Interface, halt: Signal, name: str
     ) -> tuple[Any, Fence]:
-        isa = self._isa
-        m.submodules[f"{name}_fence"] = fence = Fence(isa, len(runs.p.meta))
-        meta = fence.o.p.meta.shape()
-        engine = kind(
-            data_bits=isa.config.data_bits, beats_bits=EXTENT_BITS + 1, meta=meta, outstanding=OUTSTANDING
+        isa, config = self._isa, self._isa.config
+        m.submodules[f"{name}_fence"] = fence = Fence(isa, runs.p.meta.shape())
+        m.submodules[name] = engine = kind(
+            data_bits=config.data_bits,
+            beats_bits=EXTENT_BITS + 1,
+            meta=fence.o.p.meta.shape(),
+            outstanding=OUTSTANDING,
+            longest_burst=config.max_burst,
+            cache=config.axi_cache,
+            protection=config.axi_protection,
         )
-        m.submodules[name] = engine
         m.d.comb += [fence.base.eq(self.base), fence.size.eq(self.size), fence.halt.eq(halt)]
         wiring.connect(m, runs, fence.i)
         wiring.connect(m, fence.o, engine.run)
@@ -131,9 +163,13 @@ class Sequencer(wiring.Component):
         return engine, fence
 
 
-def _tally(m: Module, event: Any, name: str) -> Signal:
+def _tally(m: Module, event: Any, name: str, *, full: Any = 0) -> Signal:
+    """A count of `event`, which stands at its largest value once `full`."""
     count = Signal(SEQUENCE_BITS, name=name)
-    with m.If(register(m, event, f"{name}_event", reset=True)):
+    happened = delay(m, event, TALLY_LATENCY - 1, f"{name}_event", reset=True)
+    with m.If(full):
+        m.d.sync += count.eq(-1)
+    with m.Elif(happened):
         m.d.sync += count.eq(count + 1)
     return count
 

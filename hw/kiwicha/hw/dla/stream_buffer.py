@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from ..parameters import require_power_of_two, require_whole
 from ..pipeline import READ_LATENCY, delay, flow, named, ram, register
 from .banks import WRITE_CYCLES, deal, fill_flow
-from .config import VALUE_BITS
+from .xbar.widths import VALUE_BITS
 
 _ADDRESS_CYCLES = 2
 """One to find the two rows that a vector spans, and one for each bank to choose between them."""

@@ -9,8 +9,7 @@ from amaranth.lib.wiring import In, Out
 from ..bus import Queue, Skid
 from ..bus.axi import ADDRESS_BITS
 from ..pipeline import flow, named, register
-from .config import OUTPUT_QUEUE_WORDS
-from .isa import EXTENT_BITS, Isa
+from .isa import EXTENT_BITS, OUTPUT_QUEUE_WORDS, Isa
 from .loops import Loops
 
 
@@ -24,6 +23,11 @@ class Assembler(wiring.Component):
     def __init__(self, layout: Any, *, data_bits: int, depth: int) -> None:
         self._layout, self._data_bits, self._depth = layout, data_bits, depth
         super().__init__({"fill": In(flow(data_bits)), "o": Out(stream.Signature(layout)), "popped": Out(1)})
+
+    @staticmethod
+    def period(words: int) -> int:
+        """Cycles from taking one instruction until the next, of so many words, is valid."""
+        return words + 2
 
     def elaborate(self, platform: Any) -> Module:
         m, bits = Module(), self._data_bits
@@ -57,6 +61,10 @@ class RunGenerator(wiring.Component):
     Works on `i` in place, and accepts it once it is used up.
     """
 
+    handshake = 2
+    """Cycles from an instruction of one run until it is accepted."""
+    latency = 4
+    """Cycles from an instruction until its first run."""
     i: stream.Interface
     o: stream.Interface
 
@@ -115,6 +123,7 @@ class Fence(wiring.Component):
     after `halt`. `passed` marks each one that did.
     """
 
+    latency = 3
     i: stream.Interface
     o: stream.Interface
     base: Signal
@@ -161,6 +170,8 @@ class Storer(wiring.Component):
     words still fit. A run's `meta` says that its store is the program's last.
     """
 
+    latency = 2
+    """Cycles from a run's last word until the run."""
     i: stream.Interface
     fill: stream.Interface
     runs: stream.Interface

@@ -1,166 +1,291 @@
-"""The vectorizer: turns a compute instruction into one stream-buffer and filter read a cycle."""
+# amaranth: UnusedElaboratable=no
+"""The vectorizer: turns a walk over a tile into one stream-buffer and filter read a cycle."""
 
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value, signed
+from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..pipeline import delay, named, register
-from .isa import LOOPS, ROW_BITS, Isa
+from ..pipeline import Pipeline, Stages, Timed, flow, named
 from .loops import Loops
+
+COUNT_BITS = 11
+ROW_BITS = 13
+"""Of a row or plane number inside a tile, padding included."""
+SKIP_BITS = 8
+
+WINDOW_LOOPS: tuple[str, ...] = ("channel", "width", "height", "depth")
+LOOPS: tuple[str, ...] = (*WINDOW_LOOPS, "pool_x", "pool_y", "pool_z", "group", "x", "y", "z")
+"""The vectorizer's counters, innermost first."""
+AXES: dict[str, tuple[str, ...]] = {
+    "x": ("channel", "width", "pool_x", "group", "x"),
+    "y": ("height", "pool_y", "y"),
+    "z": ("depth", "pool_z", "z"),
+}
+"""The loops that move along each axis of the tile."""
+RESULT_LOOPS: tuple[str, ...] = ("pool_x", "pool_y", "x", "y", "z")
+
+
+def _bits(limit: int) -> int:
+    return Shape.cast(range(limit)).width
+
+
+def walk_layout(
+    *, stream_values: int, filter_vectors: int, groups: int, result_words: int, window_words: int
+) -> data.StructLayout:
+    """What a `Vectorizer` with these parameters needs to know of one tile."""
+    stream_bits, filter_bits, result_bits = _bits(stream_values), _bits(filter_vectors), _bits(result_words)
+    counts = dict.fromkeys(LOOPS, COUNT_BITS) | dict.fromkeys(WINDOW_LOOPS, min(filter_bits, COUNT_BITS))
+    steps = dict.fromkeys(AXES["x"][1:], stream_bits) | dict.fromkeys(AXES["y"] + AXES["z"], COUNT_BITS)
+    return data.StructLayout(
+        {
+            # Each loop runs `count + 1` times, and moves `step` along its axis.
+            "count": data.StructLayout(counts | {"group": _bits(groups)}),
+            "step": data.StructLayout(steps),
+            # Coordinates in the tile. x counts values; what lies outside the limits is padding.
+            "origin": data.StructLayout(
+                {"x": signed(stream_bits + 2), "y": signed(ROW_BITS), "z": signed(ROW_BITS)}
+            ),
+            "limit": data.StructLayout({"x": stream_bits + 1, "y": ROW_BITS - 1, "z": ROW_BITS - 1}),
+            "stream_base": stream_bits,
+            "row_pitch": stream_bits,
+            "plane_pitch": stream_bits,
+            # Rows from `wrap_row` on count from `wrapped_base`, so a tile may lie in a ring of rows.
+            "wrap_row": ROW_BITS - 1,
+            "wrapped_base": stream_bits,
+            "filter_base": filter_bits,
+            "window_vectors": filter_bits,
+            "result_base": result_bits,
+            "result_step": data.StructLayout(dict.fromkeys(RESULT_LOOPS, result_bits)),
+            # Bit n says that the windows of turn n of `pool_x`, or of `pool_y`, give no result.
+            "skip_x": SKIP_BITS,
+            "skip_y": SKIP_BITS,
+            # Only a pool's last window gives a result.
+            "pool_early": 1,
+            # Idle cycles after each result, and in its place after one in the last turn of `pool_x`.
+            "pause": _bits(window_words),
+            "row_pause": _bits(window_words),
+        }
+    )
 
 
 class Vectorizer(wiring.Component):
     """Walk the windows of a tile: channel vector, kernel width, height and depth, then pool position,
     group of output channels, and output position.
 
-    Each step gives the `address` of `vector_size` consecutive values, a `mask` of those that are no
-    padding, and the address of their weights. `flush_accumulator` marks a window's last step.
+    Makes one step a cycle. The first comes `setup` cycles after its walk was accepted and leaves `o`
+    `latency` cycles later, and `setup` idle cycles separate two walks. Uses two DSP blocks.
 
-    `start` begins the walk in `i`, if `idle`. Each stage copies the fields that it needs as the first
-    step reaches it, so `i` must stand until `taken`, and only three cycles separate two walks. No step
-    is made in the cycle after `hold`. Steps appear `latency` cycles after `stepping`.
+    Parameters:
+        vector_size: Values that a step reads.
+        stream_values: Size of the stream buffer. Addresses wrap at it.
+        filter_vectors: Depth of the filter buffers. Addresses wrap at it.
+        groups: The most groups of output channels in a walk.
+        result_words: Range of the `result` addresses.
+        window_words: Words in a window's results. A walk's first result comes at least that many
+            cycles after the last one before it.
+        meta: Shape of a field of the caller's, which every step repeats from its walk.
+
+    Attributes:
+        i: Walks: `walk`, as `walk_layout` describes it, and `meta`.
+        hold: No step is made in the cycle after this is high.
+        stepping: A step is made in this cycle.
+        o: Steps. `address` is that of `vector_size` consecutive values, `mask` marks those that are
+            no padding, and `filter` is the address of their weights. `flush_accumulator` marks a
+            window's last step. With it, `emit` says that the window gives a result, `result` where
+            that goes, `pool_first` and `pool_last` place it in its pool, and `end` ends the walk.
+            `group` is that loop's turn, and `last_group` and `last_x` mark those loops' last turns.
     """
 
-    latency = 7
-    i: Any
-    start: Signal
+    setup = 2
+    latency: int
+    i: stream.Interface
     hold: Signal
-    idle: Signal
-    taken: Signal
     stepping: Signal
     o: stream.Interface
 
-    def __init__(self, isa: Isa) -> None:
-        self._isa = isa
-        step = {"address": isa.stream_bits, "mask": isa.config.vector_size, "filter": isa.filter_bits}
-        layout = data.StructLayout(step | {"flush_accumulator": 1, "tag": isa.tag})
-        members = {"i": In(isa.walk), "start": In(1), "hold": In(1)}
-        members |= {name: Out(1) for name in ("idle", "taken", "stepping")}
-        super().__init__(members | {"o": Out(stream.Signature(layout, always_ready=True))})
+    def __init__(
+        self,
+        *,
+        vector_size: int = 16,
+        stream_values: int = 32768,
+        filter_vectors: int = 512,
+        groups: int = 64,
+        result_words: int = 8192,
+        window_words: int = 2,
+        meta: ShapeLike = 0,
+    ) -> None:
+        sizes = {"stream_values": stream_values, "filter_vectors": filter_vectors, "groups": groups}
+        sizes |= {"result_words": result_words, "window_words": window_words}
+        for name, size in (sizes | {"vector_size": vector_size}).items():
+            if size < 1 or size & size - 1:
+                raise ValueError(f"{name} must be a power of two, not {size!r}")
+        self._vector_size, self._window_words = vector_size, window_words
+        walk: Any = walk_layout(**sizes)
+
+        flags = ("flush_accumulator", "emit", "pool_first", "pool_last", "last_group", "last_x", "end")
+        self._marks = data.StructLayout({**dict.fromkeys(flags, 1), "group": _bits(groups), "meta": meta})
+        widths = {axis: walk["origin"].shape[axis].width for axis in AXES}
+        self._offsets = {name: widths[axis] for axis, names in AXES.items() for name in names}
+        operands: dict[str, Any] = dict(self._offsets)
+        operands |= {f"result_{name}": _bits(result_words) for name in (*RESULT_LOOPS, "group")}
+        operands |= {f"limit_{axis}": walk["limit"].shape[axis].shape for axis in AXES}
+        self._copied = ("stream_base", "row_pitch", "plane_pitch", "wrap_row", "wrapped_base")
+        operands |= {name: walk[name].shape for name in self._copied}
+        operands |= {"tap": _bits(filter_vectors), "group_filters": _bits(filter_vectors)}
+        self._addresses = Pipeline(operands, self._compute_addresses, meta=self._marks)
+        self.latency = self._addresses.latency
+
+        step = {"address": _bits(stream_values), "mask": vector_size, "filter": _bits(filter_vectors)}
+        step |= {"result": _bits(result_words), **self._marks.members}
+        super().__init__(
+            {
+                "i": In(stream.Signature(data.StructLayout({"walk": walk, "meta": meta}))),
+                "hold": In(1),
+                "stepping": Out(1),
+                "o": Out(flow(data.StructLayout(step))),
+            }
+        )
 
     def elaborate(self, platform: Any) -> Module:
-        m, isa, out = Module(), self._isa, self.o.payload
+        m = Module()
+        accepted: Any = Signal(self.i.payload.shape(), reset_less=True)
+        with m.If(self.i.ready):
+            m.d.sync += accepted.eq(self.i.payload)
+        walk, running = accepted.walk, Signal()
+        loops = Loops(m, {name: walk.count[name] for name in LOOPS}, running=running, step=self.stepping)
 
-        # `walk[n]` is the instruction as seen by steps that were made n cycles ago. Synthesis keeps
-        # only the fields that are read.
-        walk, copy = [], register(m, self.start, "copy", reset=True)
-        prepared = register(m, copy, "prepared", reset=True)
-        for age in range(6):
-            walk.append(Signal(isa.walk, name=f"walk_{age}", reset_less=True))
-            with m.If(copy):
-                m.d.sync += walk[age].eq(self.i)
-            copy = register(m, copy, "copy", reset=True)
-        m.d.comb += self.taken.eq(copy)
+        flush_accumulator, pool_last = loops.ending["depth"], loops.ending["pool_z"]
+        skipped = loops.marked("pool_x", walk.skip_x) | loops.marked("pool_y", walk.skip_y)
+        emit = named(m, Mux(walk.pool_early, pool_last, flush_accumulator & ~skipped), "emit")
+        self._pace(m, walk, running, emit, loops)
 
-        running = Signal()
-        counts = {name: walk[0].count[name] for name in LOOPS}
-        loops = Loops(m, counts, running=running, step=self.stepping)
-        flush_accumulator = named(m, loops.ending["depth"], "flush_accumulator")
-        self._pace(m, walk[0], prepared, running, flush_accumulator, loops)
+        tap, pool_first = Signal.like(walk.filter_base), Signal(init=1)
+        with m.If(self.stepping):
+            m.d.sync += tap.eq(Mux(flush_accumulator, 0, tap + 1))
+        with m.If(self.stepping & flush_accumulator):
+            m.d.sync += pool_first.eq(pool_last)
 
-        outside = self._addresses(m, walk, loops)
-        m.d.comb += out.filter.eq(delay(m, self._filter(m, walk[0], loops), self.latency - 1))
-        m.d.comb += out.tag.eq(delay(m, self._tag(m, walk[0], loops), self.latency - 2))
-        m.d.comb += out.tag.padding.eq(outside)
-        m.d.comb += out.flush_accumulator.eq(delay(m, flush_accumulator, self.latency))
-        m.d.comb += self.o.valid.eq(delay(m, self.stepping, self.latency, reset=True))
+        m.submodules.addresses = addresses = self._addresses
+        marks = {
+            "flush_accumulator": flush_accumulator,
+            "emit": emit,
+            "pool_first": pool_first,
+            "pool_last": pool_last,
+            "last_group": loops.last["group"],
+            "last_x": loops.last["x"],
+            "end": loops.final,
+            "group": loops.offset("group", 1, len(walk.count.group)),
+            "meta": accepted.meta,
+        }
+        operands = self._operands(walk, loops) | {"tap": tap}
+        m.d.comb += addresses.i.valid.eq(self.stepping)
+        m.d.comb += [addresses.i.p[name].eq(value) for name, value in operands.items()]
+        m.d.comb += [addresses.i.p.meta[name].eq(value) for name, value in marks.items()]
+
+        step = addresses.o.payload
+        m.d.comb += self.o.valid.eq(addresses.o.valid)
+        m.d.comb += [self.o.p[name].eq(step[name]) for name in ("address", "mask", "filter", "result")]
+        m.d.comb += [self.o.p[name].eq(step.meta[name]) for name in marks]
         return m
 
-    def _pace(
-        self, m: Module, walk: Any, prepared: Signal, running: Signal, flush: Any, loops: Loops
-    ) -> None:
-        words = self._isa.config.window_words
-        ending, pause, busy = (
-            named(m, self.stepping & loops.final, "ending"),
-            Signal(range(words)),
-            Signal(),
-        )
-        m.d.comb += self.idle.eq(~busy)
-        m.d.sync += [busy.eq(self.start | busy & ~ending), running.eq(prepared | running & ~ending)]
-        go = (prepared | running) & ~self.hold
-        with m.If(self.stepping & flush):
+    def _pace(self, m: Module, walk: Any, running: Signal, emit: Signal, loops: Loops) -> None:
+        """Drive `stepping` and `i.ready`."""
+        idle, prepared, pause = Signal(init=1), Signal(), Signal(range(self._window_words))
+        ending = named(m, self.stepping & loops.final, "ending")
+        m.d.comb += self.i.ready.eq(idle)
+        m.d.sync += [idle.eq(ending | idle & ~self.i.valid), prepared.eq(idle & self.i.valid)]
+        m.d.sync += running.eq(prepared | running & ~ending)
+
+        go = named(m, (prepared | running) & ~self.hold, "go")
+        wanted = named(m, Mux(loops.last["pool_x"], walk.row_pause, walk.pause), "wanted_pause")
+        with m.If(self.stepping & emit):
             # The next walk's first window may be short, whatever this one's were.
-            m.d.sync += pause.eq(Mux(loops.final, words - 1, walk.pause))
-            m.d.sync += self.stepping.eq(go & ~loops.final & (walk.pause == 0))
+            m.d.sync += pause.eq(Mux(loops.final, self._window_words - 1, wanted))
+            m.d.sync += self.stepping.eq(go & ~loops.final & (wanted == 0))
         with m.Else():
             m.d.sync += [pause.eq(Mux(pause == 0, 0, pause - 1)), self.stepping.eq(go & (pause <= 1))]
 
-    def _addresses(self, m: Module, walk: list[Any], loops: Loops) -> Signal:
-        """Drive `address` and `mask`. Returns whether the step is wholly a pool's padding."""
-        isa, size, step = self._isa, self._isa.config.vector_size, walk[0].step
-
-        def coordinate(axis: str, kernel: str, bits: int) -> list[Signal]:
-            inner = (
-                loops.offset(kernel, step[kernel], bits),
-                loops.offset(f"pool_{axis}", step[f"pool_{axis}"], bits),
-            )
-            outer = loops.offset(axis, step[axis], bits, walk[0].origin[axis])
-            if axis == "x":
-                outer += loops.offset("channel", size, bits)
-            return [register(m, part[:bits], axis) for part in (inner[0] + inner[1], outer)]
-
-        # Age 2: the coordinates. A negative one wraps to a large one, and so fails its limit too.
-        axes = (("x", "width", isa.column_bits), ("y", "height", ROW_BITS), ("z", "depth", ROW_BITS))
-        parts = {axis: coordinate(axis, kernel, bits) for axis, kernel, bits in axes}
-        x, y, z = (register(m, (a + b)[: len(a)], axis) for axis, (a, b) in parts.items())
-
-        # Ages 3 to 7: the address, with a register on each side of the two multipliers.
-        bits = isa.stream_bits
-        row = register(m, (register(m, y) * walk[3].row_pitch)[:bits], "row")
-        plane = register(m, (register(m, z) * walk[3].plane_pitch)[:bits], "plane")
-        column = delay(m, register(m, (x + walk[2].stream_base)[:bits], "column"), 3)
-        start = register(m, (register(m, row) + register(m, plane))[:bits], "start")
-        m.d.comb += self.o.p.address.eq(register(m, (start + column)[:bits], "address"))
-
-        # Ages 3 to 7: lane n is inside if -x <= n < limit - x.
-        inside = delay(m, register(m, (y < walk[2].limit.y) & (z < walk[2].limit.z), "inside"), 1)
-        begin, end = (
-            register(m, _clamp(register(m, edge - x.as_signed(), "edge"), size), "lane")
-            for edge in (0, walk[2].limit.x)
+    def _operands(self, walk: Any, loops: Loops) -> dict[str, Value]:
+        """What each loop has added to each address so far, and the walk's fields that addresses need."""
+        operands: dict[str, Value] = {name: walk[name] for name in self._copied}
+        operands |= {f"limit_{axis}": walk.limit[axis] for axis in AXES}
+        for name, bits in self._offsets.items():
+            step = self._vector_size if name == "channel" else walk.step[name]
+            operands[name] = loops.offset(name, step, bits, walk.origin[name] if name in AXES else 0)
+        bits = len(walk.result_base)
+        for name in RESULT_LOOPS:
+            operands[f"result_{name}"] = loops.offset(name, walk.result_step[name], bits)
+        operands["result_group"] = loops.offset("group", self._window_words, bits, walk.result_base)
+        operands["group_filters"] = loops.offset(
+            "group", walk.window_vectors, len(walk.filter_base), walk.filter_base
         )
-        lanes = Cat(inside & _at_most(begin, lane) & ~_at_most(end, lane) for lane in range(size))
-        mask = register(m, lanes, "mask")
-        m.d.comb += self.o.p.mask.eq(delay(m, mask, 2))
-        return delay(m, ~mask[0] & walk[5].pool_padding, 2, "outside")
+        return operands
 
-    def _filter(self, m: Module, walk: Any, loops: Loops) -> Signal:
-        bits = self._isa.filter_bits
-        tap = Signal(bits)
-        with m.If(self.stepping):
-            m.d.sync += tap.eq(Mux(loops.ending["depth"], 0, tap + 1))
-        group = loops.offset("group", walk.window_vectors, bits, walk.filter_base)
-        return register(m, (group + tap)[:bits], "filter")
-
-    def _tag(self, m: Module, now: Any, loops: Loops) -> Any:
-        isa, config = self._isa, self._isa.config
-        pool_first = Signal(init=1)
-        with m.If(self.stepping & loops.ending["depth"]):
-            m.d.sync += pool_first.eq(loops.ending["pool_z"])
-        tag = Signal(isa.tag, reset_less=True)
-        m.d.sync += [
-            tag.norm.eq(loops.offset("group", config.window_words, isa.norm_bits, now.norm_base)),
-            tag.suspend.eq(now.suspend),
-            tag.resume.eq(now.resume),
-            tag.end.eq(loops.final),
-            tag.pool_first.eq(pool_first & ~now.resume_pool),
-            tag.pool_last.eq(loops.ending["pool_z"] & ~now.suspend_pool),
-            tag.words.eq(Mux(loops.last["group"], now.last_words, config.window_words)),
-        ]
-        values = register(m, loops.offset("group", -config.pes, isa.group_bits + 1, now.last_values))
-        tagged = register(m, tag, "tag")
-        last_x = register(m, loops.last["x"])
-        m.d.sync += tagged.values.eq(Mux(last_x, _clamp(values.as_signed(), config.pes), config.pes))
-        return tagged
+    def _compute_addresses(self, stages: Stages, **given: Timed) -> dict[str, Timed]:
+        # A negative coordinate wraps to a large one, and so fails its limit too.
+        x, y, z = (_total(stages, [given[name] for name in names], axis) for axis, names in AXES.items())
+        results = [given[f"result_{name}"] for name in (*RESULT_LOOPS, "group")]
+        return {
+            "address": _address(stages, x, y, z, given),
+            "mask": _mask(stages, x, y, z, given, self._vector_size),
+            "filter": _total(stages, [given["group_filters"], given["tap"]], "filter"),
+            "result": _total(stages, results, "result"),
+        }
 
 
-def _clamp(value: Any, most: int) -> Any:
+def _total(stages: Stages, terms: list[Timed], name: str) -> Timed:
+    """The sum of `terms`, which wraps at the first one's width. One addition a cycle."""
+    bits = len(terms[0])
+    while len(terms) > 1:
+        stages.start_after(*terms)
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        sums = [stages.register((left.now + right.now)[:bits], name=name) for left, right in pairs]
+        terms = sums + terms[2 * len(sums) :]
+    return terms[0]
+
+
+def _address(stages: Stages, x: Timed, y: Timed, z: Timed, given: dict[str, Timed]) -> Timed:
+    bits = len(given["stream_base"])
+
+    def product(index: Timed, pitch: Timed, name: str) -> Timed:
+        # The multiplier has a register of its own on each side, and another for the way back.
+        stages.start_after(index)
+        held = stages.register(index.now, name=f"{name}_index")
+        stages.advance()
+        start = stages.register((held.now * pitch.now)[:bits], name=name)
+        stages.advance()
+        return stages.register(start.now, name=f"{name}_start")
+
+    rows = [product(y, given["row_pitch"], "row"), product(z, given["plane_pitch"], "plane")]
+    stages.start_after(y)
+    wrapped = stages.register(y.now >= given["wrap_row"].now, name="wrapped")
+    stages.advance()
+    base = stages.register(Mux(wrapped.now, given["wrapped_base"].now, given["stream_base"].now), name="base")
+    return _total(stages, [_total(stages, rows, "start"), _total(stages, [base, x], "column")], "address")
+
+
+def _mask(stages: Stages, x: Timed, y: Timed, z: Timed, given: dict[str, Timed], size: int) -> Timed:
+    """Lane n is inside the tile if its row and plane are, and `-x <= n < limit - x`."""
+    stages.start_after(y, z)
+    inside = stages.register((y.now < given["limit_y"].now) & (z.now < given["limit_z"].now), name="inside")
+    stages.start_after(x)
+    edges = [stages.register(edge - x.now.as_signed(), name="edge") for edge in (0, given["limit_x"].now)]
+    stages.advance()
+    begin, end = (stages.register(_clamp(edge.now, size), name="edge_lane") for edge in edges)
+    stages.advance()
+    lanes = (inside.now & _at_most(begin.now, lane) & ~_at_most(end.now, lane) for lane in range(size))
+    return stages.register(Cat(lanes), name="mask")
+
+
+def _clamp(value: Value, most: int) -> Value:
     """The signed `value`, held between 0 and the power of two `most`."""
     bits = most.bit_length() - 1
     return Mux(value[-1], 0, Mux(value[bits:-1].any(), most, value[:bits]))[: bits + 1]
 
 
-def _at_most(value: Signal, bound: int) -> Any:
+def _at_most(value: Value, bound: int) -> Value:
     """`value <= bound` as a look-up, which synthesis would otherwise give a carry chain."""
     return Const((2 << bound) - 1, 1 << len(value)).bit_select(value, 1)

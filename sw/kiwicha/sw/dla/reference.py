@@ -48,8 +48,9 @@ def run_layer(layer: Layer, tensors: Mapping[int, Array], bits: int) -> tuple[Ar
     fields["gather"] = lambda members, combine: windows.pool(members, geometry, combine)
     fields["padding"] = geometry.pool_padding and ~windows.inside(geometry, source.shape[1:4])
     if geometry.other is not None:
-        shape = (len(source), *(axis.windows for axis in geometry.axes), -1)
-        fields["other"] = tensors[geometry.other].astype(np.int64).reshape(shape) << VALUE_BITS - bits
+        other = tensors[geometry.other].astype(np.int64) << VALUE_BITS - bits
+        # A gate has one pixel, which broadcasts.
+        fields["other"] = other.reshape(len(source), 1, 1, 1, -1) if geometry.flat else other
     result = run_chain(layer_primitives(layer), _totals(layer, source), fields, bits)
     return result.value, result.saturated
 

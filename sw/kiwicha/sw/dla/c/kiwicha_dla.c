@@ -29,6 +29,8 @@ static kiwicha_status load(kiwicha_dla *core, const uint8_t *file, size_t bytes)
     core->workspace = calloc((size_t)program->workspace + 1, sizeof *core->workspace);
     core->staging = calloc((size_t)program->most_places + 1, 2);
     if (!core->workspace || !core->staging) return KIWICHA_NO_MEMORY;
+    /* The first job loads its weights whatever the core holds, so opening a program again mends it. */
+    TRY(bus->write_register(bus->context, KIWICHA_DLA_REUSE_WEIGHTS, 0));
     return bus->write_memory(bus->context, bus->memory_base, program->image, program->image_bytes);
 }
 
@@ -146,7 +148,7 @@ static kiwicha_status run_job(kiwicha_dla *core, const dla_step *step) {
     TRY(status);
     TRY(bus->read_register(bus->context, KIWICHA_DLA_SATURATED, &saturated));
     core->saturated += saturated;
-    return KIWICHA_OK;
+    return bus->write_register(bus->context, KIWICHA_DLA_REUSE_WEIGHTS, 1);
 }
 
 static kiwicha_status run_step(kiwicha_dla *core, const dla_step *step) {

@@ -1,5 +1,7 @@
 """Run a scheduled network's layers on a device, one batch of frames at a time."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from kiwicha.hw.config import InputError
@@ -26,6 +28,8 @@ class Driver:
                 f"and the device has {device.memory_bytes}"
             )
         device.write_memory(self._base, image.data)
+        # The first job loads its weights whatever the core holds, so loading a program again mends it.
+        self._registers["reuse_weights"] = 0
         self._written = {placement.tensor: placement for placement in image.written}
         self._read = {placement.tensor: placement for placement in image.read}
         self._jobs = iter(image.jobs)
@@ -64,7 +68,7 @@ class Driver:
             self._image.memory_bytes - job.address,
         )
         # A job overwrites its input, so one that must run again for its log needs a copy.
-        reruns = range(LOG_LAYERS, len(layers), LOG_LAYERS) if self._profiling else ()
+        reruns = range(LOG_LAYERS, len(layers) - 1, LOG_LAYERS) if self._profiling else ()
         scratch = self._base + len(self._image.data), self._image.memory_bytes - len(self._image.data)
         before = self._device.read_memory(*scratch) if reruns else b""
         earlier = memory_traffic(self._device)
@@ -72,14 +76,20 @@ class Driver:
         if self.traffic and earlier and (now := memory_traffic(self._device)):
             self.traffic += now - earlier
         self.saturated += registers["saturated"]
-        if not self._profiling:
-            return
-        totals, marks = [registers[f"cycles_{cause}"] for cause in CAUSES], self._log(len(layers))
+        if self._profiling:
+            self._profile(job, len(layers), reruns, (scratch[0], before))
+        registers["reuse_weights"] = 1
+
+    def _profile(self, job: Job, layers: int, reruns: Sequence[int], tensors: tuple[int, bytes]) -> None:
+        """Read the log of the job that has just run. It holds 64 layers, so longer jobs run again."""
+        totals = np.array([self._registers[f"cycles_{cause}"] for cause in CAUSES])
+        spent = self._log(layers - 1)
         for first in reruns:
-            self._device.write_memory(scratch[0], before)
+            self._device.write_memory(*tensors)
             self._start(job, first)
-            marks += self._log(len(layers) - first)
-        spent = np.diff([[0] * len(CAUSES), *marks[1:], totals], axis=0)
+            spent += self._log(layers - 1 - first)
+        # The log lacks the last layer's last turn.
+        spent.append(np.maximum(totals - np.sum(spent, axis=0), 0).tolist())
         self.profile += [dict[str, int](zip(CAUSES, map(int, row), strict=True)) for row in spent]
 
     def _start(self, job: Job, first_logged: int) -> int:
@@ -90,7 +100,7 @@ class Driver:
     def _log(self, layers: int) -> list[list[int]]:
         def entry(index: int) -> int:
             self._registers["log_index"] = index
-            return self._registers["log_entry"]
+            return self._registers["log_spent"]
 
         rows = range(min(layers, LOG_LAYERS))
         return [[entry(LOG_STRIDE * row + cause) for cause in range(len(CAUSES))] for row in rows]

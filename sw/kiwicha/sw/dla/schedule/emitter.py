@@ -1,227 +1,272 @@
-"""Write out the instructions of a tiled pass."""
+"""Write out the instructions of a job's chains."""
 
+import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from kiwicha.hw.dla.isa import LOOPS, Target
-from kiwicha.hw.dla.xbar import coefficient_bits
+from kiwicha.hw.dla.isa import Target
 
 from ..network import Array
-from .assembler import Assembler, Constants, Runs
-from .encoding import coefficient_words, layer_settings, table_words
+from .assembler import Assembler, Constants
+from .chains import Chain, Home, Link
+from .depthwise import best_scan
+from .encoding import layer_settings
+from .filters import Box, PassConstants
+from .instructions import Runs
 from .layout import Layout
-from .passes import Pass, Splitter
-from .tiling import Tiling, row_vectors, tile_pitch
+from .passes import Pass
+from .tiling import tile_pitch
+from .walks import Piece, Placed, Walk
 
-Box = tuple[range, ...]
+
+def _cuts(whole: range, most: int, ends: Collection[int] = ()) -> list[range]:
+    """`whole` in parts of at most `most`. A part also ends at each of `ends`."""
+    edges = sorted({whole.start, whole.stop, *(end for end in ends if end in whole)})
+    parts = itertools.pairwise(edges)
+    return [range(at, min(at + most, stop)) for start, stop in parts for at in range(start, stop, most)]
 
 
 def _boxes(sizes: Sequence[int], most: Sequence[int]) -> list[Box]:
-    cuts = [
-        [range(start, min(start + step, size)) for start in range(0, size, step)]
-        for size, step in zip(sizes, most, strict=True)
-    ]
-    return list(itertools.product(*cuts))
-
-
-def _marked(boxes: list[Box]) -> Iterator[tuple[Box, bool, bool]]:
-    """Each box, whether one came before it, and whether one follows."""
-    return ((box, at > 0, at < len(boxes) - 1) for at, box in enumerate(boxes))
+    return list(itertools.product(*map(_cuts, map(range, sizes), most)))
 
 
 class Emitter:
-    """Emits the passes of one job, and remembers which store last wrote each pixel."""
+    """Emits the chains of one job, and remembers which store last wrote each pixel.
 
-    def __init__(self, job: Assembler, constants: Constants, layouts: list[Layout]) -> None:
-        self._job, self._constants, self._layouts = job, constants, layouts
-        self._config, self._writers = job.isa.config, dict[int, Array]()
+    A job may go through its chains several times, for further frames. Each `repeat` has its own copy
+    of the tensors in `repeated`.
+    """
 
-    def _writer(self, tensor: int) -> Array:
-        if tensor not in self._writers:
-            self._writers[tensor] = np.zeros(self._layouts[tensor].sizes, np.int32)
-        return self._writers[tensor]
+    def __init__(
+        self, job: Assembler, constants: Constants, layouts: list[Layout], repeated: Collection[int]
+    ) -> None:
+        self._job, self._constants, self._layouts, self._repeated = job, constants, layouts, repeated
+        self._config, self.repeat = job.isa.config, 0
+        self._writers: dict[Hashable, Array] = {}
+        self._packed: dict[int, PassConstants] = {}
+        self._begun: set[int] = set()
 
-    def emit(self, splitter: Splitter, of: Pass, tiling: Tiling, *, new_layer: bool) -> None:
-        job, config, layer, sweeps = self._job, self._config, splitter.layer, of.shape.sweeps
-        groups = -(-of.shape.outputs // config.pes)
-        weights, outputs = splitter.weights(of), np.full(groups * config.pes, -1)
-        outputs[: of.shape.outputs] = np.tile(of.outputs, of.fold)
-        settings, segments = layer_settings(layer, config), table_words(layer, config)
-        table = None if segments is None else self._constants.add(segments)
+    def emit(self, chain: Chain) -> None:
+        for team in chain.teams:
+            for band, link in itertools.product(range(len(team[0].made) - 1), team):
+                self._turn(link, range(link.made[band], link.made[band + 1]))
 
-        tiles = _boxes([sweep.count for sweep in sweeps], tiling.positions)
-        sets = [box[0] for box in _boxes([groups], [tiling.groups])]
-        pools = _boxes([sweep.pool for sweep in sweeps], tiling.pool)
-        chunks = _boxes([*(sweep.kernel for sweep in sweeps), of.shape.slots], [*tiling.kernel, tiling.slots])
-        norms, filters = {}, {}
-        for group in sets:
-            mine = slice(group.start * config.pes, group.stop * config.pes)
-            norms[group] = self._constants.add(coefficient_words(layer, outputs[mine], config))
-            for chunk in chunks:
-                filters[group, chunk] = self._constants.add(
-                    self._filters(of, weights[mine], chunk, len(group))
+    def _turn(self, link: Link, rows: range) -> None:
+        """Make these rows of a layer's target."""
+        job, plan = self._job, link.plan
+        layer = {
+            "number": link.number,
+            "again": link.number in self._begun,
+            "depthwise": plan.passes[0].shape.depthwise,
+            "settings": layer_settings(plan.splitter.layer, self._config),
+        }
+        job.stream.staging, first = link.staging, len(job.computes)
+        if link.target:
+            job.stream.overwrite(link.target.words)
+        for of in plan.passes:
+            for piece, constants in self._pieces(link, of, rows):
+                self._compute(
+                    link, piece, constants, {"layer": layer, "new_layer": len(job.computes) == first}
                 )
+                self._begun.add(link.number)
+        for home in filter(None, (link.source, link.target)):
+            job.stream.use(home.words, len(job.computes))
 
-        order = (
-            ((tile, group) for group in sets for tile in tiles)
-            if tiling.groups_outside
-            else itertools.product(tiles, sets)
-        )
-        for tile, group in order:
-            for (pool, resume_pool, suspend_pool), (chunk, resume, suspend) in itertools.product(
-                _marked(pools), _marked(chunks)
-            ):
-                if table:
-                    job.need(Target.TABLE, table)
-                norm = (
-                    job.need(Target.NORM, norms[group])
-                    * config.data_bits
-                    // (coefficient_bits(config.primitives) * config.lanes)
-                )
-                weights_at = job.need(Target.FILTER, filters[group, chunk]) // config.filter_words
-                walk = self._walk(splitter, of, tile, group, pool, chunk)
-                walk |= {
-                    "norm_base": norm % config.norm_words,
-                    "filter_base": weights_at % config.filter_vectors,
-                }
-                walk |= {
-                    "resume": resume,
-                    "suspend": suspend,
-                    "resume_pool": resume_pool,
-                    "suspend_pool": suspend_pool,
-                }
-
-                store, target, other = None, layer.geometry.target, layer.geometry.other
-                if not (suspend or suspend_pool):
-                    store, pixels = self._results(target, of, tile, group, layer.geometry.flat)
-                    if other is not None:
-                        runs, _ = self._results(other, of, tile, group, layer.geometry.flat)
-                        job.need(Target.RESIDUAL, runs, int(self._writer(other)[pixels].max()))
-                    self._writer(target)[pixels] = job.stores + 1
-                job.compute(walk, settings, new_layer, store)
-                new_layer = False
-
-    def _filters(self, of: Pass, weights: Array, chunk: Box, groups: int) -> bytes:
-        """A chunk's weights in the order that the vectorizer reads them."""
-        config, size = self._config, self._config.vector_size
-        part = weights[(slice(None), *(slice(cut.start, cut.stop) for cut in chunk))]
-        outputs, depth, height, taps, slots = part.shape
-        runs, vectors = row_vectors(of.shape, taps, slots, config)
-        spacing = (
-            vectors * size
-            if runs > 1
-            else of.shape.sweeps[2].dilation * tile_pitch(of.shape, slots, config.lanes)
-        )
-        rows = np.zeros(
-            (groups * config.pes, depth, height, runs * vectors * size), f"<i{config.weight_bits // 8}"
-        )
-        for tap in range(taps):
-            rows[:outputs, ..., tap * spacing : tap * spacing + slots] = part[..., tap, :]
-        return rows.reshape(groups, config.pes, -1, size).swapaxes(1, 2).tobytes()
-
-    def _walk(
-        self, splitter: Splitter, of: Pass, tile: Box, group: range, pool: Box, chunk: Box
-    ) -> dict[str, Any]:
-        """Load the tile's input, and describe the walk over it."""
-        config, sweeps, slots = self._config, of.shape.sweeps, len(chunk[3])
-        pitch = tile_pitch(of.shape, slots, config.lanes)
-        origins, samples = [], []
-        for sweep, positions, members, taps in zip(sweeps, tile, pool, chunk, strict=False):
-            first = (
-                sweep.origin
-                + positions.start * sweep.step
-                + members.start * sweep.pool_step
-                + taps.start * sweep.dilation
+    def _pieces(self, link: Link, of: Pass, rows: range) -> Iterator[tuple[Piece, PassConstants]]:
+        config, shape, (z, y, x) = self._config, of.shape, of.shape.sweeps
+        tiling = link.plan.tiling(shape, link.setting, link.band_rows)
+        assert tiling, "a chain has only layers that fit"
+        groups = -(-shape.outputs // config.pes)
+        # A strip's results go out group by group, in runs of one length.
+        sets = _cuts(range(groups), tiling.groups, [shape.outputs // config.pes] * shape.depthwise)
+        pools = _boxes([sweep.pool for sweep in shape.sweeps], tiling.pool)
+        chunks = _boxes([z.kernel, y.kernel, x.kernel, shape.slots], [*tiling.kernel, tiling.slots])
+        scanned = z, dataclasses.replace(y, count=tiling.positions[1]), x
+        if id(of) not in self._packed:
+            self._packed[id(of)] = PassConstants(
+                self._constants,
+                link.plan.splitter,
+                of,
+                tiling,
+                config,
+                sets=sets,
+                chunks=chunks,
+                scanned=scanned,
             )
-            end = first + int(sweep.span(len(positions), len(members), len(taps)))
-            samples.append(range(max(first, 0), min(end, sweep.size)))
-            origins.append(min(first, 0) if samples[-1] else 0)
-        base, row = (
-            self._input(splitter, of, samples, of.first_slot + chunk[3].start, pitch)
-            if all(samples)
-            else (0, 0)
-        )
 
-        runs, vectors = row_vectors(of.shape, len(chunk[2]), slots, config)
-        counts = (
-            vectors,
-            runs,
-            len(chunk[1]),
-            len(chunk[0]),
-            *map(len, pool[::-1]),
-            len(group),
-            *map(len, tile[::-1]),
+        # No tile's results may wrap round the target's ring.
+        wraps = range(0, rows.stop, link.target.rows) if link.target else ()
+        ends = [y.positions(range(row)).stop for row in wraps if row > rows.start]
+        depths, widths = (
+            _cuts(range(z.count), tiling.positions[0]),
+            _cuts(range(x.count), tiling.positions[2]),
         )
-        count = {name: many - 1 for name, many in zip(LOOPS, counts, strict=True)}
-        step = {}
-        for sweep, axis, kernel, unit in zip(
-            sweeps, "zyx", ("depth", "height", "width"), (1, 1, pitch), strict=True
-        ):
-            for name, distance in (
-                (kernel, sweep.dilation),
-                (f"pool_{axis}", sweep.pool_step),
-                (axis, sweep.step),
-            ):
-                step[name] = distance * unit if count[name] else 0
+        heights = _cuts(y.positions(rows), tiling.positions[1], ends) if y.positions(rows) else []
+        tiles = list(itertools.product(depths, heights, widths))
+        order = itertools.product(tiles, sets)
+        if tiling.groups_outside:
+            order = ((tile, each) for each in sets for tile in tiles)
+        for (tile, each), pool, chunk in ((o, p, c) for o in order for p in pools for c in chunks):
+            kernel = tuple(map(len, chunk[:3]))
+            scan = best_scan(scanned, kernel, len(tile[2]), config) if shape.depthwise else None
+            yield Piece(of, tiling, tile, each, pool, chunk, scan), self._packed[id(of)]
 
-        window, first_value = math.prod(counts[:4]), group.start * config.pes
-        values = min(len(group) * config.pes, of.shape.outputs - first_value)
-        inside = of.last_pixels * len(of.outputs) - first_value if tile[2].stop == sweeps[2].count else values
+    def _compute(self, link: Link, piece: Piece, constants: PassConstants, fields: dict[str, Any]) -> None:
+        job, config, geometry = self._job, self._config, link.plan.geometry
+        if constants.table:
+            job.need(Target.TABLE, constants.table)
+        coefficients = job.need(Target.COEFFICIENTS, constants.coefficients[piece.groups], layer=link.number)
+        filters = constants.filters[piece.groups, piece.chunk, piece.scan.width if piece.scan else 0]
+        filter_base = job.need(Target.FILTER, filters, layer=link.number) // config.filter_words
+        walk = Walk(piece, self._source(link, piece), filter_base, self._result_place(link, piece), config)
+
+        route = self._route(piece, geometry.pool_padding)
+        finishes = not (route["suspend"] or route["suspend_pool"])
+        # A gate comes before the pool, so every part of a split pool needs it.
+        reads_other = geometry.other is not None and not route["suspend"]
+        route |= {
+            "coefficient_group": coefficients // job.isa.group_coefficient_words,
+            "residual_base": self._other(link, piece) if reads_other else 0,
+            "to_buffer": finishes and link.target is not None,
+            "to_memory": finishes and link.setting.stored,
+        }
+        store = None
+        if route["to_memory"]:
+            store, pixels = self._results(geometry.target, piece, geometry.flat)
+            self._writer(geometry.target)[pixels] = job.stores + 1
+        kept = math.prod(map(len, piece.tile)) * piece.values(config) // config.lanes * route["to_buffer"]
+        job.compute(fields | {"walk": walk.fields, "route": route}, store, walk.steps, walk.cycles, kept)
+
+    def _route(self, piece: Piece, pool_padding: bool) -> dict[str, Any]:
+        config, of, sweeps = self._config, piece.of, piece.of.shape.sweeps
+        window = [*(sweep.kernel for sweep in sweeps), of.shape.slots]
+        values = inside = piece.values(config)
+        if piece.tile[2].stop == sweeps[2].count:
+            inside = of.last_pixels * len(of.outputs) - piece.groups.start * config.pes
         return {
-            "count": count,
-            "step": step,
-            "origin": {"z": origins[0], "y": origins[1], "x": origins[2] * pitch},
-            "limit": {"z": len(samples[0]), "y": len(samples[1]), "x": len(samples[2]) * pitch},
-            "stream_base": base % config.stream_values,
-            "row_pitch": row % config.stream_values,
-            "plane_pitch": row * len(samples[1]) % config.stream_values,
-            "window_vectors": window % config.filter_vectors,
-            "pause": max(config.window_words - window, 0),
+            "gate": of.shape.gate,
             "last_words": (values - 1) % config.pes // config.lanes + 1,
             "last_values": min(max(inside, 0), values),
-            "pool_padding": splitter.layer.geometry.pool_padding,
+            "resume": any(part.start for part in piece.chunk),
+            "suspend": any(part.stop < size for part, size in zip(piece.chunk, window, strict=True)),
+            "resume_pool": any(part.start for part in piece.pool),
+            "suspend_pool": any(
+                part.stop < sweep.pool for part, sweep in zip(piece.pool, sweeps, strict=True)
+            ),
+            "pool_padding": pool_padding,
+            "array_pools": piece.tiling.pools_early,
+            "xbar_pools": not (piece.tiling.pools_early or piece.scan),
         }
 
-    def _input(
-        self, splitter: Splitter, of: Pass, samples: list[range], slot: int, pitch: int
-    ) -> tuple[int, int]:
-        """Have these samples in the stream buffer. Returns the place of the first, and the row pitch."""
-        source, lanes, tensor = splitter.source, self._config.lanes, splitter.layer.geometry.source
-        z, y, x = (
+    def _region(self, tensor: int) -> tuple[int, int]:
+        return tensor, self.repeat if tensor in self._repeated else 0
+
+    def _writer(self, tensor: int) -> Array:
+        if (region := self._region(tensor)) not in self._writers:
+            self._writers[region] = np.zeros(self._layouts[tensor].sizes, np.int32)
+        return self._writers[region]
+
+    def _source(self, link: Link, piece: Piece) -> Placed:
+        """Have the piece's samples in the stream buffer."""
+        of, samples = piece.of, piece.samples()
+        if not all(samples):
+            return Placed()
+        pixels = [
             range(sweep.first_sample, 1 << 40, sweep.sample_step)[part.start : part.stop]
             for sweep, part in zip(of.shape.sweeps, samples, strict=True)
-        )
+        ]
+        slot = of.first_slot + piece.chunk[3].start + piece.groups.start * of.shape.diagonal
+        if link.source:
+            return _at_home(link.source, link.plan.splitter.source, pixels, slot)
+        return self._load_tile(link, piece, pixels, slot)
+
+    def _load_tile(self, link: Link, piece: Piece, pixels: list[range], slot: int) -> Placed:
+        source, lanes, tensor = link.plan.splitter.source, self._config.lanes, link.plan.geometry.source
+        pitch = int(tile_pitch(piece.of.shape, len(piece.chunk[3]), len(piece.groups), False, lanes))
+        if piece.of.shape.diagonal:
+            pitch = min(pitch, source.pitch - slot)
+        z, y, x = pixels
         offset, skew = divmod(
             z.start * source.plane + y.start * source.row + x.start * source.pitch + slot, lanes
         )
         rows = (len(y), y.step * source.row // lanes), (len(z), z.step * source.plane // lanes)
         if source.pitch % lanes:
             row_words = -(-(skew + len(x) * pitch) // lanes)
-            runs = Runs(tensor, offset, row_words, rows)
+            runs = Runs(self._region(tensor), offset, row_words, rows)
         else:
-            row_words = len(x) * pitch // lanes
-            runs = Runs(tensor, offset, pitch // lanes, ((len(x), x.step * source.pitch // lanes), *rows))
+            row_words, columns = len(x) * pitch // lanes, (len(x), x.step * source.pitch // lanes)
+            runs = Runs(self._region(tensor), offset, pitch // lanes, (columns, *rows))
         after = self._writer(tensor)[z.start : z.stop, y.start : y.stop, x.start : x.stop].max()
-        return self._job.need(Target.STREAM, runs, int(after)) * lanes + skew, row_words * lanes
+        base = self._job.need(Target.STREAM, runs, int(after)) * lanes + skew
+        return Placed(base, pitch, row_words * lanes, row_words * lanes * len(y))
 
-    def _results(
-        self, tensor: int, of: Pass, tile: Box, group: range, flat: bool
-    ) -> tuple[Runs, tuple[slice, ...]]:
-        """The words of `tensor` that match an instruction's results, and the pixels that hold them."""
-        layout, lanes, pes = self._layouts[tensor], self._config.lanes, self._config.pes
-        offset, loops, pixels = of.first_output + group.start * pes, [], []
+    def _other(self, link: Link, piece: Piece) -> int:
+        """Have the other operand in the residual buffer. Returns its address there."""
+        geometry, of, config = link.plan.geometry, piece.of, self._config
+        tensor, skipped = geometry.other, 0
+        assert tensor is not None
+        if of.shape.gate:
+            layout, first = self._layouts[tensor], of.first_output - link.plan.splitter.first_output
+            frame = piece.tile[0].start if layout.sizes[0] > 1 else 0
+            offset, pixels = (frame * layout.plane + first) // config.lanes, (slice(frame, frame + 1),)
+            before = piece.groups.start * config.window_words
+            if of.shape.fold == 1:
+                runs = Runs(self._region(tensor), offset + before, piece.values(config) // config.lanes)
+            else:
+                words, skipped = len(of.outputs) // config.lanes, before
+                runs = Runs(self._region(tensor), offset, words, ((of.shape.fold, 0),))
+        else:
+            runs, pixels = self._results(tensor, piece, geometry.flat)
+        address = self._job.need(Target.RESIDUAL, runs, int(self._writer(tensor)[pixels].max()))
+        return (address + skipped) % config.residual_words
+
+    def _result_place(self, link: Link, piece: Piece) -> tuple[int, ...]:
+        """The word of the piece's first result on chip, and the words between its positions."""
+        if link.target is None:
+            return 0, 0, 0, 0
+        layout, lanes, rows = link.plan.splitter.target, self._config.lanes, link.target.rows
+        sweeps, strides = piece.of.shape.sweeps, (rows * layout.row, layout.row, layout.pitch)
+        z, y, x = (
+            s.target_origin + part.start * s.target_step for s, part in zip(sweeps, piece.tile, strict=True)
+        )
+        first = z * strides[0] + y % rows * strides[1] + x * strides[2]
+        first += piece.of.first_output + piece.groups.start * self._config.pes
+        steps = (sweep.target_step * stride // lanes for sweep, stride in zip(sweeps, strides, strict=True))
+        return link.target.words.start + first // lanes, *steps
+
+    def _results(self, tensor: int, piece: Piece, flat: bool) -> tuple[Runs, tuple[slice, ...]]:
+        """The words of `tensor` in memory that match a piece's results, and the pixels that hold them."""
+        layout, config, of = self._layouts[tensor], self._config, piece.of
+        offset, loops, pixels = of.first_output + piece.groups.start * config.pes, [], []
         for sweep, positions, stride in zip(
-            of.shape.sweeps, tile, (layout.plane, layout.row, layout.pitch), strict=True
+            of.shape.sweeps, piece.tile, (layout.plane, layout.row, layout.pitch), strict=True
         ):
             first = sweep.target_origin + positions.start * sweep.target_step
             offset += first * stride
-            loops.insert(0, (len(positions), sweep.target_step * stride // lanes))
+            loops.insert(0, (len(positions), sweep.target_step * stride // config.lanes))
             pixels.append(slice(None) if flat else slice(first, first + len(positions) * sweep.target_step))
-        values = min(len(group) * pes, of.shape.outputs - group.start * pes)
+        values = piece.values(config)
         if of.shape.apart > 1:
-            values, loops[0] = len(of.outputs), (of.fold * len(tile[2]), layout.pitch // lanes)
-        return Runs(tensor, offset // lanes, values // lanes, tuple(loops)), tuple(pixels)
+            values, loops[0] = (
+                len(of.outputs),
+                (of.shape.fold * len(piece.tile[2]), layout.pitch // config.lanes),
+            )
+        elif piece.scan:
+            values, loops[2] = min(values, config.pes), (len(piece.groups), config.window_words)
+        runs = Runs(self._region(tensor), offset // config.lanes, values // config.lanes, tuple(loops))
+        return runs, tuple(pixels)
+
+
+def _at_home(home: Home, layout: Layout, pixels: list[range], slot: int) -> Placed:
+    """Where these pixels of a tensor that stays on chip are."""
+    (z, y, x), plane = pixels, home.rows * layout.row
+    row = y.start % home.rows
+    base = (
+        home.words.start * layout.lanes + z.start * plane + row * layout.row + x.start * layout.pitch + slot
+    )
+    wrap_row = -((row - home.rows) // y.step)
+    return Placed(base, x.step * layout.pitch, y.step * layout.row, z.step * plane, wrap_row, plane)

@@ -4,19 +4,25 @@ Memory holds, in this order: each job's loads, each job's computes, the constant
 """
 
 import itertools
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla.config import DlaConfig
 from kiwicha.hw.dla.isa import FETCH_QUEUE_WORDS, Isa
+from kiwicha.hw.dla.profiler import LAYER_BITS
 
+from ...progress import Progress
 from ..network import Array, Feed, Fetch, Layer, Network
 from .assembler import Assembler, Constants
+from .batching import stack, stack_sizes
+from .chains import Chain, Chainer
 from .emitter import Emitter
-from .layout import Layout, lay_out, round_up
+from .layout import lay_out, round_up
 from .planner import plan_layer
 
 MAX_MEMORY_BYTES = (1 << 32) - 4096
@@ -55,24 +61,13 @@ class Image:
     """The frames that share a job. A placement's index counts their values stacked, frame first."""
 
 
-def _plan_memory(network: Network, sizes: list[int]) -> tuple[dict[int, int], int]:
-    """An offset for each tensor, first fit, such that those alive together do not overlap."""
+def _plan_memory(moments: Sequence[set[int]], sizes: list[int]) -> tuple[dict[int, int], int]:
+    """An offset for each tensor, first fit. A tensor lives from the first moment that has it to the last."""
     born, last = dict[int, int](), dict[int, int]()
-    for at, step in enumerate(network.steps):
-        if isinstance(step, Layer):
-            touched = [step.geometry.source, step.geometry.other, step.geometry.target]
-        else:
-            touched = (
-                [step.target]
-                if isinstance(step, Feed)
-                else [step.view.source]
-                if isinstance(step, Fetch)
-                else []
-            )
-        for tensor in touched:
-            if isinstance(tensor, int):
-                born.setdefault(tensor, at)
-                last[tensor] = at
+    for at, touched in enumerate(moments):
+        for tensor in sorted(touched):
+            born.setdefault(tensor, at)
+            last[tensor] = at
     offsets, alive = dict[int, int](), list[int]()
     for tensor, birth in born.items():
         alive = sorted((other for other in alive if last[other] >= birth), key=offsets.__getitem__)
@@ -86,76 +81,146 @@ def _plan_memory(network: Network, sizes: list[int]) -> tuple[dict[int, int], in
     return offsets, max((offsets[tensor] + sizes[tensor] for tensor in offsets), default=0)
 
 
-def _written(layout: Layout) -> Array:
-    index, offsets = np.full(layout.words * layout.lanes, -1, np.int32), layout.offsets()
-    index[offsets] = (
-        np.arange(offsets.size, dtype=np.int32).reshape(offsets.shape)
-        if layout.gather is None
-        else layout.gather
-    )
-    return index
+def _touched(step: Any) -> set[int]:
+    """The core's tensors that a step reads or writes."""
+    tensors = []
+    if isinstance(step, Layer):
+        tensors = [step.geometry.source, step.geometry.other, step.geometry.target]
+    elif isinstance(step, Feed):
+        tensors = [step.target]
+    elif isinstance(step, Fetch):
+        tensors = [step.view.source]
+    return {tensor for tensor in tensors if isinstance(tensor, int)}
 
 
-def schedule(network: Network, config: DlaConfig, progress: Callable[[str, int, int], None]) -> Image:
-    isa, word = Isa(config), config.word_bytes
-    layouts, constants = lay_out(network, config.lanes), Constants(word)
-    layers, plans = network.layers, {}
-    for layer in layers:
-        progress("Planning", len(plans), len(layers))
-        plans[id(layer)] = plan_layer(network, layer, layouts, config)
+def _in_memory(chain: Chain) -> set[int]:
+    tensors = set()
+    for link in chain.links:
+        geometry = link.plan.geometry
+        tensors |= {None if link.source else geometry.source, geometry.other}
+        tensors |= {geometry.target if link.setting.stored else None}
+    return {tensor for tensor in tensors if tensor is not None}
 
-    jobs, estimates = [], []
-    for on_core, steps in itertools.groupby(network.steps, lambda step: isinstance(step, Layer)):
-        if not on_core:
-            continue
-        job, ends = Assembler(isa), [0]
-        emitter = Emitter(job, constants, layouts)
-        for layer in steps:
+
+class _Schedule:
+    """The jobs of a network whose passes take `stacked` frames, and that go through them `repeats` times."""
+
+    def __init__(
+        self, network: Network, config: DlaConfig, progress: Progress, *, stacked: int, repeats: int
+    ) -> None:
+        self._isa, self._batch, self._repeats = Isa(config), stacked * repeats, repeats
+        self._network = network = stack(network, stacked)
+        self._layouts, self._constants = lay_out(network, config.lanes), Constants(config.word_bytes)
+        layers, plans = network.layers, []
+        for layer in layers:
+            progress("Planning", len(plans), len(layers))
+            plans.append(plan_layer(network, layer, self._layouts, config))
+
+        # A stage is a job, or one step of the host.
+        stages: list[list[Any]] = []
+        for on_core, group in itertools.groupby(network.steps, lambda step: isinstance(step, Layer)):
+            steps = list(group)
+            stages += [steps] if on_core else [[step] for step in steps]
+        touched = [set[int]().union(*map(_touched, steps)) for steps in stages]
+        self._shared = {tensor for tensor, many in Counter(itertools.chain(*touched)).items() if many > 1}
+        self._jobs: list[Assembler] = []
+        self._estimates: list[tuple[int, ...]] = []
+        self._moments: list[set[int]] = []
+        for at, steps in enumerate(stages):
+            if not isinstance(steps[0], Layer):
+                self._moments.append(touched[at])
+                continue
+            if len(steps) > 1 << LAYER_BITS:
+                raise InputError(
+                    f"the model has {len(steps)} layers in a row; the limit is {1 << LAYER_BITS}"
+                )
             progress("Scheduling", len(layers) - len(plans), len(layers))
-            plan = plans.pop(id(layer))
-            for at, (each, tiling) in enumerate(plan.passes):
-                emitter.emit(plan.splitter, each, tiling, new_layer=at == 0)
-            ends.append(job.timeline.stepped)
-        jobs.append(job)
-        estimates.append(tuple(map(int, np.diff([*ends[:-1], job.timeline.total]))))
+            begun, lasting = (set[int]().union(*part) for part in (touched[:at], touched[at + 1 :]))
+            chains = Chainer(self._isa, plans[: len(steps)], self._layouts, begun, lasting).chains()
+            del plans[: len(steps)]
+            self._add_job(chains, len(steps))
+            # Until the last repeat, no repeat's copy of a shared tensor may be overwritten.
+            whole_job = touched[at] & self._shared if repeats > 1 else set()
+            self._moments += [_in_memory(chain) | whole_job for chain in chains]
 
-    aligned = _ALIGNMENT // word
-    # The core fetches past the end of a job's loads, by at most its queue.
-    sizes = [job.load_words + FETCH_QUEUE_WORDS for job in jobs] + [job.compute_words for job in jobs]
-    *starts, arena = itertools.accumulate(
-        (round_up(size, aligned) for size in (*sizes, constants.words)), initial=0
-    )
-    offsets, arena_words = _plan_memory(network, [round_up(layout.words, aligned) for layout in layouts])
-    if (memory_bytes := (arena + arena_words) * word) > MAX_MEMORY_BYTES:
-        raise InputError(f"the model needs {memory_bytes} bytes of memory, and the core addresses 4 GiB")
+    def _add_job(self, chains: list[Chain], layers: int) -> None:
+        job = Assembler(self._isa)
+        emitter = Emitter(job, self._constants, self._layouts, self._shared)
+        for emitter.repeat, chain in itertools.product(range(self._repeats), chains):
+            emitter.emit(chain)
+        timeline = job.close()
+        spent = np.diff([0, *timeline.ends[:-1], timeline.total])
+        numbers = [compute.fields["layer"]["number"] for compute in job.computes]
+        self._jobs.append(job)
+        self._estimates.append(tuple(map(round, np.bincount(numbers, spent, layers))))
 
-    data = bytearray(arena * word)
+    @property
+    def cycles(self) -> int:
+        return sum(map(sum, self._estimates))
 
-    def put(address: int, blob: bytes) -> int:
-        data[address * word : address * word + len(blob)] = blob
-        return address + len(blob) // word
+    def _copies(self, tensor: int) -> int:
+        return self._repeats if tensor in self._shared else 1
 
-    regions: dict[int | str, int] = {tensor: arena + offset for tensor, offset in offsets.items()}
-    regions["constants"] = address = starts[-1]
-    for blob in constants:
-        address = put(address, blob)
-    for at, job in enumerate(jobs):
-        regions["computes"] = starts[len(jobs) + at]
-        loads, computes = job.encode(
-            {name: start - starts[at] for name, start in regions.items()}.__getitem__
+    def image(self) -> Image:
+        jobs, layouts, word = self._jobs, self._layouts, self._isa.config.word_bytes
+        aligned = _ALIGNMENT // word
+        # The core fetches past the end of a job's loads, by at most its queue.
+        sizes = [job.load_words + FETCH_QUEUE_WORDS for job in jobs] + [job.compute_words for job in jobs]
+        *starts, arena = itertools.accumulate(
+            (round_up(size, aligned) for size in (*sizes, self._constants.words)), initial=0
         )
-        put(starts[at], loads)
-        put(regions["computes"], computes)
+        sizes = [round_up(layout.words * self._copies(at), aligned) for at, layout in enumerate(layouts)]
+        offsets, arena_words = _plan_memory(self._moments, sizes)
+        if (memory_bytes := (arena + arena_words) * word) > MAX_MEMORY_BYTES:
+            raise InputError(f"the model needs {memory_bytes} bytes of memory, and the core addresses 4 GiB")
 
-    fed = [step.target for step in network.steps if isinstance(step, Feed)]
-    fetched = {step.view.source for step in network.steps if isinstance(step, Fetch)}
-    return Image(
-        bytes(data),
-        memory_bytes,
-        tuple(Job(start * word, cycles) for start, cycles in zip(starts, estimates, strict=False)),
-        tuple(Placement(tensor, regions[tensor] * word, _written(layouts[tensor])) for tensor in fed),
-        tuple(
-            Placement(tensor, regions[tensor] * word, layouts[tensor].offsets())
-            for tensor in sorted(source for source in fetched if isinstance(source, int))
-        ),
+        regions: dict[Hashable, int] = {"constants": starts[-1]}
+        for tensor, offset in offsets.items():
+            for copy in range(self._copies(tensor)):
+                regions[tensor, copy] = arena + offset + copy * layouts[tensor].words
+        constants = b"".join(self._constants)
+        parts = {starts[-1]: constants}
+        for at, job in enumerate(jobs):
+            regions["computes"] = starts[len(jobs) + at]
+            relative = {name: start - starts[at] for name, start in regions.items()}
+            parts[starts[at]], parts[regions["computes"]] = job.encode(relative.__getitem__, constants)
+        ends = [*starts[1:], arena]
+        data = b"".join(
+            parts[start].ljust((end - start) * word, b"\0") for start, end in zip(starts, ends, strict=True)
+        )
+
+        steps = self._network.steps
+        fed = [step.target for step in steps if isinstance(step, Feed)]
+        fetched = sorted(set[int]().union(*(_touched(step) for step in steps if isinstance(step, Fetch))))
+        return Image(
+            data,
+            memory_bytes,
+            tuple(Job(start * word, cycles) for start, cycles in zip(starts, self._estimates, strict=False)),
+            tuple(Placement(tensor, regions[tensor, 0] * word, self._written(tensor)) for tensor in fed),
+            tuple(Placement(tensor, regions[tensor, 0] * word, self._read(tensor)) for tensor in fetched),
+            self._batch,
+        )
+
+    def _written(self, tensor: int) -> Array:
+        layout, values = self._layouts[tensor], int(np.prod(self._network.tensors[tensor].shape))
+        index, offsets = np.full(layout.words * layout.lanes, -1, np.int32), layout.offsets()
+        in_order = np.arange(offsets.size, dtype=np.int32).reshape(offsets.shape)
+        index[offsets] = in_order if layout.gather is None else layout.gather
+        before = np.arange(self._copies(tensor), dtype=np.int32)[:, None] * values
+        return np.where(index >= 0, index + before, -1).ravel()
+
+    def _read(self, tensor: int) -> Array:
+        layout = self._layouts[tensor]
+        copies = [layout.offsets() + copy * layout.words * layout.lanes for copy in range(self._repeats)]
+        return (
+            copies[0] if self._batch == 1 else np.stack(copies).reshape(self._batch, -1, *copies[0].shape[1:])
+        )
+
+
+def schedule(network: Network, config: DlaConfig, progress: Progress, batch: int = 1) -> Image:
+    """The quickest image on DRAM in which `batch` frames share each job."""
+    schedules = (
+        _Schedule(network, config, progress, stacked=stacked, repeats=batch // stacked)
+        for stacked in stack_sizes(network, batch, config.stream_values)
     )
+    return min(schedules, key=lambda each: each.cycles).image()

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..network import Array, Feed, Fetch, Layer, Network
+from ..network import Array, Feed, Fetch, Geometry, Layer, Network
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -51,6 +51,12 @@ class Layout:
         return pixels[..., None] + self.slots.astype(np.int32)
 
 
+def is_gate(geometry: Geometry, other: tuple[int, ...]) -> bool:
+    """Whether an operand with the sizes `other` has one pixel that serves many windows."""
+    depth, height, width = (axis.windows for axis in geometry.axes)
+    return not geometry.flat and other[1:3] == (1, 1) and other[0] < depth * height * width
+
+
 def lay_out(network: Network, lanes: int) -> list[Layout]:
     """A layout for each tensor, as tight as the layers that write it allow."""
     starts: list[set[int]] = [{0} for _ in network.tensors]
@@ -60,8 +66,10 @@ def lay_out(network: Network, lanes: int) -> list[Layout]:
         shape = network.tensors[geometry.target].shape
         starts[geometry.target].add(geometry.target_channel)
         whole = width.count == shape[2] and len(layer.weights) == shape[3]
-        # Thin pixels are written several at once, which takes whole rows and one kind of padding.
-        if geometry.pool_padding or not (whole or geometry.flat):
+        # Thin pixels are written several at once, which takes whole rows, one kind of padding, and
+        # an operand of the same shape.
+        gated = geometry.other is not None and is_gate(geometry, network.tensors[geometry.other].shape)
+        if geometry.pool_padding or gated or not (whole or geometry.flat):
             wide.add(geometry.target)
     pairs = [{layer.geometry.target, layer.geometry.other} for layer in network.layers]
     while spreading := [pair - {None} for pair in pairs if pair & wide and pair - wide - {None}]:

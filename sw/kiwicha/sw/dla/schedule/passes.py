@@ -1,11 +1,12 @@
 """Rewrite a layer as plain convolutions that suit the PE array.
 
-Three rewrites, which the planner combines:
+Four rewrites, which the planner combines:
 
 - *Phases*: a transposed convolution is one ordinary convolution for each output phase.
 - *Folding*: neighbouring output pixels become further output channels of one wider window.
-- *Blocks*: a range of outputs reads only the input channels that it uses. That is how grouped and
-  depthwise convolutions, pools and copies avoid multiplying by zeros.
+- *Blocks*: a range of outputs is a pass of its own, and reads only the input channels that it uses.
+- *Diagonals*: in one pass, each group of outputs reads the input channels after those of the group
+  before. That is how depthwise convolutions, pools and copies avoid multiplying by zeros.
 """
 
 import itertools
@@ -15,33 +16,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..network import Array, Axis, Layer
-from .layout import Layout, round_up
+from kiwicha.hw.dla.config import DlaConfig
 
-
-@dataclass(frozen=True)
-class Sweep:
-    """One axis of a pass. Tap `k` of pool member `p` of position `o` reads the source's sample
-    `origin + o * step + p * pool_step + k * dilation`, if that is among its `size` samples.
-    """
-
-    count: int
-    origin: int
-    step: int
-    kernel: int
-    dilation: int
-    pool: int
-    pool_step: int
-    size: int
-    first_sample: int
-    sample_step: int
-    """Sample `n` is the source's pixel `first_sample + n * sample_step`: unused pixels are not loaded."""
-    target_origin: int
-    target_step: int
-
-    def span(self, count: Array | int, pool: int, kernel: int) -> Array | int:
-        """Samples from the first to the last that so many positions, pool members and taps read."""
-        return (count - 1) * self.step + (pool - 1) * self.pool_step + (kernel - 1) * self.dilation + 1
+from ..network import Array, Layer
+from ..reference import pools_early
+from .depthwise import history
+from .layout import Layout, is_gate, round_up
+from .sweeps import Sweep, sweep_axis
 
 
 @dataclass(frozen=True)
@@ -52,12 +33,23 @@ class Shape:
     pitch: int
     """Of the source."""
     slots: int
-    """Of each source pixel, that the pass reads."""
+    """Of each source pixel, that a group of outputs reads."""
+    diagonal: int
+    """Slots from one group's first to the next group's. 0 if they all read the same."""
+    depthwise: bool
+    """It runs in the PE array's depthwise mode."""
+    fold: int
     outputs: int
     """Values at each position: the fold times the block."""
+    target_pitch: int
+    """Values from one position along the width to the next."""
     apart: int
     """The fold, if its pixels lie apart in memory, or else 1. One instruction must then compute them all."""
     residual: bool
+    gate: bool
+    """The other operand is the same at every position of a frame."""
+    pools_early: bool
+    """The PE array may take the pool's maximum."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +57,6 @@ class Pass:
     shape: Shape
     taps: tuple[tuple[tuple[int, int, int], ...], ...]
     """For each axis: (folded pixel, the layer's tap, this pass's tap)."""
-    fold: int
     first_slot: int
     first_output: int
     """The block's first slot in a target pixel."""
@@ -75,54 +66,37 @@ class Pass:
     """Of the fold, at the last position along the width, that lie inside the target."""
 
 
-def _sweep(
-    axis: Axis, kernel: int, size: int, members: range, period: int, skip: bool
-) -> tuple[Sweep, tuple]:
-    """The outputs `members` of each `period`, as one position."""
-    spacing, reads = axis.stride * axis.pool_stride, []
-    for member, tap in itertools.product(members, range(kernel)):
-        place, between = divmod(axis.origin + member * spacing + tap * axis.dilation, axis.up)
-        if not between:
-            reads.append((member - members.start, tap, place))
-    origin = min((place for _, _, place in reads), default=0)
-    dilation = math.gcd(*(place - origin for _, _, place in reads))
-    taps = tuple((member, tap, (place - origin) // (dilation or 1)) for member, tap, place in reads)
-    count = -(-(axis.count - members.start) // period)
-    step = period * spacing // axis.up if count > 1 else 0
-    pool_step = axis.stride * axis.pool_dilation if axis.pool > 1 else 0
-    every = (math.gcd(step, dilation, pool_step) or 1) if skip else 1
-    sweep = Sweep(
-        count=count,
-        origin=origin // every,
-        step=step // every,
-        kernel=max((tap for _, _, tap in taps), default=0) + 1,
-        dilation=dilation // every,
-        pool=axis.pool,
-        pool_step=pool_step // every,
-        size=len(range(origin % every, size, every)),
-        first_sample=origin % every,
-        sample_step=every,
-        target_origin=axis.target_origin + members.start * axis.target_stride,
-        target_step=period * axis.target_stride,
-    )
-    return sweep, taps
+@dataclass(frozen=True)
+class Split:
+    """One way to split a layer."""
+
+    block: int
+    fold: int = 1
+    diagonal: bool = False
+    depthwise: bool = False
 
 
 class Splitter:
     """The ways to split one layer into passes."""
 
-    def __init__(self, layer: Layer, source: Layout, target: Layout) -> None:
-        self.layer, self.source, self.target = layer, source, target
+    def __init__(
+        self, layer: Layer, source: Layout, target: Layout, other: Layout | None, config: DlaConfig
+    ) -> None:
+        self.layer, self.source, self.target, self._config = layer, source, target, config
         geometry, count, lanes = layer.geometry, len(layer.weights), target.lanes
         if geometry.flat:
-            slots = target.offsets().ravel()
+            slots = target.offsets().reshape(geometry.axes[0].count, -1)[0]
         else:
             slots = target.slots[geometry.target_channel : geometry.target_channel + count]
-        self._first_output = int(slots[0])
+        self.first_output = int(slots[0])
         thin = target.pitch < lanes and not geometry.flat
         self.width = target.pitch if thin else round_up(int(slots[-1] - slots[0]) + 1, lanes)
         self._outputs = np.full(self.width, -1)
         self._outputs[slots - slots[0]] = np.arange(count)
+        self._gate = other is not None and is_gate(geometry, other.sizes)
+        # Winograd's offset may wrap sums that are cut to the accumulator, which would spoil their order.
+        in_order = not config.winograd or config.pe_bits < config.accumulator_bits
+        self._pools_early = in_order and pools_early(layer) and self._no_pool_is_all_padding()
 
         self._inputs = source.slots[geometry.channels]
         self._per_group = count // len(self._inputs)
@@ -132,17 +106,59 @@ class Splitter:
         self._lowest = np.where(used, reach, np.int32(source.pitch)).min(axis=2).ravel()
         self._highest = np.where(used, reach, np.int32(-1)).max(axis=2).ravel()
 
-    def _slots(self, outputs: Array) -> tuple[int, int]:
-        """The first source slot that these outputs read, and how many from there."""
-        outputs, lanes = outputs[outputs >= 0], self.source.lanes
-        highest = int(self._highest[outputs].max(initial=0))
-        lowest = min(int(self._lowest[outputs].min(initial=highest)), highest)
-        first = lowest // lanes * lanes if self.source.pitch % lanes == 0 else 0
-        return first, highest + 1 - first
+    def _no_pool_is_all_padding(self) -> bool:
+        if not self.layer.geometry.pool_padding:
+            return True
+        for axis, size in zip(self.layer.geometry.axes, self.source.sizes, strict=True):
+            windows = np.arange(axis.count)[:, None] * axis.pool_stride
+            places = axis.origin + (windows + np.arange(axis.pool) * axis.pool_dilation) * axis.stride
+            if not ((places >= 0) & (places < size)).any(axis=1).all():
+                return False
+        return True
 
-    def options(self, pes: int) -> Iterator[tuple[int, int]]:
-        """Each (block, fold) worth trying."""
+    def _slots(self, outputs: Array, diagonal: int = 0) -> tuple[int, int]:
+        """The first source slot that the first group of these outputs reads, and how many from there."""
+        (places,) = np.nonzero((outputs >= 0) & (self._highest[outputs] >= 0))
+        moved, lanes = places // self._config.pes * diagonal, self.source.lanes
+        if not len(places):
+            return 0, 1
+        lowest = int((self._lowest[outputs[places]] - moved).min())
+        first = lowest // lanes * lanes if self.source.pitch % lanes == 0 else 0
+        return first, int((self._highest[outputs[places]] - moved).max()) + 1 - first
+
+    def _diagonal(self) -> int | None:
+        """Slots from each group of outputs to the next, if the layer's groups move on evenly."""
+        (groups, inputs), lanes = self._inputs.shape, self.source.lanes
+        step, uneven = divmod(self._config.pes * inputs, self._per_group)
+        if groups == 1 or uneven or step % lanes or self.source.pitch % lanes or self.width % lanes:
+            return None
+        first, slots = self._slots(self._outputs, step)
+        last = first + (self.width - 1) // self._config.pes * step
+        return step if first >= 0 and last < self.source.pitch and slots <= 2 * step else None
+
+    def _is_depthwise(self) -> bool:
+        """Whether the depthwise mode can run it: each output reads the slot in the place of its own."""
+        geometry, pes = self.layer.geometry, self._config.pes
+        plain = all(axis.pool == axis.up == 1 for axis in geometry.axes) and not geometry.pool_padding
+        if not (
+            history(self._config) and plain and self._diagonal() == pes and self.layer.weights[0].size > 1
+        ):
+            return False
+        (places,) = np.nonzero(self._outputs >= 0)
+        read = self._inputs[self._outputs[places] // self._per_group]
+        return read.shape[1] == 1 and bool((read[:, 0] == self._slots(self._outputs, pes)[0] + places).all())
+
+    def splits(self) -> Iterator[Split]:
+        """Each split worth trying."""
         geometry, lanes, x = self.layer.geometry, self.target.lanes, self.layer.geometry.axes[2]
+        pes, diagonal, depthwise = self._config.pes, self._diagonal() is not None, self._is_depthwise()
+        if depthwise:
+            yield Split(self.width, diagonal=True, depthwise=True)
+        if diagonal:
+            yield Split(self.width, diagonal=True)
+        if diagonal and (depthwise or self.layer.weights[0].size == 1) and self.width > 2 * pes:
+            return
+
         blocks, whole = [self.width], self._slots(self._outputs)[1]
         for block in (lanes << power for power in range(7)):
             if block < self.width and self._slots(self._outputs[:block])[1] < whole:
@@ -150,16 +166,16 @@ class Splitter:
         may_fold = x.count == self.target.sizes[2] and not (geometry.pool_padding or geometry.flat)
         for block in blocks:
             if block % lanes == 0:
-                yield block, 1
+                yield Split(block)
             if not may_fold or block % pes == 0:
                 continue
             unit = math.lcm(x.up, lanes // math.gcd(block, lanes))
             filling = math.lcm(unit, pes // math.gcd(block, pes))
             folds = {fold for fold in (unit, 2 * unit, 4 * unit, filling) if fold <= filling}
-            yield from ((block, fold) for fold in sorted(folds - {1}))
+            yield from (Split(block, fold) for fold in sorted(folds - {1}))
 
-    def passes(self, block: int, fold: int) -> list[Pass]:
-        geometry, source = self.layer.geometry, self.source
+    def passes(self, split: Split) -> list[Pass]:
+        geometry, source, fold = self.layer.geometry, self.source, split.fold
         choices = []
         for at, (axis, kernel) in enumerate(zip(geometry.axes, self.layer.weights.shape[2:], strict=True)):
             skip = at < 2 or source.pitch % source.lanes == 0
@@ -167,40 +183,50 @@ class Splitter:
                 phases = [(range(fold), fold)]
             else:
                 phases = [(range(phase, phase + 1), axis.up) for phase in range(min(axis.up, axis.count))]
-            choices.append([_sweep(axis, kernel, source.sizes[at], *phase, skip) for phase in phases])
+            choices.append([sweep_axis(axis, kernel, source.sizes[at], *phase, skip) for phase in phases])
 
-        passes = []
-        for start in range(0, self.width, block):
-            outputs = self._outputs[start : start + block]
-            first_slot, slots = self._slots(outputs)
-            apart = fold if len(outputs) != self.target.pitch else 1
+        passes, diagonal = [], (split.diagonal and self._diagonal()) or 0
+        last_pixels = (geometry.axes[2].count - 1) % fold + 1
+        for start in range(0, self.width, split.block):
+            outputs = self._outputs[start : start + split.block]
+            first_slot, slots = self._slots(outputs, diagonal)
             for chosen in itertools.product(*choices):
                 sweeps, taps = zip(*chosen, strict=True)
                 shape = Shape(
-                    sweeps, source.pitch, slots, fold * len(outputs), apart, geometry.other is not None
+                    sweeps=sweeps,
+                    pitch=source.pitch,
+                    slots=slots,
+                    diagonal=diagonal,
+                    depthwise=split.depthwise,
+                    fold=fold,
+                    outputs=fold * len(outputs),
+                    target_pitch=self.width if geometry.flat else sweeps[2].target_step * self.target.pitch,
+                    apart=fold if len(outputs) != self.target.pitch else 1,
+                    residual=geometry.other is not None and not self._gate,
+                    gate=self._gate,
+                    pools_early=self._pools_early,
                 )
-                last_pixels = (geometry.axes[2].count - 1) % fold + 1
-                passes.append(
-                    Pass(shape, taps, fold, first_slot, self._first_output + start, outputs, last_pixels)
-                )
+                first_output = self.first_output + start
+                passes.append(Pass(shape, taps, first_slot, first_output, outputs, last_pixels))
         return passes
 
     def weights(self, of: Pass) -> Array:
         """The pass's weights, as (output, depth, height, width, slot)."""
         weights, (places,) = self.layer.weights, np.nonzero(of.outputs >= 0)
         outputs, slots = of.outputs[places], of.shape.slots
+        if (np.diff(np.sort(self._inputs), axis=1) == 0).any():
+            raise ValueError(f"layer {self.layer.name} reads a channel twice in one group")
         # The last slot takes the inputs outside the block, whose weights are all zero.
         by_slot = np.zeros((len(of.outputs), *weights.shape[2:], slots + 1), weights.dtype)
-        for group in np.unique(outputs // self._per_group):
-            mine, at = outputs // self._per_group == group, self._inputs[group] - of.first_slot
-            at = np.where((at >= 0) & (at < slots), at, slots)
-            index = (places[mine][:, None], *[slice(None)] * 3, at)
-            if len(np.unique(self._inputs[group])) < len(at):
-                raise ValueError(f"layer {self.layer.name} reads a channel twice in one group")
-            by_slot[index] = weights[outputs[mine]]
+        at = self._inputs if len(self._inputs) == 1 else self._inputs[outputs // self._per_group]
+        if of.shape.diagonal:
+            at = at - (places // self._config.pes * of.shape.diagonal)[:, None]
+        at = np.where((at >= of.first_slot) & (at < of.first_slot + slots), at - of.first_slot, slots)
+        by_slot[places[:, None], :, :, :, at] = weights[outputs]
 
         result = np.zeros(
-            (of.fold, len(of.outputs), *(sweep.kernel for sweep in of.shape.sweeps), slots), weights.dtype
+            (of.shape.fold, len(of.outputs), *(sweep.kernel for sweep in of.shape.sweeps), slots),
+            weights.dtype,
         )
         for (_, z, to_z), (_, y, to_y), (pixel, x, to_x) in itertools.product(*of.taps):
             result[pixel, :, to_z, to_y, to_x] = by_slot[:, z, y, x, :-1]

@@ -1,25 +1,56 @@
-"""Choose, by the cycle model, how each layer is folded, split and tiled."""
+"""Choose, by the cycle model, how each layer is folded and split into passes."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla.config import DlaConfig
 
-from ..network import Layer, Network
+from ..network import Feed, Layer, Network
 from .layout import MOST_FOLDED_CHANNELS, Layout, fold_feed, is_private_feed
-from .passes import Pass, Splitter
-from .tiling import Tiling, best_tiling
+from .passes import Pass, Shape, Splitter
+from .tiling import Cost, Setting, Tiling, best_tiling
 
 _REPEAT_COST = 0.05
 """Repeating input values costs the host time, so each further axis folded must gain this share."""
 
 
-@dataclass(frozen=True)
 class Plan:
-    splitter: Splitter
-    passes: list[tuple[Pass, Tiling]]
+    """A layer's passes. Their tilings depend on where its tensors are, which is decided later."""
+
+    def __init__(self, splitter: Splitter, passes: list[Pass], config: DlaConfig) -> None:
+        self.splitter, self.passes, self._config = splitter, passes, config
+        self.geometry = splitter.layer.geometry
+        self._shapes = Counter(each.shape for each in passes)
+        self._costs: dict[tuple[Setting, int | None], Cost | None] = {}
+        self.alone = Setting(config.stream_values // config.lanes, stored=True)
+        """From memory to memory, with the whole stream buffer to itself."""
+
+    @property
+    def may_stay_on_chip(self) -> bool:
+        """Whether each window's results are neighbours in the target, as the stream buffer needs."""
+        return all(shape.apart == 1 for shape in self._shapes)
+
+    @property
+    def filter_words(self) -> int:
+        tilings = ((self.tiling(shape, self.alone), many) for shape, many in self._shapes.items())
+        return sum(tiling.filter_words * many for tiling, many in tilings if tiling)
+
+    def tiling(self, shape: Shape, setting: Setting, rows: int | None = None) -> Tiling | None:
+        """For a band of so many `rows` of the target, or for all of it."""
+        z, y, x = shape.sweeps
+        if rows is not None:
+            y = dataclasses.replace(y, count=min(y.count, -(-rows // y.target_step)))
+        return best_tiling(dataclasses.replace(shape, sweeps=(z, y, x)), setting, self._config)
+
+    def cost(self, setting: Setting, rows: int | None = None) -> Cost | None:
+        """Of all passes, or None if one of them fits no tiling."""
+        if (setting, rows) not in self._costs:
+            tilings = [(self.tiling(shape, setting, rows), many) for shape, many in self._shapes.items()]
+            costs = [tiling.cost.times(many) for tiling, many in tilings if tiling]
+            self._costs[setting, rows] = sum(costs, Cost()) if len(costs) == len(tilings) else None
+        return self._costs[setting, rows]
 
 
 def _sources(network: Network, layer: Layer, layout: Layout) -> Iterator[tuple[Layer, Layout, int]]:
@@ -33,26 +64,33 @@ def _sources(network: Network, layer: Layer, layout: Layout) -> Iterator[tuple[L
                 yield *fold_feed(layer, layout, folded), len(folded)
 
 
+def _expected_cycles(plan: Plan, *, fed: bool, read_again: bool) -> float:
+    """Between running alone and in a chain, since it is not yet known which it will be."""
+    if (alone := plan.cost(plan.alone)) is None:
+        return float("inf")
+    kept = read_again and plan.may_stay_on_chip
+    setting = Setting(plan.alone.staging if fed else 0, not kept, kept and fed)
+    return 0.2 * alone.cycles + 0.8 * (plan.cost(setting) or alone).cycles
+
+
 def plan_layer(network: Network, layer: Layer, layouts: list[Layout], config: DlaConfig) -> Plan:
     """The quickest plan. Updates `layouts` with what it asks of its source and target."""
     geometry, best, least = layer.geometry, None, float("inf")
+    target, other = layouts[geometry.target], None if geometry.other is None else layouts[geometry.other]
+    fed = any(isinstance(step, Feed) and step.target == geometry.source for step in network.steps)
+    read_again = any(each.geometry.source == geometry.target for each in network.layers)
     for variant, source, folded in _sources(network, layer, layouts[geometry.source]):
-        splitter = Splitter(variant, source, layouts[geometry.target])
-        for block, fold in splitter.options(config.pes):
-            passes = splitter.passes(block, fold)
-            shapes = Counter(each.shape for each in passes)
-            tilings = {shape: tiling for shape in shapes if (tiling := best_tiling(shape, config))}
-            if len(tilings) < len(shapes):
-                continue
-            cycles = sum(tilings[shape].cycles * many for shape, many in shapes.items())
-            if (cost := cycles * (1 + _REPEAT_COST * folded)) < least:
-                best, least = Plan(splitter, [(each, tilings[each.shape]) for each in passes]), cost
+        splitter = Splitter(variant, source, target, other, config)
+        for split in splitter.splits():
+            plan = Plan(splitter, splitter.passes(split), config)
+            cycles = _expected_cycles(plan, fed=fed, read_again=read_again) * (1 + _REPEAT_COST * folded)
+            if cycles < least:
+                best, least = plan, cycles
     if best is None:
         raise InputError(f"layer {layer.name!r} fits no tiling of this core; raise stream_kib and xbar_words")
-    layouts[geometry.source] = best.splitter.source
-    target, first = layouts[geometry.target], best.passes[0][0]
-    if first.fold > 1:
-        target.room = max(target.room, first.fold * first.shape.sweeps[2].count)
-        if geometry.other is not None:
-            layouts[geometry.other].room = max(layouts[geometry.other].room, target.room)
+    layouts[geometry.source], shape = best.splitter.source, best.passes[0].shape
+    if shape.fold > 1:
+        target.room = max(target.room, shape.fold * shape.sweeps[2].count)
+        if other is not None and not shape.gate:
+            other.room = max(other.room, target.room)
     return best

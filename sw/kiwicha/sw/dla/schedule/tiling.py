@@ -9,17 +9,61 @@ from typing import Any
 
 import numpy as np
 
-from kiwicha.hw.dla.config import LONGEST_STORE, DlaConfig
-from kiwicha.hw.dla.isa import COUNT_BITS, EXTENT_BITS
+from kiwicha.hw.dla.config import DlaConfig
+from kiwicha.hw.dla.isa import EXTENT_BITS, LONGEST_STORE
+from kiwicha.hw.dla.latencies import latencies
+from kiwicha.hw.dla.vectorizer import COUNT_BITS, SKIP_BITS
 from kiwicha.hw.dla.xbar import coefficient_bits
 
+from . import memory
+from .buffers import staging_slots
+from .depthwise import best_scan
 from .layout import round_up
 from .passes import Shape
-from .timing import BETWEEN_WALKS, instruction_period
 
 MOST_COUNT = 1 << COUNT_BITS
-_TRAFFIC_WEIGHT = 0.04
-"""Among equally quick tilings, prefer the one that reads least: real memory is slower than the model."""
+_TRAFFIC_WEIGHT = 0.05
+"""Among equally quick tilings, prefer the one that moves least: a memory may be slower than the model."""
+_PREFETCHED = 0.8
+"""The share of its first weights that a layer finds loaded while the one before computed."""
+_STRIPS_TRIED = 3
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where a pass finds its source, and where its results go."""
+
+    staging: int
+    """Words of the stream buffer for tiles that come from memory. 0 if the source is on chip."""
+    stored: bool
+    """The results go to memory."""
+    kept: bool = False
+    """They go to the stream buffer."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Cycles, of the PE array and of the memory. They are numbers, or arrays with one for each candidate."""
+
+    compute: Any = 0.0
+    data: Any = 0.0
+    """Moving activations and instructions."""
+    constants: Any = 0.0
+    ends: Any = 0.0
+    """Before the first instruction and after the last, where nothing overlaps the transfers."""
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            *(ours + theirs for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def times(self, many: int) -> "Cost":
+        return Cost(*(part * many for part in vars(self).values()))
+
+    @property
+    def cycles(self) -> Any:
+        traffic = self.data + self.constants
+        return np.maximum(self.compute, traffic) + self.ends + _TRAFFIC_WEIGHT * traffic
 
 
 @dataclass(frozen=True)
@@ -33,22 +77,29 @@ class Tiling:
     slots: int
     groups_outside: bool
     """Finish all positions of some groups before the next groups, so that weights load once."""
-    cycles: float
+    on_chip: bool
+    """The source is."""
+    pools_early: bool
+    filter_words: int
+    """Of the whole pass."""
+    cost: Cost
 
 
-def tile_pitch(shape: Shape, slots: int, lanes: int) -> int:
-    """Values that a pixel takes in the stream buffer."""
-    return shape.pitch if shape.pitch % lanes else round_up(slots, lanes)
+def tile_pitch(shape: Shape, slots: int, groups: Any, on_chip: bool, lanes: int) -> Any:
+    """Values from one sample of a row to the next, in the stream buffer."""
+    if on_chip or shape.pitch % lanes:
+        return shape.pitch * shape.sweeps[2].sample_step
+    return np.minimum(round_up(slots, lanes) + (groups - 1) * shape.diagonal, shape.pitch)
 
 
-def row_vectors(shape: Shape, taps: int, slots: int, config: DlaConfig) -> tuple[int, int]:
+def row_vectors(shape: Shape, taps: int, slots: int, on_chip: bool, config: DlaConfig) -> tuple[int, int]:
     """How the vectorizer reads one kernel row: (runs, vectors in each).
 
     One run reads across neighbouring pixels, which folds them into the channels of a thin input.
     """
-    reach = (taps - 1) * shape.sweeps[2].dilation * tile_pitch(shape, slots, config.lanes) + slots
-    across, each = -(-reach // config.vector_size), -(-slots // config.vector_size)
-    return (1, across) if across <= taps * each else (taps, each)
+    reach = (taps - 1) * shape.sweeps[2].dilation * int(tile_pitch(shape, slots, 1, on_chip, config.lanes))
+    across, each = -(-(reach + slots) // config.vector_size), -(-slots // config.vector_size)
+    return (1, across) if across <= taps * each and not shape.diagonal else (taps, each)
 
 
 def _parts(size: int, most: int) -> list[tuple[int, int]]:
@@ -67,16 +118,19 @@ def _halvings(sizes: list[int], order: tuple[int, ...], units: list[int]) -> Ite
             yield tuple(sizes)
 
 
+@functools.cache
 def _lengths(size: int) -> list[int]:
     pieces = (1, 2, 3, 4, 5, 6, *(scale << power for power in range(1, 20) for scale in (4, 6)))
     return sorted({1, *(-(-size // many) for many in pieces)})
 
 
-@functools.lru_cache(maxsize=4096)
-def best_tiling(shape: Shape, config: DlaConfig) -> Tiling | None:
+@functools.lru_cache(maxsize=16384)
+def best_tiling(shape: Shape, setting: Setting, config: DlaConfig) -> Tiling | None:
     """The quickest tiling, or None if nothing fits."""
     kernel, pool = [sweep.kernel for sweep in shape.sweeps], [sweep.pool for sweep in shape.sweeps]
-    unit = shape.slots if shape.pitch % config.lanes else min(config.vector_size, shape.slots)
+    whole_slots = shape.pitch % config.lanes or shape.diagonal
+    unit = shape.slots if whole_slots else min(config.vector_size, shape.slots)
+    model = _DepthwiseModel if shape.depthwise else _Model
     found: dict[tuple, Tiling | None] = {}
     for order in ((0, 1, 2, 3), (3, 0, 1, 2)):
         fitting = 0
@@ -84,123 +138,256 @@ def best_tiling(shape: Shape, config: DlaConfig) -> Tiling | None:
             for members in _halvings(pool, (0, 1, 2), [1, 1, 1]):
                 key = (members, tuple(taps), slots)
                 if key not in found:
-                    found[key] = _Model(shape, config, *key).best()
+                    found[key] = model(shape, setting, config, *key).best()
                 if found[key] is not None:
                     fitting += 1
                     break
             if fitting == 4:
                 break
-    return min(filter(None, found.values()), key=lambda tiling: tiling.cycles, default=None)
+    return min(filter(None, found.values()), key=lambda tiling: tiling.cost.cycles, default=None)
 
 
 class _Model:
-    """The cycles of all tile sizes at once, for one cut of the window and of the pool."""
+    """The cycles of all tile sizes at once, for one cut of the window and of the pool.
+
+    A *chunk* is a part of the window, and a *set* the groups of outputs that an instruction computes.
+    """
 
     def __init__(
-        self, shape: Shape, config: DlaConfig, pool: tuple[int, ...], kernel: tuple[int, ...], slots: int
+        self,
+        shape: Shape,
+        setting: Setting,
+        config: DlaConfig,
+        pool: tuple[int, ...],
+        kernel: tuple[int, ...],
+        slots: int,
     ) -> None:
-        self.shape, self.config, self.pool, self.kernel, self.slots = shape, config, pool, kernel, slots
+        self.shape, self.setting, self.config = shape, setting, config
+        self.pool, self.kernel, self.slots, self.on_chip = pool, kernel, slots, not setting.staging
         sizes = [*(sweep.kernel for sweep in shape.sweeps), shape.slots]
-        self.chunks = self.all_vectors = self.window_cycles = self.vectors = 0
-        for (z, a), (y, b), (x, c), (part, d) in itertools.product(*map(_parts, sizes, (*kernel, slots))):
-            vectors, many = z * y * math.prod(row_vectors(shape, x, part, config)), a * b * c * d
-            self.chunks += many
-            self.vectors = max(self.vectors, vectors)
-            self.all_vectors += many * vectors
-            self.window_cycles += many * max(vectors, config.window_words)
+        self.chunks = [
+            (tuple(size for size, _ in parts), math.prod(many for _, many in parts))
+            for parts in itertools.product(*map(_parts, sizes, (*kernel, slots)))
+        ]
+        """(size, how many)"""
+        self.window_chunks = sum(many for _, many in self.chunks)
+        self.members = math.prod(sweep.pool for sweep in shape.sweeps)
         self.pool_chunks = math.prod(
             -(-sweep.pool // most) for sweep, most in zip(shape.sweeps, pool, strict=True)
         )
         self.groups = -(-shape.outputs // config.pes)
+        self.pools_early = shape.pools_early and self.window_chunks == self.pool_chunks == 1
 
-    def best(self) -> Tiling | None:
-        shape, config = self.shape, self.config
-        if self.vectors > min(config.filter_vectors, MOST_COUNT) or max(self.pool) > MOST_COUNT:
-            return None
-        most = min(
-            config.filter_vectors // self.vectors,
-            min(config.norm_words // 2, LONGEST_STORE) // config.window_words,
-        )
-        options = [_lengths(sweep.count) for sweep in shape.sweeps]
+    def vectors(self, chunk: tuple[int, ...], width: int) -> int:
+        """Filter vectors of one group, in tiles of this width."""
+        z, y, x, slots = chunk
+        return z * y * math.prod(row_vectors(self.shape, x, slots, self.on_chip, self.config))
+
+    def step_cycles(self, positions: list[Any]) -> Any:
+        """Cycles of one group's steps and pauses, over the whole pass."""
+        results, words = math.prod(sweep.count for sweep in self.shape.sweeps), self.config.window_words
+        if self.pools_early:
+            return results * max(self.members * self.vectors(self.chunks[0][0], 1), words)
+        window = sum(many * max(self.vectors(chunk, 1), words) for chunk, many in self.chunks)
+        return results * self.members * window
+
+    def tile_sizes(self) -> Iterator[list[list[int]]]:
+        """Lists of depths, heights and widths, of which every combination is tried."""
+        options = [_lengths(sweep.count) for sweep in self.shape.sweeps]
         if self.pool_chunks > 1:
             # The pool block holds one position of one group between instructions.
-            most, options = 1, [[1]] * 3
+            options = [[1]] * 3
+        if self.shape.gate:
+            # Each frame has a gate of its own.
+            options[0] = [1]
+        yield options
+
+    def store_run(self, width: Any, groups: Any) -> tuple[Any, Any]:
+        """Words in each run of results, and from one run to the next."""
+        shape, lanes = self.shape, self.config.lanes
+        values, pitch = np.minimum(groups * self.config.pes, shape.outputs) / shape.apart, shape.target_pitch
+        row = np.where(width == shape.sweeps[2].count, LONGEST_STORE, width * values / lanes)
+        run = np.where(values == pitch, np.minimum(row, LONGEST_STORE // 2), values / lanes)
+        return run, np.where(values == pitch, run, pitch / shape.apart / lanes)
+
+    def best(self) -> Tiling | None:
+        tilings = filter(None, map(self._best_of, self.tile_sizes()))
+        return min(tilings, key=lambda tiling: tiling.cost.cycles, default=None)
+
+    def _best_of(self, options: list[list[int]]) -> Tiling | None:
+        shape, config, width = self.shape, self.config, options[2][-1]
+        last_width = shape.sweeps[2].count % width or width
+        vectors = max(self.vectors(chunk, each) for chunk, _ in self.chunks for each in {width, last_width})
+        if vectors > min(config.filter_vectors, MOST_COUNT) or max(self.pool) > MOST_COUNT:
+            return None
+        most = min(config.norm_words // 2, LONGEST_STORE) // config.window_words
+        most = 1 if self.pool_chunks > 1 else min(most, config.filter_vectors // vectors)
         groups = [
             many for many in ([self.groups] if shape.apart > 1 else _lengths(self.groups)) if many <= most
         ]
         if not groups:
             return None
-        *positions, group = np.meshgrid(*options, groups, indexing="ij", sparse=True)
-        cycles = self._cycles([axis.astype(np.float64) for axis in positions], group)
-        outside, z, y, x, chosen = np.unravel_index(np.argmin(cycles), cycles.shape)
-        if not np.isfinite(least := cycles.min()):
+        *grid, group = np.meshgrid(*options, groups, indexing="ij", sparse=True)
+        positions = [axis.astype(np.float64) for axis in grid]
+        all_vectors = sum(many * self.vectors(chunk, width) for chunk, many in self.chunks)
+        fits, costs = self._fits(positions, group), self._costs(positions, group, vectors, all_vectors)
+        cycles = np.stack(np.broadcast_arrays(*(np.where(fits, cost.cycles, np.inf) for cost in costs)))
+        outside, *chosen = np.unravel_index(np.argmin(cycles), cycles.shape)
+        if not np.isfinite(cycles.min()):
             return None
-        tile = options[0][z], options[1][y], options[2][x]
-        return Tiling(tile, groups[chosen], self.pool, self.kernel, self.slots, bool(outside), float(least))
-
-    def _cycles(self, positions: list[Any], groups: Any) -> Any:
-        """Cycles for each loop order and tile, or infinity where the tile does not fit."""
-        shape, config, lanes, sweeps = self.shape, self.config, self.config.lanes, self.shape.sweeps
-        spans = [
-            sweep.span(*sizes)
-            for sweep, *sizes in zip(sweeps, positions, self.pool, self.kernel, strict=True)
-        ]
-        z, y, x = (np.minimum(span, max(sweep.size, 1)) for span, sweep in zip(spans, sweeps, strict=True))
-        pitch = tile_pitch(shape, self.slots, lanes)
-        input_words = z * y * (np.ceil(x * pitch / lanes) + (pitch % lanes > 0))
-        count, members = math.prod(positions), math.prod(self.pool)
-        output_words = count * np.minimum(groups * config.window_words, shape.outputs // lanes)
-
-        gathered = pitch != shape.pitch or sweeps[2].sample_step > 1
-        fits = (input_words * lanes <= config.stream_values) & (
-            spans[2] * pitch + config.vector_size <= config.stream_values
+        parts = (np.broadcast_to(part, cycles.shape[1:])[*chosen] for part in vars(costs[outside]).values())
+        return Tiling(
+            positions=tuple(option[at] for option, at in zip(options, chosen, strict=False)),
+            groups=groups[chosen[3]],
+            pool=self.pool,
+            kernel=self.kernel,
+            slots=self.slots,
+            groups_outside=bool(outside),
+            on_chip=self.on_chip,
+            pools_early=self.pools_early,
+            filter_words=self.groups * all_vectors * config.filter_words,
+            cost=Cost(*map(float, parts)),
         )
+
+    def _spans(self, positions: list[Any]) -> list[Any]:
+        sizes = zip(self.shape.sweeps, positions, self.pool, self.kernel, strict=True)
+        return [sweep.span(*rest) for sweep, *rest in sizes]
+
+    def _input(self, positions: list[Any], groups: Any) -> tuple[Any, Any, Any, Any]:
+        """A tile's input: its words, those of one run and from one run to the next, and the runs in a row."""
+        shape, lanes, sweeps = self.shape, self.config.lanes, self.shape.sweeps
+        spans = zip(self._spans(positions), sweeps, strict=True)
+        z, y, x = (np.minimum(span, max(sweep.size, 1)) for span, sweep in spans)
+        pitch = tile_pitch(shape, self.slots, groups, False, lanes)
+        source_pitch = shape.pitch * sweeps[2].sample_step
+        row = np.ceil(x * pitch / lanes) + (shape.pitch % lanes > 0)
+        gathered = pitch != source_pitch
+        whole_rows = (x == sweeps[2].size) & (sweeps[1].sample_step == 1)
+        run = np.where(gathered, pitch / lanes, np.where(whole_rows, z * y * row, row))
+        row_stride = np.ceil(sweeps[2].size * source_pitch / lanes) * sweeps[1].sample_step
+        stride = np.where(gathered, source_pitch / lanes, np.where(whole_rows, run, row_stride))
+        return z * y * row, run, stride, np.where(gathered, x, 1)
+
+    def _output_words(self, positions: list[Any], groups: Any) -> Any:
+        config = self.config
+        return math.prod(positions) * np.minimum(
+            groups * config.window_words, self.shape.outputs // config.lanes
+        )
+
+    def _fits(self, positions: list[Any], groups: Any) -> Any:
+        """Whether the buffers and the instruction's fields hold each tile."""
+        shape, config, spans = self.shape, self.config, self._spans(positions)
+        pitch = tile_pitch(shape, self.slots, groups, self.on_chip, config.lanes)
+        fits = spans[2] * pitch + config.vector_size <= config.stream_values
         fits = fits & (np.maximum(spans[0], spans[1]) <= MOST_COUNT)
-        fits = fits & (np.maximum(positions[2] * shape.apart, x * gathered) <= MOST_COUNT)
-        fits = fits & (x * pitch / lanes < 1 << EXTENT_BITS)
-        if self.chunks > 1:
-            fits = fits & (count * members * groups * config.window_words <= config.xbar_words)
+        fits = fits & (functools.reduce(np.maximum, [*positions, positions[2] * shape.apart]) <= MOST_COUNT)
+        if not self.on_chip:
+            words, _, _, runs = self._input(positions, groups)
+            fits = fits & (words <= self.setting.staging) & (runs <= MOST_COUNT)
+            fits = fits & (spans[2] * pitch / config.lanes < 1 << EXTENT_BITS)
+        if self.window_chunks > 1:
+            windows = math.prod(positions) * math.prod(self.pool) * groups
+            fits = fits & (windows * config.window_words <= config.xbar_words)
         if shape.residual:
-            fits = fits & (output_words <= config.residual_words // 2)
+            fits = fits & (self._output_words(positions, groups) <= config.residual_words // 2)
+        if shape.gate:
+            fits = fits & (shape.outputs // config.lanes <= config.residual_words or shape.fold == 1)
+        return fits
 
-        pieces = self.chunks * self.pool_chunks
+    def _costs(self, positions: list[Any], groups: Any, vectors: int, all_vectors: int) -> list[Cost]:
+        """The cost of each tile, with the sets inside the loop over tiles and outside it."""
+        shape, config, sweeps, waits = self.shape, self.config, self.shape.sweeps, latencies(self.config)
+        word, round_trip = memory.word_cycles(config), 2 * memory.LATENCY + waits.round_trip
+        pieces, sets = self.window_chunks * self.pool_chunks, np.ceil(self.groups / groups)
         tiles = math.prod(np.ceil(sweep.count / tile) for sweep, tile in zip(sweeps, positions, strict=True))
-        sets = np.ceil(self.groups / groups)
-        instructions, period = tiles * sets * pieces, instruction_period(config)
-        all_positions = math.prod(sweep.count for sweep in sweeps)
-        windows = all_positions * math.prod(sweep.pool for sweep in sweeps) * self.groups
-        compute = np.maximum(
-            windows * self.window_cycles + instructions * BETWEEN_WALKS, instructions * period
-        )
-        stores = all_positions * shape.outputs / lanes
+        instructions = tiles * sets * pieces
+        gap = waits.resume if self.window_chunks > 1 else waits.between_walks
+        compute = self.groups * self.step_cycles(positions) + instructions * gap
+        compute = np.maximum(compute, instructions * waits.compute_period)
 
-        norm_words = config.pes * coefficient_bits(config.primitives) / config.data_bits
-        weights = self.groups * (self.all_vectors * config.filter_words + norm_words)
-        inputs = tiles * pieces * input_words
-        set_fits = groups * self.all_vectors <= config.filter_vectors
-        all_fit = self.groups * self.all_vectors <= config.filter_vectors
+        result_words = math.prod(sweep.count for sweep in sweeps) * shape.outputs / config.lanes
+        run, stride = self.store_run(positions[2], groups)
+        result_word = memory.run_cycles(config, run, stride) / run
+        writes = result_words * result_word * self.setting.stored
+        reads = result_words * result_word * shape.residual + instructions * waits.compute_words * word
+        output = self._output_words(positions, groups) * result_word
+        ends = np.minimum(output, LONGEST_STORE) * self.setting.stored + output * shape.residual / 2
+
+        coefficients = config.pes * coefficient_bits(config.primitives) / config.data_bits
+        weights = self.groups * (all_vectors * config.filter_words + coefficients) * word
+        first_weights = groups * (vectors * config.filter_words + coefficients) * word
+        ends = ends + first_weights * (1 - _PREFETCHED * self.on_chip)
         reloads = tiles * self.pool_chunks
-        input_words_held = config.stream_values / lanes
-        by_tile = (
-            inputs * np.where(pieces * input_words <= input_words_held, 1, sets),
-            weights * np.where(all_fit, 1, reloads),
-        )
-        by_group = (
-            inputs * np.where(inputs <= input_words_held, 1, sets),
-            weights * np.where(set_fits, 1, reloads),
+        weight_loads = (
+            np.where(self.groups * all_vectors <= config.filter_vectors, 1, reloads),
+            np.where(groups * all_vectors <= config.filter_vectors, 1, reloads),
         )
 
-        first_weights = groups * (self.vectors * config.filter_words + norm_words)
-        # Before the first instruction and after the last, nothing overlaps the transfers.
-        ends = input_words + first_weights + np.minimum(output_words, LONGEST_STORE)
+        inputs, input_loads, single = 0.0, (0, 0), False
+        if not self.on_chip:
+            words, run, stride, _ = self._input(positions, groups)
+            tile = words * memory.run_cycles(config, run, stride) / run + waits.load_period
+            if self.setting.kept:
+                # Tiles and results share the stream buffer's one write port.
+                tile = tile + np.minimum(words, result_words / (tiles * pieces)) * np.minimum(
+                    result_words / compute, 1
+                )
+            held, shared = staging_slots(self.setting.staging, words), not shape.diagonal
+            input_loads = (
+                np.where(shared & (pieces <= held), 1, sets),
+                np.where(shared & (tiles * pieces <= held), 1, sets),
+            )
+            inputs, ends, single = tiles * pieces * tile, ends + tile + round_trip / 2, held < 2
+
         costs = []
-        for outside, (input_traffic, weight_traffic) in enumerate((by_tile, by_group)):
-            loads = input_traffic + weight_traffic + stores * shape.residual + instructions * period / 2
-            # A block of more than half its buffer cannot load while the one before is in use.
-            exposed = np.where(2 * input_words > input_words_held, input_traffic, 0)
-            exposed = exposed + np.where(2 * groups * self.vectors > config.filter_vectors, weight_traffic, 0)
-            # The next layer can begin on the first tile only once that has all its channels.
-            late = np.where((tiles < 3) & (outside | (tiles < 2)), 200, 0)
-            busy = np.maximum(np.maximum(compute + exposed, loads), stores)
-            costs.append(np.where(fits, busy + ends + late + _TRAFFIC_WEIGHT * loads, np.inf))
-        return np.stack(np.broadcast_arrays(*costs))
+        for outside in (False, True):
+            input_reads, weight_reads = inputs * input_loads[outside], weights * weight_loads[outside]
+            # What fills more than half its buffer cannot load while the one before is in use.
+            exposed = np.where(single, input_reads + instructions * round_trip / 2, 0)
+            exposed = exposed + np.where(2 * groups * vectors > config.filter_vectors, weight_reads, 0)
+            turns = memory.turn_cycles(reads + input_reads + weight_reads, writes)
+            # The next layer can begin early only on a tile that has all its channels well before the end.
+            waited_for = (tiles < 2) | (outside & (sets > 1))
+            late = np.where(waited_for, round_trip, 0) * self.setting.stored
+            costs.append(
+                Cost(compute + exposed, reads + input_reads + writes + turns, weight_reads, ends + late)
+            )
+        return costs
+
+
+class _DepthwiseModel(_Model):
+    """A tile is one strip of one plane, and gives its results group by group."""
+
+    def vectors(self, chunk: tuple[int, ...], width: int) -> int:
+        return best_scan(self.shape.sweeps, chunk[:3], width, self.config).steps
+
+    def _cycles(self, rows: Any, width: int) -> Any:
+        z, y, x = self.shape.sweeps
+        strips = np.ceil(y.count / rows) * z.count
+        return sum(
+            strips
+            * many
+            * chunks
+            * best_scan(self.shape.sweeps, chunk[:3], each, self.config).cycles(
+                y.count / np.ceil(y.count / rows), self.config
+            )
+            for each, many in _parts(x.count, width)
+            for chunk, chunks in self.chunks
+        )
+
+    def step_cycles(self, positions: list[Any]) -> Any:
+        return self._cycles(positions[1], int(positions[2].item()))
+
+    def tile_sizes(self) -> Iterator[list[list[int]]]:
+        _, y, x = self.shape.sweeps
+        widths = {*range(1, min(x.count, self.config.vector_size) + 1), *_lengths(x.count)}
+        widths = sorted(width for width in widths if width + SKIP_BITS <= MOST_COUNT)
+        quickest = sorted(widths, key=lambda width: self._cycles(y.count, width))[:_STRIPS_TRIED]
+        # A narrow strip is the way out when the buffers are tiny.
+        heights = [rows for rows in _lengths(y.count) if rows + SKIP_BITS <= MOST_COUNT]
+        yield from ([[1], heights, [width]] for width in dict.fromkeys([*quickest, 1]))
+
+    def store_run(self, width: Any, groups: Any) -> tuple[Any, Any]:
+        if self.groups == 1:
+            return super().store_run(width, groups)
+        return self.config.window_words, self.shape.target_pitch / self.config.lanes

@@ -1,0 +1,250 @@
+"""Decide which layers hand their results to each other on chip.
+
+A *chain* is a run of layers whose results stay in the stream buffer until the chain's later layers
+have read them. If whole tensors do not fit, the layers take turns on *bands* of rows, and the buffer
+holds a ring of each tensor's latest rows. What a layer outside the chain needs goes to memory, as
+does the other operand of an addition or multiplication.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kiwicha.hw.dla.isa import OUTPUT_QUEUE_WORDS, Isa, Target
+from kiwicha.hw.dla.latencies import latencies
+
+from ..network import Array
+from . import memory
+from .bands import Bands
+from .layout import Layout
+from .planner import Plan
+from .tiling import Cost, Setting
+
+_MOST_BANDED = 8
+_LENGTHS = (*range(1, _MOST_BANDED + 1), 10, 12, 14, 16, 20, 24, 32, 48, 64)
+_BANDS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 48, 64, 128)
+_FEWEST_PAIRED_BANDS = 4
+_STAGING_SHARES = (1, 3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)
+"""The tiler is asked about few sizes of staging area, so that its answers can be used again."""
+_WORTH_BANDS = 1.02
+"""Bands are tried for layers that take this much longer alone than if all were on chip."""
+
+
+@dataclass(frozen=True)
+class Home:
+    """A tensor's place in the stream buffer. Each plane has a ring of `rows` rows."""
+
+    words: range
+    rows: int
+
+
+@dataclass(frozen=True)
+class Link:
+    """One layer of a chain."""
+
+    number: int
+    plan: Plan
+    source: Home | None
+    target: Home | None
+    staging: range
+    setting: Setting
+    made: Array
+    """Rows of the target that are done before each band, and after the last."""
+
+    @property
+    def band_rows(self) -> int | None:
+        return int(np.diff(self.made).max()) if len(self.made) > 2 else None
+
+
+@dataclass(frozen=True)
+class Chain:
+    teams: tuple[tuple[Link, ...], ...]
+    """The layers, in runs that take turns on bands."""
+    cycles: float
+
+    @property
+    def links(self) -> list[Link]:
+        return [link for team in self.teams for link in team]
+
+
+def _gaps(taken: Collection[range], capacity: int) -> list[range]:
+    edges = [0, *sorted(edge for words in taken for edge in (words.start, words.stop)), capacity]
+    return [range(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
+
+
+class Chainer:
+    """Cuts one job's layers into chains.
+
+    Tensors in `begun` have been written to before the job, and those in `lasting` are needed after it.
+    """
+
+    def __init__(
+        self,
+        isa: Isa,
+        plans: Sequence[Plan],
+        layouts: Sequence[Layout],
+        begun: Collection[int],
+        lasting: Collection[int],
+    ) -> None:
+        self._isa, self._plans, self._layouts = isa, plans, layouts
+        self._begun, self._lasting = begun, lasting
+        self._capacity = isa.capacity[Target.STREAM]
+        self._writers, self._readers = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
+        for number, plan in enumerate(plans):
+            self._writers[plan.geometry.target].append(number)
+            self._readers[plan.geometry.source].append(number)
+        self._operands = {plan.geometry.other for plan in plans}
+
+    def chains(self) -> list[Chain]:
+        """The quickest chains that cover the job."""
+        count = len(self._plans)
+        best: list[tuple[float, list[Chain]]] = [(0.0, [])] + [(np.inf, [])] * count
+        for first in range(count):
+            for layers, chain in self._candidates(first):
+                if (cycles := best[first][0] + chain.cycles) < best[layers.stop][0]:
+                    best[layers.stop] = cycles, [*best[first][1], chain]
+        return [self._paired(chain) for chain in best[-1][1]]
+
+    def _candidates(self, first: int) -> Iterator[tuple[range, Chain]]:
+        left = len(self._plans) - first
+        for length in sorted({min(length, left) for length in (*_LENGTHS, left)}):
+            layers = range(first, first + length)
+            kept = self._kept(layers)
+            if length > 1 and not kept:
+                continue
+            if whole := self._whole(layers, kept):
+                yield layers, whole
+            elif length > _MOST_BANDED:
+                return
+            elif self._worth_bands(layers):
+                banded = filter(None, (self._banded(layers, kept, bands) for bands in _BANDS))
+                yield from ((layers, chain) for chain in itertools.islice(banded, 2))
+
+    def _kept(self, layers: range) -> dict[int, int]:
+        """The tensors that can stay on chip, each with the last of these layers that touches it."""
+        kept = {}
+        for tensor in dict.fromkeys(self._plans[number].geometry.target for number in layers):
+            writers = self._writers[tensor]
+            readers = [number for number in self._readers[tensor] if number in layers]
+            all_here = tensor not in self._begun and all(number in layers for number in writers)
+            if readers and all_here and all(self._plans[number].may_stay_on_chip for number in writers):
+                kept[tensor] = max(readers + writers)
+        return kept
+
+    def _whole(self, layers: range, kept: dict[int, int], pairs: Mapping[int, int] = {}) -> Chain | None:
+        """With whole tensors, each taking room only while it is needed.
+
+        `pairs` has layers that take turns with the next, and on how many bands.
+        """
+        homes, alive, teams = dict[int, Home](), dict[int, range](), []
+        for first in (number for number in layers if number - 1 not in pairs):
+            members = range(first, first + 1 + (first in pairs))
+            plans = [self._plans[number] for number in members]
+            alive = {tensor: words for tensor, words in alive.items() if kept[tensor] >= first}
+            for geometry in (plan.geometry for plan in plans):
+                if geometry.target in kept and geometry.target not in homes:
+                    layout = self._layouts[geometry.target]
+                    if not (words := self._place(layout.words, alive, geometry.source)):
+                        return None
+                    alive[geometry.target], homes[geometry.target] = words, Home(words, layout.sizes[1])
+            staging = max(_gaps(alive.values(), self._capacity), key=len)
+            whole = [np.array([0, plans[0].splitter.target.sizes[1]])]
+            teams.append((members, staging, Bands(plans, pairs[first]).made if first in pairs else whole))
+        return self._chain(layers, homes, teams)
+
+    def _place(self, words: int, alive: dict[int, range], source: int) -> range | None:
+        """Room for a target. It goes to the end opposite its source, which keeps the rest in one piece."""
+        gaps = [gap for gap in _gaps(alive.values(), self._capacity) if len(gap) >= words]
+        if not gaps:
+            return None
+        low = source in alive and alive[source].start + alive[source].stop < self._capacity
+        return gaps[-1][-words:] if low else gaps[0][:words]
+
+    def _paired(self, chain: Chain) -> Chain:
+        """Let each layer that waits for memory take turns with a neighbour, if that is quicker."""
+        links, pairs = chain.links, dict[int, int]()
+        if len(chain.teams) < len(links) or len(links) < 2:
+            return chain
+        layers = range(links[0].number, links[-1].number + 1)
+        kept = self._kept(layers)
+        for link in links:
+            cost, first = link.plan.cost(link.setting), min(link.number, layers.stop - 2)
+            if cost is None or cost.data <= cost.compute or pairs.keys() & {first - 1, first}:
+                continue
+            if self._filters_fit(range(first, first + 2)):
+                # The output queue should hold what a band stores.
+                stored = link.plan.splitter.target.words * link.setting.stored
+                bands = min(max(-(-stored // OUTPUT_QUEUE_WORDS), _FEWEST_PAIRED_BANDS), _BANDS[-1])
+                other = self._whole(layers, kept, pairs | {first: bands})
+                if other and other.cycles < chain.cycles:
+                    chain, pairs[first] = other, bands
+        return chain
+
+    def _filters_fit(self, layers: range) -> bool:
+        return sum(self._plans[number].filter_words for number in layers) <= self._isa.capacity[Target.FILTER]
+
+    def _worth_bands(self, layers: range) -> bool:
+        alone = [plan.cost(plan.alone) or Cost() for plan in self._plans[layers.start : layers.stop]]
+        waits = sum(cost.cycles for cost in alone) > _WORTH_BANDS * sum(cost.compute for cost in alone)
+        return waits and self._filters_fit(layers)
+
+    def _banded(self, layers: range, kept: dict[int, int], count: int) -> Chain | None:
+        """With a ring of rows for each tensor."""
+        bands, homes, taken = Bands(self._plans[layers.start : layers.stop], count), {}, 0
+        for tensor in kept:
+            layout, rows = self._layouts[tensor], bands.ring_rows(tensor)
+            homes[tensor] = Home(range(taken, taken + layout.words // layout.sizes[1] * rows), rows)
+            taken = homes[tensor].words.stop
+        if taken > self._capacity:
+            return None
+        return self._chain(layers, homes, [(layers, range(taken, self._capacity), bands.made)])
+
+    def _chain(
+        self, layers: range, homes: dict[int, Home], teams: list[tuple[range, range, list[Array]]]
+    ) -> Chain | None:
+        """Each of `teams` has its layers, its staging area and the rows that each layer makes."""
+        linked, cycles, turn = [], 0.0, latencies(self._isa.config).turn
+        for members, staging, made in teams:
+            sizes = (int(self._capacity * share) for share in _STAGING_SHARES)
+            size, links, costs = next((size for size in sizes if size <= len(staging)), 0), [], []
+            for number, rows in zip(members, made, strict=True):
+                plan = self._plans[number]
+                source, target = homes.get(plan.geometry.source), homes.get(plan.geometry.target)
+                stored = not target or self._is_stored(number, layers)
+                setting = Setting(0, stored) if source else Setting(size, stored, target is not None)
+                links.append(Link(number, plan, source, target, staging, setting, rows))
+                if not (source or size) or (cost := plan.cost(setting, links[-1].band_rows)) is None:
+                    return None
+                costs.append(cost)
+            linked.append(tuple(links))
+            cycles += costs[0].cycles + turn if len(links) == 1 else self._banded_cycles(links, costs, turn)
+        return Chain(tuple(linked), cycles)
+
+    def _is_stored(self, number: int, layers: range) -> bool:
+        tensor = self._plans[number].geometry.target
+        read_outside = any(reader not in layers for reader in self._readers[tensor])
+        # A job ends when its last layer's results have been stored.
+        last = number == len(self._plans) - 1
+        return read_outside or last or tensor in self._lasting or tensor in self._operands
+
+    def _banded_cycles(self, links: list[Link], bands: list[Cost], turn: int) -> float:
+        """From the cost of each layer's largest band."""
+        isa, layers = self._isa, [link.plan.splitter.layer for link in links]
+        costs = []
+        for link, band in zip(links, bands, strict=True):
+            share, turns = link.made[-1] / (link.band_rows or 1), np.count_nonzero(np.diff(link.made))
+            costs.append(
+                Cost(band.compute * share + turns * turn, band.data * share, band.constants, band.ends)
+            )
+
+        # Filters stay on chip from band to band. Coefficients and tables may not.
+        groups = sum(-(-each.shape.outputs // isa.config.pes) for link in links for each in link.plan.passes)
+        tables = len({layer.table.tobytes() for layer in layers if layer.table is not None})
+        words = groups * isa.group_coefficient_words * (groups > isa.groups)
+        words += tables * isa.capacity[Target.TABLE] * (tables > 1)
+        reloads = (len(links[0].made) - 2) * words * memory.word_cycles(isa.config)
+        # One layer's transfers overlap another's steps only as far as the buffers reach ahead.
+        return (sum(cost.cycles for cost in costs) + sum(costs, Cost()).cycles) / 2 + reloads
