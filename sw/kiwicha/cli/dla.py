@@ -229,9 +229,10 @@ def _inspect_command(arguments: argparse.Namespace) -> None:
     from kiwicha.sw.dla import inspect_model
     from kiwicha.sw.graph import read_graph
 
-    config_from(arguments, DlaConfig)
-    graph = read_graph(arguments.model)
-    places = inspect_model(graph, _read(arguments, arguments.input, graph.inputs), on_host=arguments.on_host)
+    config, graph = config_from(arguments, DlaConfig), read_graph(arguments.model)
+    places = inspect_model(
+        graph, _read(arguments, arguments.input, graph.inputs), config=config, on_host=arguments.on_host
+    )
     if arguments.json:
         host_ops = list(dict.fromkeys(place.op for place in places if place.on_host))
         return report(

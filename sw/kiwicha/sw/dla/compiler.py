@@ -155,7 +155,7 @@ def compile_model(
     fixed, typical, shown = _samples(graph, calibration, example, names)
     task = Task(fixed, config, typical, shown, names["example"], _pinned(fixed, on_host), progress)
     if not allow_host:
-        _refuse_host_nodes(fixed, lower(fixed, task.on_host))
+        _refuse_host_nodes(fixed, lower(fixed, task.on_host, config.plug_ins))
 
     fit = attempt(task)
     fit = without_outliers(placed(fit) if allow_host else fit, allow_host)
@@ -192,7 +192,11 @@ def check_outputs(
 
 
 def inspect_model(
-    model: Any, example: Inputs | None = None, *, on_host: Collection[str] = ()
+    model: Any,
+    example: Inputs | None = None,
+    *,
+    config: DlaConfig | None = None,
+    on_host: Collection[str] = (),
 ) -> list[NodePlace]:
     """Where each node that is no constant will run. `example` fixes dynamic dimensions.
 
@@ -202,7 +206,9 @@ def inspect_model(
     fixed, _ = _specialize(_graph(model), example, "the input")
     reasons = {
         (node.name, node.outputs[0].partition(":real")[0]): why
-        for node, why in lower(fixed, _pinned(fixed, on_host)).reasons.items()
+        for node, why in lower(
+            fixed, _pinned(fixed, on_host), (config or DlaConfig()).plug_ins
+        ).reasons.items()
     }
     keys = [(node, (node.name, node.outputs[0])) for node in fixed.graph.nodes]
     return [NodePlace(node.name, node.op, key in reasons, reasons.get(key, "")) for node, key in keys]

@@ -64,7 +64,11 @@ def _reorder_dense(b: Builder, value: Value, wanted: Array) -> int | None:
     if len(writers) != 1:
         return None
     layer, geometry = writers[0], writers[0].geometry
-    if any(axis != Axis() for axis in geometry.axes) or len(geometry.channels) > 1 or layer.combine:
+    if (
+        any(axis != Axis() for axis in geometry.axes)
+        or len(geometry.channels) > 1
+        or geometry.other is not None
+    ):
         return None
     target = b.tensor(wanted.shape)
     copy = b.add(layer.reordered(wanted.ravel(), dataclasses.replace(geometry, target=target, flat=True)))

@@ -4,8 +4,11 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+
+from kiwicha.hw.dla.xbar import Primitive
 
 from ..network import Array, Geometry, Grid
 
@@ -21,6 +24,18 @@ class Room:
     groups: Array
     rough: bool = False
     """The result need only be of about the right size."""
+
+
+@dataclass(frozen=True)
+class PlugIn:
+    """A user's primitive, with the nodes that it stands for."""
+
+    kind: type[Primitive]
+    attributes: dict[str, Any]
+    constants: dict[str, Array]
+    """In a layer, each has a number for each output."""
+    evaluate: Callable[[dict[str, Any]], Array]
+    """What the nodes make of "x", "other" and the constants."""
 
 
 @dataclass(eq=False)
@@ -49,6 +64,8 @@ class FloatLayer:
     low: float = -math.inf
     high: float = math.inf
     function: Function | None = None
+    plug_in: PlugIn | None = None
+    """In the place of `function`. It may read `geometry.other`, in the place of `combine`."""
     pool: str = ""
     divisor: float = 1
     pooled_bounds: tuple[float, float] = (-math.inf, math.inf)
@@ -74,6 +91,9 @@ class FloatLayer:
             self.negative[order],
             self.offset[order],
         )
+        if self.plug_in:
+            constants = {name: each[order] for name, each in self.plug_in.constants.items()}
+            copy.plug_in = dataclasses.replace(self.plug_in, constants=constants)
         return copy
 
     @property
@@ -91,7 +111,7 @@ class FloatLayer:
 
     @property
     def _closed(self) -> bool:
-        return bool(self.pool or self.grid)
+        return bool(self.plug_in or self.pool or self.grid)
 
     @property
     def _before_clip(self) -> bool:
@@ -153,8 +173,18 @@ class FloatLayer:
         self.geometry = dataclasses.replace(self.geometry, other=other)
         return True
 
+    def fuse_plug_in(self, plug_in: PlugIn, other: int | None) -> bool:
+        if self._closed or self.function or self.in_norm:
+            return False
+        if other is not None:
+            if self.combine or self.geometry.flat:
+                return False
+            self.geometry = dataclasses.replace(self.geometry, other=other)
+        self.plug_in = plug_in
+        return True
+
     def fuse_grid(self, grid: Grid) -> bool:
-        if self.grid:
+        if self.plug_in or self.grid:
             return False
         low, high = grid.bounds
         if self.pool != "average":
@@ -170,6 +200,6 @@ class FloatLayer:
         return True
 
     def takes_pool(self, kind: str) -> bool:
-        plain = not (self.pool or self.combine or self.geometry.flat)
+        plain = not (self.pool or self.geometry.flat) and self.geometry.other is None
         plain &= all(axis.up == 1 and axis.stride > 0 for axis in self.geometry.axes)
         return plain and (kind == "max" or not (self.function or self.grid))

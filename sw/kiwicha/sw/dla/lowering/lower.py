@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from kiwicha.hw.dla.xbar import Primitive
 
 from ...graph import Node
 from ...graph.runtime import submodel
@@ -16,6 +18,7 @@ from .builder import Builder
 from .float_layer import FloatLayer
 from .functions import TABLE_OPS, gather_functions
 from .norms import gather_norms
+from .plug_ins import gather_plug_ins
 from .rewrites import split_wide_concats
 from .values import UnsupportedError
 from .work import work
@@ -103,11 +106,17 @@ def _needed(steps: list[Any]) -> list[Any]:
     return kept[::-1]
 
 
-def lower(model: Specialized, on_host: Mapping[str, str], careful: Collection[str] = ()) -> Lowered:
+def lower(
+    model: Specialized,
+    on_host: Mapping[str, str],
+    primitives: Sequence[type[Primitive]],
+    careful: Collection[str] = (),
+) -> Lowered:
     """`on_host` says why the host must make some tensors. The norms that make `careful` take two passes."""
     graph = dataclasses.replace(model.graph, constants=dict(model.graph.constants))
     model = Specialized(graph, dict(model.shapes), dict(model.dtypes), model.varying)
     nodes = split_wide_concats(model, ops_quantized.expand_integer_ops(model))
+    nodes = gather_plug_ins(model, nodes, on_host, primitives)
     for gather in (ops_quantized.gather_quantizers, gather_norms, gather_functions):
         nodes = gather(model, nodes, on_host)
     b = Builder(dataclasses.replace(model, graph=dataclasses.replace(graph, nodes=tuple(nodes))), careful)

@@ -10,7 +10,7 @@ import numpy as np
 from ..network import Array, Axis, Geometry
 from .arrange import image_of, is_gapless, take, whole
 from .builder import Builder
-from .float_layer import FloatLayer
+from .float_layer import FloatLayer, PlugIn
 from .values import UnsupportedError, Value
 
 
@@ -210,14 +210,34 @@ def clip(b: Builder) -> None:
     b.bind(b.append(laid_out_for(b, at, 0), lambda layer, _: layer.fuse_clip(low, high)))
 
 
-def function(b: Builder) -> None:
-    node = b.node
-    value = b.append(laid_out_for(b, 0, 0), lambda layer, _: layer.fuse_function(node.attributes["evaluate"]))
+def _bind_gathered(b: Builder, value: Value) -> FloatLayer:
+    """The layer that has taken a node which stands for several lists those in its place."""
     assert isinstance(value.source, int)
-    layer, body = b.writers[value.source][0], node.attributes["body"]
+    layer, body = b.writers[value.source][0], b.node.attributes["body"]
     layer.ops[-1:], layer.appended[-1:] = [part.op for part in body], [part.outputs[0] for part in body]
     layer.nodes += layer.appended
     b.bind(value)
+    return layer
+
+
+def function(b: Builder) -> None:
+    evaluate = b.node.attributes["evaluate"]
+    _bind_gathered(b, b.append(laid_out_for(b, 0, 0), lambda layer, _: layer.fuse_function(evaluate)))
+
+
+def plug_in(b: Builder) -> None:
+    found: PlugIn = b.node.attributes["plug_in"]
+    constants = [np.asarray(constant, np.float64) for constant in found.constants.values()]
+    value = laid_out_for(b, 0, sum(constants))
+    other = _like(b, b.input(1), value) if len(b.node.inputs) > 1 else None
+
+    def fuse(layer: FloatLayer, *per_output: Array) -> bool:
+        own = dict(zip(found.constants, per_output, strict=True))
+        return layer.fuse_plug_in(dataclasses.replace(found, constants=own), other)
+
+    layer = _bind_gathered(b, _with_constants(b, value, fuse, *constants))
+    if other is not None:
+        b.move_to_end(layer)
 
 
 def lrn(b: Builder) -> None:
@@ -240,3 +260,4 @@ def lrn(b: Builder) -> None:
 OPS = dict.fromkeys(("Add", "Sub", "Mul", "Div", "Sum", "Mean"), arithmetic)
 OPS |= dict.fromkeys(("Relu", "LeakyRelu", "PRelu"), leaky) | dict.fromkeys(("Clip", "Min", "Max"), clip)
 OPS |= {"BatchNormalization": batch_norm, "Neg": negate, "LRN": lrn, "kiwicha.Function": function}
+OPS |= {"kiwicha.PlugIn": plug_in}

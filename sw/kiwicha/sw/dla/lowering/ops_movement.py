@@ -176,7 +176,12 @@ def concat(b: Builder) -> None:
     for value, image, start in zip(values, images, starts, strict=False):
         layer = b.open_layer(value)
         in_order = image.tensor == value.source and np.array_equal(image.channels, range(len(image.channels)))
-        if along == 3 and layer and in_order and not (layer.combine or layer.grid or layer.geometry.flat):
+        if (
+            along == 3
+            and layer
+            and in_order
+            and not (layer.combine or layer.plug_in or layer.grid or layer.geometry.flat)
+        ):
             # The layer that makes this piece writes it straight into place.
             layer.geometry = dataclasses.replace(layer.geometry, target=target, target_channel=start)
             b.writers[target].append(layer)

@@ -85,7 +85,7 @@ def _xbar(layer: FloatLayer, sums: Array, other: Array | None) -> dict[str, Arra
         array.astype(np.float32) for array in (layer.other_gain, layer.positive, layer.negative, layer.offset)
     )
     values = np.maximum(sums, 0) if layer.relu else sums
-    if other is not None:
+    if other is not None and layer.combine:
         values = values * other if layer.combine == "multiply" else values + gain * other
     combined = values
     if layer.has_slopes:
@@ -93,6 +93,8 @@ def _xbar(layer: FloatLayer, sums: Array, other: Array | None) -> dict[str, Arra
     if layer.clips:
         values = np.clip(values, layer.low, layer.high)
     unpooled = layer.function(values) if layer.function else values
+    if layer.plug_in:
+        unpooled = layer.plug_in.evaluate({**layer.plug_in.constants, "x": values, "other": other})
     return {"sum": sums, "combined": combined, "sloped": values, "unpooled": unpooled}
 
 
@@ -214,7 +216,11 @@ def implied_input_peaks(lowered: Lowered, inputs: list[str]) -> dict[int, float 
         for layer in lowered.layers:
             if feed.target in (layer.geometry.source, layer.geometry.other):
                 gain = np.abs(layer.weights.reshape(len(layer.weights), -1).sum(axis=1) * layer.positive)
-                plain = layer.clips and not (layer.macs or layer.combine or layer.function) and gain.all()
+                plain = (
+                    layer.clips
+                    and not (layer.macs or layer.combine or layer.function or layer.plug_in)
+                    and gain.all()
+                )
                 shift = np.abs(layer.bias * layer.positive) + np.abs(layer.offset)
                 bounds.append(((max(-layer.low, layer.high) + shift) / gain).max() if plain else np.inf)
         peak = 4 * float(max(bounds, default=np.inf))

@@ -127,6 +127,12 @@ class Codings:
             peak = np.where(peak > 0, peak, peak.max() or 1.0)[layer.room.groups]
             headroom = layer.room.headroom if self._bits > 8 else 1
             return Coding(np.maximum(peak * headroom / self._most, least), np.zeros(len(own)))
+        if layer.plug_in:
+            # Its input has the same coding, and its settings are for all channels alike.
+            peak = (demand.extent.peak[own].max() or 1.0) * self.headroom
+            return Coding(
+                np.full(len(own), self._nice(max(peak / self._most, least.max()))), np.zeros(len(own))
+            )
         if layer.function:
             return self._shared(demand, own)
         size = np.maximum(demand.size[own], self._least_size(layer, own))
@@ -275,7 +281,7 @@ class Codings:
     def _takes_offset(self, layer: FloatLayer, tensor: int) -> bool:
         """Whether the layer's bias can stand in for the tensor's zeros. Padding is the integer 0."""
         geometry = layer.geometry
-        if tensor == geometry.other and (layer.combine == "multiply" or layer.relu):
+        if tensor == geometry.other and (layer.combine != "add" or layer.relu):
             return False
         if tensor != geometry.source or geometry.pool_padding or not layer.weights.any():
             return True
@@ -312,4 +318,6 @@ class Codings:
 def _is_copy(layer: FloatLayer) -> bool:
     """Whether each output is one input, at most scaled, shifted or clipped."""
     one_each = layer.geometry.channels.shape == (len(layer.weights), 1)
-    return one_each and not (layer.macs or layer.combine or layer.function or layer.pool == "average")
+    return one_each and not (
+        layer.macs or layer.combine or layer.function or layer.plug_in or layer.pool == "average"
+    )

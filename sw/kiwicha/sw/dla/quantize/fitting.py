@@ -100,7 +100,11 @@ def _ranges(task: Task, lowered: Lowered, careful: set[str]) -> tuple[Ranges, li
             return bounded, [f"{said}; for another range, give --calibration"]
         else:
             raise InputError(f"{graph.source} is a float model; give typical frames with --calibration")
-    shaped = lowered if sample.model is task.model else lower(sample.model, task.on_host, careful)
+    shaped = (
+        lowered
+        if sample.model is task.model
+        else lower(sample.model, task.on_host, task.config.plug_ins, careful)
+    )
     return transfer_ranges(calibrate(shaped, sample.frames, task.progress), shaped, lowered), warnings
 
 
@@ -121,7 +125,7 @@ def attempt(task: Task) -> Fit:
     """Lower, calibrate, quantise and judge. Begins again if the ranges call for another lowering."""
     careful: set[str] = set()
     while True:
-        lowered = lower(task.model, task.on_host, careful)
+        lowered = lower(task.model, task.on_host, task.config.plug_ins, careful)
         ranges, warnings = _ranges(task, lowered, careful)
         if wide := wide_norms(lowered, ranges) - careful:
             careful |= wide
@@ -129,6 +133,8 @@ def attempt(task: Task) -> Fit:
             task = _moved(task, unlike, "its inputs differ too much in size to share a scale")
         elif steep := (quantized := Quantizer(lowered, ranges, task.config)).too_steep - task.on_host.keys():
             task = _moved(task, steep, "it is part of a function too steep for the table")
+        elif quantized.unfit:
+            task = dataclasses.replace(task, on_host={**task.on_host, **quantized.unfit})
         else:
             break
     network = _network(task.model, lowered, quantized, task.config)

@@ -13,6 +13,7 @@ from .. import windows
 from ..lowering import FloatLayer, Lowered
 from ..network import Array, Feed, Layer
 from .coding import HEADROOM, Coding, Codings
+from .plug_ins import UnfitError, plug_in_fields
 from .ranges import Range, Ranges
 from .slopes import NORM, Slopes, Sums, linear_slopes
 from .strips import LARGEST_ENTRY
@@ -33,6 +34,8 @@ class Quantizer:
         self._headroom = HEADROOM[16] if ranges.measured else 1
         self._codings = Codings(lowered, ranges, config.activation_bits)
         self.too_steep: set[str] = set()
+        self.unfit: dict[str, str] = {}
+        """Why a user's primitive cannot make some tensors after all."""
         for layer in lowered.layers:
             if not all(
                 np.isfinite(ranges.of[layer, at].peak).all() for at in ("sum", "combined", "unpooled")
@@ -76,6 +79,9 @@ class Quantizer:
             "output_shift": output_shift,
         }
         settings = {name: int(value) for name, value in settings.items()}
+        if layer.plug_in:
+            own_settings, coefficients = self._plug_in(layer, self._unpooled(layer, result, output_shift))
+            settings, norm = settings | own_settings, norm | coefficients
         return Layer(layer.name, tuple(layer.ops), layer.macs, layer.geometry, weights, norm, settings, table)
 
     def _anchor(self, layer: FloatLayer) -> Array:
@@ -161,13 +167,26 @@ class Quantizer:
         least = step * np.maximum(abs(layer.positive), abs(layer.negative)) / 4
         if not layer.bias_reaches_slopes:
             least = np.maximum(least, abs(layer.offset) / largest(OFFSET_BITS - 1))
-        least = least / layer.divisor
+        least = np.maximum(least, self._plug_in_reach(layer) / _VALUE) / layer.divisor
         if layer.in_norm and not (layer.room or layer.combine):
             # A mean that was near zero on these frames may be anywhere on others.
             least = np.maximum(
                 least, self._codings[layer.geometry.source].scale[layer.geometry.channels].mean(axis=1) / 2
             )
         return least
+
+    def _plug_in(self, layer: FloatLayer, unpooled: Coding) -> tuple[dict[str, int], dict[str, Array]]:
+        reads_other = layer.geometry.other is not None and not layer.combine
+        other_scale = self._other_step(layer) / 2**RESIDUAL_FRACTION if reads_other else None
+        try:
+            return plug_in_fields(layer, float(unpooled.scale[0]), other_scale)
+        except UnfitError as error:
+            self.unfit[layer.appended[-1]] = str(error)
+            return {}, {}
+
+    def _plug_in_reach(self, layer: FloatLayer) -> float:
+        """What 16 bits must hold of the values that go into a user's primitive, which keeps their scale."""
+        return float(self._ranges[layer, "sloped"].peak.max()) * self._headroom if layer.plug_in else 0.0
 
     def _unpooled(self, layer: FloatLayer, result: Coding, output_shift: int) -> Coding:
         """The coding of the values that go into the pool."""
@@ -186,12 +205,13 @@ class Quantizer:
             if layer.grid and layer.pool != "average":
                 seen = np.abs(np.subtract(layer.grid.bounds, unshifted.zero[0])) / unshifted.scale[0]
             steps = seen.max() * headroom or 1.0
+        steps = max(steps, self._plug_in_reach(layer) / unshifted.scale[0])
         return int(np.clip(np.floor(np.log2(_VALUE / steps / (2 if layer.function else 1))), 0, 31))
 
     def _linear(self, layer: FloatLayer, sums: Sums, result: Coding, output_shift: int) -> Slopes:
         most = largest(self._config.activation_bits)
         low, high = max(-most - 1 << output_shift, -_VALUE - 1), min(most << output_shift, _VALUE)
-        limits = (-_VALUE - 1, _VALUE) if layer.pool == "average" else (low, high)
+        limits = (-_VALUE - 1, _VALUE) if layer.pool == "average" or layer.plug_in else (low, high)
         return linear_slopes(layer, sums, self._unpooled(layer, result, output_shift), limits)
 
     def _table(self, layer: FloatLayer, sums: Sums, result: Coding, output_shift: int) -> Table:
