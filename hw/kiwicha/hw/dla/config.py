@@ -12,6 +12,7 @@ from ..config import Config, InputError, added_field
 from .pe_array import exact_sum_bits
 from .xbar import DEFAULT_PRIMITIVES, Primitive, import_primitives, primitive_names
 from .xbar.chain import chain
+from .xbar.primitive import KNOWN
 from .xbar.widths import (  # noqa: F401
     NORM_BITS,
     OFFSET_BITS,
@@ -105,6 +106,10 @@ class DlaConfig(Config):
         if "primitives" in changes:
             changes["primitives"] = import_primitives(changes["primitives"])
         return changes
+
+    def __hash__(self) -> int:
+        # With the classes too, so that nothing cached outlives a primitive that is defined again.
+        return hash((*vars(self).values(), *map(KNOWN.get, self.primitives.split(","))))
 
     def with_primitives(self, *added: type[Primitive]) -> Self:
         """The same core, with these in its Xbar too."""
