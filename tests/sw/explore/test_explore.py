@@ -13,11 +13,12 @@ from PIL import Image
 
 from bench.models.builder import Net
 from kiwicha.hw.config import InputError
-from kiwicha.hw.dla import DlaConfig
+from kiwicha.hw.dla import DlaConfig, PEArray
 from kiwicha.sw.dla import Runner, compile_model
 from kiwicha.sw.explore import Point, default_configs, explore, points, sweep
+from kiwicha.sw.explore.space import array_dsps
 from kiwicha.sw.explore.workers import open_workers
-from kiwicha.sw.flow import SynthesisReport, find_part
+from kiwicha.sw.flow import SynthesisReport, estimate_resources, find_part
 from tests.hw.dla.random_layers import CONFIGS
 from tests.support import kiwicha
 from tests.sw.dla.helpers import tiny_classifier
@@ -156,9 +157,22 @@ def test_the_front_is_what_nothing_dominates(costs):
 @pytest.mark.parametrize("name", ["LFE5U-25F", "LFE5UM5G-85F-8", "XCZU9EG", "5CSEBA6"])
 def test_the_default_grid_is_valid_and_reaches_the_parts_size(name):
     part = find_part(name)
-    sizes = [DlaConfig(**settings).multipliers for settings in default_configs(part)]
-    assert 4 <= len(sizes) <= 32
-    assert part.capacity.dsps / 2 < max(sizes) <= part.capacity.dsps
+    configs = [DlaConfig(**settings) for settings in default_configs(part)]
+    assert 4 <= len(configs) <= 48
+    plain, doubled = (
+        max(each.multipliers for each in configs if each.winograd is on) for on in (False, True)
+    )
+    assert part.capacity.dsps / 2 < plain <= part.capacity.dsps
+    assert doubled == 2 * plain
+    for fixed in {"winograd": False}, {"pack_products": True, "activation_bits": 8}:
+        assert not any(DlaConfig(**settings).winograd for settings in default_configs(part, fixed))
+
+
+@pytest.mark.parametrize("changes", [{}, {"winograd": True}, {"pack_products": True, "activation_bits": 8}])
+def test_the_arrays_dsp_blocks_are_those_of_its_netlist(changes):
+    array = PEArray(vector_size=4, pes=4, **changes)
+    counted = estimate_resources(array, "ultrascale+").dsps
+    assert array_dsps(DlaConfig(vector_size=4, pes=4, **changes)) == counted
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from kiwicha.hw.dla import DlaConfig
 from ..flow import Part
 
 MOST_POINTS = 10_000
-_SIZES = 4
+_SIZES, _WINOGRAD_SIZES = 4, 2
 _LONGEST_SIDE = 64
 _BLOCK_KIB = {"ecp5": 2, "ultrascale+": 2, "cyclonev": 1}
 
@@ -21,22 +21,46 @@ def _power_of_two_below(limit: int) -> int:
     return 1 << max(limit, 1).bit_length() - 1
 
 
+def array_dsps(config: DlaConfig) -> int:
+    """The DSP blocks of the PE array alone."""
+    if config.winograd:
+        # One more row makes the products of the activations with each other.
+        return (config.pes + 1) * config.vector_size // 2
+    return config.multipliers // (2 if config.pack_products else 1)
+
+
+def _arrays(part: Part, fixed: Mapping[str, Any]) -> list[tuple[int, bool]]:
+    """The products a cycle, and whether by Winograd's inner product."""
+
+    def largest(products_a_block: int, count: int) -> list[int]:
+        most = min(_power_of_two_below(part.capacity.dsps * products_a_block), _LONGEST_SIDE**2)
+        return [most >> step for step in reversed(range(count))]
+
+    winograd, packed = fixed.get("winograd"), fixed.get("pack_products")
+    if winograd is not None or packed:
+        return [(products, bool(winograd)) for products in largest(2 if winograd or packed else 1, _SIZES)]
+    # It saves DSP blocks and costs logic, so it is of use only where they run short.
+    plain = [(products, False) for products in largest(1, _SIZES)]
+    return plain + [(products, True) for products in largest(2, _WINOGRAD_SIZES)]
+
+
 def default_configs(part: Part, fixed: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
-    """The four largest arrays that the part's DSP blocks allow, each in two shapes, with two memory
-    ports and two sizes of buffers. The fields in `fixed` keep their values.
+    """The four largest arrays that the part's DSP blocks allow, and the two largest with `winograd`.
+
+    Each comes in two shapes, with two memory ports and two sizes of buffers. The fields in `fixed` keep
+    their values.
     """
-    base = dataclasses.asdict(DlaConfig())
-    products = part.capacity.dsps * (2 if (fixed or {}).get("pack_products") else 1)
-    largest = min(_power_of_two_below(products), _LONGEST_SIDE**2)
+    base, fixed = dataclasses.asdict(DlaConfig()), fixed or {}
     roomy = _power_of_two_below(part.capacity.brams * _BLOCK_KIB[part.family] // 6)
     found = []
-    for multipliers in (largest >> step for step in reversed(range(_SIZES))):
-        square = _power_of_two_below(math.isqrt(multipliers))
+    for products, winograd in _arrays(part, fixed):
+        square = _power_of_two_below(math.isqrt(products))
         for pes, share, kib in itertools.product((square, square // 2), (2, 1), (roomy // 4, roomy)):
-            if pes < 2 or multipliers // pes > _LONGEST_SIDE:
+            if pes < 2 or products // pes > _LONGEST_SIDE:
                 continue
-            sizes = {"vector_size": multipliers // pes, "pes": pes, "data_bits": 16 * max(pes // share, 2)}
-            found.append({**base, **sizes, "stream_kib": kib, "filter_kib": kib, **(fixed or {})})
+            sizes = {"vector_size": products // pes, "pes": pes, "data_bits": 16 * max(pes // share, 2)}
+            buffers = {"stream_kib": 2 * kib, "filter_kib": kib}
+            found.append({**base, **sizes, **buffers, "winograd": winograd, **fixed})
     return unique(found)
 
 

@@ -25,7 +25,7 @@ from ..graph.specialize import specialize
 from ..progress import Progress, quiet
 from . import points
 from .points import Point
-from .space import default_configs, unique
+from .space import array_dsps, default_configs, unique
 from .store import Store
 from .workers import Workers, open_workers
 
@@ -106,7 +106,7 @@ def _screened(settings: Mapping[str, Any], part: Part) -> Point:
         config = DlaConfig(**settings)
     except InputError as error:
         return Point(settings, "invalid", str(error))
-    shortage = part.shortage(Resources(0, 0, config.multipliers // (2 if config.pack_products else 1), 0))
+    shortage = part.shortage(Resources(0, 0, array_dsps(config), 0))
     return (
         Point(settings, "too large", f"its array alone needs {shortage}")
         if shortage
