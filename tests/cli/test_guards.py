@@ -97,24 +97,24 @@ def test_no_error_ends_in_a_traceback(error, words, monkeypatch):
     ("work", "said"),
     [
         # A library's loop, which returns to Python only after hours.
-        ("hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)", ""),
+        ("print(flush=True); hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)", ""),
         # A command that takes its time to save its state is left to do so.
-        ("try: time.sleep(600)\n    finally: time.sleep(1); print('saved')", "saved\n"),
+        ("try: print(flush=True); time.sleep(600)\n    finally: time.sleep(3); print('saved')", "saved\n"),
     ],
     ids=["in a library", "in Python"],
 )
 def test_ctrl_c_ends_a_command(work, said):
     script = (
         "import hashlib, signal, time; from kiwicha.cli import doctor, guards\n"
-        "signal.signal(2, signal.default_int_handler); guards._PATIENCE_SECONDS = 0.8\n"
-        f"def examine():\n    print(flush=True)\n    {work}\ndoctor.examine = examine\n{MAIN}"
+        "signal.signal(2, signal.default_int_handler); guards._PATIENCE_SECONDS = 2\n"
+        f"def examine():\n    {work}\ndoctor.examine = examine\n{MAIN}"
     )
     with subprocess.Popen(
         [sys.executable, "-c", script, "doctor"], stdout=subprocess.PIPE, text=True
     ) as command:
         try:
             command.stdout.readline()
-            time.sleep(0.3)
+            time.sleep(0.5)
             command.send_signal(signal.SIGINT)
             assert (command.wait(60), command.stdout.read()) == (130, said)
         finally:

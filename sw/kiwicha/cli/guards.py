@@ -14,7 +14,7 @@ from kiwicha.sw.files import check_replaceable, protecting
 
 _OUTPUTS = ("output", "plot", "trace")
 _READ_THEN_REPLACED = "checkpoint"
-_PATIENCE_SECONDS = 3
+_PATIENCE_SECONDS, _ASK_EVERY_SECONDS = 3, 0.1
 
 
 def _free_texts(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> Iterator[tuple[str, str]]:
@@ -54,15 +54,21 @@ def heed_interrupts() -> None:
     signals, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    python_runs = threading.Event()
+    main_thread, python_runs = threading.get_ident(), threading.Event()
     signal.signal(signal.SIGURG, lambda *_: python_runs.set())
+
+    def python_answers() -> bool:
+        # Asking once is not enough: the question may come just before a system call that blocks.
+        python_runs.clear()
+        for _ in range(round(_PATIENCE_SECONDS / _ASK_EVERY_SECONDS)):
+            signal.pthread_kill(main_thread, signal.SIGURG)
+            if python_runs.wait(_ASK_EVERY_SECONDS):
+                return True
+        return False
 
     def watch() -> None:
         while True:
-            if os.read(signals, 1)[0] == signal.SIGINT:
-                python_runs.clear()
-                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
-                if not python_runs.wait(_PATIENCE_SECONDS):
-                    os._exit(128 + signal.SIGINT)
+            if os.read(signals, 1)[0] == signal.SIGINT and not python_answers():
+                os._exit(128 + signal.SIGINT)
 
     threading.Thread(target=watch, daemon=True).start()
