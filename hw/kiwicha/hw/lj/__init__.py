@@ -1,8 +1,9 @@
-"""Lennard-Jones cores: `lj-pair` computes pairs, and `lj-engine` also finds them and sums the forces."""
+"""Lennard-Jones cores: `lj-pair` computes pairs, `lj-engine` all forces, and `lj-md` whole steps."""
 
 from .config import PairConfig
 from .core import PairCore
 from .engine import EngineConfig, EngineCore
+from .md import MdConfig, MdCore
 from .stream import PairStream
 
-__all__ = ["EngineConfig", "EngineCore", "PairConfig", "PairCore", "PairStream"]
+__all__ = ["EngineConfig", "EngineCore", "MdConfig", "MdCore", "PairConfig", "PairCore", "PairStream"]

@@ -11,7 +11,7 @@ from amaranth.lib.wiring import In, Out
 
 from ..bus import Queue, ReadEngine, Skid, WriteEngine
 from ..bus.axi import ADDRESS_BITS
-from .config import OPERANDS, PairConfig
+from .config import OPERANDS, PairConfig, burst_options
 from .gearbox import group_layout
 
 _BURST_BITS = 4
@@ -36,7 +36,11 @@ class BankReader(wiring.Component):
         self._pairs = config.memory_bits // config.operand_bits
         tag = data.StructLayout({"bank": len(OPERANDS), "final": 1})
         self.engine = ReadEngine(
-            data_bits=config.memory_bits, beats_bits=_BURST_BITS + 1, meta=tag, outstanding=32
+            data_bits=config.memory_bits,
+            beats_bits=_BURST_BITS + 1,
+            meta=tag,
+            outstanding=32,
+            **burst_options(config),
         )
         super().__init__(
             {
@@ -126,7 +130,11 @@ class BankWriter(wiring.Component):
     def __init__(self, config: PairConfig) -> None:
         self._config = config
         self.engine = WriteEngine(
-            data_bits=config.memory_bits, beats_bits=_BURST_BITS + 1, meta=1, outstanding=32
+            data_bits=config.memory_bits,
+            beats_bits=_BURST_BITS + 1,
+            meta=1,
+            outstanding=32,
+            **burst_options(config),
         )
         results = group_layout(config.result_bits, config.memory_bits // config.result_bits)
         super().__init__(

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ..bus import Access, Field, Register, RegisterTable, control_table
-from ..config import Config, InputError
+from ..bus import BURST_LENGTHS, CACHE_CODES, Access, Field, Register, RegisterTable, control_table
+from ..config import Config, InputError, added_field
 
 FORMATS = ("binary32", "binary64", "fixed")
 OPERANDS = ("distance", "epsilon", "sigma")
@@ -13,7 +13,27 @@ BANKS = (*OPERANDS, "results")
 
 
 @dataclass(frozen=True, kw_only=True)
-class PairConfig(Config):
+class PortConfig(Config):
+    """How a Lennard-Jones core uses its memory port."""
+
+    max_burst: int = added_field(64)
+    """The most words in a burst. An AXI3 port needs 16 or fewer."""
+    axi_cache: int = added_field(0b0011)
+    axi_protection: int = added_field(0)
+
+    def __post_init__(self) -> None:
+        self._require("max_burst", BURST_LENGTHS)
+        self._require("axi_cache", CACHE_CODES)
+        self._require("axi_protection", range(8))
+
+
+def burst_options(config: PortConfig) -> dict[str, Any]:
+    """The configuration's fields as the DMA engines take them."""
+    return {"longest_burst": config.max_burst, "cache": config.axi_cache, "protection": config.axi_protection}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairConfig(PortConfig):
     """What `PairCore` and `PairStream` are built from."""
 
     format: str = "binary32"
@@ -31,6 +51,7 @@ class PairConfig(Config):
     }
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require("format", FORMATS)
         self._require("pipelines", range(1, 17))
         self._require("memory_bits", (64, 128, 256, 512, 1024))

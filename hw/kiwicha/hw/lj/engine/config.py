@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ...config import Config
-from ..config import FORMATS
+from ..config import FORMATS, PortConfig
 
 BLOCK = 32
 """Atoms, commands and results move in blocks of this many."""
@@ -54,7 +53,7 @@ _PRECISIONS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class EngineConfig(Config):
+class EngineConfig(PortConfig):
     """What `EngineCore` is built from. Only `format` changes a result."""
 
     format: str = "fixed"
@@ -75,6 +74,7 @@ class EngineConfig(Config):
     }
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require("format", FORMATS)
         self._require("pipelines", range(1, 17))
         self._require("filters", (4, 8, 16, 32))

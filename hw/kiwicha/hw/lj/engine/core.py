@@ -9,15 +9,14 @@ from amaranth.lib.wiring import Out
 from ...bus import Axi, Control, RegisterTable
 from ...bus.axi import ADDRESS_BITS
 from ...core import Core
-from ...pipeline import delay, register
+from ...pipeline import delay, flow, register
+from .array import ForceArray
 from .config import BLOCK, EngineConfig
-from .filters import FilterBanks
-from .lane import Lane
-from .layout import COMMAND, flow, parameter_layout
+from .layout import COMMAND, parameter_layout
 from .reader import Reader
 from .registers import TOTALS, engine_registers
 from .sequencer import Sequencer
-from .storage import drive, forwarded
+from .storage import drive
 from .totals import Totals
 from .writer import Writer
 
@@ -47,8 +46,9 @@ class EngineCore(Core):
         wiring.connect(m, wiring.flipped(self.s_axil), control.s_axil)
         m.d.comb += self.irq.eq(control.irq)
         errors, value = control.set["errors"], control.value
-        begin, running, wipe, ended = Signal(), Signal(), Signal(), Signal()
-        self._run(m, control, begin, running, wipe, ended)
+        m.submodules.array = array = ForceArray(config)
+        begin, running, ended = Signal(), array.working, Signal()
+        self._run(m, control, begin, running, array.dirty, ended)
 
         m.submodules.reader = reader = Reader(config)
         reader.engine.attach(m, self.m_axi)
@@ -70,75 +70,50 @@ class EngineCore(Core):
             errors.bad_command.eq(sequencer.bad_command),
         ]
 
-        m.submodules.filters = filters = FilterBanks(config)
-        drive(m, filters.i, forwarded(m, sequencer.o, "step"))
-        # Atoms and parameters pass from block to block, so that no wire has to reach them all.
-        load, parameters = forwarded(m, reader.o_atoms, "load"), self._parameters(m, control)
-        drive(m, filters.load, load)
+        drive(m, array.i, sequencer.o)
+        drive(m, array.load, reader.o_atoms)
+        drive(m, array.parameters, parameter_stream(m, control, config))
+        m.d.comb += [sequencer.room.eq(array.room), sequencer.loaded.eq(array.loaded)]
 
         m.submodules.writer = writer = Writer(config)
-        m.submodules.totals = totals = Totals(config)
-        lanes = [Lane(config) for _ in range(config.pipelines)]
-        for index, lane in enumerate(lanes):
-            m.submodules[f"lane_{index}"] = lane
-            load, parameters = forwarded(m, load, "load"), forwarded(m, parameters, "parameters")
-            drive(m, lane.load, load)
-            drive(m, lane.parameters, parameters)
-            drive(m, lane.i, forwarded(m, filters.o[index], "work"))
-            m.d.comb += [
-                lane.wipe.eq(wipe),
-                lane.take.eq(writer.take),
-                writer.drained[index].eq(lane.drained),
-            ]
-            m.d.comb += [writer.shares[index].eq(lane.share), totals.tallies[index].eq(lane.tally)]
-        m.d.sync += [
-            sequencer.room.eq(Cat(lane.room for lane in lanes).all()),
-            sequencer.loaded.eq(load.valid),
-        ]
-
+        drive(m, writer.i, array.o)
+        m.d.comb += [array.take.eq(writer.take), writer.drained.eq(array.drained)]
         writer.engine.attach(m, self.m_axi)
         m.d.comb += [writer.start.eq(begin), writer.results.eq(value["results"])]
         m.d.comb += [writer.atom_blocks.eq(value["atom_blocks"]), errors.write_error.eq(writer.engine.error)]
         m.d.sync += [reader.freed.eq(writer.freed), ended.eq(writer.idle & sequencer.exhausted)]
 
-        drive(m, totals.load, forwarded(m, load, "load"))
-        drive(m, totals.i, writer.o)
+        totals = array.totals
         m.d.sync += totals.clear.eq(begin)
         m.d.comb += [value[name].eq(getattr(totals, name)) for name in ("pairs", "close_pairs")]
         for name, total in zip(TOTALS, totals.totals, strict=True):
             m.d.comb += Cat(value[f"{name}_{word}"] for word in range(len(total) // 32)).eq(total)
         too_close, overflow = (
-            writer.o.valid & Cat(atom[mark] for atom in writer.o.payload).any()
+            array.o.valid & Cat(atom[mark] for atom in array.o.payload).any()
             for mark in ("too_close", "overflow")
         )
         m.d.sync += [errors.too_close.eq(too_close), errors.overflow.eq(overflow | running & totals.overflow)]
         return m
 
     def _run(
-        self, m: Module, control: Control, begin: Signal, running: Signal, wipe: Signal, ended: Signal
+        self, m: Module, control: Control, begin: Signal, running: Signal, dirty: Signal, ended: Signal
     ) -> None:
         """`begin` pulses for a job whose banks are good. It is `running` until it has `ended` and settled."""
-        config, bad_bank = self.config, self._bad_bank(m, control)
+        bad_bank = self._bad_bank(m, control)
         skip = register(m, control.start & bad_bank, "skip", reset=True)
         m.d.sync += begin.eq(control.start & ~bad_bank)
         m.d.comb += [control.set["errors"].bad_bank.eq(skip), control.finish.eq(skip)]
 
-        # A job leaves the sums at zero. This outlives a reset, so that one in mid-job is followed by a wipe.
-        dirty, pending = Signal(reset_less=True), Signal()
-        wiped = Signal(range(2 * config.capacity // config.atoms_out + 1))
-        settled = Signal(range(Totals.latency + 1))
-        m.d.sync += wipe.eq(dirty & ~running & ~wiped[-1])
+        pending, settled = Signal(), Signal(range(Totals.latency + 1))
         with m.If(delay(m, begin, 4, "begun", reset=True)):
             m.d.sync += pending.eq(1)
         with m.If(running):
             m.d.sync += settled.eq(settled + ended)
             with m.If(settled[-1]):
-                m.d.sync += [running.eq(0), dirty.eq(0)]
+                m.d.sync += running.eq(0)
                 m.d.comb += control.finish.eq(1)
-        with m.Elif(dirty):
-            m.d.sync += [wiped.eq(wiped + 1), dirty.eq(~wiped[-1])]
-        with m.Elif(pending):
-            m.d.sync += [running.eq(1), dirty.eq(1), pending.eq(0), wiped.eq(0), settled.eq(0)]
+        with m.Elif(pending & ~dirty):
+            m.d.sync += [running.eq(1), pending.eq(0), settled.eq(0)]
 
     def _bad_bank(self, m: Module, control: Control) -> Signal:
         """Follows the registers by two cycles, which is less than the write that starts a job takes."""
@@ -156,16 +131,18 @@ class EngineCore(Core):
             )
         return register(m, Cat(faults).any(), "bad_bank")
 
-    def _parameters(self, m: Module, control: Control) -> Any:
-        written, address, bits = (
-            control.written["parameter_address"],
-            control.value["parameter_address"],
-            self.config.species_bits,
-        )
-        given: Any = flow(parameter_layout(self.config)).create()
-        known = ~address.first[bits:].any() & ~address.second[bits:].any()
-        m.d.comb += [given.valid.eq(written & known & ~control.busy), given.p.word.eq(address.word)]
-        m.d.comb += given.p.value.eq(Cat(control.value["parameter_low"], control.value["parameter_high"]))
-        m.d.comb += given.p.pair.eq(Cat(address.first[:bits], address.second[:bits]))
-        m.d.comb += control.set["errors"].parameter_while_busy.eq(written & control.busy)
-        return given
+
+def parameter_stream(m: Module, control: Control, config: EngineConfig) -> Any:
+    """Each parameter that the host writes between jobs."""
+    written, address, bits = (
+        control.written["parameter_address"],
+        control.value["parameter_address"],
+        config.species_bits,
+    )
+    given: Any = flow(parameter_layout(config)).create()
+    known = ~address.first[bits:].any() & ~address.second[bits:].any()
+    m.d.comb += [given.valid.eq(written & known & ~control.busy), given.p.word.eq(address.word)]
+    m.d.comb += given.p.value.eq(Cat(control.value["parameter_low"], control.value["parameter_high"]))
+    m.d.comb += given.p.pair.eq(Cat(address.first[:bits], address.second[:bits]))
+    m.d.comb += control.set["errors"].parameter_while_busy.eq(written & control.busy)
+    return given

@@ -6,10 +6,10 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...pipeline import delay, named, register
+from ...pipeline import READ_LATENCY, delay, flow, named, ram, register
 from .config import EngineConfig
-from .layout import HOMES, RETIRE, SCAN, flow, load_layout, step_layout, work_layout
-from .storage import READ_LATENCY, cell_memory, forwarded, ram
+from .layout import HOMES, RETIRE, SCAN, load_layout, step_layout, work_layout
+from .storage import cell_memory, forwarded
 
 GUARD_BITS = 3
 """Coordinates are subtracted with this many bits below a filter's step."""
@@ -91,7 +91,7 @@ class FilterBanks(wiring.Component):
                 coarse[place],
             )
             row.append(
-                ram(m, f"column_{column}", depth=config.capacity >> low, write=write, read=address[low:])
+                ram(m, config.capacity >> low, write=write, read=address[low:], name=f"column_{column}")
             )
 
         step = delay(m, self.i.payload, READ_LATENCY, "step")

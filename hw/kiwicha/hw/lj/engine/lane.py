@@ -6,13 +6,12 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...pipeline import Pipeline, Stages, Timed, delay, register
+from ...pipeline import READ_LATENCY, Pipeline, Stages, Timed, delay, flow, register
 from .config import EngineConfig
 from .layout import (
     HOMES,
     SCAN,
     atom_layout,
-    flow,
     load_layout,
     parameter_layout,
     share_layout,
@@ -22,7 +21,7 @@ from .layout import (
 )
 from .picker import Picker
 from .pipeline import PairPipeline
-from .storage import READ_LATENCY, cell_memory, drive
+from .storage import cell_memory, drive
 from .sums import ForceSums
 
 

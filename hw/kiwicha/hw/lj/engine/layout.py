@@ -1,10 +1,9 @@
 """What lies in memory, and what passes between the engine's blocks."""
 
-from typing import Any
-
 from amaranth import signed
-from amaranth.lib import data, stream
+from amaranth.lib import data
 
+from ...pipeline import tree_latency
 from .config import EngineConfig
 
 NOTHING, HOMES, SCAN, RETIRE = range(4)
@@ -21,11 +20,6 @@ PARAMETERS = ("cutoff", "epsilon", "sigma", "shift", "slope")
 """The words that two species share, by their number in `parameter_address`."""
 
 
-def flow(shape: Any) -> stream.Signature:
-    """A stream that never stalls."""
-    return stream.Signature(shape, always_ready=True)
-
-
 def atom_layout(config: EngineConfig, bits: int) -> data.StructLayout:
     return data.StructLayout({"position": data.ArrayLayout(bits, 3), "species": config.species_bits})
 
@@ -40,6 +34,11 @@ def load_layout(config: EngineConfig) -> data.StructLayout:
 
 def parameter_layout(config: EngineConfig) -> data.StructLayout:
     return data.StructLayout({"value": 64, "pair": 2 * config.species_bits, "word": 3})
+
+
+def span_layout(config: EngineConfig) -> data.StructLayout:
+    """A command that is in range. `first` and `last` count all atoms that have been loaded since reset."""
+    return data.StructLayout({"operation": 2, "first": config.index_bits, "last": config.index_bits})
 
 
 def step_layout(config: EngineConfig) -> data.StructLayout:
@@ -72,6 +71,15 @@ def force_layout(bits: int, axes: int = 3) -> data.StructLayout:
 def share_layout(config: EngineConfig) -> data.ArrayLayout:
     """What one pipeline adds to the results of one cycle."""
     return data.ArrayLayout(force_layout(config.precision.sum_bits, config.axes_out), config.atoms_out)
+
+
+def joined_bits(config: EngineConfig) -> int:
+    """Of a force once the shares of all pipelines are added up."""
+    return config.precision.sum_bits + tree_latency(config.pipelines)
+
+
+def joined_layout(config: EngineConfig) -> data.ArrayLayout:
+    return data.ArrayLayout(force_layout(joined_bits(config), config.axes_out), config.atoms_out)
 
 
 def tally_layout(config: EngineConfig) -> data.StructLayout:

@@ -6,10 +6,9 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...bus import Queue, Skid
-from ...pipeline import named, register
+from ...pipeline import Queue, Skid, flow, named, register
 from .config import EngineConfig
-from .layout import HOMES, SCAN, flow, slot_layout, work_layout
+from .layout import HOMES, SCAN, slot_layout, work_layout
 from .storage import registered
 
 SUM_CYCLES = 4

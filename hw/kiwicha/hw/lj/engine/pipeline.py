@@ -7,11 +7,10 @@ from amaranth import Cat, Module, Mux, Shape, Signal, signed
 from amaranth.lib.memory import Memory
 
 from ...arith.floating import binary32, binary64
-from ...pipeline import Pipeline, Stages, Timed, delay
+from ...pipeline import READ_LATENCY, Pipeline, Stages, Timed, delay, flow
 from . import fixed_point, floating_point
 from .config import EngineConfig
-from .layout import PARAMETERS, flow, force_layout, parameter_layout, tally_layout
-from .storage import READ_LATENCY
+from .layout import PARAMETERS, force_layout, parameter_layout, tally_layout
 
 
 class PairPipeline(Pipeline):

@@ -6,11 +6,13 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...bus import Queue, ReadEngine, Skid
+from ...bus import ReadEngine
 from ...bus.axi import ADDRESS_BITS
+from ...pipeline import Queue, Skid, flow
+from ..config import burst_options
 from ..gearbox import Gearbox
 from .config import BLOCK, EngineConfig
-from .layout import COMMAND, flow, load_layout
+from .layout import COMMAND, load_layout
 from .registers import ATOM_BLOCK_BITS, COMMAND_BLOCK_BITS
 from .storage import gathered, registered
 
@@ -37,7 +39,7 @@ class Reader(wiring.Component):
 
     def __init__(self, config: EngineConfig) -> None:
         self._config = config
-        self.engine = ReadEngine(data_bits=config.memory_bits, beats_bits=8, meta=1)
+        self.engine = ReadEngine(data_bits=config.memory_bits, beats_bits=8, meta=1, **burst_options(config))
         super().__init__(
             {"start": In(1), "running": In(1), "freed": In(1), "exhausted": Out(1)}
             | {"atoms": In(ADDRESS_BITS), "atom_blocks": In(ATOM_BLOCK_BITS)}

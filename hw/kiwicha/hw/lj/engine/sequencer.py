@@ -3,13 +3,14 @@
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import data, stream, wiring
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...pipeline import named, register
+from ...pipeline import flow, named, register
 from .config import BLOCK, EngineConfig
-from .layout import COMMAND, HOMES, NOTHING, RETIRE, SCAN, flow, step_layout
+from .layout import COMMAND, HOMES, NOTHING, RETIRE, step_layout
 from .registers import ATOM_BLOCK_BITS
+from .stepper import Stepper
 
 
 class Sequencer(wiring.Component):
@@ -30,9 +31,6 @@ class Sequencer(wiring.Component):
 
     def __init__(self, config: EngineConfig) -> None:
         self._config = config
-        self._span = data.StructLayout(
-            {"operation": 2, "first": config.index_bits, "last": config.index_bits}
-        )
         super().__init__(
             {"start": In(1), "atom_blocks": In(ATOM_BLOCK_BITS), "exhausted": In(1), "loaded": In(1)}
             | {"room": In(1), "i": In(stream.Signature(COMMAND)), "o": Out(flow(step_layout(config)))}
@@ -41,12 +39,10 @@ class Sequencer(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        checked, arrived = (
-            stream.Signature(self._span).create(path=(name,)) for name in ("checked", "arrived")
-        )
-        self._check(m, checked)
-        self._await_atoms(m, checked, arrived)
-        self._step(m, arrived)
+        m.submodules.stepper = stepper = Stepper(self._config)
+        m.d.comb += [stepper.start.eq(self.start), stepper.loaded.eq(self.loaded), stepper.room.eq(self.room)]
+        self._check(m, stepper.i)
+        wiring.connect(m, stepper.o, wiring.flipped(self.o))
         return m
 
     def _check(self, m: Module, checked: Any) -> None:
@@ -76,53 +72,3 @@ class Sequencer(wiring.Component):
             m.d.sync += left.eq(self.atom_blocks.shift_left(BLOCK.bit_length() - 1))
         with m.Elif(checked.valid & checked.ready & (command.operation == RETIRE)):
             m.d.sync += [oldest.eq(oldest + command.last + 1), left.eq(left - command.last - 1)]
-
-    def _await_atoms(self, m: Module, checked: Any, arrived: Any) -> None:
-        config = self._config
-        span: Any = Signal(self._span, reset_less=True)
-        loaded, held = Signal(config.index_bits), Signal()
-        m.d.sync += loaded.eq(loaded + Mux(self.loaded, config.atoms_in, 0))
-        m.d.comb += [checked.ready.eq(~held | arrived.valid & arrived.ready), arrived.payload.eq(span)]
-        m.d.sync += arrived.valid.eq(~checked.ready & (span.last - loaded)[config.index_bits - 1])
-        with m.If(checked.ready):
-            m.d.sync += [span.eq(checked.payload), held.eq(checked.valid)]
-
-    def _step(self, m: Module, arrived: Any) -> None:
-        config, low = self._config, self._config.filters.bit_length() - 1
-        span: Any = Signal(self._span, reset_less=True)
-        active, fresh, final, stepping = Signal(), Signal(reset_less=True), Signal(reset_less=True), Signal()
-        # Home atoms are dealt in turn. A crystal would then give one pipeline all its busiest atoms, so the
-        # turn also moves on at random between commands.
-        lanes, dice = Signal(config.pipelines, init=1), Signal(15, init=0x5A3C)
-
-        def ends(operation: Any, first: Any, last: Any) -> Any:
-            same_row = first[low:] == last[low:]
-            return (operation == RETIRE) | same_row & ((operation == SCAN) | (first[:low] == last[:low]))
-
-        following = Signal(config.index_bits)
-        m.d.comb += following.eq((span.first | Mux(span.operation == SCAN, config.filters - 1, 0)) + 1)
-        m.d.comb += [stepping.eq(active & self.room), arrived.ready.eq(~active | self.room & final)]
-        with m.If(arrived.ready):
-            m.d.sync += [span.eq(arrived.payload), active.eq(arrived.valid), fresh.eq(1)]
-            m.d.sync += final.eq(ends(arrived.p.operation, arrived.p.first, arrived.p.last))
-        with m.Elif(stepping):
-            m.d.sync += [
-                span.first.eq(following),
-                fresh.eq(0),
-                final.eq(ends(span.operation, following, span.last)),
-            ]
-        with m.If(self.start):
-            m.d.sync += [lanes.eq(lanes.init), dice.eq(dice.init)]
-        with m.Elif(stepping):
-            m.d.sync += dice.eq(Cat(dice[-1] ^ dice[-2], dice[:-1]))
-            with m.If((span.operation == HOMES) | dice[0]):
-                m.d.sync += lanes.eq(lanes.rotate_left(1))
-
-        step: Any = Signal(step_layout(config), reset_less=True)
-        m.d.comb += self.o.payload.eq(step)
-        m.d.sync += [self.o.valid.eq(stepping), step.operation.eq(span.operation)]
-        m.d.sync += [step.lanes.eq(lanes), step.fresh.eq(fresh)]
-        m.d.sync += step.index.eq(Mux(span.operation == RETIRE, span.last + 1, span.first))
-        for column in range(config.filters):
-            within = (span.first[:low] <= column) & (~final | (span.last[:low] >= column))
-            m.d.sync += step.columns[column].eq(within)

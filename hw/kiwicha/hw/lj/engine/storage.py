@@ -5,25 +5,8 @@ from typing import Any
 
 from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import stream
-from amaranth.lib.memory import Memory
 
-from ...pipeline import delay, register
-
-READ_LATENCY = 2
-"""A RAM's own cycle, and that of the register after it."""
-
-
-def ram(m: Module, name: str, *, depth: int, write: tuple[Any, Any, Any], read: Any) -> Any:
-    """The word at `read`, `READ_LATENCY` cycles later. `write` is an enable, an address and a word.
-
-    A word that is read as it is written is undefined.
-    """
-    enable, address, word = write
-    memory = Memory(shape=word.shape(), depth=depth, init=[], attrs={"no_rw_check": "1"})
-    m.submodules[name] = memory
-    writer, reader = memory.write_port(), memory.read_port()
-    m.d.comb += [writer.en.eq(enable), writer.addr.eq(address), writer.data.eq(word), reader.addr.eq(read)]
-    return register(m, reader.data, f"{name}_word")
+from ...pipeline import READ_LATENCY, delay, flow, ram, register
 
 
 def cell_memory(m: Module, name: str, load: Any, items: Sequence[Value], read: Value) -> Any:
@@ -33,13 +16,13 @@ def cell_memory(m: Module, name: str, load: Any, items: Sequence[Value], read: V
     """
     low = len(items).bit_length() - 1
     write = (load.valid, load.p.address[low:], Cat(*items))
-    row = ram(m, name, depth=2 ** (len(read) - low), write=write, read=read[low:])
+    row = ram(m, 2 ** (len(read) - low), write=write, read=read[low:], name=name)
     return row.word_select(delay(m, read[:low], READ_LATENCY, "place"), len(items[0])) if low else row
 
 
 def forwarded(m: Module, source: Any, name: str) -> Any:
     """A stream that never stalls, one cycle later."""
-    later = stream.Signature(source.payload.shape(), always_ready=True).create(path=(name,))
+    later = flow(source.payload.shape()).create(path=(name,))
     m.d.comb += later.payload.eq(register(m, source.payload, name))
     m.d.sync += later.valid.eq(source.valid)
     return later

@@ -6,11 +6,10 @@ from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...pipeline import delay, named, register
+from ...pipeline import READ_LATENCY, delay, flow, named, ram, register
 from .config import EngineConfig
-from .layout import RETIRE, SCAN, flow, force_layout, share_layout, slot_layout
+from .layout import RETIRE, SCAN, force_layout, share_layout, slot_layout
 from .picker import SUM_CYCLES, summed_atom
-from .storage import READ_LATENCY, ram
 
 OUTBOX_ROWS = 512
 # Rows that may be on their way into the outbox when it is found full.
@@ -100,7 +99,7 @@ class ForceSums(wiring.Component):
         enable = delay(m, adds | clears, SUM_CYCLES, "writes", reset=True)
         new: Any = Signal(self._sum, reset_less=True)
         write = (enable, delay(m, address, SUM_CYCLES - 1, "write_address"), new)
-        old = ram(m, f"bank_{number}", depth=2 ** len(address), write=write, read=address)
+        old = ram(m, 2 ** len(address), write=write, read=address, name=f"bank_{number}")
         m.d.sync += [new.force[axis].eq(old.force[axis] + term.force[axis]) for axis in range(3)]
         m.d.sync += [
             new.too_close.eq(old.too_close | term.too_close),
@@ -120,7 +119,7 @@ class ForceSums(wiring.Component):
             ends_row = axis == 3 // config.axes_out - 1
             m.d.sync += [axis.eq(Mux(ends_row, 0, axis + 1)), head.eq(head + ends_row)]
 
-        row = ram(m, "outbox", depth=OUTBOX_ROWS, write=(self.drained, tail, leaving), read=head)
+        row = ram(m, OUTBOX_ROWS, write=(self.drained, tail, leaving), read=head, name="outbox")
         share: Any = Signal(share_layout(config), reset_less=True)
         m.d.comb += self.share.eq(share)
         totals: Any = data.ArrayLayout(self._sum, config.atoms_out)(row)

@@ -7,12 +7,11 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...arith.longhand import multiply
-from ...pipeline import Pipeline, Stages, Timed, adder_tree, delay, register
+from ...pipeline import READ_LATENCY, Pipeline, Stages, Timed, adder_tree, delay, flow, register
 from .config import EngineConfig
-from .layout import flow, load_layout, tally_layout
+from .layout import joined_layout, load_layout, tally_layout
 from .registers import TOTALS
-from .storage import READ_LATENCY, cell_memory
-from .writer import joined_layout
+from .storage import cell_memory
 
 
 def _moments(s: Stages, *, force: Timed, along: Timed, across: Timed) -> dict[str, Timed]:

@@ -1,17 +1,17 @@
-"""Join the pipelines' sums for each retired atom, and write them to memory."""
+"""Write the force on each retired atom to memory."""
 
 from typing import Any
 
 from amaranth import Cat, Const, Module, Signal, signed
-from amaranth.lib import data, stream, wiring
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...bus import Queue, WriteEngine
+from ...bus import WriteEngine
 from ...bus.axi import ADDRESS_BITS
-from ...pipeline import adder_tree, delay, named, register, tree_latency
+from ...pipeline import Queue, delay, flow, named, register
+from ..config import burst_options
 from .config import BLOCK, EngineConfig
-from .lane import Lane
-from .layout import RESULT, flow, force_layout, share_layout
+from .layout import RESULT, joined_layout
 from .registers import ATOM_BLOCK_BITS
 from .storage import gathered, registered
 from .sums import OUTBOX_ROWS
@@ -19,15 +19,10 @@ from .sums import OUTBOX_ROWS
 _BLOCKS_AHEAD = 4
 
 
-def joined_layout(config: EngineConfig) -> data.ArrayLayout:
-    bits = config.precision.sum_bits + tree_latency(config.pipelines)
-    return data.ArrayLayout(force_layout(bits, config.axes_out), config.atoms_out)
-
-
 class Writer(wiring.Component):
-    """Takes the bank at `start`. Pulses `take` when all lanes have `drained` a row, and adds their `shares`.
+    """Takes the bank at `start`. Pulses `take` when all lanes have `drained` a row, which comes on `i`.
 
-    `o` shows the sums, and `freed` pulses after each block. A burst starts only when its whole block is
+    `freed` pulses after each block. A burst starts only when its whole block is
     queued. `idle` is high when memory has acknowledged every block.
     """
 
@@ -36,8 +31,7 @@ class Writer(wiring.Component):
     atom_blocks: Signal
     drained: Signal
     take: Signal
-    shares: list[Any]
-    o: stream.Interface
+    i: stream.Interface
     freed: Signal
     idle: Signal
 
@@ -45,21 +39,17 @@ class Writer(wiring.Component):
         self._config = config
         self._block_words = BLOCK * config.result_bytes * 8 // config.memory_bits
         self._block_takes = BLOCK * 3 // (config.axes_out * config.atoms_out)
-        self.engine = WriteEngine(data_bits=config.memory_bits, beats_bits=8)
+        self.engine = WriteEngine(data_bits=config.memory_bits, beats_bits=8, **burst_options(config))
         super().__init__(
             {"start": In(1), "results": In(ADDRESS_BITS), "atom_blocks": In(ATOM_BLOCK_BITS)}
             | {"drained": In(config.pipelines), "take": Out(1), "freed": Out(1), "idle": Out(1)}
-            | {
-                "shares": In(share_layout(config)).array(config.pipelines),
-                "o": Out(flow(joined_layout(config))),
-            }
+            | {"i": In(flow(joined_layout(config)))}
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.submodules.engine = self.engine
         self._take(m)
-        self._join(m)
         self._write(m)
         return m
 
@@ -87,28 +77,16 @@ class Writer(wiring.Component):
                 m.d.sync += count.eq(0)
         return named(m, pulse & final, "ends_block")
 
-    def _join(self, m: Module) -> None:
-        config, levels = self._config, tree_latency(self._config.pipelines)
-        m.d.comb += self.o.valid.eq(delay(m, self.take, Lane.latency + levels, "joined", reset=True))
-        for place, joined in enumerate(self.o.payload):
-            shares = [share[place] for share in self.shares]
-            for axis in range(config.axes_out):
-                m.d.comb += joined.force[axis].eq(adder_tree(m, [share.force[axis] for share in shares]))
-            for mark in ("too_close", "overflow"):
-                m.d.comb += joined[mark].eq(
-                    delay(m, Cat(share[mark] for share in shares).any(), levels, mark)
-                )
-
     def _write(self, m: Module) -> None:
         config, engine = self._config, self.engine
         words = []
-        for joined in self.o.payload:
+        for joined in self.i.payload:
             for force in joined.force:
                 wide = Signal(signed(RESULT["force"].width))
                 m.d.comb += wide.eq(force)
                 words.append(Cat(joined.too_close, joined.overflow, wide))
             words += [Const(0, RESULT.size)] * (config.axes_out // 3)
-        complete, word = gathered(m, self.o.valid, Cat(words), config.memory_bits // len(Cat(words)))
+        complete, word = gathered(m, self.i.valid, Cat(words), config.memory_bits // len(Cat(words)))
 
         depth = 2 ** (_BLOCKS_AHEAD * self._block_words - 1).bit_length()
         m.submodules.words = queue = Queue(config.memory_bits, depth=depth)
@@ -122,7 +100,7 @@ class Writer(wiring.Component):
         m.d.comb += head.ready.eq(engine.i.ready)
 
         # The virial reads an atom's position as its force passes, so the block is free only after that.
-        m.d.comb += self.freed.eq(delay(m, self._ends_block(m, self.o.valid), 2, "freed", reset=True))
+        m.d.comb += self.freed.eq(delay(m, self._ends_block(m, self.i.valid), 2, "freed", reset=True))
         queued, address = Signal(range(_BLOCKS_AHEAD + 1)), Signal(ADDRESS_BITS, reset_less=True)
         asked, left = named(m, engine.run.valid & engine.run.ready, "asked"), Signal(ATOM_BLOCK_BITS)
         m.d.comb += [engine.run.valid.eq(queued.any()), engine.run.p.beats.eq(self._block_words)]

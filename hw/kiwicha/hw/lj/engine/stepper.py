@@ -1,0 +1,88 @@
+"""Wait for a span's atoms, and turn it into steps of the filter banks."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from ...pipeline import flow
+from .config import EngineConfig
+from .layout import HOMES, RETIRE, SCAN, span_layout, step_layout
+
+
+class Stepper(wiring.Component):
+    """Takes a span every other cycle at most, and gives a step a cycle while `room` is high.
+
+    `loaded` pulses as atoms reach the cell memories. `start` makes the dealing of home atoms repeatable.
+    """
+
+    start: Signal
+    loaded: Signal
+    room: Signal
+    i: stream.Interface
+    o: stream.Interface
+
+    def __init__(self, config: EngineConfig) -> None:
+        self._config, self._span = config, span_layout(config)
+        super().__init__(
+            {"start": In(1), "loaded": In(1), "room": In(1)}
+            | {"i": In(stream.Signature(self._span)), "o": Out(flow(step_layout(config)))}
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        arrived = stream.Signature(self._span).create(path=("arrived",))
+        self._await_atoms(m, self.i, arrived)
+        self._step(m, arrived)
+        return m
+
+    def _await_atoms(self, m: Module, checked: Any, arrived: Any) -> None:
+        config = self._config
+        span: Any = Signal(self._span, reset_less=True)
+        loaded, held = Signal(config.index_bits), Signal()
+        m.d.sync += loaded.eq(loaded + Mux(self.loaded, config.atoms_in, 0))
+        m.d.comb += [checked.ready.eq(~held | arrived.valid & arrived.ready), arrived.payload.eq(span)]
+        m.d.sync += arrived.valid.eq(~checked.ready & (span.last - loaded)[config.index_bits - 1])
+        with m.If(checked.ready):
+            m.d.sync += [span.eq(checked.payload), held.eq(checked.valid)]
+
+    def _step(self, m: Module, arrived: Any) -> None:
+        config, low = self._config, self._config.filters.bit_length() - 1
+        span: Any = Signal(self._span, reset_less=True)
+        active, fresh, final, stepping = Signal(), Signal(reset_less=True), Signal(reset_less=True), Signal()
+        # Home atoms are dealt in turn. A crystal would then give one pipeline all its busiest atoms, so the
+        # turn also moves on at random between commands.
+        lanes, dice = Signal(config.pipelines, init=1), Signal(15, init=0x5A3C)
+
+        def ends(operation: Any, first: Any, last: Any) -> Any:
+            same_row = first[low:] == last[low:]
+            return (operation == RETIRE) | same_row & ((operation == SCAN) | (first[:low] == last[:low]))
+
+        following = Signal(config.index_bits)
+        m.d.comb += following.eq((span.first | Mux(span.operation == SCAN, config.filters - 1, 0)) + 1)
+        m.d.comb += [stepping.eq(active & self.room), arrived.ready.eq(~active | self.room & final)]
+        with m.If(arrived.ready):
+            m.d.sync += [span.eq(arrived.payload), active.eq(arrived.valid), fresh.eq(1)]
+            m.d.sync += final.eq(ends(arrived.p.operation, arrived.p.first, arrived.p.last))
+        with m.Elif(stepping):
+            m.d.sync += [
+                span.first.eq(following),
+                fresh.eq(0),
+                final.eq(ends(span.operation, following, span.last)),
+            ]
+        with m.If(self.start):
+            m.d.sync += [lanes.eq(lanes.init), dice.eq(dice.init)]
+        with m.Elif(stepping):
+            m.d.sync += dice.eq(Cat(dice[-1] ^ dice[-2], dice[:-1]))
+            with m.If((span.operation == HOMES) | dice[0]):
+                m.d.sync += lanes.eq(lanes.rotate_left(1))
+
+        step: Any = Signal(step_layout(config), reset_less=True)
+        m.d.comb += self.o.payload.eq(step)
+        m.d.sync += [self.o.valid.eq(stepping), step.operation.eq(span.operation)]
+        m.d.sync += [step.lanes.eq(lanes), step.fresh.eq(fresh)]
+        m.d.sync += step.index.eq(Mux(span.operation == RETIRE, span.last + 1, span.first))
+        for column in range(config.filters):
+            within = (span.first[:low] <= column) & (~final | (span.last[:low] >= column))
+            m.d.sync += step.columns[column].eq(within)
