@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-CORES := dla actor feedback lj-pair lj-engine
+CORES := dla actor feedback lj-pair lj-engine lj-md
 CORE ?= dla
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
 FUZZ_SECONDS ?= 60

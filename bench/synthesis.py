@@ -12,11 +12,11 @@ from amaranth.lib import fifo, wiring
 from kiwicha.cli.common import print_table
 from kiwicha.hw.actor import ActorCore, FeedbackCore
 from kiwicha.hw.dla import DlaCore
-from kiwicha.hw.lj import EngineCore, PairCore
+from kiwicha.hw.lj import EngineCore, MdCore, PairCore
 from kiwicha.hw.pipeline import Queue
 from kiwicha.sw.flow import build_bitstream, map_resources, synthesize
 
-CORES = (DlaCore, ActorCore, FeedbackCore, PairCore, EngineCore)
+CORES = (DlaCore, ActorCore, FeedbackCore, PairCore, EngineCore, MdCore)
 RESOURCES = ("LUTs", "FFs", "DSP", "RAM")
 
 

@@ -20,7 +20,7 @@ from kiwicha.cli.main import _parser
 from kiwicha.hw.actor import ActorCore, FeedbackCore
 from kiwicha.hw.bus import control_table
 from kiwicha.hw.dla import DlaCore
-from kiwicha.hw.lj import EngineCore, PairCore
+from kiwicha.hw.lj import EngineCore, MdCore, PairCore
 from kiwicha.sim import toolchain
 from tests.support import ROOT, kiwicha
 from tests.sw.dla.helpers import tiny_classifier
@@ -96,7 +96,7 @@ def test_commands_and_code_run(name, tmp_path):
                 exec(text, {"__name__": "__main__"})
 
 
-@pytest.mark.parametrize("core", [DlaCore, ActorCore, FeedbackCore, PairCore, EngineCore])
+@pytest.mark.parametrize("core", [DlaCore, ActorCore, FeedbackCore, PairCore, EngineCore, MdCore])
 def test_a_cores_page_has_its_registers_flags_and_parameters(core):
     page, config = PAGES[core.name].read_text(), core.config_type()
     table = core.register_table(config)

@@ -29,7 +29,8 @@ def forces(path, *options):
 def test_rtl_and_reference_agree(dimer, tmp_path, options, core, pipelines):
     rtl = forces(dimer, *options, "--output", tmp_path / "f.npy").json
     assert rtl.pop("cycles") > 100
-    assert rtl == forces(dimer, *options, "--device", "reference").json
+    assert rtl["bytes_read"] > 0 and rtl["mean_write_burst"] >= 1
+    assert rtl.items() > forces(dimer, *options, "--device", "reference").json.items()
     assert (rtl["core"], rtl["pipelines"]) == (core, pipelines)
     assert (rtl["pairs"], rtl["energy"]) == (1, pytest.approx(U))
     assert rtl["virial"] == pytest.approx(-1.5 * 1.158028831)
@@ -126,6 +127,7 @@ def test_a_run_keeps_its_energy_and_writes_frames_and_a_plot(tmp_path, name):
     assert frames[-1].get_total_energy() == pytest.approx(frames[0].get_total_energy(), abs=0.02)
     assert frames[-1].get_total_energy() == pytest.approx(found["energy_per_atom"] * len(crystal))
     assert abs(found["drift"]) < 1e-3 and found["cycles"] > 26 * 1000
+    assert found["link_bytes"] > 26 * 40 * len(crystal) and found["host_seconds"] > 0
     assert (tmp_path / "run-energy.png").read_bytes().startswith(b"\x89PNG")
     assert not list(tmp_path.glob("*partial*"))
 

@@ -24,6 +24,7 @@ CORES = {
     "feedback": "kiwicha.hw.actor:FeedbackCore",
     "lj-pair": "kiwicha.hw.lj:PairCore",
     "lj-engine": "kiwicha.hw.lj:EngineCore",
+    "lj-md": "kiwicha.hw.lj:MdCore",
 }
 _BOARD_OPTIONS = ("output", "clock_mhz", "baud", "memory_kib")
 _log = logging.getLogger("kiwicha")

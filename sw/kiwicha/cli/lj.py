@@ -3,66 +3,48 @@
 import argparse
 import contextlib
 import dataclasses
+import logging
 import os
 from typing import Any
 
 import numpy as np
 
 from kiwicha.hw.config import InputError
-from kiwicha.hw.lj import EngineConfig, PairConfig
+from kiwicha.hw.lj import EngineConfig, MdConfig, PairConfig
 from kiwicha.hw.lj.config import FORMATS
 from kiwicha.sw.files import atomic_write, check_writable
 from kiwicha.sw.plots import check_plot
 
 from .common import add_command, config_from, device_options, progress, report
+from .lj_inputs import Inputs, add_inputs, read_inputs
+
+_CONFIGS: dict[str, Any] = {"engine": EngineConfig, "pair": PairConfig, "md": MdConfig}
+_LAMMPS_UNITS = ("lj", "real", "metal", "si", "cgs", "electron", "micro", "nano")
+_log = logging.getLogger("kiwicha")
 
 
-def _config(arguments: argparse.Namespace) -> EngineConfig | PairConfig:
-    config = config_from(arguments, EngineConfig if arguments.core == "engine" else PairConfig)
-    return dataclasses.replace(config, format=arguments.format or config.format)
-
-
-def _pairs(given: list[list[str]]) -> dict[tuple[str, str], Any]:
-    pairs: dict[tuple[str, str], Any] = {}
-    for words in given:
-        try:
-            a, b, *texts = words
-            values = [float(text) for text in texts]
-        except ValueError:
-            a, b, values = "", "", []
-        if len(values) not in (2, 3):
-            raise InputError(f"--pair takes A B EPSILON SIGMA [RC], not {' '.join(words)}")
-        if pairs.setdefault((a, b), values) is not values and pairs[a, b] != values:
-            raise InputError(f"the pair {a} {b} is given twice, with different values; keep one")
-    return pairs
-
-
-def _inputs(arguments: argparse.Namespace) -> tuple[Any, Any, dict[str, Any]]:
-    """The atoms, the potential, and the species and exclusions as keywords."""
-    from kiwicha.sw.lj import LennardJones, read_atoms
-    from kiwicha.sw.lj.atoms import read_exclusions
-
-    pairs = _pairs(arguments.pair)
-    fields = {
-        name: getattr(arguments, name) for name in ("cutoff", "epsilon", "sigma", "mix", "shift", "tail")
-    }
-    potential = LennardJones(pairs=pairs, **fields)
-    if arguments.output is not None:
-        check_writable(arguments.output)
-    atoms = read_atoms(arguments.atoms)
-    exclude = () if arguments.exclude is None else read_exclusions(arguments.exclude)
-    # LAMMPS's files number their species, and ASE only guesses the elements.
-    by_type = pairs and all(a.isdigit() and b.isdigit() for a, b in pairs)
-    return atoms, potential, {"species": atoms.arrays.get("type") if by_type else None, "exclude": exclude}
+def _config(arguments: argparse.Namespace) -> Any:
+    config = config_from(arguments, _CONFIGS[arguments.core])
+    if arguments.core != "md":
+        return dataclasses.replace(config, format=arguments.format or config.format)
+    if arguments.format not in (None, "fixed"):
+        raise InputError(
+            f"lj-md is exact in integers, and has no --format {arguments.format}; use --core engine"
+        )
+    return config
 
 
 def _forces(arguments: argparse.Namespace) -> None:
+    from kiwicha.sw.device import memory_traffic
     from kiwicha.sw.lj import open_forces
 
     config = _config(arguments)
-    atoms, potential, topology = _inputs(arguments)
+    if arguments.output is not None:
+        check_writable(arguments.output)
+    atoms, potential, species, exclude = read_inputs(arguments)
     with open_forces(config, arguments.device, **device_options(arguments)) as core, progress() as bar:
-        found = core.compute(atoms, potential, **topology, progress=bar)
+        found = core.compute(atoms, potential, species=species, exclude=exclude, progress=bar)
+        traffic = memory_traffic(core._opened)
     if arguments.output is not None:
         with atomic_write(arguments.output) as file:
             np.save(file, found.forces)
@@ -77,79 +59,96 @@ def _forces(arguments: argparse.Namespace) -> None:
         "format": config.format,
         "pipelines": config.pipelines,
     }
-    report(arguments, figures if found.cycles is None else figures | {"cycles": found.cycles})
+    if found.cycles is not None:
+        figures["cycles"] = found.cycles
+    report(arguments, figures | (traffic.figures() if traffic else {}))
+
+
+def _moving(arguments: argparse.Namespace) -> tuple[Inputs, dict[str, Any], float]:
+    """The inputs; the run's times and temperatures, in consistent units; and the input's unit of time."""
+    from kiwicha.sw.lj.formats.units import UNITS_KEY, units_of
+
+    physical = any(
+        each is not None for each in (arguments.dt_fs, arguments.kelvin, arguments.thermostat_kelvin)
+    )
+    inputs = read_inputs(arguments, arguments.units, "metal" if physical else None)
+    atoms, units = inputs.atoms, units_of(inputs.atoms)
+    if physical and not (units.femtosecond and units.boltzmann):
+        raise InputError(
+            f"{arguments.atoms} is in {atoms.info[UNITS_KEY]} units, with no fs or kelvin; use --dt and --kt"
+        )
+    if atoms.info.pop("masses_unknown", False) and arguments.mass is None:
+        _log.warning("%s gives no masses, so all are 1; --mass sets another", arguments.atoms)
+    if arguments.mass is not None and (atoms.get_masses() != arguments.mass).any():
+        velocities = atoms.get_velocities()
+        atoms.set_array("masses", np.full(len(atoms), arguments.mass))
+        atoms.set_velocities(velocities)
+
+    def either(
+        plain: float | None, unit: float, other: float | None = None, other_unit: float | None = None
+    ) -> Any:
+        return plain * unit if plain is not None else None if other is None else other * (other_unit or 0)
+
+    settings = {
+        "dt": either(arguments.dt, units.time, arguments.dt_fs, units.femtosecond),
+        "kt": either(arguments.kt, 1, arguments.kelvin, units.boltzmann),
+        "thermostat": either(arguments.thermostat, 1, arguments.thermostat_kelvin, units.boltzmann),
+        "damping": either(arguments.damping, units.time),
+    }
+    return inputs, settings, units.time
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from ase import units
+    from kiwicha.sw.lj import LennardJonesCalculator, run_md, run_nve
 
-    from kiwicha.sw.lj import LennardJonesCalculator, run_nve
-
-    config = _config(arguments)
+    config, options = _config(arguments), device_options(arguments)
     plot = arguments.plot or f"{os.path.splitext(arguments.output)[0]}-energy.png"
     check_plot(plot)
-    atoms, potential, topology = _inputs(arguments)
-    if arguments.mass is not None:
-        velocities = atoms.get_velocities()
-        atoms.set_masses(np.full(len(atoms), arguments.mass))
-        atoms.set_velocities(velocities)
-    calculator = LennardJonesCalculator(
-        config=config,
-        device=arguments.device,
-        device_options=device_options(arguments),
-        **topology,
-        **vars(potential),
-    )
-    with contextlib.closing(calculator), progress() as bar:
-        log = run_nve(
-            atoms,
-            calculator,
-            steps=arguments.steps,
-            dt=arguments.dt if arguments.dt_fs is None else arguments.dt_fs * units.fs,
-            kt=arguments.kt if arguments.kelvin is None else arguments.kelvin * units.kB,
-            seed=arguments.seed,
-            trajectory=arguments.output,
-            interval=arguments.interval,
-            progress=bar,
-        )
+    check_writable(arguments.output)
+    (atoms, potential, species, exclude), settings, time_unit = _moving(arguments)
+    settings |= {name: getattr(arguments, name) for name in ("steps", "seed", "interval")}
+    core = {"config": config, "device": arguments.device, "species": species}
+    with progress() as bar:
+        settings |= {"trajectory": arguments.output, "progress": bar}
+        if arguments.core == "md":
+            if len(exclude):
+                raise InputError("lj-md has no bonds, and cannot --exclude pairs; use --core engine")
+            log = run_md(atoms, potential, **settings, **core, **options)
+        else:
+            if (settings.pop("thermostat"), settings.pop("damping")) != (None, None):
+                raise InputError("only lj-md has a thermostat; add --core md")
+            calculator = LennardJonesCalculator(
+                exclude=exclude, device_options=options, **core, **vars(potential)
+            )
+            with contextlib.closing(calculator):
+                log = run_nve(atoms, calculator, **settings)
     log.plot(plot)
-    figures = {"atoms": len(atoms), "steps": arguments.steps, "dt": log.dt, "energy_per_atom": log.total[-1]}
+
+    figures: dict[str, Any] = {"atoms": len(atoms), "core": arguments.core, "steps": arguments.steps}
+    figures |= {
+        "dt": log.dt / time_unit,
+        "energy_per_atom": log.total[-1],
+        "potential_per_atom": log.potential[-1],
+    }
+    if log.pressure is not None:
+        figures["pressure"] = log.pressure[-1]
     figures |= {
         "drift": log.drift,
         "fluctuation": log.fluctuation,
         "trajectory": arguments.output,
         "plot": plot,
     }
-    report(arguments, figures if log.cycles is None else figures | {"cycles": log.cycles})
+    if log.cycles is not None:
+        figures["cycles"] = log.cycles
+    report(arguments, figures | dict(log.costs))
 
 
 def _library(arguments: argparse.Namespace) -> None:
-    from kiwicha.sw.lj.c import write_lj_engine_library, write_lj_pair_library
+    from kiwicha.sw.lj import c
 
-    config: Any = _config(arguments)
-    write = write_lj_engine_library if arguments.core == "engine" else write_lj_pair_library
-    files = write(arguments.output, config, virtual_device=not arguments.no_device)
+    write = getattr(c, f"write_lj_{arguments.core}_library")
+    files = write(arguments.output, _config(arguments), virtual_device=not arguments.no_device)
     report(arguments, {"folder": arguments.output, "files": [file.name for file in files]})
-
-
-def _add_inputs(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument
-    add("atoms", metavar="ATOMS", help="any file that ASE reads; of several frames, the last")
-    add("--cutoff", type=float, required=True, metavar="RC", help="pairs with r < RC count")
-    add("--epsilon", type=float, default=1.0, metavar="E", help="of all species, without --pair (default: 1)")
-    add("--sigma", type=float, default=1.0, metavar="S", help="of all species, without --pair (default: 1)")
-    add(
-        "--pair",
-        nargs="+",
-        action="append",
-        default=[],
-        metavar="X",
-        help="A B EPSILON SIGMA [RC]; repeatable",
-    )
-    add("--mix", choices=("geometric", "arithmetic"), default="geometric", help="for unlike pairs not given")
-    add("--shift", action="store_true", help="shift each pair's energy to zero at the cutoff")
-    add("--tail", action="store_true", help="add the long-range correction to the energy")
-    add("--exclude", metavar="FILE", help="pairs to leave out: two atom indices a line, from 0")
 
 
 def _add_dynamics(command: argparse.ArgumentParser) -> None:
@@ -159,28 +158,38 @@ def _add_dynamics(command: argparse.ArgumentParser) -> None:
     add("--steps", type=int, default=1000, metavar="N", help="(default: 1000)")
     add("--interval", type=int, default=10, metavar="N", help="steps between frames (default: 10)")
     add("--mass", type=float, metavar="M", help="of every atom; 1 for reduced units (default: the file's)")
-    add("--seed", type=int, default=0, help="of the velocities (default: 0)")
+    add("--seed", type=int, default=0, help="of the velocities and the thermostat (default: 0)")
+    add("--units", choices=_LAMMPS_UNITS, help="of a LAMMPS file (default: those that it names)")
+    add(
+        "--damping",
+        type=float,
+        metavar="TIME",
+        help="of the thermostat, in the unit of --dt (default: 100 steps)",
+    )
     add = command.add_mutually_exclusive_group().add_argument
     add("--dt", type=float, help="the step, in the input's units (default: 0.005 sigma sqrt(mass/epsilon))")
     add("--dt-fs", type=float, metavar="FS", help="the step in femtoseconds, for eV, angstrom and amu")
     add = command.add_mutually_exclusive_group().add_argument
     add("--kt", type=float, metavar="E", help="draw velocities at this kT (default: keep the file's)")
     add("--kelvin", type=float, metavar="T", help="the same, for energies in eV")
+    add = command.add_mutually_exclusive_group().add_argument
+    add("--thermostat", type=float, metavar="KT", help="hold this kT, on lj-md (default: constant energy)")
+    add("--thermostat-kelvin", type=float, metavar="T", help="the same, for energies in eV")
 
 
 def register(subparsers: Any) -> None:
-    summary = "Lennard-Jones energies and forces"
+    summary = "Lennard-Jones forces and molecular dynamics"
     group = subparsers.add_parser("lj", help=summary, description=summary)
     commands = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     forces = add_command(
         commands, "forces", _forces, "compute a configuration's energy and forces", device=True
     )
-    _add_inputs(forces)
+    add_inputs(forces)
     forces.add_argument("--output", metavar="F.npy", help="write the forces, N x 3 float64")
 
-    run = add_command(commands, "run", _run, "run molecular dynamics at constant energy", device=True)
-    _add_inputs(run)
+    run = add_command(commands, "run", _run, "run molecular dynamics", device=True)
+    add_inputs(run)
     _add_dynamics(run)
 
     library = add_command(
@@ -190,7 +199,8 @@ def register(subparsers: Any) -> None:
     library.add_argument("--no-device", action="store_true", help="leave out the virtual device")
 
     for command in (forces, run, library):
-        command.add_argument("--core", choices=("engine", "pair"), default="engine", help="(default: engine)")
+        cores = ("engine", "pair") if command is forces else tuple(_CONFIGS)
+        command.add_argument("--core", choices=cores, default="engine", help="(default: engine)")
         command.add_argument(
             "--format", choices=FORMATS, help="of numbers (default: fixed, or on the pair core binary32)"
         )

@@ -1,11 +1,11 @@
-"""The few configurations of `lj-engine` that the tests build. Between them they have every port width."""
+"""The few configurations of the cores that the tests build. Between them they have every port width."""
 
 import numpy as np
 
-from kiwicha.hw.lj import EngineConfig
+from kiwicha.hw.lj import EngineConfig, MdConfig
 from kiwicha.sw.lj import LennardJones
 from kiwicha.sw.lj.engine.grid import Sums, to_grid
-from kiwicha.sw.lj.engine.planner import run_jobs
+from kiwicha.sw.lj.engine.planner import Plan
 from kiwicha.sw.lj.engine.reference import near_pairs, summed
 from kiwicha.sw.lj.forces import System
 from tests.sw.lj.systems import jittered
@@ -13,6 +13,9 @@ from tests.sw.lj.systems import jittered
 TINY = EngineConfig(pipelines=2, filters=4, filter_bits=4, capacity=128, memory_bits=128)
 SINGLE = EngineConfig(format="binary32", pipelines=1, filters=4, filter_bits=6, capacity=256, memory_bits=512)
 DOUBLE = EngineConfig(format="binary64", pipelines=1, filters=4, filter_bits=3, capacity=256, memory_bits=256)
+TINY_MD = MdConfig(
+    pipelines=1, filters=4, filter_bits=4, capacity=256, cells=256, memory_bits=256, max_burst=4
+)
 
 
 def sample_grid(config, side=5, seed=0):
@@ -35,7 +38,7 @@ def only_job(config, grid):
             ), True
 
         sums = Sums.zero(len(grid.positions))
-        run_jobs(config, grid, sums, 1 << 20, run)
+        Plan(config, 1 << 20).run_jobs(grid, sums, run)
         return sums.forces
 
     forces()

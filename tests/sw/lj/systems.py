@@ -75,3 +75,16 @@ def random_mixture(seed, pbc, cutoff, side):
     potential = LennardJones(cutoff=cutoff, pairs={(str(kind),) * 2: each for kind, each in enumerate(like)})
     epsilon, sigma, cutoffs = (np.sqrt(np.outer(each, each)) for each in like[kinds].T)
     return atoms, potential, kinds, direct_sum(atoms, cutoffs, epsilon, sigma)
+
+
+def moving(atoms, speed=1.0, masses=(1,)):
+    """A copy with these masses in turn, and random velocities."""
+    atoms = atoms.copy()
+    atoms.set_masses(np.resize(masses, len(atoms)))
+    atoms.set_velocities(np.random.default_rng(len(atoms)).normal(0, speed, (len(atoms), 3)))
+    return atoms
+
+
+def assert_same_state(found, expected):
+    assert np.array_equal(found.positions, expected.positions)
+    assert np.array_equal(found.get_momenta(), expected.get_momenta())

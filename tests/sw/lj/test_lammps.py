@@ -26,7 +26,7 @@ def mixture(pair_style, boundary="p p p", then=""):
         atom_modify map yes sort 5 1.0
         lattice fcc 1.1
         region box prism -2 3 0 5 1 6 {"1 -2 1" if boundary == "p p p" else "0 0 0"}
-        create_box 2 box bond/types 1 extra/bond/per/atom 1 extra/special/per/atom 4
+        create_box 2 box bond/types 1 extra/bond/per/atom 2 extra/special/per/atom 8
         create_atoms 1 box
         set group all type/fraction 2 0.2 5
         displace_atoms all random 0.05 0.05 0.05 9
@@ -95,3 +95,41 @@ def test_an_error_in_mid_run_is_raised_even_if_nobody_checks():
     ):
         lmp.command("run 1000")
     assert 0 < lmp.extract_global("ntimestep") < 100
+
+
+@pytest.mark.parametrize("weights", ["0 0 0", "0 1 1", "1 0 1"])
+def test_special_bonds_leave_out_what_they_do_in_lammps(weights):
+    chain = f"special_bonds lj {weights}\nbond_style zero\nbond_coeff *\n" + "".join(
+        f"create_bonds single/bond 1 {a} {a + 1}\n" for a in (1, 2, 3)
+    )
+    ours, theirs = mixture(ZERO, then=chain), mixture(OWN, then=chain)
+    with LammpsForces(ours, LennardJones(cutoff=2.5, pairs=PAIRS), device="reference") as engine:
+        engine.run("run 2")
+        theirs.command("run 2")
+        assert_agree(ours, theirs)
+    with pytest.raises(InputError, match="special_bonds"):
+        engine.run("special_bonds lj 0 0 0.5\nrun 1")
+
+
+def test_a_fix_that_needs_the_forces_must_come_after():
+    frozen, potential = "fix hold all setforce 0 0 0", LennardJones(cutoff=2.5, pairs=PAIRS)
+    with pytest.raises(InputError, match=r"fix hold \(setforce\)"):
+        LammpsForces(mixture(ZERO, then=frozen), potential)
+    lmp = mixture(ZERO)
+    LammpsForces(lmp, potential, device="reference").run(f"{frozen}\nrun 1")
+    assert not np.any(lmp.gather_atoms("f", 1, 3))
+
+
+@pytest.mark.parametrize(
+    ("pair_style", "then", "words"), [(ZERO, "run_style respa 2 2", "respa"), (OWN, "", "pair_style lj/cut")]
+)
+def test_what_would_be_stale_or_doubled_is_refused(pair_style, then, words):
+    engine = LammpsForces(mixture(pair_style), LennardJones(cutoff=2.5, pairs=PAIRS), device="reference")
+    with pytest.raises(InputError, match=words):
+        engine.run(f"{then}\nrun 2")
+
+
+def test_computes_for_each_atom_are_warned_of(caplog):
+    engine = LammpsForces(mixture(ZERO), LennardJones(cutoff=2.5, pairs=PAIRS), device="reference")
+    engine.run("compute e all pe/atom\ncompute s all stress/atom NULL\nrun 0")
+    assert "e (pe/atom)" in caplog.text and "s (stress/atom)" in caplog.text

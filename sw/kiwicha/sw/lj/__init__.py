@@ -1,12 +1,14 @@
-"""Lennard-Jones energies and forces on the `lj-engine` and `lj-pair` cores, for ASE's atoms."""
+"""Lennard-Jones forces and dynamics on the `lj-pair`, `lj-engine` and `lj-md` cores, for ASE's atoms."""
 
 from .atoms import read_atoms
 from .calculator import LennardJonesCalculator
 from .cores import open_forces
-from .dynamics import EnergyLog, run_nve
+from .dynamics import run_md, run_nve
+from .energy_log import EnergyLog
 from .engine import EngineForces
 from .forces import Forces
 from .lammps import LammpsForces
+from .md import MdSimulation, RunStopped, Sample
 from .neighbours import AtomsError
 from .pair_forces import PairForces
 from .potential import LennardJones
@@ -19,8 +21,12 @@ __all__ = [
     "LammpsForces",
     "LennardJones",
     "LennardJonesCalculator",
+    "MdSimulation",
     "PairForces",
+    "RunStopped",
+    "Sample",
     "open_forces",
     "read_atoms",
+    "run_md",
     "run_nve",
 ]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from ase import Atoms
-from ase.calculators.calculator import Calculator, all_changes
+from ase.calculators.calculator import Calculator, all_changes, compare_atoms
 from ase.stress import full_3x3_to_voigt_6_stress
 from numpy.typing import ArrayLike
 
@@ -14,6 +14,7 @@ from kiwicha.hw.lj import EngineConfig, PairConfig
 from ..device import Device
 from .cores import open_forces
 from .forces import Forces
+from .meter import Meter
 from .potential import LennardJones
 
 
@@ -40,7 +41,7 @@ class LennardJonesCalculator(Calculator):
         self.potential = LennardJones(**potential)
         self.last: Forces | None = None
         self._core = open_forces(config, device, **(device_options or {}))
-        self._species, self._exclude = species, exclude
+        self._species, self._exclude = None if species is None else np.asarray(species), np.asarray(exclude)
         super().__init__()
 
     def close(self) -> None:
@@ -57,9 +58,25 @@ class LennardJonesCalculator(Calculator):
     ) -> None:
         super().calculate(atoms, properties, system_changes)
         assert self.atoms is not None
-        found = self._core.compute(self.atoms, self.potential, species=self._species, exclude=self._exclude)
-        self.last = found
+        self._adopt(None, self._compute(self.atoms))
+
+    def check_state(self, atoms: Atoms, tol: float = 0) -> list[str]:
+        """Any change counts. ASE's tolerance is slow to test, and hides whole steps that are in metres."""
+        return compare_atoms(self.atoms, atoms, tol=tol or None)  # pyright: ignore[reportArgumentType]
+
+    def _open(self) -> Meter | None:
+        self._core._open()
+        return self._core._meter
+
+    def _compute(self, atoms: Atoms) -> Forces:
+        self.last = self._core.compute(atoms, self.potential, species=self._species, exclude=self._exclude)
+        return self.last
+
+    def _adopt(self, atoms: Atoms | None, found: Forces) -> None:
+        """Make `found` the results, of `atoms` or of those that the calculator holds."""
+        self.atoms = held = self.atoms if atoms is None else atoms.copy()
+        assert held is not None
         self.results = {"energy": found.energy, "free_energy": found.energy, "forces": found.forces}
-        if self.atoms.cell.rank == 3:
+        if held.cell.rank == 3:
             virial = found.virial_tensor + np.eye(3) * found.tail_virial / 3
-            self.results["stress"] = full_3x3_to_voigt_6_stress(-virial / self.atoms.get_volume())
+            self.results["stress"] = full_3x3_to_voigt_6_stress(-virial / held.get_volume())

@@ -1,74 +1,30 @@
-"""Molecular dynamics at constant energy, through ASE's velocity Verlet."""
+"""Runs of molecular dynamics: integrated by the host with a core's forces, or wholly on `lj-md`."""
 
-import contextlib
-import logging
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
-import ase.io
 import numpy as np
 from ase import Atoms
-from ase.io.trajectory import TrajectoryWriter
+from ase.calculators.singlepoint import SinglePointCalculator
 from ase.md.verlet import VelocityVerlet
+from ase.stress import full_3x3_to_voigt_6_stress
 from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
 
-from ..files import PathLike, check_writable
-from ..plots import save_figure
+from ..files import PathLike
 from ..progress import Progress
 from .calculator import LennardJonesCalculator
+from .energy_log import EnergyLog
+from .forces import Forces, checked_masses
+from .formats.trajectory import trajectory_writer
+from .md import MdSimulation, RunStopped, Sample
+from .meter import Costs
+from .potential import LennardJones
 
 MAX_STEPS = 100_000_000
-_TRAJECTORY_FORMATS = {".traj": "traj", ".xyz": "extxyz", ".extxyz": "extxyz"}
-
-
-@dataclass(frozen=True)
-class EnergyLog:
-    """The energies an atom, at the start and after each step."""
-
-    dt: float
-    potential: NDArray[np.float64]
-    kinetic: NDArray[np.float64]
-    cycles: int | None = None
-    """Of all steps. `None` on the reference."""
-
-    @property
-    def total(self) -> NDArray[np.float64]:
-        return self.potential + self.kinetic
-
-    @property
-    def drift(self) -> float:
-        """How much a line fitted to the total energy changes over the run."""
-        return float(self._line()[-1] - self._line()[0])
-
-    @property
-    def fluctuation(self) -> float:
-        """The total energy's RMS distance from that line."""
-        return float(np.std(self.total - self._line()))
-
-    def plot(self, path: PathLike) -> None:
-        """Draw the energies into a PNG, PDF or SVG file."""
-        from matplotlib.figure import Figure
-
-        figure, steps = Figure(figsize=(7, 5.5), layout="constrained"), np.arange(len(self.total))
-        upper, lower = figure.subplots(2, sharex=True)
-        for name in ("kinetic", "potential", "total"):
-            upper.plot(steps, getattr(self, name), label=name, linewidth=1)
-        upper.set(ylabel="energy an atom")
-        lower.plot(steps, self.total - self.total[0], color="C2", linewidth=1, label="total")
-        lower.plot(steps, self._line() - self.total[0], "k--", label=f"fitted line: drift {self.drift:.1e}")
-        lower.set(xlabel=f"step (dt = {self.dt:.4g})", ylabel="change of the total energy an atom")
-        lower.ticklabel_format(axis="y", scilimits=(-2, 3))
-        for axes in (upper, lower):
-            axes.legend(ncols=3, loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
-        save_figure(figure, path)
-
-    def _line(self) -> NDArray[np.float64]:
-        steps = np.arange(len(self.total))
-        return np.polynomial.Polynomial.fit(steps, self.total, 1)(steps)
+DAMPING_STEPS = 100
 
 
 def run_nve(
@@ -89,47 +45,197 @@ def run_nve(
     0.005 of the shortest ``sigma * sqrt(mass / epsilon)``. `trajectory` (`.traj`, `.xyz` or `.extxyz`) gets
     every `interval`-th frame, and the last. A run that stops early leaves them in `NAME.partial.SUFFIX`.
     """
+    dt = _prepare(atoms, calculator.potential, steps, interval, dt, kt, seed)
+    atoms.calc, cycles, sums = calculator, 0, np.zeros((steps + 1, 3))
+    with trajectory_writer(trajectory) as write:
+        costs = Costs(calculator._open())
+        verlet, watch = _verlet(atoms, calculator, dt), _Watch(calculator.potential, len(atoms))
+        for step in range(steps + 1):
+            try:
+                with costs:
+                    found, kinetic = next(verlet)
+            except InputError as error:
+                if not step:
+                    raise
+                raise InputError(f"step {step} failed, perhaps since dt is too long: {error}") from None
+            watch.check(step, found.energy, kinetic)
+            sums[step] = found.energy, kinetic, found.virial + found.tail_virial
+            cycles += found.cycles or 0
+            if step % interval == 0 or step == steps:
+                calculator._adopt(atoms, found)
+                atoms.info.update(step=step, time=step * dt)
+                write(atoms)
+            if progress:
+                progress("Steps", step, steps)
+    potential, kinetic, virial = sums.T
+    pressure = (2 * kinetic + virial) / 3 / atoms.get_volume() if atoms.pbc.all() else None
+    return EnergyLog(
+        dt, potential / len(atoms), kinetic / len(atoms), cycles or None, None, pressure, costs.figures()
+    )
+
+
+def run_md(
+    atoms: Atoms,
+    potential: LennardJones,
+    *,
+    steps: int,
+    dt: float | None = None,
+    kt: float | None = None,
+    seed: int = 0,
+    thermostat: float | None = None,
+    damping: float | None = None,
+    trajectory: PathLike | None = None,
+    interval: int = 10,
+    progress: Progress | None = None,
+    **options: Any,
+) -> EnergyLog:
+    """As `run_nve`, but on `lj-md`, which needs no host between frames. The log has an entry for each.
+
+    `thermostat` is a kT to hold, with the `damping` time of 100 steps unless that is given. `options` go to
+    `MdSimulation`. Steps count on from ``atoms.info["step"]``, so a run from a trajectory's last frame
+    continues that run to the bit. A run that has to stop leaves its last good state in `atoms`, and as its
+    last frame.
+    """
+    dt = _prepare(atoms, potential, steps, interval, dt, kt, seed)
+    if thermostat is not None and damping is None:
+        damping = DAMPING_STEPS * dt
+    first = atoms.info.get("step")
+    first = int(first) if isinstance(first, int | np.integer) and first > 0 else 0
+    samples: list[Sample] = []
+    settings = {"dt": dt, "kt": thermostat, "damping": damping, "seed": seed, "step": first}
+    with trajectory_writer(trajectory) as write, MdSimulation(atoms, potential, **settings, **options) as md:
+        costs, watch = Costs(md._meter, from_the_start=True), _Watch(potential, len(atoms))
+
+        def record(state: Atoms, sample: Sample) -> None:
+            if thermostat is None:
+                watch.check(sample.step, sample.potential, sample.kinetic)
+            samples.append(sample)
+            _show(atoms, state, sample, dt)
+            write(atoms)
+
+        state = md.atoms()
+        for done in range(0, steps, interval):
+            try:
+                with costs:
+                    sample = md.run(min(interval, steps - done))
+            except RunStopped as stop:
+                if not done and stop.step > first:
+                    record(state, md.first_sample())
+                if not samples or stop.step > samples[-1].step:
+                    _keep_last_good(md, atoms, dt, write)
+                raise
+            if not done:
+                record(state, md.first_sample())
+            with costs:
+                # With no trajectory, only the last state crosses the link.
+                state = md.atoms() if trajectory is not None or done + interval >= steps else state
+            record(state, sample)
+            if progress:
+                progress("Steps", sample.step - first, steps)
+        figures = costs.figures() | ({} if md.rebinnings is None else {"rebinnings": md.rebinnings})
+
+    def column(name: str) -> NDArray[Any]:
+        return np.array([getattr(sample, name) for sample in samples])
+
+    energies = (column("potential") / len(atoms), column("kinetic") / len(atoms))
+    return EnergyLog(
+        dt, *energies, md.cycles, column("step"), column("pressure") if atoms.pbc.all() else None, figures
+    )
+
+
+def _keep_last_good(md: MdSimulation, atoms: Atoms, dt: float, write: Callable[[Atoms], None]) -> None:
+    """Nothing is known of the state's energies, so its frame has none."""
+    state = md.atoms()
+    atoms.positions, atoms.calc = state.positions, None
+    atoms.set_momenta(state.get_momenta())
+    atoms.info.pop("pressure", None)
+    atoms.info.update(step=md.step, time=md.step * dt)
+    write(atoms)
+
+
+def _show(atoms: Atoms, state: Atoms, sample: Sample, dt: float) -> None:
+    """Make `atoms` a frame of that state."""
+    atoms.positions = state.positions
+    atoms.set_momenta(state.get_momenta())
+    atoms.info.update(step=sample.step, time=sample.step * dt)
+    results: dict[str, Any] = {"energy": sample.potential, "free_energy": sample.potential}
+    if sample.pressure is not None:
+        atoms.info["pressure"] = sample.pressure
+    if atoms.cell.rank == 3:
+        virial = sample.virial_tensor + np.eye(3) * sample.tail_virial / 3
+        results["stress"] = full_3x3_to_voigt_6_stress(-virial / atoms.get_volume())
+    atoms.calc = SinglePointCalculator(atoms, **results)
+
+
+def _verlet(atoms: Atoms, calculator: LennardJonesCalculator, dt: float) -> Iterator[tuple[Forces, float]]:
+    """The forces and the kinetic energy, at the start and after each step."""
+    if atoms.constraints:
+        # ASE's integrator keeps them. Its bookkeeping takes longer than a core's step, so others go without.
+        integrator = VelocityVerlet(atoms, timestep=dt)
+        while True:
+            atoms.get_forces()
+            assert calculator.last is not None
+            yield calculator.last, float(atoms.get_kinetic_energy())
+            integrator.step()
+
+    atoms.set_momenta(atoms.get_momenta())
+    positions, momenta = atoms.positions, atoms.arrays["momenta"]
+    slowness = np.repeat(1 / atoms.get_masses(), 3).reshape(-1, 3)
+    kick, change, found = np.empty_like(momenta), np.empty_like(momenta), calculator._compute(atoms)
+    np.multiply(found.forces, dt / 2, out=kick)
+    while True:
+        yield found, float(np.vdot(momenta, np.multiply(momenta, slowness, out=change))) / 2
+        momenta += kick
+        np.multiply(momenta, slowness, out=change)
+        positions += np.multiply(change, dt, out=change)
+        found = calculator._compute(atoms)
+        momenta += np.multiply(found.forces, dt / 2, out=kick)
+
+
+class _Watch:
+    """Stops a run at constant energy once that has changed by more than all the energy that it had."""
+
+    def __init__(self, potential: LennardJones, atoms: int) -> None:
+        self._wells = atoms * max([values[0] for values in potential.pairs.values()] or [potential.epsilon])
+        self._atoms, self._first = atoms, None
+
+    def check(self, step: int, potential: float, kinetic: float) -> None:
+        self._first = total, limit = self._first or (
+            potential + kinetic,
+            abs(potential) + kinetic + self._wells,
+        )
+        if not abs(potential + kinetic - total) <= limit:
+            raise InputError(
+                f"step {step} exploded: the energy an atom went from {total / self._atoms:.4g} to "
+                f"{(potential + kinetic) / self._atoms:.4g}; shorten dt, or relax the atoms first"
+            )
+
+
+def _prepare(
+    atoms: Atoms,
+    potential: LennardJones,
+    steps: int,
+    interval: int,
+    dt: float | None,
+    kt: float | None,
+    seed: int,
+) -> float:
+    """Check a run's settings, and draw any velocities. Returns the time step."""
     for name, value in (("steps", steps), ("interval", interval)):
         if not 1 <= value <= MAX_STEPS:
             raise InputError(f"{name} must be from 1 to {MAX_STEPS:,}, not {value}")
     if seed < 0:
         raise InputError(f"seed must not be negative, not {seed}")
-    if not len(atoms):
-        raise InputError("there are no atoms to move")
-    masses = atoms.get_masses()
-    sound = (masses > 0) & (masses < np.inf) & np.isfinite(atoms.get_momenta()).all(axis=1)
-    for atom in np.flatnonzero(~sound)[:1]:
-        raise InputError(f"atom {atom} needs a positive mass and a finite velocity")
-    dt = _natural_step(calculator, masses) if dt is None else dt
+    masses = checked_masses(atoms)
+    dt = _natural_step(potential, masses) if dt is None else dt
     if not 0 < dt < math.inf:
         raise InputError(f"dt must be positive and finite, not {dt}")
     if kt is not None:
         _heat(atoms, kt, seed)
-
-    atoms.calc, cycles = calculator, 0
-    energies, integrator = np.zeros((2, steps + 1)), VelocityVerlet(atoms, timestep=dt)
-    with _frames(trajectory) as write:
-        atoms.get_forces()
-        for step in range(steps + 1):
-            try:
-                if step:
-                    integrator.step()
-            except InputError as error:
-                raise InputError(f"step {step} failed, perhaps since dt is too long: {error}") from None
-            assert calculator.last is not None
-            energies[:, step] = calculator.last.energy, atoms.get_kinetic_energy()
-            cycles += calculator.last.cycles or 0
-            if step % interval == 0 or step == steps:
-                atoms.info.update(step=step, time=step * dt)
-                write(atoms)
-            if progress:
-                progress("Steps", step, steps)
-    potential, kinetic = energies / len(atoms)
-    return EnergyLog(dt, potential, kinetic, cycles or None)
+    return dt
 
 
-def _natural_step(calculator: LennardJonesCalculator, masses: NDArray[np.float64]) -> float:
-    potential = calculator.potential
+def _natural_step(potential: LennardJones, masses: NDArray[np.float64]) -> float:
     given = [each[:2] for each in potential.pairs.values()] or [(potential.epsilon, potential.sigma)]
     times = [sigma * math.sqrt(masses.min() / epsilon) for epsilon, sigma in given if epsilon and sigma]
     return 0.005 * min(times, default=1.0)
@@ -144,36 +250,3 @@ def _heat(atoms: Atoms, kt: float, seed: int) -> None:
     momenta -= masses * momenta.sum(axis=0) / masses.sum()
     twice_kinetic = float(np.sum(momenta**2 / masses))
     atoms.set_momenta(momenta * math.sqrt(3 * (len(atoms) - 1) * kt / (twice_kinetic or 1)))
-
-
-@contextlib.contextmanager
-def _frames(path: PathLike | None) -> Iterator[Callable[[Atoms], None]]:
-    """A function that appends a frame. The file gets its name only when the run has ended."""
-    if path is None:
-        yield lambda atoms: None
-        return
-    target = Path(path).resolve()
-    if (kind := _TRAJECTORY_FORMATS.get(Path(path).suffix.lower())) is None:
-        raise InputError(
-            f"cannot write {path}; end the trajectory's name in {', '.join(_TRAJECTORY_FORMATS)}"
-        )
-    check_writable(path)
-    partial, frames = target.with_suffix(f".partial{target.suffix}"), 0
-
-    def write(atoms: Atoms) -> None:
-        nonlocal frames
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        if kind == "traj":
-            with TrajectoryWriter(partial, "a" if frames else "w") as file:
-                file.write(atoms)
-        else:
-            ase.io.write(partial, atoms, format=kind, append=bool(frames))
-        frames += 1
-
-    try:
-        yield write
-    except BaseException:
-        if frames:
-            logging.getLogger("kiwicha").warning("The %d frames so far are in %s", frames, partial)
-        raise
-    partial.replace(target)

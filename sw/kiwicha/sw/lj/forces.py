@@ -1,10 +1,9 @@
 """What both cores share on the host: results, species, the tail correction and the device."""
 
 import abc
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 from ase import Atoms
@@ -16,9 +15,11 @@ from kiwicha.hw.core import Core
 
 from ..device import Device, check_device, open_device
 from ..progress import Progress
-from .neighbours import AtomsError, check_positions, checked_bonds
+from .meter import Meter
+from .neighbours import AtomsError, checked_bonds
 from .potential import LennardJones, PairTable
 
+T = TypeVar("T")
 # Atoms this close, in sigmas, are one point but for the rounding of a periodic image.
 COINCIDENT = 1e-10
 
@@ -44,6 +45,26 @@ class Forces:
         """The sum of r.f over pairs."""
         return float(np.trace(self.virial_tensor))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"pairs": self.pairs}
+
+
+class _OnDemand:
+    """Lets the field `pairs` be given as a function, which is called when the field is first read."""
+
+    def __set__(self, instance: Forces, value: int | Callable[[], int]) -> None:
+        vars(instance)["pairs"] = value
+
+    def __get__(self, instance: Forces | None, owner: type) -> Any:
+        if instance is None:
+            return self
+        if callable(value := vars(instance)["pairs"]):
+            value = vars(instance)["pairs"] = value()
+        return value
+
+
+Forces.pairs = _OnDemand()  # pyright: ignore[reportAttributeAccessIssue]
+
 
 @dataclass(frozen=True)
 class System:
@@ -54,6 +75,55 @@ class System:
     table: PairTable
     shift: bool
     bonds: NDArray[np.int64]
+
+
+class Species(NamedTuple):
+    """Each atom's row of `table`, and how many atoms each row has."""
+
+    kinds: NDArray[np.int32]
+    counts: NDArray[Any]
+    table: PairTable
+
+
+def classify(atoms: Atoms, potential: LennardJones, species: ArrayLike | None) -> Species:
+    """`species` names each atom's kind, by default its chemical symbol."""
+    labels = atoms.numbers if species is None else np.asarray(species)
+    if labels.shape != (len(atoms),):
+        raise InputError(f"species must name each of the {len(atoms)} atoms, and has {labels.size} names")
+    if potential.tail and not atoms.pbc.all():
+        raise InputError("the tail correction needs a cell that is periodic on all axes; leave out tail")
+    present, kinds, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    names = [chemical_symbols[each] if species is None else str(each) for each in present]
+    return Species(kinds.astype(np.int32), counts, potential.table(names))
+
+
+def checked_masses(atoms: Atoms) -> NDArray[np.float64]:
+    """The masses of atoms that can be moved."""
+    if not len(atoms):
+        raise InputError("there are no atoms to move")
+    masses = atoms.get_masses()
+    sound = (masses > 0) & (masses < np.inf) & np.isfinite(atoms.get_momenta()).all(axis=1)
+    for atom in np.flatnonzero(~sound)[:1]:
+        raise InputError(f"atom {atom} needs a positive mass and a finite velocity")
+    return masses
+
+
+class Latest(Generic[T]):
+    """The latest result of some work, kept while the array and the other values that it depends on stay."""
+
+    _key: object = None
+    _result: T
+
+    def get(self, array: NDArray[Any], others: object, work: Callable[[], T]) -> T:
+        key = (
+            array.dtype.str,
+            array.shape,
+            array.tolist() if array.dtype.hasobject else array.tobytes(),
+            others,
+        )
+        if key != self._key:
+            self._result, self._key = work(), key
+        return self._result
 
 
 class CoreForces(abc.ABC):
@@ -76,7 +146,9 @@ class CoreForces(abc.ABC):
             )
         self._device, self._options = device, options
         self._opened: Device | None = None
+        self._meter: Meter | None = None
         self._driver: Any = None
+        self._species, self._bonds = Latest[Species](), Latest[NDArray[np.int64]]()
 
     def __enter__(self) -> Self:
         return self
@@ -99,25 +171,20 @@ class CoreForces(abc.ABC):
         progress: Progress | None = None,
     ) -> Forces:
         """`species` names each atom's kind, by default its chemical symbol. `exclude` lists bonded pairs."""
-        labels = atoms.numbers if species is None else np.asarray(species)
-        if labels.shape != (len(atoms),):
-            raise InputError(f"species must name each of the {len(atoms)} atoms, and has {labels.size} names")
-        if potential.tail and not atoms.pbc.all():
-            raise InputError("the tail correction needs a cell that is periodic on all axes; leave out tail")
-        present, kinds, counts = np.unique(labels, return_inverse=True, return_counts=True)
-        table = potential.table(
-            [chemical_symbols[each] if species is None else str(each) for each in present]
-        )
-        check_positions(atoms.positions)
+        labels, excluded = atoms.numbers if species is None else np.asarray(species), np.asarray(exclude)
+        pairs = [(pair, tuple(values)) for pair, values in potential.pairs.items()]
+        others = (species is None, len(atoms), atoms.pbc.all(), vars(potential) | {"pairs": pairs})
+        kinds, counts, table = self._species.get(labels, others, lambda: classify(atoms, potential, species))
+        bonds = self._bonds.get(excluded, len(atoms), lambda: checked_bonds(excluded, len(atoms)))
 
-        system = System(atoms, kinds, table, potential.shift, checked_bonds(exclude, len(atoms)))
-        found = self._sum(system, progress)
+        found = self._sum(System(atoms, kinds, table, potential.shift, bonds), progress)
         if not (potential.tail and len(atoms)):
             return found
         energy, virial = table.tail(counts, atoms.get_volume())
-        return dataclasses.replace(
-            found, energy=found.energy + energy, tail_energy=energy, tail_virial=virial
-        )
+        # Unlike `dataclasses.replace`, this leaves a count of pairs that is on demand unread.
+        fields: dict[str, Any] = vars(found) | {"tail_energy": energy, "tail_virial": virial}
+        fields["energy"] += energy
+        return Forces(**fields)
 
     @abc.abstractmethod
     def _sum(self, system: System, progress: Progress | None) -> Forces: ...
@@ -128,7 +195,8 @@ class CoreForces(abc.ABC):
             device = self._device
             if isinstance(device, str):
                 device = self._opened = open_device(self._core, self.config, device, **self._options)
-            self._driver = type(self)._driver_type(device, self.config)
+            self._meter = Meter(device)
+            self._driver = type(self)._driver_type(self._meter, self.config)
         return self._driver
 
 

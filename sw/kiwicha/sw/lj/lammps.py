@@ -1,6 +1,7 @@
 """Give LAMMPS its pair forces, energy and pressure, through `fix external`."""
 
 import logging
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,8 @@ from kiwicha.hw.lj import EngineConfig, PairConfig
 
 from ..device import Device
 from .cores import open_forces
-from .forces import Forces
+from .forces import Forces, Latest
+from .lammps_checks import check_earlier_fixes, check_styles, per_atom_computes, special_pairs
 from .neighbours import AtomsError
 from .potential import LennardJones
 
@@ -25,6 +27,9 @@ class LammpsForces:
 
     Use `pair_style zero`. The species of `potential` are LAMMPS's type numbers, and `exclude` lists pairs of
     atom IDs. `config`, `device` and `options` are as for `open_forces`. `last` holds the latest `Forces`.
+
+    Pairs that `special_bonds` gives no weight are left out too. Whatever would make a run differ from one
+    with `lj/cut` is refused by name, or else warned of.
 
     LAMMPS ignores an exception in a callback. So an error makes it stop before the next step and skip all
     later runs, and is raised by `run`, by `check`, or on leaving the `with` block.
@@ -43,11 +48,16 @@ class LammpsForces:
     ) -> None:
         if lmp.extract_setting("world_size") != 1:
             raise InputError("the core needs all atoms in one place; run LAMMPS as one process")
+        check_earlier_fixes(lmp)
         self.potential = potential
         self.last: Forces | None = None
         self._lmp, self._fix_id, self._exclude = lmp, fix_id, np.asarray(exclude)
         self._core = open_forces(config, device, **options)
         self._error: BaseException | None = None
+        self._atoms, self._indices, self._told = Atoms(), Latest[Any](), set[str]()
+        # What the last callback saw: its step and LAMMPS's count of bonds. And the IDs that are left out.
+        self._seen, self._excluded = (-2, -1), self._exclude
+        self._tell(per_atom_computes(lmp))
         lmp.command(f"fix {fix_id} all external pf/callback 1 1")
         lmp.command(f"fix_modify {fix_id} energy yes virial yes")
         lmp.set_fix_external_callback(fix_id, self._callback)
@@ -74,6 +84,13 @@ class LammpsForces:
         """Raise the error that stopped LAMMPS, if one did."""
         if self._error is not None:
             raise self._error
+        if self._lmp.lmp:
+            self._tell(per_atom_computes(self._lmp))
+
+    def _tell(self, warnings: Iterable[str]) -> None:
+        for warning in set(warnings) - self._told:
+            self._told.add(warning)
+            logging.getLogger("kiwicha").warning("%s", warning)
 
     def _callback(self, _: Any, step: int, count: int, ids: Any, positions: Any, forces: Any) -> None:
         energy, virial = 0.0, np.zeros((3, 3))
@@ -94,22 +111,37 @@ class LammpsForces:
         self._lmp.fix_external_set_virial_global(self._fix_id, virial[_ROWS, _COLUMNS].tolist())
 
     def _compute(self, step: int, ids: NDArray[Any], positions: NDArray[np.float64]) -> Forces:
+        bonds = self._lmp.extract_global("nbonds")
+        # Settings can change only between runs, and each run begins with a step that does not follow on.
+        if self._seen != (step - 1, bonds):
+            self._tell(check_styles(self._lmp))
+            special, warnings = special_pairs(self._lmp, overridden=bool(self._exclude.size))
+            self._tell(warnings)
+            self._excluded = np.vstack([each for each in (self._exclude, special) if each.size] or [special])
+            self._indices = Latest[Any]()
+        self._seen = step, bonds
+
         low, high, xy, yz, xz, periodic, _ = self._lmp.extract_box()
         cell = np.diag(np.subtract(high, low)) + np.array([[0, 0, 0], [xy, 0, 0], [xz, yz, 0]])
         pbc = np.array(periodic, bool) & (np.arange(3) < self._lmp.extract_setting("dimension"))
         types = np.ravel(self._lmp.numpy.extract_atom("type"))[: len(ids)]
-        atoms = Atoms(positions=positions, cell=cell, pbc=pbc)
+        if len(self._atoms) != len(ids):
+            self._atoms = Atoms(positions=positions)
+        atoms = self._atoms
+        atoms.positions, atoms.cell.array[:], atoms.pbc = positions, cell, pbc
         try:
-            return self._core.compute(atoms, self.potential, species=types, exclude=self._bonds(ids))
+            excluded = self._indices.get(ids, None, lambda: self._bonds(ids))
+            return self._core.compute(atoms, self.potential, species=types, exclude=excluded)
         except AtomsError as error:
             named = " and ".join(map(str, ids[list(error.atoms[:5])]))
             raise AtomsError(f"step {step}, atom IDs {named}: {error}", error.atoms) from None
 
     def _bonds(self, ids: NDArray[Any]) -> ArrayLike:
         """LAMMPS reorders its atoms as they move."""
-        if not self._exclude.size:
+        if not self._excluded.size:
             return ()
-        for missing in np.setdiff1d(self._exclude, ids)[:1]:
-            raise InputError(f"exclude names the atom ID {missing}, which LAMMPS does not have")
         order = np.argsort(ids)
-        return order[np.searchsorted(ids, self._exclude, sorter=order)]
+        found = order[np.minimum(np.searchsorted(ids, self._excluded, sorter=order), len(ids) - 1)]
+        for missing in self._excluded[ids[found] != self._excluded][:1]:
+            raise InputError(f"exclude names the atom ID {missing}, which LAMMPS does not have")
+        return found

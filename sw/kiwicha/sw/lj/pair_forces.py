@@ -13,7 +13,7 @@ from ..progress import Progress
 from .driver import PairDriver
 from .encoding import Operands, decode, encode
 from .forces import COINCIDENT, CoreForces, Forces, System, too_close
-from .neighbours import PairList, find_pairs, without
+from .neighbours import PairList, check_positions, find_pairs, without
 from .potential import PairTable
 from .reference import pair_results
 
@@ -38,6 +38,7 @@ class PairForces(CoreForces):
 
     def _sum(self, system: System, progress: Progress | None) -> Forces:
         atoms, table = system.atoms, system.table
+        check_positions(atoms.positions)
         pairs, kind, inside = _interacting(system, self.config)
         energy, forces, virial, cycles, done = 0.0, np.zeros((3, len(atoms))), np.zeros((3, 3)), 0, 0
         driver = self._open()

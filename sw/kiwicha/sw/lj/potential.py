@@ -29,6 +29,16 @@ class PairTable:
     def interacts(self) -> NDArray[np.bool_]:
         return (self.epsilon > 0) & (self.sigma > 0)
 
+    def rows(self, kept: NDArray[Any]) -> "PairTable":
+        """The table of the species `kept`, in their order."""
+        return PairTable(*(each[np.ix_(kept, kept)] for each in (self.epsilon, self.sigma, self.cutoff)))
+
+    def merged(self, kinds: NDArray[Any]) -> tuple[NDArray[Any], "PairTable"]:
+        """Each atom's row and the table, once species with equal parameters have become one."""
+        matrices = np.hstack([self.epsilon, self.sigma, self.cutoff])
+        _, kept, merged = np.unique(matrices, axis=0, return_index=True, return_inverse=True)
+        return merged.ravel()[kinds], self.rows(kept)
+
     def energy_at_cutoff(self) -> NDArray[np.float64]:
         s6 = (self.sigma / self.cutoff) ** 6
         return 4 * self.epsilon * s6 * (s6 - 1)

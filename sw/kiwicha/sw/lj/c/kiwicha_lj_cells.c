@@ -10,7 +10,16 @@ enum { SLICES = 8, DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
 
 typedef struct {
     int64_t position[3], cell[3];
+    uint32_t number;
 } placed_atom;
+
+kiwicha_status kiwicha_lj_grow(kiwicha_lj_room *room, size_t bytes) {
+    if (bytes <= room->bytes) return KIWICHA_OK;
+    void *const grown = realloc(room->data, bytes + bytes / 2);
+    if (!grown) return KIWICHA_NO_MEMORY;
+    *room = (kiwicha_lj_room){grown, bytes + bytes / 2};
+    return KIWICHA_OK;
+}
 
 static void to_double(const int64_t from[3], double to[3]) {
     for (int k = 0; k < 3; k++) to[k] = (double)from[k];
@@ -66,30 +75,34 @@ static void reduce(int64_t lattice[3][3]) {
     }
 }
 
-static int is_periodic(const int64_t vector[3]) { return vector[0] || vector[1] || vector[2]; }
+int kiwicha_lj_reduce(int64_t lattice[3][3], double basis[3][3], double dual[3][3]) {
+    int periodic = 0;
+    for (int axis = 0; axis < 3; axis++) periodic += kiwicha_lj_is_periodic(lattice[axis]);
+    reduce(lattice);
+    for (int axis = 0; axis < 3; axis++) {
+        periodic -= kiwicha_lj_is_periodic(lattice[axis]);
+        to_double(lattice[axis], basis[axis]);
+    }
+    return kiwicha_lj_dual(basis, dual) && !periodic;
+}
 
 /* Choose the cells. `across` gets the vectors whose products with a position count them. */
-static kiwicha_status lay_out(kiwicha_lj_cells *cells, const kiwicha_lj_grid *grid, double across[3][3]) {
-    memcpy(cells->lattice, grid->lattice, sizeof cells->lattice);
-    reduce(cells->lattice);
+static kiwicha_status lay_out(kiwicha_lj_cells *cells, const kiwicha_lj_grid *grid, int64_t skin, double across[3][3]) {
     double basis[3][3];
     uint64_t bits = 0;
-    for (int axis = 0; axis < 3; axis++) {
-        if (is_periodic(cells->lattice[axis]) != is_periodic(grid->lattice[axis])) return KIWICHA_BAD_ARGUMENT;
-        to_double(cells->lattice[axis], basis[axis]);
-        for (int k = 0; k < 3; k++) bits |= (uint64_t)llabs(cells->lattice[axis][k]);
-    }
-    if (!kiwicha_lj_dual(basis, across)) return KIWICHA_BAD_ARGUMENT;
+    memcpy(cells->lattice, grid->lattice, sizeof cells->lattice);
+    if (!kiwicha_lj_reduce(cells->lattice, basis, across)) return KIWICHA_BAD_ARGUMENT;
+    for (int k = 0; k < 9; k++) bits |= (uint64_t)llabs(cells->lattice[k / 3][k % 3]);
     for (size_t at = 0; at < 3 * grid->count; at++) bits |= (uint64_t)llabs(grid->positions[at]);
 
     /* The engine's cutoff ends three steps of the grid early. The last term covers our rounding. */
-    const double cutoff = ldexp(1, grid->point), radius = cutoff - 2 + ldexp((double)bits, -48);
+    const double cutoff = ldexp(1, grid->point), radius = cutoff + (double)skin - 2 + ldexp((double)bits, -48);
     for (int axis = 0; axis < 3; axis++) {
         const double slices = axis ? 1 : SLICES, height = 1 / norm(across[axis]);
         double count = slices / radius;
         cells->reach[axis] = (int64_t)slices;
-        if (is_periodic(cells->lattice[axis])) {
-            if (height * KIWICHA_LJ_MOST_IMAGES < radius) return KIWICHA_BAD_ARGUMENT;
+        if (kiwicha_lj_is_periodic(cells->lattice[axis])) {
+            if (height * KIWICHA_LJ_MOST_IMAGES < radius - (double)skin) return KIWICHA_BAD_ARGUMENT;
             count = fmax(floor(slices * height / radius), 1);
             cells->period[axis] = (int64_t)count;
             cells->reach[axis] = (int64_t)ceil(radius * count / height);
@@ -139,14 +152,13 @@ static const uint32_t *sorted(const placed_atom *atoms, size_t count, uint32_t *
     return order;
 }
 
-static void fill(kiwicha_lj_cells *cells, const kiwicha_lj_grid *grid, const placed_atom *placed,
-                 const uint32_t *order) {
+static void fill(kiwicha_lj_cells *cells, const placed_atom *placed, const uint32_t *order) {
     kiwicha_lj_pencil *pencil = NULL;
-    for (size_t at = 0; at < grid->count; at++) {
+    for (size_t at = 0; at < cells->count; at++) {
         const placed_atom *from = &placed[order[at]];
         kiwicha_lj_atom *atom = &cells->atoms[at];
         memcpy(atom->position, from->position, sizeof atom->position);
-        atom->cell = from->cell[0], atom->number = order[at], atom->species = grid->species[order[at]];
+        atom->cell = from->cell[0], atom->number = from->number;
         if (!pencil || pencil->y != from->cell[1] || pencil->z != from->cell[2]) {
             pencil = &cells->pencils[cells->pencil_count++];
             *pencil = (kiwicha_lj_pencil){.y = from->cell[1], .z = from->cell[2], .atoms = atom};
@@ -155,25 +167,24 @@ static void fill(kiwicha_lj_cells *cells, const kiwicha_lj_grid *grid, const pla
     }
 }
 
-kiwicha_status kiwicha_lj_sort(kiwicha_lj_cells *cells, const kiwicha_lj_grid *grid) {
+kiwicha_status kiwicha_lj_sort(kiwicha_lj_cells *cells, const kiwicha_lj_grid *grid, int64_t skin) {
     double across[3][3];
-    memset(cells, 0, sizeof *cells);
+    *cells = (kiwicha_lj_cells){.room = cells->room};
     if (!grid->count) return KIWICHA_OK;
-    TRY(lay_out(cells, grid, across));
-    placed_atom *placed = calloc(grid->count, sizeof *placed);
-    uint32_t *order = malloc(2 * grid->count * sizeof *order);
-    cells->atoms = malloc(grid->count * sizeof *cells->atoms);
-    cells->pencils = malloc(grid->count * sizeof *cells->pencils);
-    const int allocated = placed && order && cells->atoms && cells->pencils;
-    if (allocated) {
-        for (size_t at = 0; at < grid->count; at++) place(cells, across, grid->positions + 3 * at, &placed[at]);
-        fill(cells, grid, placed, sorted(placed, grid->count, order));
+    TRY(lay_out(cells, grid, skin, across));
+    const size_t each = sizeof(kiwicha_lj_atom) + sizeof(kiwicha_lj_pencil) + sizeof(placed_atom) + 2 * sizeof(uint32_t);
+    TRY(kiwicha_lj_grow(&cells->room, grid->count * each));
+    cells->atoms = cells->room.data;
+    cells->pencils = (kiwicha_lj_pencil *)(cells->atoms + grid->count);
+    placed_atom *placed = (placed_atom *)(cells->pencils + grid->count);
+    for (size_t at = 0; at < grid->count; at++) {
+        if (grid->inert >> grid->species[at] & 1) continue;
+        placed[cells->count].number = (uint32_t)at;
+        place(cells, across, grid->positions + 3 * at, &placed[cells->count++]);
     }
-    free(placed), free(order);
-    return allocated ? KIWICHA_OK : KIWICHA_NO_MEMORY;
+    if (cells->count) fill(cells, placed, sorted(placed, cells->count, (uint32_t *)(placed + grid->count)));
+    return KIWICHA_OK;
 }
-
-void kiwicha_lj_free_cells(kiwicha_lj_cells *cells) { free(cells->atoms), free(cells->pencils); }
 
 const kiwicha_lj_pencil *kiwicha_lj_find(const kiwicha_lj_cells *cells, int64_t y, int64_t z, int64_t shift[3]) {
     const int64_t image_y = kiwicha_lj_image(y, cells->period[1]), image_z = kiwicha_lj_image(z, cells->period[2]);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "kiwicha_lj_engine_registers.h"
-#include "kiwicha_lj_job.h"
+#include "kiwicha_lj_plan.h"
 #include "kiwicha_lj_units.h"
 #include "kiwicha_try.h"
 
@@ -17,9 +17,12 @@ struct kiwicha_lj_engine {
     kiwicha_lj_target target;
     uint32_t base;
     int loaded_species; /* the core holds `loaded` for this many */
-    uint64_t loaded[KIWICHA_LJ_ENGINE_SPECIES][KIWICHA_LJ_ENGINE_SPECIES][KIWICHA_LJ_WORDS];
+    uint64_t loaded[KIWICHA_LJ_ENGINE_SPECIES * KIWICHA_LJ_ENGINE_SPECIES][KIWICHA_LJ_WORDS];
+    kiwicha_lj_plan *plan;
+    kiwicha_lj_room atoms; /* positions and sums, then species and marks */
     /* Of the call under way. Each total is kept word by word, so that its sum over the jobs is exact. */
-    kiwicha_lj_scaled scaled;
+    kiwicha_lj_grid grid;
+    kiwicha_lj_potential potential;
     kiwicha_lj_report *report;
     int64_t totals[TOTALS][TOTAL_WORDS];
 };
@@ -46,20 +49,21 @@ static kiwicha_status settle(const kiwicha_lj_engine *engine) {
 }
 
 static kiwicha_status load_parameters(kiwicha_lj_engine *engine) {
-    const int count = engine->scaled.species_count;
-    if (engine->loaded_species == count && !memcmp(engine->loaded, engine->scaled.words, sizeof engine->loaded))
+    const int count = engine->potential.species_count;
+    const size_t bytes = (size_t)(count * count) * sizeof *engine->loaded;
+    if (engine->loaded_species == count && !memcmp(engine->loaded, engine->potential.words, bytes))
         return KIWICHA_OK;
     engine->loaded_species = 0;
     for (int pair = 0; pair < count * count; pair++)
         for (int word = 0; word < KIWICHA_LJ_WORDS; word++) {
-            const uint64_t value = engine->scaled.words[pair / count][pair % count][word];
+            const uint64_t value = engine->potential.words[pair][word];
             const int address = pair / count | pair % count << KIWICHA_LJ_ENGINE_PARAMETER_ADDRESS_SECOND_SHIFT |
                                 word << KIWICHA_LJ_ENGINE_PARAMETER_ADDRESS_WORD_SHIFT;
             TRY(put(engine, KIWICHA_LJ_ENGINE_PARAMETER_LOW, value));
             TRY(put(engine, KIWICHA_LJ_ENGINE_PARAMETER_HIGH, value >> 32));
             TRY(put(engine, KIWICHA_LJ_ENGINE_PARAMETER_ADDRESS, (uint64_t)address));
         }
-    memcpy(engine->loaded, engine->scaled.words, sizeof engine->loaded);
+    memcpy(engine->loaded, engine->potential.words, bytes);
     engine->loaded_species = count;
     return KIWICHA_OK;
 }
@@ -76,16 +80,6 @@ static kiwicha_status add_totals(kiwicha_lj_engine *engine) {
     TRY(get(engine, KIWICHA_LJ_ENGINE_PAIRS, &value));
     engine->report->pairs += value;
     return KIWICHA_OK;
-}
-
-static double total_value(int64_t words[TOTAL_WORDS]) {
-    double value = 0;
-    for (int word = 0; word < TOTAL_WORDS - 1; word++) {
-        const int64_t carry = kiwicha_lj_image(words[word], INT64_C(1) << 32);
-        words[word] -= carry * (INT64_C(1) << 32), words[word + 1] += carry;
-    }
-    for (int word = TOTAL_WORDS - 1; word >= 0; word--) value = ldexp(value, 32) + (double)words[word];
-    return value;
 }
 
 static kiwicha_status run_job(void *context, const void *atoms, uint32_t atom_blocks, const void *commands,
@@ -128,7 +122,7 @@ static double distance(const kiwicha_lj_grid *grid, double basis[3][3], double d
 
 /* The core marks both atoms of a pair that is too close. Name the first, and its nearest marked partner. */
 static kiwicha_status name_atoms(const kiwicha_lj_engine *engine, const kiwicha_lj_system *s, const uint8_t *marks) {
-    const kiwicha_lj_grid *grid = &engine->scaled.grid;
+    const kiwicha_lj_grid *grid = &engine->grid;
     kiwicha_lj_report *report = engine->report;
     size_t atom = 0;
     while (atom < grid->count && !marks[atom]) atom++;
@@ -142,9 +136,9 @@ static kiwicha_status name_atoms(const kiwicha_lj_engine *engine, const kiwicha_
     kiwicha_lj_dual(basis, dual);
     report->atoms[1] = first;
     for (size_t other = atom + 1; other < grid->count; other++) {
-        const int pair = grid->species[atom] * engine->scaled.species_count + grid->species[other];
+        const int pair = grid->species[atom] * engine->potential.species_count + grid->species[other];
         if (!(marks[other] & KIWICHA_LJ_TOO_CLOSE) || !(s->epsilon[pair] > 0)) continue;
-        const double sigmas = distance(grid, basis, dual, atom, other) * engine->scaled.length_unit / s->sigma[pair];
+        const double sigmas = distance(grid, basis, dual, atom, other) * engine->potential.length_unit / s->sigma[pair];
         if (sigmas < least) least = sigmas, report->atoms[1] = (int64_t)other + s->first_number;
     }
     if (least < 1)
@@ -155,29 +149,28 @@ static kiwicha_status name_atoms(const kiwicha_lj_engine *engine, const kiwicha_
     return kiwicha_lj_fail(report, KIWICHA_OUT_OF_RANGE, "atom %lld is too close to its own image", first);
 }
 
-/* `integers` has room for positions and sums, and `bytes` for species and marks. Both are zero. */
-static kiwicha_status compute(kiwicha_lj_engine *engine, const kiwicha_lj_system *s, int64_t *integers,
-                              uint8_t *bytes, double *forces) {
+static kiwicha_status compute(kiwicha_lj_engine *engine, const kiwicha_lj_system *s, double *forces) {
+    static const kiwicha_lj_format format = KIWICHA_LJ_ENGINE_NUMBERS;
     kiwicha_lj_report *report = engine->report;
-    const kiwicha_lj_scaled *scaled = &engine->scaled;
-    int64_t *sums = integers + 3 * s->atoms;
-    uint8_t *marks = bytes + s->atoms;
-    TRY(kiwicha_lj_scale(s, integers, bytes, &engine->scaled, report));
+    const kiwicha_lj_potential *potential = &engine->potential;
+    TRY(kiwicha_lj_grow(&engine->atoms, s->atoms * (6 * sizeof(int64_t) + 2) + 1));
+    int64_t *positions = engine->atoms.data, *sums = positions + 3 * s->atoms;
+    uint8_t *species = (uint8_t *)(sums + 3 * s->atoms), *marks = species + s->atoms;
+    TRY(kiwicha_lj_scale(&format, s, positions, species, &engine->grid, &engine->potential, report));
     TRY(settle(engine));
     TRY(load_parameters(engine));
     memset(engine->totals, 0, sizeof engine->totals);
-    const kiwicha_status status = kiwicha_lj_sweep(&engine->target, &scaled->grid, sums, marks);
+    const kiwicha_status status = kiwicha_lj_compute(engine->plan, &engine->target, &engine->grid, sums, marks);
     if (status == KIWICHA_OUT_OF_RANGE || memchr(marks, KIWICHA_LJ_OVERFLOW, s->atoms))
         return name_atoms(engine, s, marks);
-    if (status == KIWICHA_BAD_ARGUMENT)
-        return kiwicha_lj_fail(report, status, "the cell is over %d times thinner than the cutoff", KIWICHA_LJ_MOST_IMAGES);
+    if (status == KIWICHA_BAD_ARGUMENT) REFUSE_THIN_CELL();
     TRY(status);
 
-    for (size_t at = 0; at < 3 * s->atoms; at++) forces[at] = (double)sums[at] * scaled->force_unit;
-    report->energy = total_value(engine->totals[0]) * scaled->energy_unit;
+    for (size_t at = 0; at < 3 * s->atoms; at++) forces[at] = (double)sums[at] * potential->force_unit;
+    report->energy = kiwicha_lj_total(engine->totals[0], TOTAL_WORDS) * potential->energy_unit;
     for (int moment = 0; moment < 6; moment++) {
         const int a = moment % 3, b = (moment + moment / 3) % 3;
-        report->virial[a][b] = total_value(engine->totals[1 + moment]) * scaled->length_unit * scaled->force_unit;
+        report->virial[a][b] = kiwicha_lj_total(engine->totals[1 + moment], TOTAL_WORDS) * potential->length_unit * potential->force_unit;
         report->virial[b][a] = report->virial[a][b];
     }
     return KIWICHA_OK;
@@ -192,11 +185,8 @@ kiwicha_status kiwicha_lj_engine_forces(kiwicha_lj_engine *engine, const kiwicha
         return kiwicha_lj_fail(report, KIWICHA_BAD_ARGUMENT, "the system, its positions or the forces are null");
     if (system->atoms > KIWICHA_LJ_ENGINE_MOST_ATOMS)
         return kiwicha_lj_fail(report, KIWICHA_BAD_ARGUMENT, "the limit is %d atoms", KIWICHA_LJ_ENGINE_MOST_ATOMS);
-    int64_t *integers = calloc(6 * system->atoms + 1, sizeof *integers);
-    uint8_t *bytes = calloc(2 * system->atoms + 1, 1);
     engine->report = report;
-    const kiwicha_status status = integers && bytes ? compute(engine, system, integers, bytes, forces) : KIWICHA_NO_MEMORY;
-    free(integers), free(bytes);
+    const kiwicha_status status = compute(engine, system, forces);
     return status == KIWICHA_OK || *report->message ? status : kiwicha_lj_fail(report, status, "%s", kiwicha_message(status));
 }
 
@@ -207,6 +197,10 @@ kiwicha_status kiwicha_lj_engine_open(kiwicha_lj_engine **engine, const kiwicha_
     const uint32_t skipped = (0u - transport->memory_base) % ALIGNMENT;
     if (transport->memory_bytes < skipped + KIWICHA_LJ_LEAST_MEMORY || !(*engine = calloc(1, sizeof **engine)))
         return KIWICHA_NO_MEMORY;
+    if (!((*engine)->plan = kiwicha_lj_new_plan())) {
+        free(*engine), *engine = NULL;
+        return KIWICHA_NO_MEMORY;
+    }
     (*engine)->transport = *transport;
     (*engine)->base = transport->memory_base + skipped;
     (*engine)->target = (kiwicha_lj_target){
@@ -226,5 +220,6 @@ void kiwicha_lj_engine_close(kiwicha_lj_engine *engine) {
     if (!engine) return;
     settle(engine);
     kiwicha_close(&engine->transport);
-    free(engine);
+    kiwicha_lj_free_plan(engine->plan);
+    free(engine->atoms.data), free(engine);
 }

@@ -2,7 +2,7 @@
 #ifndef KIWICHA_LJ_ENGINE_H
 #define KIWICHA_LJ_ENGINE_H
 
-#include "kiwicha.h"
+#include "kiwicha_lj.h"
 #include "kiwicha_lj_engine_config.h"
 
 #ifdef __cplusplus
@@ -11,34 +11,15 @@ extern "C" {
 
 typedef struct kiwicha_lj_engine kiwicha_lj_engine;
 
-/* Atoms and their potential, in any consistent units. Members left at zero mean what they seem to. */
-typedef struct {
-    size_t atoms;
-    const double *positions; /* atoms x 3; they may lie outside the cell */
-    const int32_t *species;  /* of each atom; NULL if there is one */
-    double cell[3][3];       /* a vector in each row; those of open axes are not read */
-    int32_t periodic[3];
-    int32_t species_count;                  /* 0 stands for 1 */
-    const double *epsilon, *sigma, *cutoff; /* symmetric, species_count x species_count */
-    int32_t shift;                          /* shift each pair's energy to zero at its cutoff */
-    int32_t first_number;                   /* of the first species, and of the first atom in a report */
-} kiwicha_lj_system;
-
-typedef struct {
-    double energy;
-    double virial[3][3]; /* the sum over pairs of the outer product of r and f */
-    uint64_t pairs, cycles;
-    int64_t atoms[2];  /* those that an error is about, or -1 */
-    uint32_t errors;   /* the core's KIWICHA_LJ_ENGINE_ERRORS_* flags */
-    char message[200]; /* the cause of any status but KIWICHA_OK */
-} kiwicha_lj_report;
-
 /* On success the engine takes the transport over, and closes it when it is closed itself. */
 kiwicha_status kiwicha_lj_engine_open(kiwicha_lj_engine **engine, const kiwicha_transport *transport);
 void kiwicha_lj_engine_close(kiwicha_lj_engine *engine);
 
 /* Fill `forces` (atoms x 3) and `report`. After an error `forces` is as it was. KIWICHA_OUT_OF_RANGE means that
-   atoms are too close for the number format, and the report names them. */
+   atoms are too close for the number format, and the report names them.
+
+   The engine keeps its plan for the next call, until the cell changes or an atom has moved half a skin. That
+   changes no bit of a result. Atoms of a species that interacts with none are not sent, and are in no pair. */
 kiwicha_status kiwicha_lj_engine_forces(kiwicha_lj_engine *engine, const kiwicha_lj_system *system,
                                         double *forces, kiwicha_lj_report *report);
 

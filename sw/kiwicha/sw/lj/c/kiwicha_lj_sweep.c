@@ -13,12 +13,13 @@
 #define NARROW 5.5
 
 typedef struct {
-    const kiwicha_lj_grid *grid;
-    kiwicha_lj_cells cells;
+    kiwicha_lj_plan *plan;
+    const kiwicha_lj_cells *cells;
     kiwicha_lj_job job;
     size_t stencil; /* pencils that one meets, itself included */
     size_t stretch; /* the rest of the chip loads and drains meanwhile */
     size_t planned; /* atoms whose pairs are in a job */
+    size_t halvings; /* that led to the box in hand */
 } planner;
 
 /* The atoms whose pairs are to be found, and the first and last cell that they occupy on each axis. */
@@ -34,7 +35,7 @@ static size_t length(const kiwicha_lj_piece *piece) { return (size_t)(piece->end
 
 static void advance(planner *p, size_t atoms) {
     p->planned += atoms;
-    p->job.done = (double)p->planned / (double)p->grid->count;
+    p->job.done = (double)p->planned / (double)p->cells->count;
 }
 
 static int by_place(const void *left, const void *right) {
@@ -44,16 +45,16 @@ static int by_place(const void *left, const void *right) {
 
 /* The place of the pencil that `home` meets as its `nth`. The 0th is itself. */
 static kiwicha_lj_piece neighbour(const planner *p, const kiwicha_lj_piece *home, size_t nth) {
-    const int64_t reach = p->cells.reach[1], along = (int64_t)nth + reach, row = 2 * reach + 1;
+    const int64_t reach = p->cells->reach[1], along = (int64_t)nth + reach, row = 2 * reach + 1;
     return (kiwicha_lj_piece){.y = home->y + along % row - reach, .z = home->z + along / row};
 }
 
 /* Give a piece its atoms: those within reach of the cells from `low` to `high`. Returns how many. */
 static size_t gather(const planner *p, kiwicha_lj_piece *piece, int64_t low, int64_t high) {
-    piece->pencil = kiwicha_lj_find(&p->cells, piece->y, piece->z, piece->shift);
+    piece->pencil = kiwicha_lj_find(p->cells, piece->y, piece->z, piece->shift);
     if (!piece->pencil) return 0;
-    piece->first = kiwicha_lj_first_at(&p->cells, piece->pencil, low - p->cells.reach[0]);
-    piece->end = kiwicha_lj_first_at(&p->cells, piece->pencil, high + p->cells.reach[0] + 1);
+    piece->first = kiwicha_lj_first_at(p->cells, piece->pencil, low - p->cells->reach[0]);
+    piece->end = kiwicha_lj_first_at(p->cells, piece->pencil, high + p->cells->reach[0] + 1);
     return length(piece);
 }
 
@@ -82,7 +83,7 @@ static void pair_up(planner *p, const layout *l, const kiwicha_lj_piece *home, s
     kiwicha_lj_span spans[KIWICHA_LJ_MOST_SPANS];
     const kiwicha_lj_piece *own = piece_at(l, *home);
     const size_t first = own->at + (size_t)(home->first - own->first), found = spans_of(p, l, home, nth, end, spans);
-    kiwicha_lj_pair_up(&p->job, (kiwicha_lj_span){first, first + length(home)}, spans, found, p->cells.reach[0]);
+    kiwicha_lj_pair_up(&p->job, (kiwicha_lj_span){first, first + length(home)}, spans, found, p->cells->reach[0]);
 }
 
 /* List the pieces that a box needs, in order, with their places counted from 0. Returns how many. */
@@ -114,13 +115,13 @@ static kiwicha_status stream(planner *p, const box *b, kiwicha_lj_piece *pieces,
         if (spans[found - 1].end - spans[0].first > p->stretch) return KIWICHA_OK;
     }
     *outcome = TOO_LARGE;
-    if (!kiwicha_lj_fits(p->job.target, atoms, commands)) return KIWICHA_OK;
+    if (!kiwicha_lj_fits(p->plan->target, atoms, commands)) return KIWICHA_OK;
 
     *outcome = STREAMED;
     TRY(kiwicha_lj_reserve(&p->job, atoms, commands));
-    kiwicha_lj_append(&p->job, &p->cells, p->grid->point, pieces, l.count);
+    kiwicha_lj_append(&p->job, pieces, l.count);
     /* While a job's second layer of pencils loads, the pipelines do the pairs within its first. */
-    const size_t in_layer = (size_t)p->cells.reach[1] + 1;
+    const size_t in_layer = (size_t)p->cells->reach[1] + 1;
     size_t early = 0;
     for (; !pieces->at && early < b->count && b->homes[early].z == b->low[2]; early++) {
         kiwicha_lj_span spans[KIWICHA_LJ_MOST_SPANS];
@@ -139,17 +140,17 @@ static kiwicha_status stream(planner *p, const box *b, kiwicha_lj_piece *pieces,
 /* Pair one piece with itself, or with a second. */
 static kiwicha_status meet(planner *p, kiwicha_lj_piece *pieces, size_t count) {
     TRY(kiwicha_lj_reserve(&p->job, length(pieces) + length(&pieces[count - 1]), 2 * length(pieces) + 1));
-    kiwicha_lj_append(&p->job, &p->cells, p->grid->point, pieces, count);
+    kiwicha_lj_append(&p->job, pieces, count);
     const kiwicha_lj_span homes = {pieces->at, pieces->at + length(pieces)};
     kiwicha_lj_span others = {pieces[count - 1].at, p->job.atom_count};
-    kiwicha_lj_pair_up(&p->job, homes, &others, 1, p->cells.reach[0]);
+    kiwicha_lj_pair_up(&p->job, homes, &others, 1, p->cells->reach[0]);
     kiwicha_lj_retire(&p->job, p->job.atom_count);
     return KIWICHA_OK;
 }
 
 static kiwicha_status in_chunks(planner *p, const kiwicha_lj_piece *home) {
     int64_t chunk = (int64_t)p->stretch / 2;
-    while (!kiwicha_lj_fits(p->job.target, 2 * (size_t)chunk, 2 * (size_t)chunk + 1)) chunk /= 2;
+    while (!kiwicha_lj_fits(p->plan->target, 2 * (size_t)chunk, 2 * (size_t)chunk + 1)) chunk /= 2;
     for (kiwicha_lj_piece two[2] = {*home}; two->first < home->end; two->first = two->end) {
         two->end = two->first + chunk < home->end ? two->first + chunk : home->end;
         TRY(meet(p, two, 1));
@@ -170,20 +171,21 @@ static kiwicha_status in_chunks(planner *p, const kiwicha_lj_piece *home) {
 
 static kiwicha_status halve(planner *p, const box *b, int axis) {
     const int64_t middle = b->low[axis] + (b->high[axis] - b->low[axis] + 1) / 2;
-    kiwicha_lj_piece *half = malloc(b->count * sizeof *half);
-    kiwicha_status status = half ? KIWICHA_OK : KIWICHA_NO_MEMORY;
-    for (int upper = 0; upper < 2 && status == KIWICHA_OK; upper++) {
+    kiwicha_lj_room *room = &p->plan->rooms.homes[++p->halvings];
+    TRY(kiwicha_lj_grow(room, b->count * sizeof(kiwicha_lj_piece)));
+    kiwicha_lj_piece *half = room->data;
+    for (int upper = 0; upper < 2; upper++) {
         size_t count = 0;
         for (size_t home = 0; home < b->count; home++) {
             kiwicha_lj_piece piece = b->homes[home];
-            if (axis == 0) *(upper ? &piece.first : &piece.end) = kiwicha_lj_first_at(&p->cells, piece.pencil, middle);
+            if (axis == 0) *(upper ? &piece.first : &piece.end) = kiwicha_lj_first_at(p->cells, piece.pencil, middle);
             if (axis == 0 ? piece.first < piece.end : ((axis == 1 ? piece.y : piece.z) >= middle) == upper)
                 half[count++] = piece;
         }
-        status = plan(p, half, count);
+        TRY(plan(p, half, count));
     }
-    free(half);
-    return status;
+    p->halvings--;
+    return KIWICHA_OK;
 }
 
 static box bounded(kiwicha_lj_piece *homes, size_t count) {
@@ -206,26 +208,25 @@ static kiwicha_status plan(planner *p, kiwicha_lj_piece *homes, size_t count) {
     double size[3], extent = 0;
     int longest = -1;
     for (int axis = 0; axis < 3; axis++) {
-        size[axis] = (double)(b.high[axis] - b.low[axis] + 1) * p->cells.edge[axis];
-        extent += size[axis] + 2 * (double)p->cells.reach[axis] * p->cells.edge[axis];
+        size[axis] = (double)(b.high[axis] - b.low[axis] + 1) * p->cells->edge[axis];
+        extent += size[axis] + 2 * (double)p->cells->reach[axis] * p->cells->edge[axis];
         /* Halving a box that is shorter than the cutoff gains nothing. */
-        const int divisible = b.high[axis] - b.low[axis] >= (axis ? 1 : p->cells.reach[0]);
+        const int divisible = b.high[axis] - b.low[axis] >= (axis ? 1 : p->cells->reach[0]);
         if (divisible && (longest < 0 || size[axis] > size[longest])) longest = axis;
     }
     if (extent > 127) return halve(p, &b, longest);
 
     /* The pipelines idle while the first stretch loads and the last drains, so those boxes are narrow. */
-    if (!p->planned || p->planned + b.atoms == p->grid->count)
+    if (!p->planned || p->planned + b.atoms == p->cells->count)
         for (int axis = 0; axis < 2; axis++)
             if (size[axis] >= NARROW && b.atoms > p->stretch / 4) return halve(p, &b, axis);
 
     verdict outcome = TOO_LARGE;
     if (p->stencil <= KIWICHA_LJ_MOST_SPANS) {
-        kiwicha_lj_piece *pieces = malloc(count * p->stencil * sizeof *pieces);
-        const kiwicha_status status = pieces ? stream(p, &b, pieces, &outcome) : KIWICHA_NO_MEMORY;
-        free(pieces);
-        if (status != KIWICHA_OK || outcome == STREAMED) return status;
-        const int along_x = b.high[0] - b.low[0] >= p->cells.reach[0], along_y = b.high[1] > b.low[1];
+        TRY(kiwicha_lj_grow(&p->plan->rooms.pieces, count * p->stencil * sizeof *homes));
+        TRY(stream(p, &b, p->plan->rooms.pieces.data, &outcome));
+        if (outcome == STREAMED) return KIWICHA_OK;
+        const int along_x = b.high[0] - b.low[0] >= p->cells->reach[0], along_y = b.high[1] > b.low[1];
         if (outcome == TOO_WIDE && along_x && (!along_y || size[0] > 1.3 * size[1])) return halve(p, &b, 0);
         if (outcome == TOO_WIDE && along_y) return halve(p, &b, 1);
         if (outcome == TOO_LARGE && longest >= 0) return halve(p, &b, longest);
@@ -234,29 +235,17 @@ static kiwicha_status plan(planner *p, kiwicha_lj_piece *homes, size_t count) {
     return KIWICHA_OK;
 }
 
-static kiwicha_status plan_all(planner *p) {
-    const size_t count = p->cells.pencil_count;
-    if (!count) return KIWICHA_OK;
-    p->stencil = (size_t)(p->cells.reach[1] + 1 + p->cells.reach[2] * (2 * p->cells.reach[1] + 1));
-    kiwicha_lj_piece *homes = malloc(count * sizeof *homes);
-    if (!homes) return KIWICHA_NO_MEMORY;
-    for (size_t at = 0; at < count; at++) {
-        const kiwicha_lj_pencil *pencil = &p->cells.pencils[at];
+kiwicha_status kiwicha_lj_sweep(kiwicha_lj_plan *kept) {
+    const kiwicha_lj_cells *cells = &kept->cells;
+    planner p = {.plan = kept, .cells = cells, .job = {.plan = kept}, .stretch = (size_t)kept->target->window * 4 / 5};
+    if (!cells->count) return KIWICHA_OK;
+    p.stencil = (size_t)(cells->reach[1] + 1 + cells->reach[2] * (2 * cells->reach[1] + 1));
+    TRY(kiwicha_lj_grow(kept->rooms.homes, cells->pencil_count * sizeof(kiwicha_lj_piece)));
+    kiwicha_lj_piece *homes = kept->rooms.homes->data;
+    for (size_t at = 0; at < cells->pencil_count; at++) {
+        const kiwicha_lj_pencil *pencil = &cells->pencils[at];
         homes[at] = (kiwicha_lj_piece){.pencil = pencil, .y = pencil->y, .z = pencil->z, .end = pencil->count};
     }
-    const kiwicha_status status = plan(p, homes, count);
-    free(homes);
-    return status == KIWICHA_OK ? kiwicha_lj_flush(&p->job) : status;
-}
-
-kiwicha_status kiwicha_lj_sweep(const kiwicha_lj_target *target, const kiwicha_lj_grid *grid, int64_t *forces,
-                                uint8_t *marks) {
-    if (target->memory_bytes < KIWICHA_LJ_LEAST_MEMORY) return KIWICHA_NO_MEMORY;
-    planner p = {.grid = grid, .job = {.target = target, .forces = forces, .marks = marks}};
-    p.stretch = (size_t)target->window * 4 / 5;
-    kiwicha_status status = kiwicha_lj_sort(&p.cells, grid);
-    if (status == KIWICHA_OK) status = plan_all(&p);
-    kiwicha_lj_free_cells(&p.cells);
-    kiwicha_lj_free_job(&p.job);
-    return status;
+    TRY(plan(&p, homes, cells->pencil_count));
+    return kiwicha_lj_flush(&p.job);
 }

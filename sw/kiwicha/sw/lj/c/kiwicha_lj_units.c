@@ -8,9 +8,10 @@
 
 #include "kiwicha_try.h"
 
-#define REFUSE(...) return kiwicha_lj_fail(report, KIWICHA_BAD_ARGUMENT, __VA_ARGS__)
-
 enum { BINARY32, BINARY64, FIXED, SIGNIFICAND_BITS = 28, CUTOFF_MARGIN = 3 };
+/* A plan with this skin serves about 15 steps of a liquid, and costs the core a few percent. */
+#define SKIN_SIGMAS 0.5
+static const char *const FORMAT_NAMES[] = {"binary32", "binary64", "fixed"};
 
 kiwicha_status kiwicha_lj_fail(kiwicha_lj_report *report, kiwicha_status status, const char *format, ...) {
     va_list values;
@@ -24,9 +25,11 @@ static int interacts(const kiwicha_lj_system *s, int pair) { return s->epsilon[p
 
 static int in_range(double value) { return value == 0 || (value >= 1e-60 && value <= 1e60); }
 
-static kiwicha_status check_potential(const kiwicha_lj_system *s, int count, kiwicha_lj_report *report) {
-    if (count < 1 || count > KIWICHA_LJ_ENGINE_SPECIES)
-        REFUSE("there are %d species, and this engine holds 1 to %d", count, KIWICHA_LJ_ENGINE_SPECIES);
+static int species_count(const kiwicha_lj_system *s) { return s->species_count ? s->species_count : 1; }
+
+static kiwicha_status check_potential(const kiwicha_lj_format *f, const kiwicha_lj_system *s, kiwicha_lj_report *report) {
+    const int count = species_count(s);
+    if (count < 1 || count > f->species) REFUSE("there are %d species, and this core holds 1 to %d", count, f->species);
     if (!s->epsilon || !s->sigma || !s->cutoff) REFUSE("epsilon, sigma or cutoff is null");
     for (int pair = 0; pair < count * count; pair++) {
         const int a = pair / count + s->first_number, b = pair % count + s->first_number;
@@ -38,70 +41,90 @@ static kiwicha_status check_potential(const kiwicha_lj_system *s, int count, kiw
                               s->cutoff[pair] != s->cutoff[mirror]))
             REFUSE("the species %d and %d have other parameters in the other order", a, b);
         if (s->shift && interacts(s, pair) && pow(s->sigma[pair] / s->cutoff[pair], 6) > 6)
-            REFUSE("the species %d and %d need a cutoff of 0.75 sigma or more for a shift", a, b);
+            REFUSE("the species %d and %d need a cutoff of 0.75 sigma or more for a shift; or use the pair core", a, b);
     }
     return KIWICHA_OK;
 }
 
-/* Copy the species, and give the diagonal of the box that holds all atoms. */
-static kiwicha_status check_atoms(const kiwicha_lj_system *s, int count, uint8_t *species, double *diagonal,
-                                  kiwicha_lj_report *report) {
-    double low[3] = {INFINITY, INFINITY, INFINITY}, high[3] = {-INFINITY, -INFINITY, -INFINITY};
+kiwicha_status kiwicha_lj_check(const kiwicha_lj_format *f, const kiwicha_lj_system *s, uint8_t *species,
+                                kiwicha_lj_report *report) {
+    const int count = species_count(s);
+    TRY(check_potential(f, s, report));
     for (size_t atom = 0; atom < s->atoms; atom++) {
         const int64_t kind = s->species ? (int64_t)s->species[atom] - s->first_number : 0;
-        const long long number = report->atoms[0] = (int64_t)atom + s->first_number;
-        if (kind < 0 || kind >= count) REFUSE("atom %lld is of a species that has no parameters", number);
+        const double *at = s->positions + 3 * atom;
+        const int known = kind >= 0 && kind < count;
         species[atom] = (uint8_t)kind;
-        for (int k = 0; k < 3; k++) {
-            const double at = s->positions[3 * atom + k];
-            if (!(fabs(at) < 1e100)) REFUSE("atom %lld is at %g; give it a finite position", number, at);
-            if (at < low[k]) low[k] = at;
-            if (at > high[k]) high[k] = at;
-        }
+        if (known && fabs(at[0]) < 1e100 && fabs(at[1]) < 1e100 && fabs(at[2]) < 1e100) continue;
+        const long long number = report->atoms[0] = (int64_t)atom + s->first_number;
+        if (!known) REFUSE("atom %lld is of a species that has no parameters", number);
+        REFUSE("atom %lld is at %g %g %g; give it a finite position", number, at[0], at[1], at[2]);
     }
-    report->atoms[0] = -1;
-    *diagonal = hypot(hypot(high[0] - low[0], high[1] - low[1]), high[2] - low[2]);
     return KIWICHA_OK;
 }
 
-static void wrap(const kiwicha_lj_system *s, double dual[3][3], size_t atom, double at[3]) {
-    const double *given = s->positions + 3 * atom;
-    memcpy(at, given, 3 * sizeof *at);
-    for (int axis = 0; axis < 3; axis++) {
-        const double fraction = kiwicha_lj_dot(dual[axis], given);
-        if (!s->periodic[axis] || (fraction >= 0 && fraction < 1)) continue;
-        for (int k = 0; k < 3; k++) at[k] -= s->cell[axis][k] * floor(fraction);
-    }
+/* Of the box that holds all atoms. */
+static double diagonal(const kiwicha_lj_system *s) {
+    double low[3] = {INFINITY, INFINITY, INFINITY}, high[3] = {-INFINITY, -INFINITY, -INFINITY};
+    for (const double *at = s->positions; at < s->positions + 3 * s->atoms; at += 3)
+        for (int k = 0; k < 3; k++) low[k] = at[k] < low[k] ? at[k] : low[k], high[k] = at[k] > high[k] ? at[k] : high[k];
+    return hypot(hypot(high[0] - low[0], high[1] - low[1]), high[2] - low[2]);
 }
 
-static kiwicha_status place_atoms(const kiwicha_lj_system *s, double reach, int64_t *positions,
-                                  kiwicha_lj_scaled *scaled, kiwicha_lj_report *report) {
-    const double step = scaled->length_unit = ldexp(reach, -KIWICHA_LJ_ENGINE_POSITION_FRACTION);
-    const double widest = KIWICHA_LJ_ENGINE_MOST_CUTOFFS * reach;
-    double basis[3][3] = {{0}}, dual[3][3], least[3] = {INFINITY, INFINITY, INFINITY}, at[3];
+static kiwicha_status refuse_width(const kiwicha_lj_format *f, double cutoffs, kiwicha_lj_report *report) {
+    REFUSE("the atoms or the cell span %.3g cutoffs, and the limit in the %s format is %d; check the units, or use "
+           "the pair core", cutoffs, FORMAT_NAMES[f->format], f->most_cutoffs);
+}
+
+kiwicha_status kiwicha_lj_encode_cell(const kiwicha_lj_format *f, const kiwicha_lj_system *s, double reach,
+                                      int64_t lattice[3][3], double dual[3][3], kiwicha_lj_report *report) {
+    const double step = ldexp(reach, -f->position_fraction);
+    double basis[3][3] = {{0}};
+    memset(lattice, 0, 9 * sizeof **lattice);
     for (int axis = 0; axis < 3; axis++) {
         if (!s->periodic[axis]) continue;
         const double length = sqrt(kiwicha_lj_dot(s->cell[axis], s->cell[axis]));
-        if (!(length >= step && length <= widest))
-            REFUSE("periodic vector %d is %g cutoffs long", axis + s->first_number, length / reach);
+        if (!(length > 0 && length < INFINITY))
+            REFUSE("the cell has a periodic vector that is zero or not finite; mend periodic vector %d, or open its axis",
+                   axis + s->first_number);
+        if (length < step) REFUSE_THIN_CELL();
+        if (length > f->most_cutoffs * reach) return refuse_width(f, length / reach, report);
         for (int k = 0; k < 3; k++) {
             basis[axis][k] = s->cell[axis][k] / reach;
-            scaled->grid.lattice[axis][k] = llrint(s->cell[axis][k] / step);
+            lattice[axis][k] = llrint(s->cell[axis][k] / step);
         }
     }
-    if (!kiwicha_lj_dual(basis, dual)) REFUSE("a periodic vector lies in the line or plane of the others");
+    if (!kiwicha_lj_dual(basis, dual))
+        REFUSE("a periodic vector lies in the line or plane of the others; mend the cell, or open that axis");
     for (int k = 0; k < 9; k++) dual[k / 3][k % 3] /= reach;
+    return KIWICHA_OK;
+}
 
+static kiwicha_status place_atoms(const kiwicha_lj_format *f, const kiwicha_lj_system *s, double reach,
+                                  int64_t *positions, kiwicha_lj_grid *grid, kiwicha_lj_report *report) {
+    const double step = ldexp(reach, -f->position_fraction);
+    double dual[3][3], low[3] = {INFINITY, INFINITY, INFINITY}, high[3] = {-INFINITY, -INFINITY, -INFINITY}, at[3];
+    TRY(kiwicha_lj_encode_cell(f, s, reach, grid->lattice, dual, report));
+    /* Wrapped positions wait, as doubles, in the place of the integers. */
     for (size_t atom = 0; atom < s->atoms; atom++) {
-        wrap(s, dual, atom, at);
-        for (int k = 0; k < 3; k++) least[k] = at[k] < least[k] ? at[k] : least[k];
-    }
-    for (size_t atom = 0; atom < s->atoms; atom++) {
-        wrap(s, dual, atom, at);
-        for (int k = 0; k < 3; k++) {
-            if (at[k] - least[k] > widest) REFUSE("the atoms span more than %.0f cutoffs", widest / reach);
-            positions[3 * atom + k] = llrint((at[k] - least[k]) / step);
+        const double *given = s->positions + 3 * atom;
+        memcpy(at, given, sizeof at);
+        for (int axis = 0; axis < 3; axis++) {
+            const double fraction = kiwicha_lj_dot(dual[axis], given);
+            if (!s->periodic[axis] || (fraction >= 0 && fraction < 1)) continue;
+            const double image = floor(fraction);
+            for (int k = 0; k < 3; k++) at[k] -= s->cell[axis][k] * image;
         }
+        for (int k = 0; k < 3; k++) low[k] = at[k] < low[k] ? at[k] : low[k], high[k] = at[k] > high[k] ? at[k] : high[k];
+        memcpy(positions + 3 * atom, at, sizeof at);
+    }
+    for (int k = 0; k < 3; k++) {
+        if (high[k] - low[k] > f->most_cutoffs * reach) return refuse_width(f, (high[k] - low[k]) / reach, report);
+        grid->origin[k] = low[k] / step;
+    }
+    for (int64_t *place = positions; place < positions + 3 * s->atoms; place += 3) {
+        memcpy(at, place, sizeof at);
+        for (int k = 0; k < 3; k++) place[k] = (int64_t)((at[k] - low[k]) / step + 0.5);
     }
     return KIWICHA_OK;
 }
@@ -115,74 +138,94 @@ static uint64_t significand_and_shift(double value, int bias, int furthest) {
     return (uint64_t)fmin(rint(ldexp(fraction, SIGNIFICAND_BITS)), most) | (uint64_t)shift << SIGNIFICAND_BITS;
 }
 
-static uint64_t float_word(double value) {
+static uint64_t float_word(const kiwicha_lj_format *f, double value) {
     const float narrow = (float)fmin(value, 1e30);
     uint64_t word = 0;
-    if (KIWICHA_LJ_ENGINE_FORMAT == BINARY32) memcpy(&word, &narrow, sizeof narrow);
+    if (f->format == BINARY32) memcpy(&word, &narrow, sizeof narrow);
     else memcpy(&word, &value, sizeof value);
     return word;
 }
 
-static void encode_potential(const kiwicha_lj_system *s, double reach, kiwicha_lj_scaled *scaled) {
-    const int count = scaled->species_count;
-    const double margin = ldexp(CUTOFF_MARGIN, -KIWICHA_LJ_ENGINE_POSITION_FRACTION);
+kiwicha_status kiwicha_lj_encode_potential(const kiwicha_lj_format *f, const kiwicha_lj_system *s, double reach,
+                                           double least_force, kiwicha_lj_potential *potential,
+                                           kiwicha_lj_report *report) {
+    const int count = potential->species_count = species_count(s);
+    if (!(reach < 1e100)) REFUSE("the cutoff must be finite in a periodic cell, and on lj-md");
+    const double margin = ldexp(CUTOFF_MARGIN, -f->position_fraction);
     double strongest = 0, deepest = 0;
     for (int pair = 0; pair < count * count; pair++) {
         if (!interacts(s, pair)) continue;
+        if (reach > f->most_sigmas * s->sigma[pair])
+            REFUSE("the cutoff reaches %.4g sigma, and the limit in the %s format is %d; check the units, shorten it, or "
+                   "use the pair core", reach / s->sigma[pair], FORMAT_NAMES[f->format], f->most_sigmas);
         strongest = fmax(strongest, s->epsilon[pair] / s->sigma[pair]);
         deepest = fmax(deepest, s->epsilon[pair]);
     }
     if (!deepest) strongest = deepest = 1;
+    strongest = fmax(strongest, ldexp(least_force, f->force_fraction));
     /* With a power of two as their unit, forces stay exact as doubles, and so do their sums. */
     const double force = ldexp(2, ilogb(nextafter(strongest, 0))), unit = force * reach;
     /* The largest epsilon fills one DSP operand exactly, so that its products lose nothing. */
-    const double energy = KIWICHA_LJ_ENGINE_FORMAT == FIXED ? 4 * deepest / (1 - ldexp(1, -18)) : unit;
-    scaled->force_unit = ldexp(force, -KIWICHA_LJ_ENGINE_FORCE_FRACTION);
-    scaled->energy_unit = ldexp(energy, -KIWICHA_LJ_ENGINE_ENERGY_FRACTION);
+    const double energy = f->format == FIXED ? 4 * deepest / (1 - ldexp(1, -18)) : unit;
+    potential->length_unit = ldexp(reach, -f->position_fraction);
+    potential->force_unit = ldexp(force, -f->force_fraction);
+    potential->energy_unit = ldexp(energy, -f->energy_fraction);
 
     for (int pair = 0; pair < count * count; pair++) {
-        uint64_t *words = scaled->words[pair / count][pair % count];
+        uint64_t *words = potential->words[pair];
         const int acts = interacts(s, pair);
         const double epsilon = acts ? s->epsilon[pair] : 0, sigma = acts ? s->sigma[pair] / reach : 1;
         const double cutoff = fmin(fmax(s->cutoff[pair] / reach - margin, 0), 1 - margin);
         const double s6 = acts && s->shift ? pow(s->sigma[pair] / s->cutoff[pair], 6) : 0;
         const double shift = 4 * epsilon * s6 * (s6 - 1), sigma6 = acts ? pow(fmin(sigma, 4), 6) : 0;
-        if (KIWICHA_LJ_ENGINE_FORMAT == FIXED) {
+        if (f->format == FIXED) {
             words[KIWICHA_LJ_CUTOFF] = (uint64_t)ldexp(cutoff * cutoff, 36);
             words[KIWICHA_LJ_EPSILON] = (uint64_t)llrint(ldexp(4 * epsilon / energy, 36));
             words[KIWICHA_LJ_SIGMA] = significand_and_shift(sigma6, 7, 63);
-            words[KIWICHA_LJ_SHIFT] = (uint64_t)llrint(shift / scaled->energy_unit);
+            words[KIWICHA_LJ_SHIFT] = (uint64_t)llrint(shift / potential->energy_unit);
             words[KIWICHA_LJ_SLOPE] = significand_and_shift(48 * epsilon * sigma6 / unit, 19, 127);
         } else {
-            const double rounding = KIWICHA_LJ_ENGINE_FORMAT == BINARY32 ? FLT_EPSILON : DBL_EPSILON;
-            words[KIWICHA_LJ_CUTOFF] = float_word(cutoff * cutoff * (1 - 2.5 * rounding));
-            words[KIWICHA_LJ_EPSILON] = float_word(epsilon / unit);
-            words[KIWICHA_LJ_SIGMA] = float_word(sigma);
-            words[KIWICHA_LJ_SHIFT] = float_word(shift / unit);
+            words[KIWICHA_LJ_SLOPE] = 0;
+            const double rounding = f->format == BINARY32 ? FLT_EPSILON : DBL_EPSILON;
+            words[KIWICHA_LJ_CUTOFF] = float_word(f, cutoff * cutoff * (1 - 2.5 * rounding));
+            words[KIWICHA_LJ_EPSILON] = float_word(f, epsilon / unit);
+            words[KIWICHA_LJ_SIGMA] = float_word(f, sigma);
+            words[KIWICHA_LJ_SHIFT] = float_word(f, shift / unit);
         }
     }
+    return KIWICHA_OK;
 }
 
-kiwicha_status kiwicha_lj_scale(const kiwicha_lj_system *s, int64_t *positions, uint8_t *species,
-                                kiwicha_lj_scaled *scaled, kiwicha_lj_report *report) {
-    const int count = s->species_count ? s->species_count : 1;
-    double diagonal = 0, reach = 0, largest = 0, smallest = INFINITY;
-    memset(scaled, 0, sizeof *scaled);
-    scaled->grid = (kiwicha_lj_grid){s->atoms, positions, species, {{0}}, KIWICHA_LJ_ENGINE_POSITION_FRACTION};
-    scaled->species_count = count;
-    TRY(check_potential(s, count, report));
+kiwicha_status kiwicha_lj_scale(const kiwicha_lj_format *f, const kiwicha_lj_system *s, int64_t *positions,
+                                uint8_t *species, kiwicha_lj_grid *grid, kiwicha_lj_potential *potential,
+                                kiwicha_lj_report *report) {
+    const int count = species_count(s);
+    double reach = 0, largest = 0, smallest = INFINITY;
+    *grid = (kiwicha_lj_grid){.count = s->atoms, .positions = positions, .species = species, .point = f->position_fraction};
+    potential->species_count = 0;
+    TRY(kiwicha_lj_check(f, s, species, report));
     if (!s->atoms) return KIWICHA_OK;
-    TRY(check_atoms(s, count, species, &diagonal, report));
 
+    grid->inert = UINT32_MAX >> (32 - count);
     for (int pair = 0; pair < count * count; pair++) {
         reach = fmax(reach, s->cutoff[pair]), largest = fmax(largest, s->sigma[pair]);
-        if (interacts(s, pair)) smallest = fmin(smallest, s->sigma[pair]);
+        if (interacts(s, pair)) smallest = fmin(smallest, s->sigma[pair]), grid->inert &= ~(UINT32_C(1) << pair / count);
     }
-    if (!s->periodic[0] && !s->periodic[1] && !s->periodic[2])
-        reach = fmin(reach, diagonal + largest > 0 ? fmax(1.01 * diagonal, largest) : 1);
-    if (!(reach < 1e100)) REFUSE("the cutoff must be finite in a periodic cell");
-    if (reach > KIWICHA_LJ_ENGINE_MOST_SIGMAS * smallest)
-        REFUSE("the cutoff reaches %g sigma, and the limit is %d", reach / smallest, KIWICHA_LJ_ENGINE_MOST_SIGMAS);
-    encode_potential(s, reach, scaled);
-    return place_atoms(s, reach, positions, scaled, report);
+    if (!s->periodic[0] && !s->periodic[1] && !s->periodic[2]) {
+        const double width = diagonal(s);
+        reach = fmin(reach, width + largest > 0 ? fmax(1.01 * width, largest) : 1);
+    }
+    TRY(kiwicha_lj_encode_potential(f, s, reach, 0, potential, report));
+    grid->skin = (int64_t)(fmin(SKIN_SIGMAS * smallest, reach / 2) / potential->length_unit);
+    return place_atoms(f, s, reach, positions, grid, report);
+}
+
+double kiwicha_lj_total(int64_t *words, int count) {
+    double value = 0;
+    for (int word = 0; word < count - 1; word++) {
+        const int64_t carry = kiwicha_lj_image(words[word], INT64_C(1) << 32);
+        words[word] -= carry * (INT64_C(1) << 32), words[word + 1] += carry;
+    }
+    for (int word = count - 1; word >= 0; word--) value = ldexp(value, 32) + (double)words[word];
+    return value;
 }

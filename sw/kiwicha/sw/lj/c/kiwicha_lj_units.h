@@ -1,24 +1,45 @@
-/* Private to the library: from a caller's system to the engine's integers. */
+/* Private to the library: from a caller's system to the cores' integers. Python calls this too.
+
+   Each atom is rounded by itself, and an image is an atom plus whole lattice vectors, each rounded once. So a
+   pair's distance is the same integers whatever the order of the atoms, and however the work is cut up. */
 #ifndef KIWICHA_LJ_UNITS_H
 #define KIWICHA_LJ_UNITS_H
 
+#include "kiwicha_lj.h"
 #include "kiwicha_lj_cells.h"
-#include "kiwicha_lj_engine.h"
 
 enum { KIWICHA_LJ_CUTOFF, KIWICHA_LJ_EPSILON, KIWICHA_LJ_SIGMA, KIWICHA_LJ_SHIFT, KIWICHA_LJ_SLOPE, KIWICHA_LJ_WORDS };
+enum { KIWICHA_LJ_MOST_SPECIES = 32 };
 
 typedef struct {
-    kiwicha_lj_grid grid;
-    int species_count;
-    uint64_t words[KIWICHA_LJ_ENGINE_SPECIES][KIWICHA_LJ_ENGINE_SPECIES][KIWICHA_LJ_WORDS];
     double length_unit, force_unit, energy_unit; /* what 1 stands for */
-} kiwicha_lj_scaled;
+    int32_t species_count;
+    uint64_t words[KIWICHA_LJ_MOST_SPECIES * KIWICHA_LJ_MOST_SPECIES][KIWICHA_LJ_WORDS]; /* pair by pair */
+} kiwicha_lj_potential;
 
-/* `positions` and `species` become the grid's. A refusal's cause goes into `report`. */
-kiwicha_status kiwicha_lj_scale(const kiwicha_lj_system *system, int64_t *positions, uint8_t *species,
-                                kiwicha_lj_scaled *scaled, kiwicha_lj_report *report);
+/* Encode all of a system, for lj-engine. `positions` and `species` become the grid's. Here and below, a
+   refusal's cause goes into `report`. */
+kiwicha_status kiwicha_lj_scale(const kiwicha_lj_format *format, const kiwicha_lj_system *system, int64_t *positions,
+                                uint8_t *species, kiwicha_lj_grid *grid, kiwicha_lj_potential *potential,
+                                kiwicha_lj_report *report);
+
+/* The steps of that. `reach`, the longest cutoff or less, is the unit of length. Forces get a unit of at least
+   `least_force`. */
+kiwicha_status kiwicha_lj_check(const kiwicha_lj_format *format, const kiwicha_lj_system *system, uint8_t *species,
+                                kiwicha_lj_report *report);
+kiwicha_status kiwicha_lj_encode_potential(const kiwicha_lj_format *format, const kiwicha_lj_system *system,
+                                           double reach, double least_force, kiwicha_lj_potential *potential,
+                                           kiwicha_lj_report *report);
+kiwicha_status kiwicha_lj_encode_cell(const kiwicha_lj_format *format, const kiwicha_lj_system *system, double reach,
+                                      int64_t lattice[3][3], double dual[3][3], kiwicha_lj_report *report);
 
 /* Write the report's message, and return `status`. */
 kiwicha_status kiwicha_lj_fail(kiwicha_lj_report *report, kiwicha_status status, const char *format, ...);
+#define REFUSE(...) return kiwicha_lj_fail(report, KIWICHA_BAD_ARGUMENT, __VA_ARGS__)
+#define REFUSE_THIN_CELL() \
+    REFUSE("the cell is more than %d times thinner than the cutoff; check the units of both", KIWICHA_LJ_MOST_IMAGES)
+
+/* A signed total from its words of 32 bits, the lowest first, which may hold carries. */
+double kiwicha_lj_total(int64_t *words, int count);
 
 #endif

@@ -13,8 +13,8 @@ from kiwicha.hw.lj.engine.registers import TOTALS
 
 from ...device import CoreError, Device, Registers, memory_base
 from ...progress import Progress
-from .grid import Grid, Sums
-from .planner import Job, run_jobs
+from .grid import EngineGrid, Sums
+from .planner import Job, Plan
 
 _CYCLES_A_BYTE_AT_WORST = 100_000
 
@@ -27,9 +27,13 @@ class EngineDriver:
         self.registers = Registers(device, EngineCore.register_table(config))
         self._base = memory_base(device)
         self._loaded: dict[int, int] = {}
+        self._loaded_bytes: list[bytes] = []
         self._timeout: int | None = None
+        self.plan = Plan(config, device.memory_bytes)
+        words = range(config.precision.total_bits // 32)
+        self._totals = [[self.registers.table[f"{name}_{word}"].offset for word in words] for name in TOTALS]
 
-    def sums(self, grid: Grid, *, close_pairs: int = 0, progress: Progress | None = None) -> Sums:
+    def sums(self, grid: EngineGrid, *, close_pairs: int = 0, progress: Progress | None = None) -> Sums:
         """All jobs of a configuration. It stops early once more than `close_pairs` pairs were too close."""
         sums = Sums.zero(len(grid.positions))
         sums.cycles = 0
@@ -43,12 +47,15 @@ class EngineDriver:
 
         self._settle()
         self.load(grid.parameters)
-        run_jobs(self._config, grid, sums, self._device.memory_bytes, run)
+        self.plan.run_jobs(grid, sums, run)
         return sums
 
     def load(self, parameters: Mapping[str, NDArray[Any]]) -> None:
         """Write the words that differ from those that the core holds."""
-        registers = self.registers
+        registers, as_bytes = self.registers, [matrix.tobytes() for matrix in parameters.values()]
+        if as_bytes == self._loaded_bytes:
+            return
+        self._loaded_bytes = []
         for name, matrix in parameters.items():
             for (first, second), value in np.ndenumerate(matrix):
                 address = first | second << 8 | PARAMETERS.index(name) << 16
@@ -56,11 +63,13 @@ class EngineDriver:
                     registers["parameter_high"], registers["parameter_low"] = divmod(word, 2**32)
                     registers["parameter_address"] = address
                 self._loaded[address] = word
+        self._loaded_bytes = as_bytes
 
     def start(self, job: Job) -> None:
         """The atoms lie at the start of memory, then the commands, then the results."""
         registers, size = self.registers, len(job.atoms) + len(job.commands)
-        self._device.write_memory(self._base, job.atoms + job.commands)
+        self._device.write_memory(self._base, job.atoms)
+        self._device.write_memory(self._base + len(job.atoms), job.commands)
         for name, offset in ("atoms", 0), ("commands", len(job.atoms)), ("results", size):
             registers[name] = self._base + offset
         registers["atom_blocks"] = self._atoms(job) // BLOCK
@@ -72,23 +81,23 @@ class EngineDriver:
         """Wait, add the totals to `sums`, and return the results. A marked atom is no error here."""
         registers, flags = self.registers, ()
         try:
-            registers.finish(self._timeout or 0)
+            cycles = registers.finish(self._timeout or 0)
         except CoreError as error:
             if not set(flags := error.flags) <= {"too_close", "overflow"}:
                 raise
+            cycles = registers["cycles_low"] | registers["cycles_high"] << 32
         self._timeout = None
         size = self._atoms(job) * self._config.result_bytes
         results = self._device.read_memory(self._base + len(job.atoms) + len(job.commands), size)
         if "overflow" in flags and not (np.frombuffer(results, "<i8") & 2).any():
             raise CoreError("the energy or the virial overflowed", flags)
 
-        words = range(self._config.precision.total_bits // 32)
-        for index, name in enumerate(TOTALS):
-            raw = b"".join(registers[f"{name}_{word}"].to_bytes(4, "little") for word in words)
+        for index, offsets in enumerate(self._totals):
+            raw = b"".join([self._device.read_register(offset).to_bytes(4, "little") for offset in offsets])
             sums.totals[index] += int.from_bytes(raw, "little", signed=True)
         sums.pairs += registers["pairs"]
         sums.close_pairs += registers["close_pairs"]
-        sums.cycles = (sums.cycles or 0) + (registers["cycles_low"] | registers["cycles_high"] << 32)
+        sums.cycles = (sums.cycles or 0) + cycles
         return results
 
     def _settle(self) -> None:

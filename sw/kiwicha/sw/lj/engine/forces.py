@@ -1,15 +1,20 @@
 """Energy, forces and stress of a configuration on an `lj-engine` core."""
 
-import numpy as np
+import functools
+from typing import Any
 
-from kiwicha.hw.lj import EngineCore
+import numpy as np
+from numpy.typing import NDArray
+
+from kiwicha.hw.lj import EngineConfig, EngineCore
 
 from ...progress import Progress
 from ..forces import CoreForces, Forces, System, too_close
 from ..neighbours import AtomsError, without
+from .bonds import bonded_pairs, bonded_sums
 from .driver import EngineDriver
-from .grid import Grid, Sums, to_grid
-from .reference import VIRIAL_AXES, bonded_pairs, near_pairs, summed, terms_of
+from .grid import EngineGrid, Sums, to_grid
+from .reference import VIRIAL_AXES, near_pairs, summed, terms_of
 
 _ADVICE = "the pair core in binary64"
 
@@ -18,10 +23,12 @@ class EngineForces(CoreForces):
     """Forces on `lj-engine`. The host sorts the atoms into cells, and the core finds and sums the pairs.
 
     Results are the same to the bit for any order of the atoms, and any configuration of the same `format`.
+    Successive calls share one plan while the atoms move little, and that changes no bit either.
     """
 
     _core = EngineCore
     _driver_type = EngineDriver
+    _grid: EngineGrid | None = None
 
     def _sum(self, system: System, progress: Progress | None) -> Forces:
         config = self.config
@@ -29,19 +36,24 @@ class EngineForces(CoreForces):
             return Forces(
                 0.0, np.zeros((0, 3)), np.zeros((3, 3)), 0, None if self._device == "reference" else 0
             )
-        grid = to_grid(config, system)
-        # The host repeats the core's arithmetic for the excluded pairs, so they cancel to the bit.
-        bonded = summed(config, grid, bonded_pairs(grid, system.bonds)) if len(system.bonds) else Sums.zero(1)
+        grid = self._grid = to_grid(config, system, self._grid)
+        bonds, sent = system.bonds, grid.sent() if grid.native.inert else None
+        if sent is not None:
+            bonds = bonds[sent[bonds].all(axis=1)]
         if driver := self._open():
+            bonded = bonded_sums(config, grid, bonds) if len(bonds) else Sums.zero(0)
             sums = driver.sums(grid, close_pairs=bonded.close_pairs, progress=progress)
         else:
-            sums = summed(config, grid, near_pairs(config, grid))
+            bonded = summed(config, grid, bonded_pairs(grid, bonds))
+            sums = summed(
+                config, grid, near_pairs(config, grid, None if sent is None else np.flatnonzero(sent))
+            )
 
         if sums.close_pairs != bonded.close_pairs:
             raise self._closest(system, grid, sums)
         # Each pipeline watches only its share of a force. We hold the whole to the same limit.
         limit = 2 ** (config.precision.sum_bits - 2)
-        if (sums.marks & 2).any() or np.abs(sums.forces).max() >= limit:
+        if sums.marks.max() & 2 or max(sums.forces.max(), -sums.forces.min()) >= limit:
             overflowed = np.flatnonzero(sums.marks & 2 | (np.abs(sums.forces) >= limit).any(axis=1))
             named = ", ".join(map(str, overflowed[:5])) + (" and more" if len(overflowed) > 5 else "")
             raise AtomsError(
@@ -49,13 +61,18 @@ class EngineForces(CoreForces):
             )
 
         energy, *moments = (total - each for total, each in zip(sums.totals, bonded.totals, strict=True))
-        virial = np.zeros((3, 3))
+        units, virial = grid.potential, np.zeros((3, 3))
         for (a, b), moment in zip(VIRIAL_AXES, moments, strict=True):
-            virial[a, b] = virial[b, a] = moment * grid.length_unit * grid.force_unit
-        forces = np.asarray((sums.forces - bonded.forces) * grid.force_unit, np.float64)
-        return Forces(energy * grid.energy_unit, forces, virial, sums.pairs - bonded.pairs, sums.cycles)
+            virial[a, b] = virial[b, a] = moment * units.length_unit * units.force_unit
+        if len(bonds):
+            sums.forces -= bonded.forces
+        pairs: Any = sums.pairs - bonded.pairs
+        if sent is not None:
+            # The core has not seen all pairs. Counting them takes a list, so it waits until someone asks.
+            self._grid, pairs = None, functools.partial(_count_pairs, config, grid, system.bonds)
+        return Forces(energy * units.energy_unit, sums.forces * units.force_unit, virial, pairs, sums.cycles)
 
-    def _closest(self, system: System, grid: Grid, sums: Sums) -> Exception:
+    def _closest(self, system: System, grid: EngineGrid, sums: Sums) -> Exception:
         """The core marks the atoms of each pair that is too close. Find the worst such pair among them."""
         marked = np.flatnonzero(sums.marks & 1)
         pairs = near_pairs(self.config, grid, marked)
@@ -65,6 +82,12 @@ class EngineForces(CoreForces):
         if not len(pairs.first):
             return OSError(f"the core counted {sums.close_pairs} pairs that are too close, and marked others")
         sigma = system.table.sigma[system.kinds[pairs.first], system.kinds[pairs.second]]
-        sigmas = np.sqrt(pairs.squared_distances()) * grid.length_unit / sigma
+        sigmas = np.sqrt(pairs.squared_distances()) * grid.potential.length_unit / sigma
         at = sigmas.argmin()
-        return too_close(pairs.first[at], pairs.second[at], sigmas[at], self.config, _ADVICE)
+        return too_close(int(pairs.first[at]), int(pairs.second[at]), sigmas[at], self.config, _ADVICE)
+
+
+def _count_pairs(config: EngineConfig, grid: EngineGrid, bonds: NDArray[np.int64]) -> int:
+    """Those inside their cutoff that are not excluded, whether they interact or not."""
+    every, bonded = near_pairs(config, grid), bonded_pairs(grid, bonds)
+    return summed(config, grid, every).pairs - summed(config, grid, bonded).pairs

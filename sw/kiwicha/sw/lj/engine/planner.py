@@ -1,26 +1,21 @@
-"""Cut a configuration into jobs. The C library does that, so Python, C and Fortran share one planner."""
+"""Cut a configuration into jobs, and keep them for the next call. The C library does both."""
 
 import ctypes
-import functools
-import os
-import shlex
-import subprocess
+import weakref
 from collections.abc import Callable
-from ctypes import c_double, c_int, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
-from pathlib import Path
+from ctypes import c_double, c_int, c_int32, c_uint32, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import EngineConfig
 from kiwicha.hw.lj.engine.config import BLOCK
-from kiwicha.sim.cache import cached
 
-from ...c.transport import packaged, write_files
-from ..c.engine import PLANNER_FILES, target_fields
-from .grid import Grid, Sums, too_thin
+from ..c import native
+from ..c.engine import target_fields
+from ..c.native import pointer
+from .grid import EngineGrid, Sums
 
 LEAST_MEMORY = 8192
-_OK, _BAD_ARGUMENT, _NO_MEMORY, _CORE_ERROR, _OUT_OF_RANGE = 0, 1, 5, 8, 9
 _Run = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_uint32, c_void_p, c_uint32, c_void_p, c_double)
 
 
@@ -36,73 +31,61 @@ class _Target(ctypes.Structure):
     _fields_ = (("shape", c_int32 * 5), ("memory_bytes", c_uint64), ("context", c_void_p), ("run", _Run))
 
 
-class _Grid(ctypes.Structure):
-    _fields_ = (
-        ("count", c_size_t),
-        ("positions", c_void_p),
-        ("species", c_void_p),
-        ("lattice", c_int64 * 9),
-        ("point", c_int32),
-    )
+class Plan:
+    """The jobs for one core. They are made anew when the cell changes, or an atom has moved half a skin."""
+
+    def __init__(self, config: EngineConfig, memory_bytes: int) -> None:
+        if memory_bytes < LEAST_MEMORY:
+            raise InputError(f"lj-engine needs {LEAST_MEMORY} bytes of memory, not {memory_bytes}")
+        self._library, self._plan = native.library(), c_void_p(native.library().kiwicha_lj_new_plan())
+        if not self._plan:
+            raise MemoryError("making a plan")
+        weakref.finalize(self, self._library.kiwicha_lj_free_plan, self._plan)
+        self._calls = _Calls(config)
+        self._target = _Target(tuple(target_fields(config).values()), memory_bytes, None, _Run(self._calls))
+
+    @property
+    def made(self) -> int:
+        """How many plans there have been."""
+        return ctypes.cast(self._plan, ctypes.POINTER(c_uint64))[0]
+
+    def run_jobs(self, grid: EngineGrid, sums: Sums, run: Callable[[Job], tuple[bytes, bool]]) -> None:
+        """Put all jobs' forces and marks into `sums`. `run` gives a job's results, and whether to go on."""
+        calls, arguments = self._calls, (self._target, grid.native, sums.forces, sums.marks)
+        calls.run = run
+        status = self._library.kiwicha_lj_compute(self._plan, *map(pointer, arguments))
+        calls.run = None
+        if calls.raised:
+            raise calls.raised.pop()
+        if status == native.BAD_ARGUMENT:
+            raise InputError(
+                "the cell is more than 256 times thinner than the cutoff; check the units of both"
+            )
+        if status == native.NO_MEMORY:
+            raise MemoryError(f"sorting {len(grid.positions):,} atoms into cells")
+        if status not in (native.OK, native.OUT_OF_RANGE):
+            raise OSError(f"the planner stopped with status {status}")
 
 
-@functools.cache
-def _sweep() -> Any:
-    """`kiwicha_lj_sweep`, compiled on first use."""
-    sources = packaged("kiwicha.sw.c", "kiwicha.h", "kiwicha_try.h") | packaged(
-        "kiwicha.sw.lj.c", *PLANNER_FILES
-    )
+class _Calls:
+    """What the library calls for each job."""
 
-    def build(folder: Path) -> None:
-        files = [path for path in write_files(folder, sources) if path.suffix == ".c"]
-        compiler = shlex.split(os.environ.get("CC") or "cc")
-        options = ["-std=c99", "-O2", "-shared", "-fPIC", "-o", folder / "planner.so"]
-        try:
-            subprocess.run([*compiler, *options, *files, "-lm"], check=True, capture_output=True, text=True)
-        except FileNotFoundError:
-            raise OSError(f"{compiler[0]} is missing; install a C compiler, or name one in CC") from None
-        except subprocess.CalledProcessError as error:
-            raise OSError(f"{compiler[0]} could not build the planner: {error.stderr[-2000:]}") from None
+    def __init__(self, config: EngineConfig) -> None:
+        self._record_bytes, self._result_bytes = config.precision.record_bits // 8, config.result_bytes
+        self.run: Any = None
+        self.raised: list[BaseException] = []
 
-    function = ctypes.CDLL(str(cached("planner", sources, build) / "planner.so")).kiwicha_lj_sweep
-    function.argtypes = [c_void_p] * 4
-    return function
-
-
-def run_jobs(
-    config: EngineConfig, grid: Grid, sums: Sums, memory_bytes: int, run: Callable[[Job], tuple[bytes, bool]]
-) -> None:
-    """Add every job's forces and marks to `sums`. `run` gives a job's results, and whether to go on."""
-    if memory_bytes < LEAST_MEMORY:
-        raise InputError(f"lj-engine needs {LEAST_MEMORY} bytes of memory, not {memory_bytes}")
-    raised: list[BaseException] = []
-
-    def callback(
-        _: Any, atoms: int, atom_blocks: int, commands: int, blocks: int, into: int, done: float
+    def __call__(
+        self, _: Any, atoms: int, atom_blocks: int, commands: int, blocks: int, into: int, done: float
     ) -> int:
         try:
-            records = ctypes.string_at(atoms, atom_blocks * BLOCK * config.precision.record_bits // 8)
-            results, going = run(Job(records, ctypes.string_at(commands, blocks * BLOCK * 4), done))
-            if len(results) != (size := atom_blocks * BLOCK * config.result_bytes):
+            records = ctypes.string_at(atoms, atom_blocks * BLOCK * self._record_bytes)
+            results, going = self.run(Job(records, ctypes.string_at(commands, blocks * BLOCK * 4), done))
+            if len(results) != (size := atom_blocks * BLOCK * self._result_bytes):
                 raise OSError(f"the device gave {len(results)} bytes of results, not {size}")
             ctypes.memmove(into, results, size)
         # An exception cannot pass through C, and Ctrl-C is one too.
         except BaseException as error:
-            raised.append(error)
-            return _CORE_ERROR
-        return _OK if going else _OUT_OF_RANGE
-
-    target = _Target(tuple(target_fields(config).values()), memory_bytes, None, _Run(callback))
-    lattice, point = tuple(grid.lattice.ravel().tolist()), config.precision.position_fraction
-    given = _Grid(len(grid.positions), grid.positions.ctypes.data, grid.species.ctypes.data, lattice, point)
-    status = _sweep()(
-        ctypes.byref(target), ctypes.byref(given), sums.forces.ctypes.data, sums.marks.ctypes.data
-    )
-    if raised:
-        raise raised[0]
-    if status == _BAD_ARGUMENT:
-        raise too_thin()
-    if status == _NO_MEMORY:
-        raise MemoryError(f"sorting {len(grid.positions):,} atoms into cells")
-    if status not in (_OK, _OUT_OF_RANGE):
-        raise OSError(f"the planner stopped with status {status}")
+            self.raised.append(error)
+            return native.CORE_ERROR
+        return native.OK if going else native.OUT_OF_RANGE

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 from ase import Atoms
-from ase.geometry import find_mic
 from numpy.typing import NDArray
 
 from kiwicha.hw.lj import EngineConfig
 
-from ..neighbours import PairList, completed_cell, find_pairs
+from ..neighbours import PairList, find_pairs
 from .arithmetic import Terms, pair_terms
 from .grid import Grid, Sums
 
@@ -29,17 +28,6 @@ def near_pairs(config: EngineConfig, grid: Grid, chosen: Array | None = None) ->
     if chosen is not None:
         first, second = chosen[first], chosen[second]
     return _exact(grid, first.astype(np.intp), second.astype(np.intp), vectors)
-
-
-def bonded_pairs(grid: Grid, bonds: Array) -> PairList:
-    """The nearest image of each bond."""
-    first, second = bonds.T
-    apart: Any = (grid.positions[second] - grid.positions[first]).astype(float)
-    periodic: Any = grid.lattice.any(axis=1)
-    if periodic.any():
-        unit = float(np.abs(grid.lattice).max())
-        apart = unit * find_mic(apart / unit, completed_cell(grid.lattice / unit, periodic), periodic)[0]
-    return _exact(grid, first, second, apart)
 
 
 def _exact(grid: Grid, first: Array, second: Array, vectors: Array) -> PairList:

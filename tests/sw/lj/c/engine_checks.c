@@ -35,7 +35,7 @@ static void check_refusals(void) {
     s = good, s.species = (int32_t[]){0, 1}, refused(s, KIWICHA_BAD_ARGUMENT, "atom 1 is of a species");
     s = good, s.species_count = 9, refused(s, KIWICHA_BAD_ARGUMENT, "9 species");
     s = good, s.cutoff = &(double){0}, refused(s, KIWICHA_BAD_ARGUMENT, "cutoff");
-    s = good, s.cutoff = &(double){200}, refused(s, KIWICHA_BAD_ARGUMENT, "limit is 128");
+    s = good, s.cutoff = &(double){200}, refused(s, KIWICHA_BAD_ARGUMENT, "format is");
     s = good, s.sigma = NULL, refused(s, KIWICHA_BAD_ARGUMENT, "null");
     s = good, s.species_count = 2, s.epsilon = s.sigma = s.cutoff = lopsided;
     refused(s, KIWICHA_BAD_ARGUMENT, "other order");

@@ -1,0 +1,34 @@
+/* What the calls of lj-engine and lj-md share: a system of atoms, and the report of a call. */
+#ifndef KIWICHA_LJ_H
+#define KIWICHA_LJ_H
+
+#include "kiwicha.h"
+
+/* Atoms and their potential, in any consistent units. Members left at zero mean what they seem to. */
+typedef struct {
+    size_t atoms;
+    const double *positions; /* atoms x 3; they may lie outside the cell */
+    const int32_t *species;  /* of each atom; NULL if there is one */
+    double cell[3][3];       /* a vector in each row; those of open axes are not read */
+    int32_t periodic[3];
+    int32_t species_count;                  /* 0 stands for 1 */
+    const double *epsilon, *sigma, *cutoff; /* symmetric, species_count x species_count */
+    int32_t shift;                          /* shift each pair's energy to zero at its cutoff */
+    int32_t first_number;                   /* of the first species, and of the first atom in a report */
+} kiwicha_lj_system;
+
+typedef struct {
+    double energy;
+    double virial[3][3]; /* the sum over pairs of the outer product of r and f */
+    uint64_t pairs, cycles;
+    int64_t atoms[2];  /* those that an error is about, or -1 */
+    uint32_t errors;   /* the core's flags, as in its register `errors` */
+    char message[200]; /* the cause of any status but KIWICHA_OK */
+} kiwicha_lj_report;
+
+/* A core's numbers, and what a host accepts for it. The generated configuration has the values. */
+typedef struct {
+    int32_t format, species, position_fraction, force_fraction, energy_fraction, most_sigmas, most_cutoffs;
+} kiwicha_lj_format;
+
+#endif

@@ -1,0 +1,121 @@
+/* Excluded pairs, for Python: the core computes them with all others, and the host takes them out again. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kiwicha_lj_units.h"
+
+enum { INTERVALS = 512, SIGNIFICAND_BITS = 28, COARSE_BITS = 12, FORCE_BITS = 45, TOTALS = 7, TOTAL_WORDS = 3 };
+#define LOW(value, bits) ((value) & ((INT64_C(1) << (bits)) - 1))
+
+static double squared(const int64_t vector[3]) {
+    const double v[3] = {(double)vector[0], (double)vector[1], (double)vector[2]};
+    return kiwicha_lj_dot(v, v);
+}
+
+/* For each of `count` bonds, the vector from its first atom to the nearest image of its second. */
+void kiwicha_lj_bond_vectors(const kiwicha_lj_grid *grid, const int64_t (*bonds)[2], size_t count, int64_t (*vectors)[3]) {
+    int64_t lattice[3][3];
+    double basis[3][3], dual[3][3], surely_nearest = INFINITY;
+    memcpy(lattice, grid->lattice, sizeof lattice);
+    const int sound = kiwicha_lj_reduce(lattice, basis, dual);
+    for (int axis = 0; axis < 3; axis++)
+        if (sound && kiwicha_lj_is_periodic(lattice[axis]))
+            surely_nearest = fmin(surely_nearest, 0.25 / kiwicha_lj_dot(dual[axis], dual[axis]));
+    for (size_t bond = 0; bond < count; bond++) {
+        int64_t *nearest = vectors[bond], middle[3];
+        for (int k = 0; k < 3; k++)
+            nearest[k] = grid->positions[3 * bonds[bond][1] + k] - grid->positions[3 * bonds[bond][0] + k];
+        if (squared(nearest) < surely_nearest) continue;
+        const double apart[3] = {(double)nearest[0], (double)nearest[1], (double)nearest[2]};
+        for (int axis = 0; axis < 3; axis++) {
+            const int64_t image = llrint(kiwicha_lj_dot(dual[axis], apart));
+            for (int k = 0; k < 3; k++) nearest[k] -= image * lattice[axis][k];
+        }
+        if (squared(nearest) < surely_nearest) continue;
+        memcpy(middle, nearest, sizeof middle);
+        for (int image = 0; image < 27; image++) {
+            int64_t other[3];
+            for (int k = 0; k < 3; k++)
+                other[k] = middle[k] + (image % 3 - 1) * lattice[0][k] + (image / 3 % 3 - 1) * lattice[1][k] +
+                           (image / 9 - 1) * lattice[2][k];
+            if (squared(other) < squared(nearest)) memcpy(nearest, other, sizeof other);
+        }
+    }
+}
+
+/* The rest repeats a fixed-point pipeline to the bit. A number in a name counts the bits after its point. */
+
+typedef struct {
+    int64_t energy, force[3];
+    int inside, too_close;
+} terms;
+
+static int64_t upper_half(int64_t a, int64_t b) {
+    return (a >> 18) * (b >> 18) + ((LOW(a, 18) * (b >> 18) + (a >> 18) * LOW(b, 18) + (1 << 17)) >> 18);
+}
+
+static int64_t rounded(int64_t value, int64_t shift) { return ((shift < 63 ? value >> shift : 0) + 1) >> 1; }
+
+/* A parameter's significand over a power of r squared, whose table is `parabolas`. */
+static int64_t over_r2(int64_t word, const int64_t (*parabolas)[3], int64_t m_37) {
+    const int64_t *row = parabolas[LOW(m_37 >> 28, 9)], share_18 = LOW(m_37 >> 10, 18);
+    const int64_t power_28 = (row[0] << 3) - (share_18 * (row[1] - (share_18 * row[2] >> 18)) >> 15);
+    return upper_half(LOW(word, SIGNIFICAND_BITS) << 8, power_28 << 8) >> 6;
+}
+
+static terms pair_terms(const int64_t apart[3], const int64_t *words, const int64_t (*parabolas)[3]) {
+    int64_t size_26[3], squares = 0, crossed = 0, zeros = 0;
+    for (int k = 0; k < 3; k++) {
+        if ((size_26[k] = llabs(apart[k])) >> 26) return (terms){0};
+        squares += (size_26[k] >> 8) * (size_26[k] >> 8), crossed += (size_26[k] >> 8) * LOW(size_26[k], 8);
+    }
+    int64_t m_37 = 4 * squares + (crossed >> 5);
+    if (m_37 >> 2 >= words[KIWICHA_LJ_CUTOFF]) return (terms){0};
+    for (; zeros < 15 && !(m_37 >> 37); zeros++) m_37 <<= 1;
+
+    const terms too_close = {.inside = 1, .too_close = 1};
+    const int64_t sigma = words[KIWICHA_LJ_SIGMA], slope = words[KIWICHA_LJ_SLOPE];
+    const int64_t sigma_shift = (sigma >> SIGNIFICAND_BITS) - 3 * zeros, slope_shift = (slope >> SIGNIFICAND_BITS) - 4 * zeros;
+    if (sigma_shift < 0 || slope_shift < 0 || (!(m_37 >> 37) && sigma >> (SIGNIFICAND_BITS - 1) & 1)) return too_close;
+    const int64_t s6_30 = rounded(over_r2(sigma, parabolas, m_37) << 11, sigma_shift), excess_30 = s6_30 - (1 << 29);
+    if (s6_30 >> 36) return too_close;
+    const int64_t strength_36 = over_r2(slope, parabolas + INTERVALS, m_37) << 6;
+    const int64_t factor_24 = rounded(upper_half(strength_36, llabs(excess_30)) << 18, slope_shift);
+    if (factor_24 >> (36 + COARSE_BITS)) return too_close;
+
+    const int64_t attraction_30 = upper_half(words[KIWICHA_LJ_EPSILON], s6_30);
+    const int64_t repulsion_30 = ((attraction_30 >> 18) * s6_30 + (LOW(attraction_30, 18) * s6_30 >> 18)) >> 12;
+    terms found = {.inside = 1, .energy = repulsion_30 - attraction_30 - words[KIWICHA_LJ_SHIFT]};
+    const int dropped = factor_24 >> 36 ? COARSE_BITS : 0;
+    for (int k = 0; k < 3; k++) {
+        const int64_t force_24 = upper_half(factor_24 >> dropped, size_26[k] << 10) << dropped;
+        if (force_24 >> (FORCE_BITS - 1)) return too_close;
+        found.force[k] = (apart[k] < 0) != (excess_30 < 0) ? -force_24 : force_24;
+    }
+    return found;
+}
+
+static void add(int64_t total[TOTAL_WORDS], int64_t force, int64_t distance) {
+    const int64_t low = LOW(force, 32) * distance, high = (force >> 32) * distance;
+    total[0] += LOW(low, 32), total[1] += (low >> 32) + LOW(high, 32), total[2] += high >> 32;
+}
+
+/* Add the bonds to `forces` and to `totals`, which are in words of 32 bits with room for carries. `counts` gets
+   how many are inside their cutoff, and how many too close. `parabolas` has the tables of both powers. */
+void kiwicha_lj_bond_sums(const kiwicha_lj_grid *grid, const kiwicha_lj_potential *potential,
+                          const int64_t (*parabolas)[3], const int64_t (*bonds)[2], const int64_t (*vectors)[3],
+                          size_t count, int64_t (*forces)[3], int64_t totals[TOTALS][TOTAL_WORDS], int64_t counts[2]) {
+    for (size_t bond = 0; bond < count; bond++) {
+        const int64_t first = bonds[bond][0], second = bonds[bond][1], *apart = vectors[bond];
+        const int pair = grid->species[first] * potential->species_count + grid->species[second];
+        const terms found = pair_terms(apart, (const int64_t *)potential->words[pair], parabolas);
+        counts[0] += found.inside, counts[1] += found.too_close;
+        add(totals[0], found.energy, 1);
+        for (int k = 0; k < 3; k++) {
+            forces[first][k] -= found.force[k], forces[second][k] += found.force[k];
+            add(totals[1 + k], found.force[k], apart[k]);
+            add(totals[4 + k], found.force[k], apart[(k + 1) % 3]);
+        }
+    }
+}

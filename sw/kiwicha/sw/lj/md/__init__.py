@@ -1,0 +1,3 @@
+"""The host's side of `lj-md`."""
+
+from .simulation import MdSimulation, RunStopped, Sample

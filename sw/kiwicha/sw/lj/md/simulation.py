@@ -1,0 +1,191 @@
+"""Molecular dynamics on an `lj-md` core, for ASE's atoms."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from ase import Atoms
+from numpy.typing import ArrayLike, NDArray
+
+from kiwicha.hw.config import InputError
+from kiwicha.hw.lj import MdConfig, MdCore
+
+from ...device import Device, check_device, open_device
+from ..c import native
+from ..forces import checked_masses, classify
+from ..meter import Meter
+from ..potential import LennardJones, PairTable
+from .driver import CoreRun
+from .model import Dynamics, Model, Sums
+from .reference import ReferenceRun
+
+# Enough for the most atoms. A virtual device's memory costs nothing until it is used.
+_VIRTUAL_BYTES = 1 << 29
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The sums of one instant, for the whole system. `potential` and `pressure` have any tail correction."""
+
+    step: int
+    potential: float
+    kinetic: float
+    pressure: float | None
+    """`None` unless all axes are periodic."""
+    virial_tensor: NDArray[np.float64]
+    """As in `Forces`, with no tail correction."""
+    tail_virial: float = 0.0
+
+
+class RunStopped(InputError):
+    """The core raised `flags`, and holds the last good state, that after `step`."""
+
+    def __init__(self, message: str, step: int, flags: tuple[str, ...]) -> None:
+        super().__init__(message)
+        self.step, self.flags = step, flags
+
+
+class MdSimulation:
+    """A copy of `atoms` in the memory of `lj-md`, which moves it with no help from the host.
+
+    With `damping`, Langevin's thermostat holds the temperature `kt`, and takes that time to damp a momentum
+    by e. Its noise follows from `seed` and the number of the step, which counts on from `step`. `species` is
+    as for `compute`, and `config`, `device` and `options` as for `open_forces`.
+
+    `cycles` and `rebinnings` count the core's work so far. The reference has neither.
+    """
+
+    def __init__(
+        self,
+        atoms: Atoms,
+        potential: LennardJones,
+        *,
+        dt: float,
+        kt: float | None = None,
+        damping: float | None = None,
+        seed: int = 0,
+        step: int = 0,
+        species: ArrayLike | None = None,
+        config: MdConfig | None = None,
+        device: str | Device = "rtl",
+        **options: Any,
+    ) -> None:
+        self.config = config = config or MdConfig()
+        if not isinstance(config, MdConfig):
+            raise TypeError(f"MdSimulation needs an MdConfig, not {config!r}")
+        if isinstance(device, str):
+            check_device(device)
+        if (kt is None) != (damping is None) or damping == 0:
+            raise InputError("a thermostat needs both a temperature and a positive damping time")
+        for name, value in (("seed", seed), ("step", step)):
+            if not 0 <= operator.index(value) < 2**32:
+                raise InputError(f"{name} must be from 0 to 2**32 - 1 on lj-md, not {value}")
+        if atoms.constraints:
+            raise InputError(
+                f"lj-md cannot keep the constraint {type(atoms.constraints[0]).__name__}; use the engine"
+            )
+
+        labelled = classify(atoms, potential, species)
+        kinds, table, masses = _with_masses(config, labelled.kinds, labelled.table, checked_masses(atoms))
+        self._tail = (
+            labelled.table.tail(labelled.counts, atoms.get_volume()) if potential.tail else (0.0, 0.0)
+        )
+        self._atoms, self._first, self.step = atoms.copy(), None, step
+        system, momenta = native.System.of(atoms, kinds, table, potential.shift), atoms.get_momenta()
+        dynamics = Dynamics(
+            native.address(masses), native.address(momenta), dt, kt or 0, damping or 0, seed, step
+        )
+        # Bad input is refused here, before a simulator is built.
+        model = Model(config, system, dynamics)
+
+        self._opened: Device | None = None
+        self._meter: Meter | None = None
+        self.cycles, self.rebinnings = (None, None) if device == "reference" else (0, 0)
+        self._run: CoreRun | ReferenceRun | None = None
+        if device == "reference":
+            self._run = ReferenceRun(config, model)
+            return
+        if isinstance(device, str):
+            options = {"memory_bytes": _VIRTUAL_BYTES} | options if device == "rtl" else options
+            device = self._opened = open_device(MdCore, config, device, **options)
+        try:
+            self._meter = Meter(device)
+            self._run = CoreRun(config, self._meter, system, dynamics)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for each in (self._run, self._opened):
+            if each is not None:
+                each.close()
+        self._run = self._opened = None
+
+    def run(self, steps: int) -> Sample:
+        """Take `steps` steps, or with 0 only measure. Raises `RunStopped` if the core cannot go on."""
+        if not 0 <= operator.index(steps) < min(2**28, 2**32 - self.step):
+            raise InputError(f"steps must be from 0 to 2**28 - 1, and end before step 2**32; not {steps}")
+        before, after, report = Sums() if self._first is None else None, Sums(), native.Report()
+        status = self._open().run(int(steps), before, after, report)
+        if before is not None and (not status or after.step > self.step):
+            self._first = self._sample(before)
+        self.step = after.step
+        if self.cycles is not None:
+            self.cycles, self.rebinnings = self.cycles + report.cycles, after.rebinnings
+        if status:
+            raised = MdCore.register_table(self.config)["errors"].unpack(report.errors)
+            raise RunStopped(
+                report.message.decode(), self.step, tuple(name for name in raised if raised[name])
+            )
+        return self._sample(after)
+
+    def first_sample(self) -> Sample:
+        """That of the atoms as they were given. After a run, this costs nothing."""
+        return self._first or self.run(0)
+
+    def atoms(self) -> Atoms:
+        """The atoms as they are now, read from the core. Positions are not wrapped into the cell."""
+        atoms = self._atoms.copy()
+        atoms.positions, momenta = self._open().read()
+        atoms.set_momenta(momenta)
+        return atoms
+
+    def _open(self) -> CoreRun | ReferenceRun:
+        if self._run is None:
+            raise ValueError("the simulation is closed")
+        return self._run
+
+    def _sample(self, sums: Sums) -> Sample:
+        energy, virial = self._tail
+        pressure = (
+            sums.pressure + virial / 3 / float(self._atoms.get_volume()) if self._atoms.pbc.all() else None
+        )
+        return Sample(
+            sums.step,
+            sums.potential + energy,
+            sums.kinetic,
+            pressure,
+            np.reshape(sums.virial, (3, 3)),
+            virial,
+        )
+
+
+def _with_masses(
+    config: MdConfig, kinds: NDArray[Any], table: PairTable, masses: NDArray[np.float64]
+) -> tuple[NDArray[Any], PairTable, NDArray[np.float64]]:
+    """The core's species, each of which has one row of parameters and one mass."""
+    kinds, table = table.merged(kinds)
+    both, kinds = np.unique(np.column_stack([kinds, masses]), axis=0, return_inverse=True)
+    if len(both) > config.species:
+        raise InputError(
+            f"the atoms have {len(both)} different pairs of species and mass, and this lj-md holds "
+            f"{config.species}; set species to 16 or 32, or use the engine"
+        )
+    return kinds.ravel(), table.rows(both[:, 0].astype(int)), both[:, 1].copy()
