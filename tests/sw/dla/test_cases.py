@@ -135,6 +135,27 @@ def test_as_onnxruntime(name):
     assert_as_onnxruntime(GRAPHS[name], 5, 6, 7)
 
 
+@pytest.mark.parametrize(
+    "gate",
+    [
+        lambda n, x: n.Sigmoid(n.conv(n.GlobalAveragePool(x), 5, 5, 1, 1)),
+        lambda n, x: n.Reshape(
+            n.Sigmoid(n.MatMul(n.Flatten(n.GlobalMaxPool(x)), n.weights(5, 1))), [1, 1, 1, 1]
+        ),
+        lambda n, x: n.Softmax(n.GlobalAveragePool(x), axis=1),
+    ],
+    ids=["for each channel", "for the frame", "from the host"],
+)
+def test_a_gate_is_never_written_out_over_space(gate):
+    net, frames = Net(), np.random.default_rng(0).normal(size=(3, 5, 6, 7)).astype("f4")
+    x = net.input([1, 5, 6, 7])
+    model = net.model(net.Mul(x, gate(net, x), name="y"))
+    program = compile_model(model, frames)
+    last = program._network.layers[-1].geometry
+    assert program._network.tensors[last.other].shape == (1, 1, 1, 5)
+    assert snr_db(float_outputs(model, frames)["y"], run_both(program, frames).outputs["y"]) > 40
+
+
 def test_channels_that_fill_no_whole_vector():
     assert_as_onnxruntime(lambda n, x: n.MaxPool(x, kernel_shape=[2, 2]), 31, 4, 4, least_db=60)
 

@@ -91,7 +91,8 @@ def _check_layer(layer: Layer, shapes: dict[int, tuple[int, ...]], target: tuple
         )
     if geometry.other is not None:
         sums = math.prod(axis.windows for axis in geometry.axes) * len(weights)
-        _require(math.prod(shapes[geometry.other]) == sums, "residual")
+        is_gate = shapes[geometry.other] == (1, 1, 1, len(weights))
+        _require(is_gate or math.prod(shapes[geometry.other]) == sums, "residual")
     else:
         _require(not (layer.settings["add"] or layer.settings["multiply"]), "residual")
 

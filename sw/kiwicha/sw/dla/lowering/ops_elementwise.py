@@ -11,7 +11,7 @@ from ..network import Array, Axis, Geometry
 from .arrange import image_of, is_gapless, take, whole
 from .builder import Builder
 from .float_layer import FloatLayer, PlugIn
-from .values import UnsupportedError, Value
+from .values import Image, UnsupportedError, Value
 
 
 def _per_output(b: Builder, layer: FloatLayer | None, value: Value, constant: Array) -> Array | None:
@@ -83,29 +83,54 @@ def _like(b: Builder, value: Value, model: Value) -> int:
     raise UnsupportedError("its operands' axes are in different orders")
 
 
-def combine(b: Builder, value: Value, other: Value, how: str, gain: float = 1) -> Value:
+def _gate(b: Builder, value: Value, model: Value) -> int | None:
+    """A tensor of one pixel that holds `value`, if that is the same at every pixel of `model`."""
+    assert isinstance(model.source, int)
+    *sizes, count = b.tensors[model.source]
+    if value.index.size > count or math.prod(sizes) == 1:
+        return None
+    places, channels = np.zeros(count, np.int32), model.index % count
+    places[channels] = value.index
+    if not (places[channels] == value.index).all():
+        return None
+    if isinstance(value.source, str):
+        return b.feed(value, places.reshape(1, 1, 1, count))
+    *sizes, own = b.tensors[value.source]
+    if math.prod(sizes) > 1:
+        return None
+    if np.array_equal(places, np.arange(own)) and is_gapless(b, value.source):
+        return value.source
+    return b.copy(Image(value.source, (1, 1, 1), places.astype(np.int64), ())).geometry.target
+
+
+def _operand(b: Builder, value: Value, model: Value) -> int:
+    """A tensor that a layer which makes `model` can add or multiply, to broadcast `value`."""
+    gate = _gate(b, value, model)
+    return _like(b, value, model) if gate is None else gate
+
+
+def _combine(b: Builder, value: Value, other: int, how: str, gain: float = 1) -> Value:
     """`value * other`, or `value + gain * other`. `value` is a whole tensor."""
-    tensor = _like(b, other, value)
-    result = b.append(value, lambda layer, _: layer.fuse_combine(how, tensor, gain))
+    result = b.append(value, lambda layer, _: layer.fuse_combine(how, other, gain))
     assert isinstance(result.source, int)
     b.move_to_end(b.writers[result.source][0])
     return result
 
 
-def _constant_like(b: Builder, constant: Array, model: Value, role: str) -> Value:
+def _constant_like(b: Builder, constant: Array, model: Value, role: str) -> int:
     """A constant in a tensor of its own, in the order that `model` has."""
     name = f"{b.node.outputs[0]}:{role}"
     b.constants[name], b.shapes[name] = constant.astype(np.float32), constant.shape
-    return Value(_like(b, b.value(name), model), model.index)
+    return _like(b, b.value(name), model)
 
 
 def affine_everywhere(b: Builder, value: Value, gain: Array, shift: Array) -> Value:
     """Like `affine`, for constants that may also differ within a channel."""
     if _per_output(b, None, value, gain) is None:
-        value, gain = combine(b, value, _constant_like(b, gain, value, "gain"), "multiply"), np.ones(1)
+        value, gain = _combine(b, value, _constant_like(b, gain, value, "gain"), "multiply"), np.ones(1)
     if _per_output(b, None, value, shift) is not None:
         return affine(b, value, gain, shift)
-    return combine(b, affine(b, value, gain, 0), _constant_like(b, shift, value, "shift"), "add")
+    return _combine(b, affine(b, value, gain, 0), _constant_like(b, shift, value, "shift"), "add")
 
 
 def arithmetic(b: Builder) -> None:
@@ -141,7 +166,7 @@ def arithmetic(b: Builder) -> None:
                 raise UnsupportedError("it divides by zero")
             constant = 1 / constant
         if constant is None:
-            operands.append((at, Value(_like(b, b.value(names[at]), value), value.index)))
+            operands.append((at, _operand(b, b.value(names[at]), value)))
         elif _per_output(b, None, value, constant) is None:
             operands.append((at, _constant_like(b, constant, value, f"constant{at}")))
         else:
@@ -150,8 +175,8 @@ def arithmetic(b: Builder) -> None:
     if signs[first] < 0:
         value = affine(b, value, -1, 0)
     for at, operand in operands:
-        if isinstance(operand, Value):
-            value = combine(b, value, operand, how, signs[at])
+        if isinstance(operand, int):
+            value = _combine(b, value, operand, how, signs[at])
         else:
             value = (
                 affine(b, value, operand, 0)
@@ -245,7 +270,7 @@ def lrn(b: Builder) -> None:
     get, size = b.node.attributes.get, b.node.attributes["size"]
     alpha, beta, bias = get("alpha", 1e-4), get("beta", 0.75), get("bias", 1.0)
     value = dataclasses.replace(whole(b, b.input(), 1), sole=False)
-    image = image_of(b, combine(b, value, value, "multiply"), 1)
+    image = image_of(b, _combine(b, value, _like(b, value, value), "multiply"), 1)
     distance = np.arange(len(image.channels)) - np.arange(len(image.channels))[:, None]
     band = (distance >= -((size - 1) // 2)) & (distance <= size // 2)
     target = b.tensor((*image.sizes, len(band)))
@@ -254,7 +279,8 @@ def lrn(b: Builder) -> None:
     layer.fuse_clip(0, math.inf)
     layer.fuse_function(lambda sums: (bias + alpha / size * sums) ** -beta)
     layer.appended.append(b.node.outputs[0])
-    b.bind(combine(b, b.result(image, target), value, "multiply"))
+    factors = b.result(image, target)
+    b.bind(_combine(b, factors, _like(b, value, factors), "multiply"))
 
 
 OPS = dict.fromkeys(("Add", "Sub", "Mul", "Div", "Sum", "Mean"), arithmetic)

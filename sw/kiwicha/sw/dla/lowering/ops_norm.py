@@ -56,11 +56,16 @@ def _groups(shape: tuple[int, ...], rows: Array) -> _Groups:
 
 
 class _Passes:
-    """Adds the layers of one norm. Tensors of statistics have a channel for each group."""
+    """Adds the layers of one norm.
 
-    def __init__(self, b: Builder, groups: _Groups) -> None:
+    Statistics over all of space are gates: one pixel, with each group's repeated for its channels.
+    Others have a channel for each group.
+    """
+
+    def __init__(self, b: Builder, groups: _Groups, pixels: int) -> None:
         self._b, self._groups = b, groups
-        self._each = np.arange(len(groups.members))
+        self.gated = all(groups.pooled) and pixels > 1 and bool((np.diff(groups.labels) >= 0).all())
+        self._each = groups.labels if self.gated else np.arange(len(groups.members))
 
     def copy(self, tensor: int, axes: Any = None) -> FloatLayer:
         *sizes, channels = self._b.tensors[tensor]
@@ -82,11 +87,15 @@ class _Passes:
                 return layer
             tensor = layer.geometry.target
         sizes, members = b.tensors[tensor][:3], groups.members
-        geometry = Geometry(tensor, b.tensor((*sizes, len(members))), tuple(map(Axis, sizes)), members)
-        return b.layer(geometry, np.full((*members.shape, 1, 1, 1), 1 / members.shape[1]))
+        geometry = Geometry(tensor, b.tensor((*sizes, len(self._each))), tuple(map(Axis, sizes)), members)
+        return b.layer(geometry, np.full((len(self._each), members.shape[1], 1, 1, 1), 1 / members.shape[1]))
 
     def combine(self, tensor: int, statistic: int, how: str) -> FloatLayer:
         """`tensor` times, or less, the statistic of each value's group."""
+        if self.gated:
+            layer = self.copy(tensor)
+            layer.fuse_combine(how, statistic, -1 if how == "add" else 1)
+            return layer
         b, (*sizes, _) = self._b, self._b.tensors[tensor]
         axes = [
             Axis(size, stride=int(not each)) for size, each in zip(sizes, self._groups.pooled, strict=True)
@@ -117,8 +126,10 @@ class _Passes:
 def _normalised(b: Builder, value: Value, rows: Array, epsilon: float) -> Value:
     """The whole `value`, with mean 0 and variance 1 over each of the `rows` of its places."""
     assert isinstance(value.source, int)
-    passes, first = _Passes(b, _groups(b.tensors[value.source], rows)), len(b.steps)
-    tensor = value.source if is_gapless(b, value.source) else passes.copy(value.source).geometry.target
+    shape, first, tensor = b.tensors[value.source], len(b.steps), value.source
+    passes = _Passes(b, _groups(shape, rows), math.prod(shape[:3]))
+    if not (passes.gated or is_gapless(b, tensor)):
+        tensor = passes.copy(tensor).geometry.target
     deviations = passes.held(passes.combine(tensor, passes.mean(tensor).geometry.target, "add"), _HEADROOM)
     scaled_epsilon = None
     if b.node.outputs[0] in b.careful:

@@ -92,11 +92,15 @@ class Quantizer:
         channels, source = layer.geometry.channels, self._codings[layer.geometry.source]
         anchor = np.where(abs(source.zero) > 256 * source.scale, source.zero, 0)[channels]
         moments, seen = self._moments.get(layer), self._codings.demand(layer.geometry.source).extent
-        if moments is None or moments.samples < 8:
+        if moments is None or moments.samples < 2:
             return anchor
         mean = moments.mean[:, : layer.weights[0].size].reshape(*channels.shape, -1).mean(axis=2)
         biased = np.abs(layer.bias).sum() > self._ranges[layer, "sum"].half.sum() / 50
-        return np.where(biased | (abs(seen.middle) > 2 * seen.half)[channels], mean, anchor)
+        steady = (abs(seen.middle) > 2 * seen.half)[channels]
+        # A few samples give a mean only if the inputs hardly vary.
+        if moments.samples < 8 and np.abs(seen.middle).sum() < 3 * seen.half.sum():
+            return anchor
+        return np.where(biased | steady, mean, anchor)
 
     def _sums(self, layer: FloatLayer) -> tuple[Array, Array, Sums]:
         """Integer weights and a real bias, which take in the codings of what the layer reads."""
@@ -170,9 +174,8 @@ class Quantizer:
         least = np.maximum(least, self._plug_in_reach(layer) / _VALUE) / layer.divisor
         if layer.in_norm and not (layer.room or layer.combine):
             # A mean that was near zero on these frames may be anywhere on others.
-            least = np.maximum(
-                least, self._codings[layer.geometry.source].scale[layer.geometry.channels].mean(axis=1) / 2
-            )
+            steps = self._codings[layer.geometry.source].scale[layer.geometry.channels].mean(axis=1)
+            least = np.maximum(least, steps.repeat(len(least) // len(steps)) / 2)
         return least
 
     def _plug_in(self, layer: FloatLayer, unpooled: Coding) -> tuple[dict[str, int], dict[str, Array]]:

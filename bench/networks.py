@@ -1,0 +1,90 @@
+"""Today's networks on the CNN accelerator's reference: `python bench/networks.py [PART ...]`.
+
+With no part, all run but `unlike`. Models of ../shared/data that are absent are left out, and
+EfficientNet's weights come from huggingface.co.
+"""
+
+import logging
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from _parts import run_parts
+from dla import DATA, Work, _command, _save, outside, seeded
+from models import modern
+from models.compare import check_unlike_graph, float_outputs, through_file, warnings_logged
+
+from kiwicha.cli.common import print_table
+from kiwicha.sw.dla import Runner, compile_model
+from kiwicha.sw.graph import read_model
+from kiwicha.sw.quantize import snr_db
+
+
+def _on_photographs(model: onnx.ModelProto) -> Work:
+    return model, modern.normalised(np.load(DATA / "photos.npz")["pixels"])
+
+
+CLASSIFIERS: dict[str, Callable[[], Work]] = {
+    "MobileNetV2": lambda: _on_photographs(read_model(DATA / "mobilenet-v2/float.onnx")),
+    "MobileNetV3-small": lambda: _on_photographs(read_model(DATA / "mobilenet-v3-small/float.onnx")),
+    "EfficientNet-B0": lambda: _on_photographs(modern.trained_efficientnet_b0()),
+}
+WITH_NORMS: dict[str, Callable[[], Work]] = {
+    "U-Net with InstanceNorm": lambda: outside("unet-instance-norm"),
+    "3D U-Net with GroupNorm": lambda: seeded(modern.unet_3d()),
+    "ConvNeXt block": lambda: seeded(modern.convnext_block()),
+}
+
+
+def _present(makers: dict[str, Callable[[], Work]]) -> Iterator[tuple[str, Work]]:
+    for name, make in makers.items():
+        try:
+            yield name, make()
+        except (OSError, ValueError) as error:
+            print(f"{name} is left out: {error}", file=sys.stderr)
+
+
+def accuracy() -> None:
+    """From a saved program, calibrated on two thirds of the frames and scored on the rest."""
+    rows = []
+    for name, (model, frames) in _present(CLASSIFIERS | WITH_NORMS):
+        known, unseen = np.split(frames, [len(frames) * 2 // 3])
+        with warnings_logged() as said:
+            program = through_file(compile_model(model, known))[0]
+            (result,) = Runner(program, "reference").run(unseen).outputs.values()
+        (truth,) = float_outputs(model, unseen).values()
+        rows.append([name, f"{snr_db(truth, result):.1f} dB", program.host_ops, len(said)])
+    for folder in (each for each in (DATA / "qonnx-tfc", DATA / "qonnx-jets") if each.exists()):
+        samples = np.load(folder / "samples.npz")
+        with warnings_logged() as said:
+            program = through_file(compile_model(folder / "model.onnx"))[0]
+            (scores,) = Runner(program, "reference").run(samples["x"]).outputs.values()
+        same = (scores.argmax(axis=1) == samples["y"].argmax(axis=1)).sum()
+        rows.append([folder.name, f"qonnx's class on {same} of {len(scores)}", program.host_ops, len(said)])
+    print_table(("model", "result", "host nodes", "warnings"), rows, text_columns=3)
+
+
+def compiling() -> None:
+    """Time and memory of `kiwicha dla compile` for `small`, with 14 calibration frames."""
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for name, work in _present(CLASSIFIERS):
+            model, inputs = _save(folder, work, 14)
+            options = "--calibration", inputs, "-o", Path(folder, "program")
+            _, seconds, memory = _command("dla", "compile", model, *options)
+            rows.append([name, f"{seconds:.1f} s", f"{memory:.2f} GB"])
+    print_table(("model", "time", "peak memory"), rows)
+
+
+def unlike() -> None:
+    """Two thousand random graphs of unlike channels, offsets and frames. Each is right, or warned of."""
+    print_table(("outcome", "graphs"), Counter(map(check_unlike_graph, range(2000))).most_common())
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    run_parts(accuracy, compiling, others=[unlike])
