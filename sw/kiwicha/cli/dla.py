@@ -38,9 +38,8 @@ def _compile(arguments: argparse.Namespace, paths: list[str] | None) -> "tuple[P
     }
     with progress() as update:
         options = {"config": config, "example": example, "allow_host": not arguments.no_host, "names": names}
-        return compile_model(
-            graph, calibration, on_host=arguments.on_host, progress=update, **options
-        ), example
+        options |= {"on_host": arguments.on_host, "batch": arguments.batch}
+        return compile_model(graph, calibration, progress=update, **options), example
 
 
 def _open(arguments: argparse.Namespace) -> "Program":
@@ -77,7 +76,7 @@ def _load(arguments: argparse.Namespace) -> "tuple[Program, Any]":
         )
     inputs = _read(arguments, arguments.input, program._network.inputs)
     with progress() as update:
-        return program.rescheduled(config, progress=update), inputs
+        return program.rescheduled(config, batch=arguments.batch, progress=update), inputs
 
 
 def _config_for(arguments: argparse.Namespace, program: "Program") -> DlaConfig:
@@ -109,6 +108,7 @@ def _report(
     figures |= {
         "macs": program.macs,
         "multipliers": multipliers,
+        "batch": program.batch,
         "input_repeat": program.input_repeat,
         "host_ops": program.host_ops,
         "host_share": program.host_share,
@@ -154,7 +154,7 @@ def _upgrade_command(arguments: argparse.Namespace) -> None:
     check_writable(arguments.output)
     program = _open(arguments)
     with progress() as update:
-        program = program.rescheduled(_config_for(arguments, program), progress=update)
+        program = program.rescheduled(_config_for(arguments, program), batch=arguments.batch, progress=update)
     _save(arguments, program)
 
 
@@ -286,6 +286,10 @@ def register(subparsers: Any) -> None:
     library.add_argument("-o", "--output", default=".", metavar="DIR", help="the folder (default: this one)")
     library.add_argument("--no-device", action="store_true", help="leave out the virtual device")
 
+    for command in (compiler, run, upgrade):
+        command.add_argument(
+            "--batch", type=int, metavar="N", help="frames that share a job (default: 1, or the program's)"
+        )
     for command in (compiler, run):
         command.add_argument("--calibration", help="typical frames, in the forms of --input", **frames)
         command.add_argument("--no-host", action="store_true", help="refuse nodes that the core cannot run")

@@ -84,7 +84,7 @@ def store(version):
     for stem, (name, config) in cases.items():
         model, frames = build(name)
         program = compile_model(model, None if name == "integers" else frames, config=config)
-        program.save(folder / f"{stem}.program")
+        program.rescheduled(batch=2 if name == "positions" else 1).save(folder / f"{stem}.program")
         outputs = Runner(program, "reference").run(frames).outputs
         arrays |= {f"{stem}.{port}": array for port, array in (frames | outputs).items()}
     np.savez_compressed(folder / "frames.npz", **arrays)

@@ -2,14 +2,16 @@
 
 import dataclasses
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from bench.models.builder import Net
-from bench.models.compare import run_both
+from bench.models.compare import run_both, through_file
+from bench.models.from_c import Recorder, check_from_c
 from kiwicha.hw.config import InputError
-from kiwicha.hw.dla import DlaConfig
+from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.sw.dla import Program, Runner, compile_model
 from kiwicha.sw.dla.format import codec, schema
 from kiwicha.sw.dla.format.container import FORMAT_VERSION, read_sections, write_sections
@@ -128,6 +130,18 @@ def test_an_image_for_other_layouts_is_never_read(tmp_path):
 def test_what_a_later_version_adds_is_refused_by_name(section, change, tmp_path):
     with pytest.raises(InputError, match=r"'novel'.*upgrade Kiwicha"):
         Program.load(edited(tmp_path, section, change))
+
+
+def test_a_core_with_an_earlier_instruction_set_is_refused_with_the_command_that_builds_it(tmp_path):
+    program, table = Program.load(FOLDER / "1/wide.program"), DlaCore.register_table(DlaConfig())
+    released = {table["identity"].offset: table["identity"].init, table["config"].offset: 0x2C8B7B11}
+    core = SimpleNamespace(memory_bytes=1 << 20, read_register=lambda offset: released.get(offset, 0))
+    command = "kiwicha synth dla --preset small --set weight_bits=16 --set filter_kib=32 --board"
+    with pytest.raises(InputError, match=command):
+        Runner(program, core)
+    (record := Recorder(core)).registers = released
+    with pytest.raises(AssertionError, match=r"earlier instruction set.*kiwicha synth dla"):
+        check_from_c(program, through_file(program)[1], np.zeros(program.inputs["x"]), record, {})
 
 
 def test_an_added_field_is_stored_only_where_it_is_used():

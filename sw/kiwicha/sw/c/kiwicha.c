@@ -20,6 +20,8 @@ const char *kiwicha_message(kiwicha_status status) {
     case KIWICHA_CORE_ERROR: return "the core raised an error flag";
     case KIWICHA_OUT_OF_RANGE: return "a result is infinite, NaN or saturated; the others are valid";
     case KIWICHA_OLD_PROGRAM: return "the program is for an earlier core: run `kiwicha dla upgrade OLD -o NEW`";
+    case KIWICHA_OLD_CORE:
+        return "the core has an earlier instruction set: build it again with `kiwicha synth dla` or `kiwicha verilog dla`";
     }
     return "unknown status";
 }

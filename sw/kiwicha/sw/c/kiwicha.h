@@ -20,7 +20,8 @@ typedef enum {
     KIWICHA_TIMEOUT = 7,
     KIWICHA_CORE_ERROR = 8,
     KIWICHA_OUT_OF_RANGE = 9,
-    KIWICHA_OLD_PROGRAM = 10
+    KIWICHA_OLD_PROGRAM = 10,
+    KIWICHA_OLD_CORE = 11
 } kiwicha_status;
 
 /* What a status means, in one line. */

@@ -11,13 +11,13 @@ from kiwicha.hw.dla import DlaConfig
 from ..graph import Graph, Node, read_graph
 from ..graph.specialize import BatchError, Specialized, specialize
 from ..progress import Progress, quiet
+from .format.consistency import check_batch
 from .lowering import Lowered, lower
-from .network import Array, Feed, Fetch
-from .program import Program
+from .network import Array, Feed, Fetch, Network
+from .program import Program, scheduled
 from .quantize.fitting import Sample, Task, accuracy_warning, attempt, placed, without_outliers
 from .quantize.guard import float_results, judge_all, output_criteria
 from .runtime.frames import Inputs, as_frames
-from .schedule import schedule
 
 _log = logging.getLogger("kiwicha")
 
@@ -131,6 +131,17 @@ def _host_warning(model: Specialized, lowered: Lowered) -> str:
     return f"the host will run {named}. That moves {moved:,} more bytes a frame between core and host"
 
 
+def _frames_in_a_job(graph: Graph, network: Network, batch: int | None) -> int:
+    declared = max((port.shape[0] or 1 for port in graph.inputs if port.shape), default=1)
+    if batch is None and declared > 1 and network.one_frame:
+        _log.warning(
+            "%s declares a batch of %d, and its frames run one at a time; "
+            "give --batch %d to let them share a job",
+            *(graph.source, declared, declared),
+        )
+    return 1 if batch is None else batch
+
+
 def compile_model(
     model: Any,
     calibration: Inputs | None = None,
@@ -139,6 +150,7 @@ def compile_model(
     example: Inputs | None = None,
     allow_host: bool = True,
     on_host: Collection[str] = (),
+    batch: int | None = None,
     progress: Progress = quiet,
     names: Mapping[str, str] | None = None,
 ) -> Program:
@@ -148,8 +160,11 @@ def compile_model(
     already quantised needs none. `example` fixes dynamic dimensions if the calibration frames have
     other ones, and stands in for them, with a warning, if there are none. Without `allow_host`, a
     node that the core cannot run is refused, except a final Softmax. `on_host` names nodes, or operators,
-    that the host must run. `names` says what to call "calibration" and "example" in messages.
+    that the host must run. `batch` frames share each job. `names` says what to call "calibration" and
+    "example" in messages.
     """
+    if batch is not None:
+        check_batch(batch)
     config, graph = config or DlaConfig(), _graph(model)
     names = {"calibration": "the calibration", "example": "the input", **(names or {})}
     fixed, typical, shown = _samples(graph, calibration, example, names)
@@ -165,7 +180,8 @@ def compile_model(
         if warning:
             _log.warning("%s", warning)
     network = fit.guard.with_layer_snr(fit.network) if fit.guard else fit.network
-    return Program(config, network, schedule(network, config, progress))
+    image = scheduled(network, config, _frames_in_a_job(graph, network, batch), progress)
+    return Program(config, network, image)
 
 
 def check_outputs(

@@ -14,14 +14,29 @@ from kiwicha.hw.dla.xbar import UnknownPrimitiveError
 from ..files import PathLike
 from ..progress import Progress, quiet
 from .format.codec import UnknownFieldError
+from .format.consistency import check_batch
 from .format.container import read_sections, write_sections
 from .format.migrations import migrate
 from .format.stored import from_sections, to_sections
-from .network import HostStep, Network
+from .network import Feed, Fetch, HostStep, Network
 from .schedule import Image, schedule
 
 _DAMAGE = (LookupError, TypeError, ValueError, ArithmeticError, RecursionError, SyntaxError, zlib.error)
 """What reading, or scheduling, raises on a file whose parts do not fit."""
+_MOST_MOVED = 1 << 27
+"""The host holds several indices for each value of a batch."""
+
+
+def scheduled(network: Network, config: DlaConfig, batch: int, progress: Progress) -> Image:
+    """The image in which `batch` frames share each job."""
+    check_batch(batch)
+    moved = sum(step.view.index.size for step in network.steps if isinstance(step, Feed | Fetch))
+    if batch > 1 and batch * moved > _MOST_MOVED:
+        raise InputError(
+            f"{batch} frames move {batch * moved:,} values between host and core, and the limit for a job is "
+            f"{_MOST_MOVED:,}; lower the batch"
+        )
+    return schedule(network, config, progress, batch=batch)
 
 
 @dataclass(frozen=True)
@@ -40,6 +55,11 @@ class Program:
     @property
     def outputs(self) -> dict[str, tuple[int, ...]]:
         return {port.name: port.shape for port in self._network.outputs}
+
+    @property
+    def batch(self) -> int:
+        """The frames that share a job, and with it one load of the weights."""
+        return self._image.batch
 
     @property
     def macs(self) -> int:
@@ -73,24 +93,26 @@ class Program:
 
     @property
     def estimated_cycles(self) -> int:
-        """The compiler's estimate for one frame, with a memory that answers after 40 cycles."""
+        """The compiler's estimate for one frame, on the memory `dram`."""
         return round(sum(sum(job.estimates) for job in self._image.jobs) / self._image.batch)
 
     @property
     def memory_bytes(self) -> int:
         return self._image.memory_bytes
 
-    def rescheduled(self, config: DlaConfig | None = None, *, progress: Progress = quiet) -> Self:
-        """The same network for another core with the same widths of numbers. It gives the same bits."""
-        config = config or self.config
-        if config == self.config:
+    def rescheduled(
+        self, config: DlaConfig | None = None, *, batch: int | None = None, progress: Progress = quiet
+    ) -> Self:
+        """For another batch, or another core with the same widths of numbers. It gives the same bits."""
+        config, batch = config or self.config, self.batch if batch is None else batch
+        if (config, batch) == (self.config, self.batch):
             return self
         for key in ("activation_bits", "weight_bits"):
             if (has := getattr(self.config, key)) != (asked := getattr(config, key)):
                 raise InputError(
                     f"the program was quantised for {key}={has}, not {asked}; compile the model again"
                 )
-        return type(self)(config, self._network, schedule(self._network, config, progress))
+        return type(self)(config, self._network, scheduled(self._network, config, batch, progress))
 
     def save(self, path: PathLike) -> None:
         write_sections(path, to_sections(self.config, self._network, self._image))
@@ -101,7 +123,7 @@ class Program:
         version, sections = read_sections(path)
         try:
             stored = from_sections(migrate(version, sections))
-            image = stored.image or schedule(stored.network, stored.config, quiet)
+            image = stored.image or scheduled(stored.network, stored.config, stored.batch, quiet)
         except UnknownFieldError as error:
             raise InputError(
                 f"{path} has {error}, which this Kiwicha does not know; upgrade Kiwicha, or compile it again"

@@ -19,11 +19,24 @@ struct kiwicha_dla {
     uint32_t errors;
 };
 
+/* Program, library and core must have one instruction set. */
+static kiwicha_status identify(const kiwicha_transport *bus, const dla_program *program) {
+    if (program->instruction_set < KIWICHA_DLA_INSTRUCTION_SET_INIT) return KIWICHA_OLD_PROGRAM;
+    if (program->instruction_set > KIWICHA_DLA_INSTRUCTION_SET_INIT) return KIWICHA_BAD_ARGUMENT;
+    const kiwicha_status status = kiwicha_identify(bus, KIWICHA_DLA_IDENTITY_INIT, program->config);
+    if (status != KIWICHA_WRONG_CORE) return status;
+    uint32_t identity, version;
+    TRY(bus->read_register(bus->context, KIWICHA_DLA_IDENTITY, &identity));
+    if (identity != KIWICHA_DLA_IDENTITY_INIT) return status;
+    TRY(bus->read_register(bus->context, KIWICHA_DLA_INSTRUCTION_SET, &version));
+    return version < program->instruction_set ? KIWICHA_OLD_CORE : status;
+}
+
 static kiwicha_status load(kiwicha_dla *core, const uint8_t *file, size_t bytes) {
     const kiwicha_transport *bus = &core->transport;
     const dla_program *program = &core->program;
     TRY(read_program(&core->program, file, bytes));
-    TRY(kiwicha_identify(bus, KIWICHA_DLA_IDENTITY_INIT, program->config));
+    TRY(identify(bus, program));
     if (program->memory_bytes > bus->memory_bytes) return KIWICHA_NO_MEMORY;
     if (bus->memory_base % WIDEST_WORD) return KIWICHA_BAD_ARGUMENT;
     core->workspace = calloc((size_t)program->workspace + 1, sizeof *core->workspace);

@@ -18,6 +18,7 @@ typedef struct kiwicha_dla kiwicha_dla;
  *
  * KIWICHA_BAD_ARGUMENT: no whole program, or one whose host nodes are more than Softmax.
  * KIWICHA_OLD_PROGRAM: it is for an earlier instruction set; `kiwicha dla upgrade` rewrites it.
+ * KIWICHA_OLD_CORE: the core has an earlier instruction set, and must be built again.
  * KIWICHA_WRONG_CORE: it was compiled for another configuration. */
 kiwicha_status kiwicha_dla_open(kiwicha_dla **core, const kiwicha_transport *transport, const void *program,
                                 size_t bytes);

@@ -5,6 +5,7 @@ instructions. Each function raises `ValueError`.
 """
 
 import math
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from ..network import Axis, Feed, Fetch, HostStep, Layer, Network, Tensor, View
 from ..reference import added_primitives
 from ..schedule import Image
 
-MAX_BATCH = 1 << 16
+_LARGEST_BATCH = 1 << 16
 _LARGEST = 1 << 31
 _ADDRESSES = 1 << 32
 
@@ -151,6 +152,11 @@ def _check_steps(network: Network) -> None:
     _require(network.outputs and all(port.name in sizes for port in network.outputs), "output")
 
 
+def check_batch(batch: int) -> None:
+    if not isinstance(batch, Integral) or not 1 <= batch <= _LARGEST_BATCH:
+        raise InputError(f"batch must be a whole number from 1 to {_LARGEST_BATCH}, not {batch!r}")
+
+
 def check_network(config: DlaConfig, network: Network) -> None:
     _require(network.activation_bits == config.activation_bits, "number of bits")
     _require(network.inputs and all(min(port.shape, default=1) >= 0 for port in network.inputs), "input")
@@ -162,7 +168,7 @@ def check_network(config: DlaConfig, network: Network) -> None:
 def check_image(config: DlaConfig, network: Network, image: Image) -> None:
     """That the image has a job and a place for each step, and keeps the host inside its memory."""
     _require(len(image.data) <= image.memory_bytes < _ADDRESSES, "size of memory")
-    _require(1 <= image.batch <= MAX_BATCH, "batch")
+    check_batch(image.batch)
     on_core = "".join("L" if isinstance(step, Layer) else " " for step in network.steps)
     _require([len(job.estimates) for job in image.jobs] == list(map(len, on_core.split())), "list of jobs")
     for job in image.jobs:

@@ -15,6 +15,7 @@ import onnx
 from numpy.typing import ArrayLike
 
 from kiwicha.hw.dla import DlaConfig
+from kiwicha.hw.dla.isa import VERSION
 
 from ..network import Array, Feed, Fetch, Grid, HostStep, Layer, Network, View
 from ..schedule import Image, Job
@@ -191,6 +192,8 @@ def native_section(config: DlaConfig, network: Network, image: Image) -> bytes:
     except _NeedsPythonError:
         return b""
     counts = len(inputs), len(outputs), len(writer.steps)
-    head = _HEADER.pack(0, config.fingerprint, image.memory_bytes, image.batch, writer.workspace, *counts)
+    head = _HEADER.pack(
+        VERSION, config.fingerprint, image.memory_bytes, image.batch, writer.workspace, *counts
+    )
     ports = [_PORT.pack(values.start, values.size) for values in (*inputs, *outputs)]
     return b"".join([head, *ports, *writer.steps])
