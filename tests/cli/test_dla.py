@@ -132,7 +132,7 @@ def test_bad_frames_are_refused(frames, word):
         (["--set", "pes=7"], "pes"),
         (["--set", "colour=red"], "colour"),
         (["--set", "data_bits=512"], "data_bits"),
-        (["--preset", "huge"], "huge"),
+        (["--preset", "vast"], "vast"),
         (["--plot", "c.txt"], ".png"),
         (["--stall", "1"], "stall"),
         (["--output", "x.npy"], "also an input"),

@@ -42,9 +42,9 @@ class Driver:
                 f"the program needs {image.memory_bytes} bytes of memory, "
                 f"and the device has {device.memory_bytes}"
             )
-        device.write_memory(self._base, image.data)
         # The first job loads its weights whatever the core holds, so loading a program again mends it.
         self._registers["reuse_weights"] = 0
+        device.write_memory(self._base, image.data)
         self._written = {placement.tensor: placement for placement in image.written}
         self._read = {placement.tensor: placement for placement in image.read}
         self._jobs = iter(image.jobs)
