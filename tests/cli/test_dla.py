@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 
@@ -75,7 +76,11 @@ def test_a_saved_program_runs_and_names_its_core():
     estimate = kiwicha("dla", "compile", "model.onnx", "-o", "p", "--calibration", "x.npy", "--json").json
     refused(run("--set", "pes=16", model="p"), "pes=8, not 16")
     refused(run("--preset", "large", model="p"), "Compile it again")
-    assert run(model="p").json["cycles"] == pytest.approx(estimate["estimated_cycles"], rel=0.1)
+    np.save("one.npy", FRAMES[:1])
+    first = run("--memory", "dram", model="p", frames="one.npy").json["cycles"]
+    assert first == pytest.approx(estimate["estimated_cycles"], rel=0.1)
+    # Later frames find the weights on chip.
+    assert run("--memory", "dram", model="p").json["cycles"] < first
     assert np.allclose(np.load("y.npz")["y"], TRUTH, atol=0.01)
 
 
@@ -308,7 +313,9 @@ def test_the_c_example_equals_python(tmp_path):
             ["./classify", "lib/kiwicha_dla.so", "p", "frames", "out"], capture_output=True, text=True
         )
 
-    assert f"class {TRUTH[0].argmax()} in {run(model='p').json['cycles']} cycles" in classify().stdout
+    classes, cycles = np.array(re.findall(r"class (\d) in (\d+) cycles", classify().stdout), int).T
+    assert np.array_equal(classes, TRUTH.argmax(axis=1))
+    assert round(cycles.mean()) == run(model="p").json["cycles"]
     assert np.allclose(np.fromfile("out", "f4"), np.load("y.npz")["y"].ravel(), atol=1e-6)
     (tmp_path / "p").write_bytes((tmp_path / "p").read_bytes()[:-9])
     assert classify().returncode == 1
