@@ -26,7 +26,8 @@ class Datapath(wiring.Component):
 
     `fill[target]` brings words for the buffers. Nothing stalls between a step and its results, at most
     `latency` cycles later; `hold` stops further steps. Results leave through `to_buffer`, `to_memory`
-    or both, and `retired` marks a walk's last. `layer` may change only while nothing is inside.
+    or both, and `retired` marks a walk's last. `layer` may change only while the PE array and the
+    Xbar are empty.
     """
 
     i: stream.Interface
@@ -41,6 +42,7 @@ class Datapath(wiring.Component):
 
     def __init__(self, isa: Isa) -> None:
         self._isa, config = isa, isa.config
+        self._word_bits = config.window_words.bit_length() - 1
         route, result_bits = isa.route, Shape.cast(range(isa.capacity[Target.STREAM])).width
         flags = ("resume", "suspend", "pool_first", "pool_last", "padding", "gate", "end")
         window = data.StructLayout(
@@ -96,8 +98,8 @@ class Datapath(wiring.Component):
             meta=word,
         )
         blocks = self.vectorizer, self._activations, self._array, self._xbar
-        # A window's words leave one a cycle. They meet a register before the Xbar, and one after it.
-        self.latency = sum(block.latency for block in blocks) + config.window_words + 1
+        # A window's words leave one a cycle. They meet two registers before the Xbar, and one after it.
+        self.latency = sum(block.latency for block in blocks) + config.window_words + 2
         super().__init__(
             {
                 "i": In(self.vectorizer.i.signature.flip()),
@@ -165,7 +167,7 @@ class Datapath(wiring.Component):
             m.d.comb += window[name].eq(route[name])
         m.d.comb += [
             window.coefficient_group.eq(route.coefficient_group + step.group),
-            window.residual.eq(route.residual_base + step.group * config.window_words),
+            window.residual.eq(route.residual_base + (step.group << self._word_bits)),
             window.result.eq(step.result),
             window.words.eq(Mux(step.last_group, route.last_words, config.window_words)),
             window.pool_first.eq(~route.xbar_pools | step.pool_first & ~route.resume_pool),
@@ -182,23 +184,25 @@ class Datapath(wiring.Component):
     def _feed_xbar(self, m: Module, sums: Any, xbar: Any) -> Signal:
         """Give each word of sums its addresses. Returns whether the word at `xbar` ends its walk."""
         config, window, word = self._isa.config, sums.p.meta, sums.p.word
-        wanted = named(m, word < window.words, "wanted")
-        ending = named(m, sums.valid & window.end & (word == config.window_words - 1), "ending")
+        valid = register(m, sums.valid, "word_valid", reset=True)
+        wanted = register(m, word < window.words, "wanted")
+        ending = register(m, window.end & (word == config.window_words - 1), "ending")
+        rereads = register(m, window.gate & (word == 0), "rereads")
+        held = register(m, sums.payload, "held_sums")
+        window, word = held.meta, held.word
 
         fresh, partial = Signal(init=1), Signal(range(config.xbar_words))
         following = Signal.like(window.residual, name="following_residual", reset_less=True)
-        residual = named(m, Mux(fresh | window.gate & (word == 0), window.residual, following), "residual")
-        with m.If(sums.valid):
+        residual = named(m, Mux(fresh | rereads, window.residual, following), "residual")
+        with m.If(valid):
             m.d.sync += [fresh.eq(ending), partial.eq(Mux(ending, 0, partial + 1))]
-        with m.If(sums.valid & wanted):
-            m.d.sync += following.eq(residual + 1)
+            m.d.sync += following.eq(residual + wanted)
 
         out = Signal.like(xbar.payload, name="xbar_word", reset_less=True)
         for name in ("resume", "suspend", "pool_first", "pool_last", "padding"):
             m.d.sync += out[name].eq(window[name])
-        m.d.sync += [out.sums.eq(sums.p.sums), out.residual.eq(residual), out.partial.eq(partial)]
-        word_bits = config.window_words.bit_length() - 1
-        m.d.sync += out.coefficients.eq(Cat(word[:word_bits], window.coefficient_group))
+        m.d.sync += [out.sums.eq(held.sums), out.residual.eq(residual), out.partial.eq(partial)]
+        m.d.sync += out.coefficients.eq(Cat(word[: self._word_bits], window.coefficient_group))
         m.d.sync += [
             out.meta.result.eq(window.result + word),
             out.meta.to_buffer.eq(window.to_buffer & wanted),
@@ -208,5 +212,5 @@ class Datapath(wiring.Component):
         whole_words, rest = window.values[low:], window.values[:low]
         counted = Mux(word < whole_words, -1, Mux(word == whole_words, (1 << rest) - 1, 0))
         m.d.sync += out.meta.counted.eq(counted)
-        m.d.comb += [xbar.payload.eq(out), xbar.valid.eq(register(m, sums.valid, "xbar_valid", reset=True))]
-        return register(m, ending, "ended", reset=True)
+        m.d.comb += [xbar.payload.eq(out), xbar.valid.eq(register(m, valid, "xbar_valid", reset=True))]
+        return register(m, valid & ending, "ended", reset=True)

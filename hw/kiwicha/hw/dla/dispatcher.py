@@ -6,13 +6,18 @@ from amaranth import Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..pipeline import flow, named, register
+from ..pipeline import delay, flow, named, register
 from .isa import COMPUTE_QUEUE_WORDS, SEQUENCE_BITS, Isa
 from .profiler import CAUSES, TURN
 from .transfer import Assembler
 
 PARTIALS_DELAY = 4
 """Idle cycles before an instruction that resumes windows, so that their partial sums are written."""
+_LAYER_REGISTERS = 4
+"""Carry a layer's settings across the chip."""
+HEAD_START = _LAYER_REGISTERS + 3
+"""A layer starts so many cycles before the last one's results are out. Its settings take that long to
+arrive, and its first step longer still to reach the stream buffer."""
 
 
 class Dispatcher(wiring.Component):
@@ -38,7 +43,7 @@ class Dispatcher(wiring.Component):
     cause: Signal
 
     def __init__(self, isa: Isa, *, walks: wiring.Signature | wiring.FlippedSignature, drain: int) -> None:
-        self._isa, self._drain = isa, drain
+        self._isa, self._drain = isa, drain - HEAD_START
         super().__init__(
             {
                 "fill": In(flow(isa.config.data_bits)),
@@ -67,7 +72,7 @@ class Dispatcher(wiring.Component):
         wiring.connect(m, wiring.flipped(self.fill), queue.fill)
         compute = queue.o.payload
 
-        # Cycles until the last step has left the datapath.
+        # Cycles until the next layer may start.
         draining, empty, written = Signal(range(self._drain + 1)), Signal(), Signal()
         with m.If(~idle):
             m.d.sync += draining.eq(self._drain)
@@ -95,7 +100,7 @@ class Dispatcher(wiring.Component):
         layer = Signal(isa.layer, reset_less=True)
         with m.If(register(m, start & compute.new_layer, "apply_layer")):
             m.d.sync += layer.eq(compute.layer)
-        m.d.comb += self.layer.eq(layer)
+        m.d.comb += self.layer.eq(delay(m, layer, _LAYER_REGISTERS, "layer"))
 
         # A layer's turn begins when the previous one has made its last step.
         announced = Signal()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..bus import ReadEngine, WriteEngine
 from .config import DlaConfig
 from .datapath import Datapath
-from .dispatcher import PARTIALS_DELAY, Dispatcher
+from .dispatcher import HEAD_START, PARTIALS_DELAY, Dispatcher
 from .distributor import Distributor
 from .isa import Isa
 from .loader import Loader
@@ -67,7 +67,7 @@ def latencies(config: DlaConfig) -> Latencies:
         finish=STOP_CYCLES + _END,
         between_walks=Vectorizer.setup,
         resume=setup + PARTIALS_DELAY,
-        turn=setup + drain,
+        turn=setup + drain - HEAD_START,
         load_period=Loader.period(isa),
         compute_period=Dispatcher.period(isa),
         compute_words=isa.words(isa.compute),

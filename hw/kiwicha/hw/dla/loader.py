@@ -106,7 +106,7 @@ class Loader(wiring.Component):
         fetching = Signal()
         m.d.sync += room.eq(room + popped)
         with m.If(fetching):
-            m.d.comb += [out.i.valid.eq(1), out.i.p.address.eq(block * FETCH_WORDS)]
+            m.d.comb += [out.i.valid.eq(1), out.i.p.address.eq(block << FETCH_WORDS.bit_length() - 1)]
             m.d.comb += [out.i.p.extent.eq(FETCH_WORDS - 1), out.i.p.meta.target.eq(Target.FETCH)]
             with m.If(out.i.ready):
                 m.d.sync += [fetching.eq(0), block.eq(block + 1)]

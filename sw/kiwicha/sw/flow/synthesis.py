@@ -100,6 +100,9 @@ def place_and_route(
 
         plan_floor(folder / "netlist.json", seed=seed)
     arguments += ["--router", "router2" if crowded else "router1"]
+    if crowded:
+        # Left at 10, the placer lets a few paths of control logic cross the chip twice.
+        arguments += ["--placer-heap-timingweight", "40"]
     arguments += ["--report", "report.json", "--log", "nextpnr.log"]
     tools.run("nextpnr_ecp5", arguments, folder)
     report = json.loads((folder / "report.json").read_text())
