@@ -1,31 +1,33 @@
 """The CNN accelerator's figures: `python bench/dla.py [PART ...]`.
 
-With no part, all run but `fuzz`. Models of ../shared/data that are
+With no part, all run but `fuzz` and `mapping`. Models of ../shared/data that are
 absent are left out, and ResNet-18's weights come from huggingface.co.
 """
 
 import json
 import logging
 import os
+import re
+import resource
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from _parts import routed, run_parts
-from models import science
+from models import modern, science
 from models.compare import check_random_graph, float_outputs, run_both
 from models.node_cases import run_node_cases
 
 from kiwicha.cli.common import print_table
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.sw.dla import Runner, compile_model
-from kiwicha.sw.flow import emit
+from kiwicha.sw.flow import emit, map_resources
 from kiwicha.sw.graph import read_model
 from kiwicha.sw.quantize import snr_db
 
@@ -43,61 +45,92 @@ def seeded(model: onnx.ModelProto, frames: int = 6) -> Work:
     return model, np.random.default_rng(0).standard_normal((frames, *shape), np.float32)
 
 
+def mobilenet_v2() -> Work:
+    pixels = np.load(DATA / "photos.npz")["pixels"]
+    return read_model(DATA / "mobilenet-v2/float.onnx"), modern.normalised(pixels)
+
+
 WORKS: dict[str, tuple[str, Callable[[], Work]]] = {
     "HEP-CNN": ("large", lambda: seeded(science.hep_cnn())),
     "CosmoGAN": ("large", lambda: seeded(science.cosmogan())),
     "3DGAN discriminator": ("large", lambda: outside("3dgan-discriminator")),
     "3DGAN generator": ("large", lambda: outside("3dgan-generator")),
     "ResNet-18": ("large", lambda: (science.trained_resnet18(), science.photographs())),
+    "MobileNetV2": ("large", mobilenet_v2),
     "ResNet-8": ("small", lambda: outside("resnet8")),
     "DS-CNN": ("small", lambda: outside("dscnn")),
+    "MobileNet": ("small", lambda: outside("mobilenet")),
     "MNIST": ("small", lambda: outside("mnist")),
+    "Jet MLP": ("small", lambda: outside("jet-mlp")),
     "16x16x32 to 32, 3x3": ("small", lambda: seeded(science.single_conv())),
 }
+SCIENCE = ("HEP-CNN", "CosmoGAN", "3DGAN discriminator", "3DGAN generator")
 
 
-def works(preset: str = "") -> Iterator[tuple[str, str, Work]]:
+def works(preset: str = "", names: Collection[str] = WORKS) -> Iterator[tuple[str, str, Work]]:
     for name, (own, make) in WORKS.items():
         try:
-            if preset in ("", own):
+            if preset in ("", own) and name in names:
                 yield name, own, make()
         except (OSError, ValueError) as error:
             print(f"{name} is left out: {error}", file=sys.stderr)
 
 
-def speed() -> None:
-    """Cycles of one frame on the Verilog, each run held to the reference bit for bit."""
-    rows = []
-    for name, preset, (model, frames) in works():
-        program = compile_model(model, frames[:4], config=DlaConfig.preset(preset))
-        usual, slow = (
-            run_both(program, frames[-1:], **memory) for memory in ({}, {"latency": 200, "beat_interval": 2})
-        )
-        assert usual.cycles and slow.cycles
-        clock = (
-            f"{PAPER_FRAMES_A_SECOND[name] * usual.cycles / 1e6:.0f}" if name in PAPER_FRAMES_A_SECOND else ""
-        )
-        figures = (
-            usual.cycles,
-            f"{usual.utilization:.1%}",
-            f"{program.estimated_cycles / usual.cycles - 1:+.1%}",
-        )
-        rows.append(
-            [name, preset, *figures, slow.cycles, f"{slow.utilization:.1%}", program.input_repeat, clock]
-        )
-    header = "work", "preset", "cycles", "utilisation", "estimate", "slow memory", "utilisation", "repeat"
+def _cycles(name: str, preset: str, work: Work, *, batch: int = 1, ideal: bool = False) -> list[Any]:
+    """A row for the first job after reset, which is held to the reference bit for bit."""
+    model, frames = work
+    program = compile_model(model, frames[:4], config=DlaConfig.preset(preset), batch=batch)
+    result = run_both(program, frames[-batch:], memory="dram")
+    assert result.cycles and result.traffic
+    traffic, rate = result.traffic.figures(batch), PAPER_FRAMES_A_SECOND.get(name)
+    row = [name if batch == 1 else f"{name}, batch {batch}", preset, result.cycles]
+    row += [f"{result.utilization:.1%}", f"{program.estimated_cycles / result.cycles - 1:+.1%}"]
+    row += [f"{(traffic['bytes_read'] + traffic['bytes_written']) / 1e3:,.1f}", program.input_repeat]
+    row += [run_both(program, frames[-batch:]).cycles if ideal else ""]
+    print(*row, sep="; ", file=sys.stderr)
+    return [*row, f"{rate * result.cycles / 1e6:.0f}" if rate else ""]
+
+
+def _print_cycles(rows: list[list[Any]]) -> None:
+    header = "work", "preset", "cycles on dram", "utilisation", "estimate", "kB moved", "repeat", "on ideal"
     print_table((*header, "MHz to equal the paper"), rows, text_columns=2)
+
+
+def speed() -> None:
+    """Cycles of one frame on the Verilog, on both memories."""
+    rows = [_cycles(*each, ideal=True) for each in works()]
+    _print_cycles(rows + [_cycles(*each, batch=64, ideal=True) for each in works(names=["Jet MLP"])])
 
 
 def small() -> None:
     """The networks of `large`, on `small`."""
+    names = [*SCIENCE, "ResNet-18"]
+    _print_cycles([_cycles(name, "small", work, ideal=True) for name, _, work in works(names=names)])
+
+
+def medium() -> None:
+    """Two products from each multiplier of an ECP5."""
+    names = "HEP-CNN", "ResNet-18", "ResNet-8", "DS-CNN", "MobileNet"
+    _print_cycles([_cycles(name, "medium", work) for name, _, work in works(names=names)])
+
+
+def huge() -> None:
+    """The paper's networks on 4,096 products a cycle, with the time that building and running took."""
+    began = os.times()
+    _print_cycles([_cycles(name, "huge", work) for name, _, work in works(names=SCIENCE)])
+    seconds = sum(os.times()[:4]) - sum(began[:4])
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    print(f"{seconds / 60:.1f} minutes of processor time, {peak / 1e6:.1f} GB")
+
+
+def multipliers() -> None:
+    """The multiplications in each preset's Verilog."""
     rows = []
-    for name, _, (model, frames) in works("large"):
-        program = compile_model(model, frames[:4])
-        result = run_both(program, frames[-1:])
-        error = program.estimated_cycles / (result.cycles or 1) - 1
-        rows.append([name, result.cycles, f"{result.utilization:.1%}", f"{error:+.1%}"])
-    print_table(("work on small", "cycles", "utilisation", "estimate"), rows)
+    for preset in ("small", "medium", "large", "huge"):
+        config = DlaConfig.preset(preset)
+        count = len(re.findall(r"^ *assign .* \* ", emit(DlaCore(config)).text, re.MULTILINE))
+        rows.append([preset, config.multipliers, count, f"{config.multipliers / count:.2f}"])
+    print_table(("preset", "products a cycle", "multipliers", "products a multiplier"), rows)
 
 
 def _reference(model: Any, calibration: Any, frames: np.ndarray, **config: Any) -> dict[str, np.ndarray]:
@@ -224,10 +257,28 @@ def fuzz() -> None:
 
 
 def clock() -> None:
-    """Place and route `small`."""
-    print(routed(DlaCore(DlaConfig())))
+    """Place and route `small` and `medium`."""
+    for preset in ("small", "medium"):
+        print(preset, routed(DlaCore(DlaConfig.preset(preset))))
+
+
+def mapping() -> None:
+    """What `huge` takes of an Intel part, as Yosys maps it."""
+    print(map_resources(DlaCore(DlaConfig.preset("huge")), "cyclonev"))
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    run_parts(speed, small, accuracy, tools, light, operators, clock, others=[fuzz])
+    run_parts(
+        speed,
+        small,
+        medium,
+        huge,
+        multipliers,
+        accuracy,
+        tools,
+        light,
+        operators,
+        clock,
+        others=[fuzz, mapping],
+    )

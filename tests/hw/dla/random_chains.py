@@ -117,3 +117,15 @@ def random_chain(seed, config, frames=1):
     builder.fetch(builder.last)
     network = builder.network()
     return network, schedule(network, config, lambda *_: None, frames), builder.fed, builder.expected
+
+
+def short_chains(config, count):
+    """Single jobs of few cycles with a depthwise layer, each with the tensors to feed it and its result."""
+    for seed in range(1000):
+        network, image, fed, expected = random_chain(seed, config)
+        depthwise = any(layer.weights.shape[1] == 1 < layer.weights[0].size for layer in network.layers[1:])
+        short = len(image.jobs) == 1 and sum(image.jobs[0].estimates) < 4000
+        if depthwise and short and image.read[0].index.size > 15:
+            yield network, image, fed, expected.read(image.read[0].tensor)
+            if not (count := count - 1):
+                return

@@ -6,6 +6,7 @@ import pytest
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.sw.dla.runtime.driver import Driver
+from tests.hw.dla.random_chains import short_chains
 from tests.hw.dla.random_layers import CONFIGS, random_program, short_programs
 from tests.hw.dla.test_random_layers import check
 from tests.hw.faults import MemoryFaults, Rig
@@ -16,8 +17,11 @@ class DlaRig(Rig):
     bus_flags, damage_flags = frozenset({"bus"}), frozenset({"out_of_bounds", "damaged_program"})
     damage_trials, job_registers = 150, ("base", "size")
 
+    def programs(self):
+        return short_programs(self.config, 3)
+
     def load(self, job):
-        _, image, fed, self.expected = list(short_programs(self.config, 3))[job]
+        _, image, fed, self.expected = list(self.programs())[job]
         self.image, base = image, (0x3F40, 0x10FFC, 0x8AA8)[job]
         self.driver = Driver(self.device, self.config, image, base=base)
         for tensor, values in fed.items():
@@ -38,6 +42,19 @@ class DlaRig(Rig):
 
 class TestFaults(MemoryFaults):
     rig = DlaRig
+
+
+class ChainRig(DlaRig):
+    """Layers that hand their results on inside the core, on the array with two products a multiplier."""
+
+    config, cycles, damage_trials = CONFIGS["paired"], 30_000, 60
+
+    def programs(self):
+        return short_chains(self.config, 3)
+
+
+class TestFaultsInChains(MemoryFaults):
+    rig = ChainRig
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from kiwicha.hw.dla import Vectorizer
 from kiwicha.hw.dla.vectorizer import LOOPS
 from kiwicha.sim.drivers import send, start
+from kiwicha.sw.dla.blocks import vectorizer_reference
 from kiwicha.sw.dla.schedule.encoding import packer
-from kiwicha.sw.dla.steps import vectorizer_reference
 from tests.hw.dla.packing import fields
 from tests.hw.resets import check_reset
 from tests.support import simulate

@@ -39,10 +39,22 @@ def test_classifiers(folder, file, least_right, least_utilization, caplog):
     assert not caplog.text
     (scores,) = reference(program, frames).values()
     assert (scores.argmax(axis=1) == samples["label"]).sum() >= least_right
-    result = run_both(program, frames[:1])
+    result = run_both(program, frames[:1], memory="dram")
     assert result.utilization >= least_utilization
     assert program.estimated_cycles == pytest.approx(result.cycles, rel=0.05)
-    assert run_both(program, frames[1:3], stall=0.5).cycles > result.cycles
+    assert run_both(program, frames[1:2], stall=0.5, memory="dram").cycles > result.cycles
+
+
+@pytest.mark.parametrize(
+    ("folder", "batch", "most_cycles"),
+    [("resnet8", 1, 115_000), ("dscnn", 1, 40_000), ("mobilenet", 1, 110_000), ("jet-mlp", 64, 80)],
+)
+def test_cycles_on_dram(folder, batch, most_cycles):
+    frames = np.load(shared(f"models/{folder}/samples.npz"))["x"][:64]
+    program = compile_model(shared(f"models/{folder}/float.onnx"), frames, batch=batch)
+    result = run_both(program, frames[:batch], memory="dram")
+    assert result.cycles <= most_cycles
+    assert program.estimated_cycles == pytest.approx(result.cycles, rel=0.05)
 
 
 @pytest.mark.long
@@ -126,7 +138,7 @@ def small_resnet18():
 def test_science_networks_scaled_down(build, shape, preset):
     model, frames = build(), np.random.default_rng(0).standard_normal((4, *shape), np.float32)
     program = compile_model(model, frames[:3], config=DlaConfig.preset(preset), allow_host=False)
-    result = run_both(program, frames[3:])
+    result = run_both(program, frames[3:], memory="dram")
     ((name, truth),) = float_outputs(model, frames[3:]).items()
     assert snr_db(truth, result.outputs[name]) >= 25
     assert program.estimated_cycles == pytest.approx(result.cycles, rel=0.05)
