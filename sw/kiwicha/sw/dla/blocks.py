@@ -9,7 +9,15 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.dla.config import VALUE_BITS
 from kiwicha.hw.dla.pe_array import history_depth, winograd_offset
 
-__all__ = ["filter_buffers_reference", "pack_words", "pe_array_reference", "stream_buffer_reference"]
+from .steps import vectorizer_reference
+
+__all__ = [
+    "filter_buffers_reference",
+    "pack_words",
+    "pe_array_reference",
+    "stream_buffer_reference",
+    "vectorizer_reference",
+]
 
 Integers = NDArray[np.int64]
 

@@ -9,8 +9,6 @@ from kiwicha.hw.dla.vectorizer import AXES, LOOPS, RESULT_LOOPS, WINDOW_LOOPS
 
 from .network import Array
 
-__all__ = ["vectorizer_reference"]
-
 
 def vectorizer_reference(
     walk: Mapping[str, Any],
