@@ -9,6 +9,7 @@ from bench.models.modern import mean
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.sw.dla import Runner, check_outputs, compile_model
+from kiwicha.sw.dla.quantize import guard
 from kiwicha.sw.dla.quantize.accuracy import Criterion, judge
 from kiwicha.sw.quantize import snr_db
 from tests.support import shared
@@ -223,6 +224,14 @@ def test_the_warning_names_the_layer_at_fault_and_a_cure_that_works():
     assert "--set weight_bits=16 cures it" in warning
     for cure in ({"config": DlaConfig(weight_bits=16)}, {"on_host": ["twins"]}):
         assert on_reference(cancelling, normal(64, 16), **cure).worst_db > 25
+
+
+def test_results_too_large_to_keep_are_sampled_over_space(monkeypatch):
+    monkeypatch.setattr(guard, "_MOST_JUDGED", 200)
+    assert not on_reference(lambda n, x: n.conv(x, 3, 4, 1, 1), IMAGES).warnings
+    twins = np.array([[1, 0.7, 0.3, 0.9], [1, 0.7, 0.301, 0.9]])[..., None, None]
+    outcome = on_reference(lambda n, x: n.Conv(n.Conv(x, twins), [[[[1.0]], [[-1.0]]]]), IMAGES)
+    assert outcome.accuracy_warnings
 
 
 def test_a_node_or_an_operator_can_be_pinned_to_the_host():

@@ -193,7 +193,7 @@ def check_outputs(
     """
     fixed, frames = _specialize(_graph(model), inputs, name)
     criteria = output_criteria(fixed)
-    truths, results = float_results(fixed.graph, frames or {}, list(criteria)), dict[str, Array]()
+    truths, results = float_results(fixed.graph, frames or {}, criteria), dict[str, Array]()
     for output, truth in truths.items():
         if output not in outputs or outputs[output].size != truth.size:
             raise InputError(

@@ -49,20 +49,21 @@ def _check_sizes(graph: Graph, shapes: Shapes) -> None:
     for _ in range(_MOST_PROBES):
         known = checked_shapes(graph.model, nodes, declared, constants, graph.source).keys()
         known |= {"", *declared, *constants}
+        alone = {node.outputs[0] for node in nodes if len(node.outputs) == 1}
         # Inference cannot follow every sum on a shape. Compute those that come from tensors of known size.
         shaping = [
             name
             for node in nodes
             if node.op in _GROWING and node.outputs[0] not in known and known >= set(node.inputs)
             for name in node.inputs[SHAPED_BY[node.op] :]
-            if name and name not in constants and name not in declared
+            if name in alone
         ]
         if not shaping:
             return
         part = dataclasses.replace(graph, nodes=tuple(live_nodes(nodes, shaping)), constants=constants)
         ones = {name: np.ones(shape, dtype) for name, (dtype, shape) in declared.items()}
         constants |= float_model(part, shaping)(ones)
-        nodes = [node for node in nodes if node.outputs[0] not in constants or len(node.outputs) > 1]
+        nodes = [node for node in nodes if node.outputs[0] not in constants]
 
 
 def _for_one_frame(graph: Graph, batch: int) -> Graph:

@@ -25,6 +25,7 @@ from .calibration import FloatEngine
 Frames = dict[str, Array]
 _VIEWS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "Transpose")
 _FEW_CHANNELS = 20
+_MOST_JUDGED = 1 << 24
 _LEAST_PROBED, _MOST_PROBED = 3, 64
 
 
@@ -70,13 +71,31 @@ def output_criteria(model: Specialized, network: Network | None = None) -> dict[
     return criteria
 
 
-def float_results(graph: Graph, frames: Frames, names: list[str]) -> Frames:
-    """These tensors for each frame, from onnxruntime."""
-    if not names:
+def _thinned(values: Array, criterion: Criterion, frames: int) -> Array:
+    """Some frames' values at even steps over space, if those of all `frames` would take too much memory."""
+    shape = values.shape[1:]
+    channels = {axis % len(shape) for axis in criterion.axes if shape}
+    space = [axis for axis, size in enumerate(shape) if size > 1 and axis not in channels]
+    excess = frames * math.prod(shape) / _MOST_JUDGED
+    if excess <= 1 or not space:
+        return values
+    # An odd step meets every phase of an upsampled image.
+    step = math.ceil(excess ** (1 / len(space))) | 1
+    return values[:, *(slice(None, None, step if axis in space else 1) for axis in range(len(shape)))].copy()
+
+
+def float_results(
+    graph: Graph, frames: Frames, criteria: Mapping[str, Criterion], thin: bool = False
+) -> Frames:
+    """The tensors of `criteria` for each frame, from onnxruntime."""
+    if not criteria:
         return {}
-    oracle = float_model(graph, names)
-    each = [oracle({key: np.asarray(array[0]) for key, array in one.items()}) for one in batches(frames, 1)]
-    return {name: np.stack([results[name] for results in each]) for name in names}
+    oracle, ones = float_model(graph, list(criteria)), batches(frames, 1)
+    parts: dict[str, list[Array]] = {name: [] for name in criteria}
+    for one in ones:
+        for name, values in oracle({key: np.asarray(array[0]) for key, array in one.items()}).items():
+            parts[name].append(_thinned(values[None], criteria[name], len(ones) * thin))
+    return {name: np.concatenate(each) for name, each in parts.items()}
 
 
 def judge_all(truths: Frames, results: Mapping[str, Array], criteria: Mapping[str, Criterion]) -> Verdict:
@@ -128,7 +147,7 @@ class Guard:
     def __init__(self, model: Specialized, lowered: Lowered, network: Network, frames: Frames) -> None:
         self._lowered, self._frames = lowered, frames
         self._criteria = output_criteria(model, network)
-        self._truths = float_results(model.graph, frames, list(self._criteria))
+        self._truths = float_results(model.graph, frames, self._criteria, thin=True)
         self.every = np.arange(len(next(iter(frames.values()))))
         self._batch = batch_size(lowered.tensors)
 
@@ -156,7 +175,9 @@ class Guard:
             except InputError:
                 # The float model ran, so it is rounding that has left the host's nodes with no number.
                 return Verdict(-EXACT_DB, -EXACT_DB, list(self._criteria)[-1])
-            results.append({name: arrays[name] for name in self._criteria})
+            results.append(
+                {name: _thinned(arrays[name], each, len(self.every)) for name, each in self._criteria.items()}
+            )
         joined = {name: np.concatenate([part[name] for part in results]) for name in self._criteria}
         verdict = judge_all(
             {name: each[chosen] for name, each in self._truths.items()}, joined, self._criteria

@@ -96,6 +96,8 @@ def fit_table(
     knots, truth = np.linspace(main.start, main.end, len(main.values)), function(checked)
     missed = np.abs(np.interp(np.clip(checked, layer.low, layer.high), knots, main.values) - truth).max()
     error = float(np.nan_to_num(missed / max(np.abs(truth - main.zero).max(), main.scale), nan=np.inf))
+    if strips and error > TOLERANCE:
+        return fit_table(layer, sums, seen, coding, None, may_offset)
     if strips:
         return dataclasses.replace(_with_strips(sums, main, strips, flat), error=error)
     into = Coding(np.full(count, main.step / PER_SEGMENT), np.full(count, (main.start + main.end) / 2))
