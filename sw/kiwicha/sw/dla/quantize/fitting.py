@@ -227,10 +227,12 @@ def placed(fit: Fit) -> Fit:
         # With wide weights, all the error that is left is the activations'.
         wide, frames = _requantized(fit, weight_bits=16) or fit.network, fit.guard.probed(fit.verdict)
         margin = fit.guard.judge(wide, frames).margin_db
-        if margin >= min(ample, fit.verdict.margin_db + _WORTHWHILE_DB):
+        # The host can gain much only if that is most of the error.
+        if margin >= ample or margin > fit.guard.judge(fit.network, frames).margin_db + 3:
             break
         culprit = fit.guard.blame(wide, frames)
-        layers = _movable(fit.lowered, culprit.step) if culprit.margin_db < ample else []
+        # Where good results have many small causes, none is worth the search.
+        layers = _movable(fit.lowered, culprit.step) if culprit.margin_db < max(margin + 6, 0) else []
         # A fault that comes twice, as in the blocks of a deep model, is likely in all the others too.
         blamed.update({tuple(layer.ops) for layer in layers})
         layers += [each for each in fit.lowered.layers if blamed[tuple(each.ops)] > 1 and not each.in_norm]
