@@ -19,7 +19,7 @@ from kiwicha.hw.lj import MdConfig, MdCore
 from kiwicha.sw.lj import EnergyLog, LennardJones, run_md
 
 POTENTIAL = LennardJones(cutoff=2.5, shift=True)
-DT, STEPS, FEW_STEPS = 0.005, 50, 2
+DT, STEPS, FEW_STEPS = 0.005, 40, 2
 NIST = Path(__file__).parent.parent.parent / "shared/data/atoms/lj-nvt.csv"
 
 
@@ -42,7 +42,7 @@ def _liquid_on(memory: str) -> EnergyLog:
 
 
 def cycles() -> None:
-    """One job of 50 steps of the liquid of 4,000 atoms on `small`, with all its sorting."""
+    """One job of 40 steps of the liquid of 4,000 atoms on `small`, with all its sorting."""
     rows, work = [], STEPS * len(liquid(10))
     for memory in ("ideal", "dram"):
         log = _liquid_on(memory)
