@@ -35,6 +35,8 @@ class Registers:
 
     def __init__(self, device: Device, table: RegisterTable) -> None:
         self.device, self.table = device, table
+        # Packing builds a layout, which takes longer than a short job.
+        self._start = table["control"].pack(start=1)
         for name, what in (("identity", "core"), ("config", "configuration")):
             if (found := self[name]) != table[name].init:
                 raise InputError(
@@ -60,13 +62,13 @@ class Registers:
 
     def take_errors(self) -> tuple[str, ...]:
         """The names of the raised error flags, which this clears."""
-        word = self["errors"]
-        if word:
-            self["errors"] = word
+        if not (word := self["errors"]):
+            return ()
+        self["errors"] = word
         return tuple(name for name, raised in self.table["errors"].unpack(word).items() if raised)
 
     def start(self) -> None:
-        self["control"] = self.table["control"].pack(start=1)
+        self["control"] = self._start
 
     def finish(self, timeout: int) -> int:
         """Wait for the job, and return its cycles. Raises `CoreError` if it flagged any error."""

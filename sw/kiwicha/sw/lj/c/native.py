@@ -100,7 +100,7 @@ class Potential(ctypes.Structure):
 
 
 def address(array: NDArray[Any]) -> int:
-    return array.__array_interface__["data"][0]
+    return array.ctypes.data
 
 
 def pointer(value: Any) -> Any:
@@ -123,7 +123,7 @@ def library() -> ctypes.CDLL:
         compiled = [path for path in write_files(folder, files) if path.suffix == ".c"]
         compiler = shlex.split(os.environ.get("CC") or "cc")
         # A fused multiply-add would round differently from machine to machine.
-        options = ["-std=c99", "-O2", "-ffp-contract=off", "-shared", "-fPIC", "-o", folder / "planner.so"]
+        options = ["-std=c99", "-O3", "-ffp-contract=off", "-shared", "-fPIC", "-o", folder / "planner.so"]
         try:
             subprocess.run(
                 [*compiler, *options, *compiled, "-lm"], check=True, capture_output=True, text=True

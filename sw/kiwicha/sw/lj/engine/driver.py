@@ -1,5 +1,6 @@
 """Jobs on an `lj-engine` core."""
 
+import struct
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from kiwicha.hw.lj.engine.registers import TOTALS
 
 from ...device import CoreError, Device, Registers, memory_base
 from ...progress import Progress
+from ..meter import Meter
 from .grid import EngineGrid, Sums
 from .planner import Job, Plan
 
@@ -23,7 +25,7 @@ class EngineDriver:
     """Loads parameters and runs jobs. It keeps what it loaded in mind, so give each core one driver."""
 
     def __init__(self, device: Device, config: EngineConfig) -> None:
-        self._device, self._config = device, config
+        self._device, self._config = device if isinstance(device, Meter) else Meter(device), config
         self.registers = Registers(device, EngineCore.register_table(config))
         self._base = memory_base(device)
         self._loaded: dict[int, int] = {}
@@ -31,7 +33,8 @@ class EngineDriver:
         self._timeout: int | None = None
         self.plan = Plan(config, device.memory_bytes)
         words = range(config.precision.total_bits // 32)
-        self._totals = [[self.registers.table[f"{name}_{word}"].offset for word in words] for name in TOTALS]
+        names = [*(f"{name}_{word}" for name in TOTALS for word in words), "pairs", "close_pairs"]
+        self._totals = [self.registers.table[name].offset for name in names]
 
     def sums(self, grid: EngineGrid, *, close_pairs: int = 0, progress: Progress | None = None) -> Sums:
         """All jobs of a configuration. It stops early once more than `close_pairs` pairs were too close."""
@@ -92,11 +95,13 @@ class EngineDriver:
         if "overflow" in flags and not (np.frombuffer(results, "<i8") & 2).any():
             raise CoreError("the energy or the virial overflowed", flags)
 
-        for index, offsets in enumerate(self._totals):
-            raw = b"".join([self._device.read_register(offset).to_bytes(4, "little") for offset in offsets])
-            sums.totals[index] += int.from_bytes(raw, "little", signed=True)
-        sums.pairs += registers["pairs"]
-        sums.close_pairs += registers["close_pairs"]
+        *words, pairs, close_pairs = self._device.read_registers(self._totals)
+        raw, size = struct.pack(f"<{len(words)}I", *words), 4 * len(words) // len(TOTALS)
+        for index in range(len(TOTALS)):
+            sums.totals[index] += int.from_bytes(
+                raw[index * size : (index + 1) * size], "little", signed=True
+            )
+        sums.pairs, sums.close_pairs = sums.pairs + pairs, sums.close_pairs + close_pairs
         sums.cycles = (sums.cycles or 0) + cycles
         return results
 
