@@ -71,7 +71,7 @@ def open_device(
 
 def memory_traffic(device: Device | None) -> MemoryTraffic | None:
     """What a core has asked of its memory since its device was opened. Only a virtual device can tell."""
-    return device.traffic if isinstance(device, VirtualDevice) else None
+    return getattr(device, "traffic", None)
 
 
 def open_component(component: wiring.Component, **options: Any) -> VirtualDevice:
