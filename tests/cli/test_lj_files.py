@@ -228,3 +228,8 @@ def test_md_that_stops_leaves_a_state_to_restart_from(lj, tmp_path):
 )
 def test_what_a_core_cannot_do_is_refused_by_name(lj, options, words):
     lj("a.xyz", DIMER, *options, verb="run").assert_refused(words)
+
+
+def test_a_spreadsheets_error_is_no_comment(lj, tmp_path):
+    (tmp_path / "bonds").write_text("i,j\n,\n#N/A,1\n")
+    lj("a.xyz", DIMER, "--exclude", tmp_path / "bonds").assert_refused("line 3")

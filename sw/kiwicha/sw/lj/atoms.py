@@ -22,6 +22,8 @@ from .formats.xyz import read_xyz
 
 MAX_TEXT_BYTES = 4 << 30
 _HEAD_BYTES = 1 << 16
+# A spreadsheet's error, such as #N/A or #REF!, is no comment.
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")
 _log = logging.getLogger("kiwicha")
 
 
@@ -53,12 +55,12 @@ def read_file(path: PathLike, units: str | None = None, likely_units: str | None
 def read_exclusions(path: PathLike) -> NDArray[np.int64]:
     """Two atom indices a line, counted from 0. A header may come first, and `#` starts a comment."""
     try:
-        lines = [line.partition("#")[0].strip() for line in _text(Path(path)).split("\n")]
+        lines = [_COMMENT.sub("", line).strip() for line in _text(Path(path)).split("\n")]
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     pairs, first = [], True
     for number, line in enumerate(lines, start=1):
-        if not line:
+        if not line.strip(",;"):
             continue
         values = [_number(word.strip("\"'")) for word in re.split(r"[\s,;]+", line.strip(",;"))]
         is_header, first = first and values == [None, None], False
