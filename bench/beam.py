@@ -1,6 +1,7 @@
 """The solver's speed and accuracy, DDPG's speed and learning, and the shipped policy's control.
 
-python bench/beam.py [solver] [inovesa] [ddpg] [pendulum] [control] [transfer]
+python bench/beam.py [solver] [inovesa] [ddpg] [pendulum] [control]
+    [transfer] [bursts] [short] [scratch] [picture]
 
 Times are this process's CPU time, on one thread.
 """
@@ -17,15 +18,29 @@ from typing import Any
 import gymnasium
 import numpy as np
 from _parts import run_parts
+from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 from kiwicha.cli.common import print_table
-from kiwicha.sw.beam import Bunch, Grid, evaluate_policy, simulate
+from kiwicha.hw.actor import FeedbackConfig
+from kiwicha.sw.beam import (
+    BeamPolicy,
+    Bunch,
+    Grid,
+    evaluate_bursts,
+    evaluate_policy,
+    simulate,
+    train_burst_policy,
+)
+from kiwicha.sw.beam.behaviour import slow_rms
+from kiwicha.sw.beam.evaluation import compare
+from kiwicha.sw.beam.solver import settled
 from kiwicha.sw.learning import Controller, DdpgSettings, mean_return, train_policy
 from kiwicha.sw.learning.ddpg import Ddpg, Replay
+from kiwicha.sw.plots import save_figure
 
 INOVESA = Path(__file__).parents[2] / "shared/data/inovesa"
-GRIDS = {128: Grid(), 256: Grid(points=256, steps=400)}
+GRIDS = {128: Grid(), 256: Grid(points=256, steps=400), 384: Grid(points=384, steps=600)}
 
 Rows = Iterator[tuple[Any, ...]]
 
@@ -137,8 +152,6 @@ def transfer() -> Rows:
     cases: dict[str, dict[str, Any]] = {
         "Quantised": {},
         "Float": {"device": "float"},
-        "250 uA": {"current_ua": 250},
-        "280 uA": {"current_ua": 280},
         "256 x 256, 400 steps": {"grid": GRIDS[256]},
         "Noise of 4 counts": {"noise": 4},
         "Noise of 16 counts": {"noise": 16},
@@ -146,6 +159,73 @@ def transfer() -> Rows:
     return _control_rows({name: {"device": "reference", **case} for name, case in cases.items()}, range(3))
 
 
+def _burst_rows(cases: list[tuple[int, float]], seeds: range) -> Rows:
+    yield "Points", "uA", "slow_ratio", "Last 100", "std_ratio", "mean_ratio", "|u_mean|", "u_rms"
+    for points, current in cases:
+        runs = [evaluate_bursts(seed=seed, current_ua=current, grid=GRIDS[points]) for seed in seeds]
+        ratios = np.max([(run.slow_ratio, run.last(100).slow_ratio, run.std_ratio) for run in runs], axis=0)
+        mean = max((run.mean_ratio for run in runs), key=lambda ratio: abs(ratio - 1))
+        shares = np.max([(abs(run.u_mean), run.u_rms) for run in runs], axis=0)
+        yield points, current, *(f"{x:.3f}" for x in (*ratios, mean)), *(f"{x:.3%}" for x in shares)
+
+
+def bursts() -> Rows:
+    """The policy shipped for bursts on the Verilog: the worst of five starts that it was not trained on."""
+    return _burst_rows(
+        [*((256, current) for current in (265, 270, 275, 280)), (384, 270), (384, 275)], range(5)
+    )
+
+
+def _short_run(points: int, current: float) -> tuple[Any, ...]:
+    bunch = settled(current, None, GRIDS[points], 200)
+    free = bunch.advance(np.zeros(100 * bunch.grid.steps))
+    run = compare(
+        BeamPolicy.load(goal="bursts"), bunch, 250, FeedbackConfig(), "reference", noise=16, free=free
+    )
+    power, modulation = (values[-50 * bunch.grid.steps :] for values in (run.power, run.modulation))
+    ratios = slow_rms(power, 50) / slow_rms(free, 100), power.std() / free.std()
+    return points, current, *(f"{ratio:.2f}" for ratio in ratios), f"{modulation.std():.2%}"
+
+
+def short() -> Rows:
+    """That policy on the reference, in periods 200 to 250 of control, against the 100 periods before it."""
+    yield "Points", "uA", "Slow ratio", "Deviation's ratio", "Deviation of u"
+    for case in (256, 280), (384, 275), (256, 285), (256, 290):
+        yield _short_run(*case)
+
+
+def scratch() -> Rows:
+    """DDPG against the bursts with no search, judged at 275 uA on the reference."""
+    yield "Seed", "slow_ratio", "Seconds of training"
+    for seed in range(3):
+        start = time.process_time()
+        policy = train_burst_policy(generations=0, seed=seed, device="reference").policy
+        took = time.process_time() - start
+        yield seed, f"{evaluate_bursts(policy, device='reference').slow_ratio:.3f}", round(took)
+
+
+def picture() -> None:
+    """Draw docs/images/beam.png: the Verilog closes the loop at 275 uA, and then it opens again."""
+    before, closed, after, steps = 80, 150, 170, GRIDS[256].steps
+    bunch = settled(275, None, GRIDS[256], 500)
+    lead_in = bunch.advance(np.zeros(before * steps))
+    run = compare(BeamPolicy.load(goal="bursts"), bunch, closed, FeedbackConfig(), "rtl", noise=16)
+    assert run.bunch is not None
+    power = np.concatenate([lead_in, run.power, run.bunch.advance(np.zeros(after * steps))])
+    periods = np.arange(len(power)) / steps - before
+    figure = Figure((10, 4), layout="constrained")
+    above, below = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+    above.plot(periods, power, linewidth=0.3)
+    below.plot(periods, 100 * np.pad(run.modulation, (before * steps, after * steps)), "C1", linewidth=0.6)
+    for axes in above, below:
+        axes.axvspan(0, closed, color="0.92", zorder=0)
+    above.text(closed / 2, 0.94, "loop closed", ha="center", va="top", transform=above.get_xaxis_transform())
+    above.set(ylabel="radiated power, W", xlim=(-before, closed + after))
+    below.set(ylabel="RF modulation, %", xlabel="time, synchrotron periods")
+    save_figure(figure, Path(__file__).parents[1] / "docs/images/beam.png")
+
+
 if __name__ == "__main__":
     with threadpool_limits(1):
-        run_parts(*map(table, (solver, inovesa, ddpg, pendulum, control, transfer)))
+        tables = solver, inovesa, ddpg, pendulum, control, transfer, bursts, short, scratch
+        run_parts(*map(table, tables), others=[picture])

@@ -29,6 +29,8 @@ PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted((ROOT / "docs"
 FILES = {"c": "main.c", "fortran": "main.f90", "toml": "ring.toml"}
 SHORTER = {
     "actor train": "--steps 200 --ddpg warm_up=100 --device reference",
+    "beam train --goal bursts": "--generations 0 --steps 0 --periods 9 --device reference",
+    "beam evaluate --goal bursts": "--periods 5 --points 192",
     "beam train": "--generations 1 --steps 0 --periods 5",
     "beam evaluate": "--periods 5",
     "beam simulate": "--periods 5",

@@ -33,7 +33,7 @@ def test_the_trace_has_inovesas_columns_and_follows_its_start():
 
 
 def test_another_machine_and_a_modulation_change_the_run():
-    Path("ring.toml").write_text("gap_m = 0.04\n")
+    Path("ring.toml").write_text("gap_m = 0.04\nharmonic_number = 184.0\n")
     runs = [(), ("--machine", "ring.toml"), ("--current-ua", 100, "--modulation", 0.05, 3, "--periods", 300)]
     kara, wider, driven = (kiwicha(*SIMULATE, *more, "--no-plot", "--json").json for more in runs)
     assert wider["mean_power_w"] > 1.5 * kara["mean_power_w"]
@@ -99,3 +99,18 @@ def test_a_policy_on_the_features_trains_and_evaluates():
     assert sorted(os.listdir()) == ["mine.png", "mine.policy"]
     assert BeamPolicy.load("mine.policy").policy.sizes == (8, 64, 64, 64, 64, 2)
     assert 0 < kiwicha("beam", "evaluate", "mine.policy", "--periods", 3, "--json").json["u_peak"] <= 0.05
+
+
+@pytest.mark.long
+def test_the_bursts_are_evaluated_with_a_trace():
+    command = "beam", "evaluate", "--goal", "bursts", "--points", 192, "--periods", 16, "--json"
+    figures = kiwicha(*command, "--output", "trace.csv").json
+    trace = np.genfromtxt("trace.csv", delimiter=",", names=True)
+    assert (trace.dtype.names, len(trace)) == (("t_Ts", "csr_power_W", "free_power_W", "u"), 16 * 25)
+    judged = trace[-10 * 25 :]
+    assert figures["std_ratio"] == pytest.approx(
+        judged["csr_power_W"].std() / judged["free_power_W"].std(), rel=0.03
+    )
+    assert figures["u_rms"] == pytest.approx(np.sqrt(np.mean(judged["u"] ** 2)), rel=0.03)
+    assert figures.pop("cycles") <= 320
+    assert figures == kiwicha(*command, "--device", "reference", "--plot", "trace.png").json

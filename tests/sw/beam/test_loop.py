@@ -53,6 +53,19 @@ def test_the_ring_delays_the_modulation_and_samples_every_turn(delay, turns):
     np.testing.assert_allclose(powers, np.interp(np.arange(len(powers)) + 1, *known))
 
 
+def test_the_cavity_fills_with_its_time_constant():
+    ring, filling = (
+        Ring([Bunch(260)], 1, record=True, cavity_s=7.3e-6),
+        7.3e-6 * Machine().revolution_frequency_hz,
+    )
+    for turns in 1, 30, 69:
+        ring.modulate(np.full(turns, 0.01))
+        ring.advance(turns)
+    (modulation,) = ring.history()[1]
+    turns = np.arange(len(modulation)) * TURNS_A_STEP - 1
+    np.testing.assert_allclose(modulation[2:], -0.01 * np.expm1(-turns[2:] / filling), atol=3e-5)
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("raw", [False, True])
 def test_the_environment_passes_gymnasiums_checker(raw):

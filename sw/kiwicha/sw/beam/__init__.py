@@ -1,12 +1,15 @@
 """A simulated electron bunch, and training the `feedback` core to calm it. This needs the `beam` extra.
 
-Importing it registers `BeamEnv` with gymnasium as `kiwicha/Beam-v0`. `kiwicha.sw.beam.plots` draws results.
+Importing it registers `BeamEnv` and `BurstEnv` with gymnasium, as `kiwicha/Beam-v0` and `kiwicha/Bursts-v0`.
+`kiwicha.sw.beam.plots` draws results.
 """
 
 import gymnasium
 
+from .burst_training import train_burst_policy
+from .bursts import BurstEnv
 from .environment import BeamEnv
-from .evaluation import Evaluation, evaluate_policy
+from .evaluation import Evaluation, evaluate_bursts, evaluate_policy
 from .loop import Loop
 from .machine import Machine
 from .policy import BeamPolicy
@@ -19,15 +22,19 @@ __all__ = [
     "BeamPolicy",
     "BeamTraining",
     "Bunch",
+    "BurstEnv",
     "Evaluation",
     "Grid",
     "GridError",
     "Loop",
     "Machine",
     "Trace",
+    "evaluate_bursts",
     "evaluate_policy",
     "simulate",
     "train_beam_policy",
+    "train_burst_policy",
 ]
 
 gymnasium.register("kiwicha/Beam-v0", f"{__name__}:BeamEnv")
+gymnasium.register("kiwicha/Bursts-v0", f"{__name__}:BurstEnv")

@@ -1,9 +1,11 @@
 """Run a policy on the beam, against the same start without control."""
 
+import functools
 import math
 import warnings
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,23 +13,26 @@ from kiwicha.hw.actor import FeedbackConfig
 from kiwicha.hw.config import InputError
 
 from ..actor.policy import Floats, require
+from ..files import PathLike, atomic_write
 from ..progress import Progress
+from . import bursts
+from .behaviour import CALM, check_grid, slow_rms
 from .controllers import open_controller
 from .loop import CLOCK_HZ
 from .machine import Machine
 from .policy import BeamPolicy
 from .ring import Ring, lookahead
-from .solver import Bunch, Grid, settled
+from .solver import ROWS_A_PERIOD, Bunch, Grid, settled
 
 MAX_STEPS = 4_000_000
-_EARLIEST_START, _START_SPREAD = 300, 100  # periods
-CALM = 2e-3
-"""The std / mean of the power below which there is nothing to control."""
+BURST_GRID = Grid(points=256, steps=400)
+_RIPPLE_START, _BURST_START, _START_SPREAD = 300, 500, 100  # periods
+_JUDGED_SHARE = 5 / 8  # of a run against the bursts, after the loop has caught them
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """The arrays have a value for each solver step."""
+    """The arrays have a value for each solver step. The figures cover the steps from `first` on."""
 
     time: Floats
     """In synchrotron periods since the loop was closed."""
@@ -36,25 +41,52 @@ class Evaluation:
     """In watts, with and without control."""
     modulation: Floats
     u_peak: float
-    """The largest modulation in any turn."""
+    """The largest modulation that the core gave in any turn."""
     cycles: int
     """The core's latency."""
     delay_s: float
     """From the last sample of a power value to the action's effect on the beam."""
+    first: int = 0
+    bunch: Bunch | None = None
+    """At the end."""
+
+    def last(self, periods: float) -> Self:
+        """The same run, with figures that cover only its last `periods`."""
+        return replace(self, first=max(len(self.time) - max(round(periods / self.time[0]), 1), 0))
+
+    def _ratio(self, measure: Callable[[Floats], Any]) -> float:
+        free = float(measure(self.free_power[self.first :]))
+        return float(measure(self.power[self.first :])) / free if free else math.inf
 
     @property
     def std_ratio(self) -> float:
-        free = float(self.free_power.std())
-        return float(self.power.std()) / free if free else math.inf
+        return self._ratio(np.std)
 
     @property
     def mean_ratio(self) -> float:
-        free = float(self.free_power.mean())
-        return float(self.power.mean()) / free if free else math.inf
+        return self._ratio(np.mean)
+
+    @property
+    def slow_ratio(self) -> float:
+        """Of the RMS of the power's spectrum below half the synchrotron frequency."""
+        return self._ratio(lambda power: slow_rms(power, len(power) * self.time[0]))
 
     @property
     def u_mean(self) -> float:
-        return float(self.modulation.mean())
+        return float(self.modulation[self.first :].mean())
+
+    @property
+    def u_rms(self) -> float:
+        return float(np.sqrt(np.mean(self.modulation[self.first :] ** 2)))
+
+    def save(self, path: PathLike) -> None:
+        """The whole run as CSV, 25 rows a period."""
+        every = round(1 / self.time[0] / ROWS_A_PERIOD)
+        rows = np.column_stack([self.time, self.power, self.free_power, self.modulation])[every - 1 :: every]
+        with atomic_write(path) as file:
+            np.savetxt(
+                file, rows, "%.2f,%.6e,%.6e,%.6e", header="t_Ts,csr_power_W,free_power_W,u", comments=""
+            )
 
 
 def delay_turns(cycles: int, bunch: Bunch) -> int:
@@ -89,9 +121,14 @@ def compare(
     noise: float = 0,
     seed: int = 0,
     progress: Progress | None = None,
+    free: Floats | None = None,
+    judged: float | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Close the loop on a copy of `start`."""
+    """Close the loop on a copy of `start`, and judge the last `judged` periods, or else all.
+
+    `free` is the power without control, if that is known already.
+    """
     loop, steps, quantized = policy.loop, periods * start.grid.steps, policy.quantize(config)
     cycles = config.loop_latency(
         quantized.sizes, quantized.tanh, raw=loop.settings.raw, slow=loop.settings.slow
@@ -101,21 +138,20 @@ def compare(
         Ring([start.copy()], delay, record=True, cavity_s=loop.cavity_s),
         np.random.default_rng([seed, 1]),
     )
-    peak, done = 0.0, 0
+    peak, done, first = 0.0, 0, steps - round((judged or periods) * start.grid.steps)
     with open_controller(policy, quantized, config, device, **options) as (respond, turns):
         levels = np.zeros(turns)
         while ring.step < steps:
             ring.modulate(levels)
-            peak = max(peak, float(abs(levels).max()))
+            peak = max(peak, float(abs(levels).max())) if ring.step >= first else 0.0
             samples = loop.digitize(ring.advance(turns)[0], noise, generator)
             levels = respond(samples, loop.settings_for(ring.turn // loop.settings.decimation))
             if progress is not None and done != (done := min(ring.step, steps) // start.grid.steps):
                 progress("Periods", done, periods)
     power, modulation = (part[0, :steps] for part in ring.history())
-    time, free = np.arange(1, steps + 1) / start.grid.steps, start.copy().advance(np.zeros(steps))
-    return Evaluation(
-        time, power, free, modulation, peak, cycles, delay / start.machine.revolution_frequency_hz
-    )
+    time, delay_s = np.arange(1, steps + 1) / start.grid.steps, delay / start.machine.revolution_frequency_hz
+    free = start.copy().advance(np.zeros(steps)) if free is None else free
+    return Evaluation(time, power, free, modulation, peak, cycles, delay_s, first, ring.bunches[0])
 
 
 def evaluate_policy(
@@ -130,33 +166,111 @@ def evaluate_policy(
     config: FeedbackConfig | None = None,
     device: str = "rtl",
     progress: Progress | None = None,
+    cavity_s: float | None = None,
     **options: Any,
 ) -> Evaluation:
     """Close the loop after 300 uncontrolled periods and a seeded 0 to 100 more, for `periods`.
 
-    The policy is by default the shipped one, and the current and machine are by default those that it was
-    trained for. `device` is `rtl` for the `feedback` core's Verilog, `reference` for its numpy model, or
+    The policy is by default the shipped one, and the current, machine and cavity are by default those that it
+    was trained for. `device` is `rtl` for the `feedback` core's Verilog, `reference` for its numpy model, or
     `float` for the policy unquantised. `noise` is in counts a sample; `options` are those of `open_device`.
     """
-    policy, grid = policy or BeamPolicy.load(), grid or Grid()
-    require("seed", seed, 0, 2**63, whole=True)
-    require("periods", periods, 1, MAX_STEPS // grid.steps, whole=True)
-    require("noise", noise, 0, 4096)
+    policy, grid = _with_cavity(policy or BeamPolicy.load(), cavity_s), grid or Grid()
+    _check_run(seed, periods, noise, grid)
     config = config or FeedbackConfig(window=policy.loop.window)
     current_ua = policy.current_ua if current_ua is None else current_ua
-    start = settled(current_ua, machine or policy.machine, grid, _EARLIEST_START)
+    start = settled(current_ua, machine or policy.machine, grid, _RIPPLE_START)
     start.wait(np.random.default_rng(seed).uniform(0, _START_SPREAD))
     result = compare(
         policy, start, periods, config, device, noise=noise, seed=seed, progress=progress, **options
     )
+    _warn_of_doubts(result, policy, start)
+    return result
+
+
+def evaluate_bursts(
+    policy: BeamPolicy | None = None,
+    *,
+    seed: int = 0,
+    current_ua: float | None = None,
+    machine: Machine | None = None,
+    grid: Grid | None = None,
+    periods: int = 800,
+    noise: float | None = None,
+    config: FeedbackConfig | None = None,
+    device: str = "rtl",
+    progress: Progress | None = None,
+    cavity_s: float | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Close the loop after 500 uncontrolled periods and a seeded 0 to 100 more. Judge the last 500 of 800.
+
+    The arguments are those of `evaluate_policy`, but the defaults are the policy shipped for bursts, 256
+    points, a cavity of 7.3 us and noise of 16 counts. A policy for the ripple runs at 275 uA, with as much
+    noise in watts.
+    """
+    policy, grid = policy or BeamPolicy.load(goal="bursts"), grid or BURST_GRID
+    policy = _with_cavity(policy, bursts.CAVITY_S if cavity_s is None else cavity_s)
+    if noise is None:
+        noise = bursts.NOISE * (
+            1 if policy.goal == "bursts" else bursts.FULL_SCALE_W / policy.loop.full_scale_w
+        )
+    if current_ua is None:
+        current_ua = policy.current_ua if policy.goal == "bursts" else bursts.CURRENT_UA
+    _check_run(seed, periods, noise, grid)
+    config, beam = (
+        config or FeedbackConfig(window=policy.loop.window),
+        (current_ua, machine or policy.machine, grid),
+    )
+    policy.quantize(config)  # so that a core which it does not fit is refused at once
+    start, late = (
+        settled(*beam, _BURST_START),
+        round(np.random.default_rng(seed).uniform(0, _START_SPREAD) * grid.steps),
+    )
+    start.advance(np.zeros(late))
+    free = _free_run(*beam, periods)[late : late + periods * grid.steps]
+    run = {
+        "noise": noise,
+        "seed": seed,
+        "progress": progress,
+        "free": free,
+        "judged": periods * _JUDGED_SHARE,
+    }
+    result = compare(policy, start, periods, config, device, **run, **options)
+    _warn_of_doubts(result, policy, start)
+    return result
+
+
+@functools.lru_cache(maxsize=2)
+def _free_run(current_ua: float, machine: Machine, grid: Grid, periods: int) -> Floats:
+    """The power without control, long enough for every seed's start."""
+    power = settled(current_ua, machine, grid, _BURST_START).advance(
+        np.zeros((_START_SPREAD + periods) * grid.steps)
+    )
+    power.flags.writeable = False
+    return power
+
+
+def _with_cavity(policy: BeamPolicy, cavity_s: float | None) -> BeamPolicy:
+    return policy if cavity_s is None else replace(policy, loop=replace(policy.loop, cavity_s=cavity_s))
+
+
+def _check_run(seed: int, periods: int, noise: float, grid: Grid) -> None:
+    require("seed", seed, 0, 2**63, whole=True)
+    require("periods", periods, 1, MAX_STEPS // grid.steps, whole=True)
+    require("noise", noise, 0, 4096)
+
+
+def _warn_of_doubts(result: Evaluation, policy: BeamPolicy, start: Bunch) -> None:
+    check_grid(start.current_ua, start.machine, start.grid)
     if result.free_power.std() <= CALM * result.free_power.mean():
         warnings.warn(
-            f"at {current_ua:g} uA the beam is calm without control, so std_ratio says little", stacklevel=2
+            f"at {start.current_ua:g} uA the beam is calm without control, so std_ratio says little",
+            stacklevel=3,
         )
     if result.power.max() > policy.loop.full_scale_w:
         warnings.warn(
             f"the power passed the detector's full scale of {policy.loop.full_scale_w:.3g} W; "
             "train a policy for this beam",
-            stacklevel=2,
+            stacklevel=3,
         )
-    return result

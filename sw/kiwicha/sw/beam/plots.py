@@ -52,7 +52,10 @@ def plot_evaluation(result: Evaluation, path: PathLike) -> None:
         above.plot(time, result.power[part], "C0", linewidth=width, label="with control")
         below.plot(time, 100 * result.modulation[part], "C1", linewidth=width)
         below.set_xlabel(_TIME)
-    axes[0, 0].set(ylabel=_POWER, title=f"Standard deviation {result.std_ratio:.3f} of that without control")
+    axes[0, 0].set(
+        ylabel=_POWER,
+        title=f"Against no control: deviation {result.std_ratio:.3f}, slow band {result.slow_ratio:.3f}",
+    )
     axes[1, 0].set_ylabel("RF modulation, %")
     figure.legend(handles=axes[0, 1].lines, loc="outside upper right", ncols=2)
     save_figure(figure, path)
@@ -61,12 +64,13 @@ def plot_evaluation(result: Evaluation, path: PathLike) -> None:
 def plot_training(training: BeamTraining, path: PathLike) -> None:
     """The search, DDPG's returns, and its validations."""
     figure = Figure((11, 3.4), layout="constrained")
+    ratio = "slow" if training.policy.goal == "bursts" else "std"
     *search, returns, validations = figure.subplots(1, 3 if training.search else 2)
     for axes in search:
         axes.plot(training.search, linewidth=0.8)
-        axes.set(title="Search", xlabel="generation", ylabel="median std ratio", ylim=(0, 1.2))
+        axes.set(title="Search", xlabel="generation", ylabel=f"{ratio} ratio", ylim=(0, 1.2))
     draw_curve(returns, training.episodes, ".", "episodes")
     returns.set(title="DDPG, with exploration", ylabel="return")
     draw_curve(validations, training.validations, "o-", "validation")
-    validations.set(title="Validation", ylabel="std ratio, plus any excess")
+    validations.set(title="Validation", ylabel=f"{ratio} ratio, plus any excess")
     save_figure(figure, path)

@@ -16,7 +16,10 @@ from ..files import PathLike
 from .loop import Loop
 from .machine import Machine
 
-SHIPPED = Path(__file__).with_name("kara.policy")
+SHIPPED = {
+    "ripple": Path(__file__).with_name("kara.policy"),
+    "bursts": Path(__file__).with_name("kara-bursts.policy"),
+}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,6 +33,11 @@ class BeamPolicy:
     current_ua: float
     notes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """How it was made."""
+
+    @property
+    def goal(self) -> str:
+        """`bursts` for a policy in slow mode, or else `ripple`."""
+        return "bursts" if self.loop.settings.slow else "ripple"
 
     def quantize(self, config: FeedbackConfig) -> QuantizedPolicy:
         """For `FeedbackDriver.load`, with `loop.settings`."""
@@ -47,9 +55,11 @@ class BeamPolicy:
         StoredPolicy(self.policy, self.calibration, {**self.notes, "beam": beam}).save(path)
 
     @classmethod
-    def load(cls, path: PathLike | None = None) -> Self:
-        """From a file; by default the policy for KARA at 260 uA that Kiwicha ships."""
-        stored = StoredPolicy.load(SHIPPED if path is None else path)
+    def load(cls, path: PathLike | None = None, *, goal: str = "ripple") -> Self:
+        """From a file; by default the policy for KARA that Kiwicha ships for `goal`, `ripple` or `bursts`."""
+        if goal not in SHIPPED:
+            raise InputError(f"there is no goal {goal!r}; choose {' or '.join(SHIPPED)}")
+        stored = StoredPolicy.load(SHIPPED[goal] if path is None else path)
         notes = dict(stored.about)
         if (beam := notes.pop("beam", None)) is None:
             raise InputError(f"{path} was not trained on a beam; make a policy with kiwicha beam train")

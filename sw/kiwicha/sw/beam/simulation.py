@@ -7,6 +7,7 @@ import numpy as np
 from ..actor.policy import Floats, require
 from ..files import PathLike, atomic_write
 from ..progress import Progress
+from .behaviour import check_grid
 from .machine import Machine
 from .solver import ROWS_A_PERIOD, Bunch, Grid
 
@@ -79,5 +80,6 @@ def simulate(
         row[:] = *bunch.moments(), bunch.power
         if progress is not None and number % ROWS_A_PERIOD == 0:
             progress("Periods", number // ROWS_A_PERIOD, len(rows) // ROWS_A_PERIOD)
+    check_grid(current_ua, bunch.machine, bunch.grid)
     length, spread, centroid, power = rows.T
     return Trace(np.arange(len(rows)) / ROWS_A_PERIOD, length, spread, power, centroid, bunch)

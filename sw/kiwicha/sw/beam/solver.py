@@ -36,6 +36,16 @@ class GridError(InputError):
     """The grid cannot give a true answer for this beam."""
 
 
+def largest_cell(machine: Machine) -> float:
+    """Any wider would smooth the instability away."""
+    shortest = constants.c / (2 * _SHIELDING_MULTIPLE * machine.shielding_hz * machine.bunch_length_m)
+    return min(_LARGEST_CELL, shortest)
+
+
+def points_for(extent: float, cell: float) -> int:
+    return math.ceil((2 * extent / cell + 1) / LANES) * LANES
+
+
 @dataclass(frozen=True, kw_only=True)
 class Grid:
     """`points` by `points` over `extent` natural deviations each way, and `steps` a synchrotron period."""
@@ -51,8 +61,7 @@ class Grid:
 
     def check(self, machine: Machine) -> None:
         """Refuse a grid that would smooth the instability away, or that the time step does not suit."""
-        shortest = constants.c / (2 * _SHIELDING_MULTIPLE * machine.shielding_hz * machine.bunch_length_m)
-        needed = math.ceil((2 * self.extent / min(_LARGEST_CELL, shortest) + 1) / LANES) * LANES
+        needed = points_for(self.extent, largest_cell(machine))
         if self.points < needed:
             raise GridError(
                 f"a grid of {self.points} points over +-{self.extent:g} is too coarse for this machine, and "

@@ -18,8 +18,9 @@ from ..files import PathLike, check_writable
 from ..learning import Agent, Controller, DdpgSettings
 from ..learning.training import spaces, train_agent
 from ..progress import Progress
+from .behaviour import CALM, check_grid
 from .environment import SETTLING_PERIODS, BeamEnv
-from .evaluation import CALM, MAX_STEPS, Evaluation, compare, delay_turns
+from .evaluation import MAX_STEPS, Evaluation, compare, delay_turns
 from .loop import HostLoop, Loop
 from .machine import Machine
 from .policy import BeamPolicy
@@ -45,11 +46,11 @@ class BeamTraining:
     policy: BeamPolicy
     """The best that was validated."""
     search: list[float]
-    """Each generation's median `std_ratio`, as extrapolated from its short runs."""
+    """Each generation's median `std_ratio`, from its short runs; or for bursts, its best `slow_ratio`."""
     episodes: list[tuple[int, float]]
     """The step at which each of DDPG's episodes ended, and its return."""
     validations: list[tuple[int, float]]
-    """Steps of DDPG, and `std_ratio` plus any excess over the limits on the means. Step 0 is DDPG's start."""
+    """Steps of DDPG from 0, and `std_ratio` or `slow_ratio`, plus any excess over the means' limits."""
 
 
 class _CutShort(gymnasium.Wrapper[Floats, Floats, Floats, Floats]):
@@ -115,10 +116,11 @@ def train_beam_policy(
     # A reward for mean power would pay the actor for raising the RF voltage.
     loop = dataclasses.replace(loop, settings=dataclasses.replace(loop.settings, mean_weight=0))
     sizes = (loop.settings.state_size(config), *[settings.width] * settings.layers, 1 if raw else 2)
-    loop = _allow_for(config.loop_latency(sizes, [False] * settings.layers + [True], raw=raw), loop, nominal)
+    loop = allow_for(config.loop_latency(sizes, [False] * settings.layers + [True], raw=raw), loop, nominal)
     deviation = float(nominal.copy().advance(np.zeros(50 * grid.steps)).std()) * loop.counts_a_watt
     if deviation < CALM * nominal.power * loop.counts_a_watt:
         raise InputError(f"at {current_ua:g} uA the beam is calm without control; raise the current")
+    check_grid(current_ua, machine, grid)
     environment = BeamEnv(current_ua, machine=machine, grid=grid, noise=noise, periods=30, loop=loop)
     neighbours = [settled(current_ua * share, machine, grid, SETTLING_PERIODS) for share in _NEIGHBOURS]
     free = [_free_states(bunch, loop) for bunch in (nominal, *neighbours)]
@@ -156,8 +158,7 @@ def train_beam_policy(
     # Values near 1 suit the critic's initial weights and its learning rate.
     scale = settings.reward_scale * max(1 - settings.gamma, 1e-3) / deviation
     settings = dataclasses.replace(settings, reward_scale=float(f"{scale:.2g}"))
-    shared = ("multipliers", "weight_bits", "activation_bits", "max_layers", "max_width")
-    core = ActorConfig(**{name: getattr(config, name) for name in shared})
+    core = actor_of(config)
     with Agent(*spaces(environment), settings, seed=seed, config=core, device=device, **options) as agent:
         ratios = []
         if generations:
@@ -182,7 +183,13 @@ def train_beam_policy(
     return BeamTraining(policy, ratios, training.episodes, validations)
 
 
-def _allow_for(cycles: int, loop: Loop, bunch: Bunch) -> Loop:
+def actor_of(config: FeedbackConfig) -> ActorConfig:
+    """An `actor` core with the loop's arithmetic."""
+    shared = ("multipliers", "weight_bits", "activation_bits", "max_layers", "max_width")
+    return ActorConfig(**{name: getattr(config, name) for name in shared})
+
+
+def allow_for(cycles: int, loop: Loop, bunch: Bunch) -> Loop:
     """`loop`, slowed down if a core of that latency needs it."""
     delay = max(loop.delay_turns, delay_turns(cycles, bunch))
     turns = max(loop.settings.decimation, delay)

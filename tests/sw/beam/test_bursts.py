@@ -1,0 +1,94 @@
+"""The bursts: the grid that hides them, the environment, training, and the shipped policy."""
+
+import dataclasses
+import warnings
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+from kiwicha.hw.config import InputError
+from kiwicha.sw.beam import BeamPolicy, Grid, Machine, evaluate_bursts, simulate, train_burst_policy
+from kiwicha.sw.beam.behaviour import slow_rms, threshold_ua
+from kiwicha.sw.beam.burst_training import REFINING, _search
+from kiwicha.sw.beam.bursts import TRAINING_GRID
+
+# The default grid bursts at this current, and costs a third of the training grid.
+CHEAP = {"current_ua": 400, "grid": Grid(), "periods": 9, "device": "reference"}
+
+
+def test_the_slow_band_ends_at_half_the_synchrotron_frequency():
+    time = np.arange(100 * 25) / 25
+    lines = {0: 7, 0.05: 3, 0.49: 4, 0.5: 9, 4.2: 9}
+    power = sum(size * np.cos(2 * np.pi * frequency * time) for frequency, size in lines.items())
+    assert slow_rms(power, 100) == pytest.approx(5 / 2**0.5)
+
+
+def test_the_thresholds_law_gives_karas_published_current():
+    assert threshold_ua(Machine()) == pytest.approx(211, abs=1)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("current_ua", "points", "hidden"), [(280, 128, True), (260, 128, False), (280, 256, False)]
+)
+def test_a_grid_that_hides_the_bursts_is_warned_of(current_ua, points, hidden):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        simulate(current_ua, 1, grid=Grid(points=points, steps=points * 25 // 16))
+    advice = "shows a ripple, where a finer one shows bursts; use --points 256 --steps-per-period 400"
+    assert [advice in str(warning.message) for warning in caught] == [True] * hidden
+
+
+def test_the_search_walks_downhill_and_then_halves_its_step():
+    best, costs = _search(lambda point: abs(point - [2, -0.5]).sum(), 4, None)
+    assert (best.tolist(), costs) == ([2, -0.5], [1.5, 0.5, 0.5, 0])
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore:.*grid's edge")
+def test_the_environment_passes_gymnasiums_checker():
+    environment = gymnasium.make("kiwicha/Bursts-v0", currents_ua=[400], grid=Grid()).unwrapped
+    check_env(environment)
+    environment.reset(seed=0)
+    state, reward, *_, info = environment.step(np.array([0.5]))
+    settings = environment.loop.settings
+    assert state[6] == info["modulation"] * 2**15 == int(0.5 * settings.amplitude_limit * 2**15)
+    assert reward == pytest.approx(-abs(state[1]) - settings.effort_weight * state[6], abs=0.01)
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore:.*grid's edge")
+def test_training_resumes_to_the_same_policy_and_it_rests_with_the_beam(tmp_path, monkeypatch):
+    monkeypatch.setattr("kiwicha.sw.learning.training.CHECKPOINT_SECONDS", 0)
+    quick = dataclasses.replace(REFINING, width=8, warm_up=200, critic_lead=20, actor_rate=1e-2)
+    options = CHEAP | {"generations": 1, "steps": 400, "settings": quick}
+
+    def interrupt(what, *_):
+        if what == "DDPG":
+            raise KeyboardInterrupt
+
+    whole = train_burst_policy(**options)
+    with pytest.raises(KeyboardInterrupt):
+        train_burst_policy(**options, checkpoint=tmp_path / "run", progress=interrupt)
+    resumed = train_burst_policy(**options, checkpoint=tmp_path / "run")
+    assert (resumed.episodes, resumed.validations) == (whole.episodes, whole.validations)
+    assert len({score for _, score in whole.validations}) == 3
+    assert whole.policy.policy([300, 0, 0, 7000, 0, 50, 100, 100]) == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.long
+def test_a_beam_without_bursts_is_refused():
+    with pytest.raises(InputError, match="a steady power, and no bursts"):
+        train_burst_policy(**CHEAP | {"current_ua": 150})
+
+
+@pytest.mark.long
+def test_the_shipped_policy_stops_the_bursts_on_the_verilog():
+    assert BeamPolicy.load(goal="bursts").goal == "bursts"
+    result = evaluate_bursts(grid=TRAINING_GRID, periods=200, seed=7).last(75)
+    assert result.slow_ratio <= 0.1
+    assert result.std_ratio <= 0.5
+    assert result.mean_ratio == pytest.approx(1, abs=0.03)
+    assert abs(result.u_mean) <= 5e-4
+    assert result.u_rms <= 3e-3
