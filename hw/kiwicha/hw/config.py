@@ -55,6 +55,7 @@ class Config:
     """
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"small": {}}
+    """For each preset, the fields in which it differs from the defaults."""
 
     @classmethod
     def preset(cls, name: str = "small", /, **changes: Any) -> Self:

@@ -8,6 +8,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from .bus import AxiLite, RegisterTable
+from .bus.bundle import Bundle
 from .config import Config
 
 __all__ = ["Core"]
@@ -16,16 +17,19 @@ __all__ = ["Core"]
 class Core(wiring.Component):
     """A generator's top level: built from one configuration, controlled through `s_axil`.
 
-    A subclass takes its configuration as its only argument, and adds the ports that it needs:
+    A subclass takes its configuration as its only argument, and adds its own ports as `members`:
     `m_axi` for memory, and Amaranth streams named `s_axis_*` and `m_axis_*`.
     """
 
     name: ClassVar[str]
     """As on the command line, such as `lj-pair`."""
     config_type: ClassVar[type[Config]]
+    """The class of its configuration."""
 
-    s_axil: Any
+    s_axil: Bundle
+    """AXI4-Lite, for the registers."""
     irq: Signal
+    """High while an event or error stands that `irq_enable` lets through."""
 
     def __init__(self, config: Any, members: Mapping[str, wiring.Member] | None = None) -> None:
         if not isinstance(config, self.config_type):

@@ -1,13 +1,13 @@
 """The actor: a dense policy evaluated in a fixed number of cycles."""
 
 from itertools import pairwise
-from typing import Any
 
 from amaranth import Array, Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, memory, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from ..bus.bundle import Bundle
 from ..pipeline import READ_LATENCY, delay, register, saturate
 from .activation import Activation
 from .config import ActorConfig
@@ -32,8 +32,11 @@ class Actor(wiring.Component):
     """
 
     i: stream.Interface
+    """States: `config.max_inputs` signed words of 32 bits."""
     o: stream.Interface
-    policy: Any
+    """Actions: `config.max_actions` such words."""
+    policy: Bundle
+    """Loads and commits a policy. Its signature is `POLICY_PORT`."""
     finished: Signal
     saturated: Signal
     failed: Signal

@@ -28,14 +28,19 @@ class ActorConfig(Config):
     """The largest policy that the core holds, and the arithmetic that runs it."""
 
     max_inputs: int = 32
+    """Values in a state."""
     max_layers: int = 5
     """Dense layers, the output layer included."""
     max_width: int = 64
+    """Neurons in a hidden layer."""
     max_actions: int = 4
+    """Values in an action."""
     multipliers: int = 128
     """In the array. `total_multipliers` counts the others too."""
     weight_bits: int = 8
+    """8 or 16."""
     activation_bits: int = 16
+    """8 or 16, for the values between layers."""
     pack_products: bool = added_field(False)
     """Two of the array's products share a 27-bit multiplier, such as a DSP48E2."""
     tables: int = 2
@@ -88,6 +93,7 @@ class ActorConfig(Config):
 
     @property
     def action_lanes(self) -> int:
+        """The lanes that can give an action."""
         return min(self.lanes, self.max_actions)
 
     @property
@@ -108,6 +114,7 @@ class ActorConfig(Config):
 
     @property
     def max_sizes(self) -> tuple[int, ...]:
+        """The inputs, then each layer's neurons, of the largest network that fits."""
         return (self.max_inputs, *[self.max_width] * (self.max_layers - 1), self.max_actions)
 
     @property
@@ -143,6 +150,7 @@ class ActorConfig(Config):
         return {key: value for key, value in wanted.items() if value > getattr(self, key)}
 
     def schedule(self, sizes: Sequence[int], tanh: Sequence[bool]) -> Schedule:
+        """What the core does in each cycle, for a network that is given as to `latency`."""
         if len(sizes) < 2 or min(sizes) < 1 or len(tanh) != len(sizes) - 1:
             raise InputError(f"sizes {tuple(sizes)} and {len(tanh)} layer kinds describe no network")
         if needs := self.needs(sizes):
@@ -166,14 +174,17 @@ class FeedbackConfig(ActorConfig):
     """The actor's parameters, and those of the loop around it."""
 
     max_actions: int = 2
+    """The modulation's amplitude and frequency."""
     pulses: int = 8
     """In one beat of the sample stream."""
     window: int = 64
+    """Power values that the features describe."""
     digitizer_clock: bool = False
     """Whether samples arrive on a clock of their own."""
     max_amplitude: int = 32767
     """A limit on the modulation that no register can lift."""
     queue_words: int = 512
+    """Of the queue in which transitions wait for their reader."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -77,7 +77,9 @@ class ActorCore(Core):
     config_type = ActorConfig
 
     s_axis_state: stream.Interface
+    """A state in each beat: `config.max_inputs` signed words of 32 bits, the first lowest."""
     m_axis_action: stream.Interface
+    """An action in each beat, likewise. With `config.tlast`, each is a packet."""
 
     def __init__(self, config: ActorConfig) -> None:
         action = words(config.max_actions)

@@ -44,11 +44,15 @@ class Detector(Staged):
     """
 
     i: stream.Interface
+    """Beats of `pulses` pulses: their samples in `data`, and in `user` the marker of a turn's first bunch."""
     enable: Signal
     settings: data.View
+    """The fields of `DETECTOR_SETTINGS`, which mean what the loop's registers of those names do."""
     o: stream.Interface
+    """Power values, in 16 signed bits."""
     turn: Signal
     saturated: Signal
+    """The power value on `o` was clipped."""
 
     def __init__(self, *, pulses: int = 8) -> None:
         if type(pulses) is not int or not 1 <= pulses <= MAX_PULSES:

@@ -106,7 +106,7 @@ class Moments(Staged):
 
 
 class Features(Staged):
-    """Slide the window on by each power value on `i`, and describe it.
+    """Describe the last `window` power values on `i`.
 
     `o` has the `FEATURES`, in Q17.14, `latency` cycles after a value is taken, and `reward` follows. Both
     hold until the next value, for which `i` is then ready. `restart` empties the window, after any value in
@@ -116,6 +116,7 @@ class Features(Staged):
     i: stream.Interface
     restart: Signal
     settings: data.View
+    """`threshold`, `mean_weight` and `deviation_weight`, as in the loop's registers."""
     full: Signal
     o: stream.Interface
     reward: stream.Interface

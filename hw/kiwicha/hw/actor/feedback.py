@@ -34,7 +34,9 @@ class FeedbackCore(Core):
     config_type = FeedbackConfig
 
     s_axis_samples: stream.Interface
+    """The digitiser's beats, as a `Detector` takes them."""
     m_axis_transition: stream.Interface
+    """A packet of 32-bit words for each decision, for a trainer."""
     interlock: Signal
     modulation: Signal
 

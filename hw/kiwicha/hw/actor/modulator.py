@@ -105,14 +105,18 @@ class Modulator(Staged):
     """
 
     i: stream.Interface
+    """Actions: two signed words of 32 bits."""
     noise: data.View
+    """Added to each of the two. Leave it at zero for none."""
     run: Signal
     direct: Signal
     turn: Signal
     settings: data.View
+    """`amplitude_limit`, `frequency_low` and `frequency_high`, as in the loop's registers."""
     applied: data.View
     acting: Signal
     phase: Signal
+    """Of the waveform; 2**32 is a whole cycle."""
     o: stream.Interface
 
     def __init__(self, *, max_amplitude: int = MAX_AMPLITUDE) -> None:

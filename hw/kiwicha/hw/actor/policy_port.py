@@ -1,11 +1,10 @@
 """The port through which an `Actor` takes its policy, and a block that feeds it from a stream."""
 
-from typing import Any
-
 from amaranth import Module
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from ..bus.bundle import Bundle
 from .layout import WORD_BITS
 
 POLICY_PORT = wiring.Signature(
@@ -36,7 +35,7 @@ class PolicyPort(wiring.Component):
 
     latency = 1
     i: stream.Interface
-    policy: Any
+    policy: Bundle
 
     def __init__(self) -> None:
         super().__init__({"i": In(stream.Signature(POLICY_WRITE)), "policy": Out(POLICY_PORT)})

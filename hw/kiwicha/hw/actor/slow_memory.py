@@ -88,6 +88,7 @@ class SlowMemory(Staged):
     i: stream.Interface
     restart: Signal
     settings: data.View
+    """The means' rates and the penalty's weights, as in the loop's registers."""
     o: stream.Interface
     penalty: stream.Interface
 

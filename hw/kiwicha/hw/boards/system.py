@@ -27,8 +27,11 @@ class BoardSystem(wiring.Component):
     """
 
     rx: Signal
+    """The serial line from the host."""
     tx: Signal
+    """The serial line to the host."""
     irq: Signal
+    """The core's."""
 
     def __init__(self, core: Core, *, memory_bytes: int, divisor: int, clock_hz: int) -> None:
         members = core.signature.members

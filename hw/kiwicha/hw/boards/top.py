@@ -26,9 +26,13 @@ class Board:
     """A platform of amaranth-boards, and which of its resources the top level uses."""
 
     name: str
+    """As `--board` takes it."""
     part: str
+    """The FPGA, with its speed grade."""
     platform_path: str
+    """The platform's class, as `module:name`."""
     reset_button: str
+    """The name of its resource."""
     leds: tuple[tuple[str, int, str | None], ...]
     """The resource, number and subsignal of the one that shows the clock running, then that for `irq`."""
     loader_name: str
@@ -92,6 +96,7 @@ def find_board(name: str) -> Board:
 class BoardTop(Elaboratable):
     """A `BoardSystem` on the pins of `board`, with a PLL. Build it with `board.platform()`.
 
+    It holds `core` and `memory_bytes` of block RAM, runs at `clock_mhz`, and talks to the host at `baud`.
     It stays in reset until the PLL has locked, and while the board's button is held.
     """
 

@@ -14,7 +14,7 @@ def _channel(prefix: str, *, forward: bool = True, **widths: int) -> dict[str, w
 
 
 class AxiLite(wiring.Signature):
-    """AXI4-Lite with 32 data bits."""
+    """AXI4-Lite with 32 data bits, and addresses of `address_bits`."""
 
     def __init__(self, *, address_bits: int) -> None:
         super().__init__(
@@ -30,7 +30,7 @@ class AxiLite(wiring.Signature):
 
 
 class Axi(wiring.Signature):
-    """AXI4 with 32 address bits and one ID. `read` and `write` choose the channels."""
+    """AXI4 with words of `data_bits`, 32 address bits and one ID. `read` and `write` choose the channels."""
 
     def __init__(self, *, data_bits: int, read: bool = True, write: bool = True) -> None:
         address = {"id": 1, "addr": ADDRESS_BITS, "len": 8, "size": 3, "burst": 2, "cache": 4, "prot": 3}

@@ -56,7 +56,7 @@ class Register:
 
 
 class RegisterTable:
-    """Registers by name. They occupy the first `2**address_bits` bytes of a core's `s_axil`."""
+    """The `registers` by name. They occupy the first `2**address_bits` bytes of a core's `s_axil`."""
 
     def __init__(self, registers: Iterable[Register], *, address_bits: int = 12) -> None:
         self.address_bits = address_bits

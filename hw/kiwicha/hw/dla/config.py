@@ -37,10 +37,13 @@ class DlaConfig(Config):
     pes: int = 8
     """Processing elements: the output values that are computed together."""
     activation_bits: int = 16
+    """8 or 16. Memory holds 16 bits a value either way."""
     weight_bits: int = 8
+    """8 or 16."""
     data_bits: int = 64
     """Width of the memory port. The Xbar handles one such word a cycle."""
     stream_kib: int = 128
+    """The stream buffer, which holds activations."""
     filter_kib: int = 64
     """Both halves of the filter buffers together."""
     xbar_words: int = 512
@@ -52,8 +55,9 @@ class DlaConfig(Config):
     max_burst: int = added_field(64)
     """The most words in a burst. AXI3 needs 16 or fewer."""
     axi_cache: int = added_field(0b0011)
+    """What the port drives on AxCACHE."""
     axi_protection: int = added_field(0)
-    """What the port drives on AxCACHE and AxPROT."""
+    """What it drives on AxPROT."""
     primitives: str = added_field(DEFAULT_PRIMITIVES)
     """The Xbar's, by name, between commas. `+name` adds one to ours, and `-name` leaves one out."""
 
@@ -137,6 +141,7 @@ class DlaConfig(Config):
 
     @property
     def word_bytes(self) -> int:
+        """Bytes in a memory word."""
         return self.data_bits // 8
 
     @property
@@ -146,6 +151,7 @@ class DlaConfig(Config):
 
     @property
     def stream_values(self) -> int:
+        """Activations that the stream buffer holds."""
         return self.stream_kib * 8192 // self.activation_bits
 
     @property
@@ -165,10 +171,12 @@ class DlaConfig(Config):
 
     @property
     def norm_words(self) -> int:
+        """Words of channels whose coefficients the Xbar holds."""
         return self.xbar_words // 4
 
     @property
     def residual_words(self) -> int:
+        """Words of a second tensor that the Xbar holds."""
         return self.xbar_words * 2
 
     @property

@@ -7,6 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
 from ..bus import Axi, Control, RegisterTable
+from ..bus.bundle import Bundle
 from ..core import Core
 from ..pipeline import register
 from .config import DlaConfig
@@ -25,7 +26,8 @@ class DlaCore(Core):
 
     name = "dla"
     config_type = DlaConfig
-    m_axi: Any
+    m_axi: Bundle
+    """AXI4, to the memory."""
 
     def __init__(self, config: DlaConfig) -> None:
         super().__init__(config, {"m_axi": Out(Axi(data_bits=config.data_bits))})

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from amaranth import Cat, Module, signed
+from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -21,7 +22,7 @@ def weights_layout(*, pes: int, vector_size: int, weight_bits: int) -> data.Arra
 
 
 class FilterBuffers(wiring.Component):
-    """Holds `vectors` sets of weights, each with `vector_size` weights for each of `pes` PEs.
+    """Holds `vectors` sets of weights, each with `vector_size` of `weight_bits` for each of `pes` PEs.
 
     `fill` writes a `word` of `word_bits` at an `address` in words, in any order. The words are the bits of
     an array `[vectors][pes][vector_size]`, lowest first, so a set takes `words_per_vector` of them.
@@ -52,7 +53,7 @@ class FilterBuffers(wiring.Component):
         vectors: int = 512,
         word_bits: int = 64,
         stages: int = 1,
-        meta: Any = 0,
+        meta: ShapeLike = 0,
     ) -> None:
         require_whole("pes", pes, 1, 256)
         require_whole("vector_size", vector_size, 1, 256)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from numpy.typing import ArrayLike, NDArray
@@ -20,7 +21,7 @@ _DRAIN_CYCLES = 1
 
 
 def history_depth(*, pes: int, vector_size: int, winograd: bool = False, pack_products: bool = False) -> int:
-    """The taps that each PE has in the depthwise mode, or 0 for an array that lacks the mode."""
+    """`PEArray.history` for these parameters: a PE's taps in the depthwise mode, or 0 without the mode."""
     if pes > vector_size or pack_products:
         return 0
     return vector_size // 2 if winograd else vector_size
@@ -77,7 +78,11 @@ class PEArray(wiring.Component):
     history: int
     multipliers: int
     i: stream.Interface
+    """Steps: a `vector` of `vector_size` values of `activation_bits`, and as many `weights` of `weight_bits`
+    for each PE.
+    """
     o: stream.Interface
+    """Words of results: `sums[n]` is that of the PE numbered `word * lanes + n`."""
     overflow: Signal
 
     def __init__(
@@ -93,7 +98,7 @@ class PEArray(wiring.Component):
         staggered: bool = False,
         winograd: bool = False,
         pack_products: bool = False,
-        meta: Any = 0,
+        meta: ShapeLike = 0,
     ) -> None:
         require_whole("pes", pes, 1, 256)
         require_whole("vector_size", vector_size, 1, 256)

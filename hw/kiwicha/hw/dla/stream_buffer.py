@@ -3,6 +3,7 @@
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -40,7 +41,13 @@ class StreamBuffer(wiring.Component):
     o: stream.Interface
 
     def __init__(
-        self, *, vector_size: int = 16, values: int = 16384, bits: int = 16, lanes: int = 4, meta: Any = 0
+        self,
+        *,
+        vector_size: int = 16,
+        values: int = 16384,
+        bits: int = 16,
+        lanes: int = 4,
+        meta: ShapeLike = 0,
     ) -> None:
         require_power_of_two("vector_size", vector_size, 2, 256)
         require_power_of_two("values", values, 2 * vector_size, 1 << 24)

@@ -19,7 +19,9 @@ class PortConfig(Config):
     max_burst: int = added_field(64)
     """The most words in a burst. An AXI3 port needs 16 or fewer."""
     axi_cache: int = added_field(0b0011)
+    """What the port drives on AxCACHE."""
     axi_protection: int = added_field(0)
+    """What it drives on AxPROT."""
 
     def __post_init__(self) -> None:
         self._require("max_burst", BURST_LENGTHS)
@@ -37,8 +39,11 @@ class PairConfig(PortConfig):
     """What `PairCore` and `PairStream` are built from."""
 
     format: str = "binary32"
+    """Of operands and results: `binary32`, `binary64` or `fixed`."""
     pipelines: int = 1
+    """Pairs that are computed in a cycle."""
     memory_bits: int = 128
+    """Width of the memory port."""
     squared: bool = True
     """Whether a distance is r squared, or else r, which costs one more product."""
     flush_subnormals: bool = True

@@ -8,6 +8,7 @@ from amaranth.lib.wiring import Out
 
 from ..bus import Axi, Control, RegisterTable
 from ..bus.axi import ADDRESS_BITS
+from ..bus.bundle import Bundle
 from ..core import Core
 from ..pipeline import register
 from .banks import BankReader, BankWriter
@@ -26,7 +27,8 @@ class PairCore(Core):
     name = "lj-pair"
     config_type = PairConfig
 
-    m_axi: Any
+    m_axi: Bundle
+    """AXI4, to the memory."""
 
     def __init__(self, config: PairConfig) -> None:
         super().__init__(config, {"m_axi": Out(Axi(data_bits=config.memory_bits))})

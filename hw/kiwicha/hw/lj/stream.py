@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from amaranth import Cat, Module, Signal, Value, unsigned
+from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -13,7 +14,7 @@ from . import fixed_point, floating_point
 from .config import OPERANDS, PairConfig
 
 
-def pair_pipeline(config: PairConfig, *, meta: Any = 0) -> Pipeline:
+def pair_pipeline(config: PairConfig, *, meta: ShapeLike = 0) -> Pipeline:
     """One pipeline that never stalls: `distance`, `epsilon` and `sigma` in, `energy` and `force` out."""
     if config.format == "fixed":
         operands: dict[str, Any] = dict.fromkeys(OPERANDS, unsigned(fixed_point.OPERAND_BITS))
@@ -32,7 +33,7 @@ class _Lanes(wiring.Component):
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, config: PairConfig, meta: Any) -> None:
+    def __init__(self, config: PairConfig, meta: ShapeLike) -> None:
         carried = data.StructLayout({"last": 1, "user": meta})
         count = config.pipelines
         self._lanes = [pair_pipeline(config, meta=0 if index else carried) for index in range(count)]
@@ -86,7 +87,7 @@ class PairStream(wiring.Component):
     s_axis_pairs: stream.Interface
     m_axis_results: stream.Interface
 
-    def __init__(self, config: PairConfig, *, meta: Any = 0) -> None:
+    def __init__(self, config: PairConfig, *, meta: ShapeLike = 0) -> None:
         self._elastic = elastic = Elastic(_Lanes(config, meta))
         self.latency = elastic.latency
         pairs, results = (stream.Signature(port.payload.shape()) for port in (elastic.i, elastic.o))

@@ -20,8 +20,11 @@ class Elastic(wiring.Component):
     """
 
     latency: int
+    """Cycles from `i` to `o`, while `o` is ready."""
     i: stream.Interface
+    """The operands of `pipeline`."""
     o: stream.Interface
+    """Its results."""
 
     def __init__(self, pipeline: Any) -> None:
         self._pipeline = pipeline

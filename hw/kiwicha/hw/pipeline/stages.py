@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value
+from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
@@ -35,7 +36,7 @@ class _Block:
 
 
 class Timed:
-    """A value, with the cycle of the pipeline in which it appears."""
+    """A value, with the `cycle` of the pipeline in which it appears, and its `shape`. `Stages` makes them."""
 
     def __init__(self, stages: "Stages", value: Signal | Const, cycle: int, shape: Any = None) -> None:
         self.cycle = cycle
@@ -76,6 +77,7 @@ class Stages:
         self._submodules: dict[str, _Block] = {}
 
     def constant(self, value: int, shape: Any) -> Timed:
+        """A number, which can be read in any cycle."""
         return Timed(self, Const(value, Shape.cast(shape)), 0, shape)
 
     def steady(self, expression: Any, shape: Any = None, *, name: str | None = None) -> Timed:
@@ -129,6 +131,7 @@ class Stages:
         return Timed(self, word, self.cycle + READ_LATENCY)
 
     def advance(self, cycles: int = 1) -> None:
+        """Go on to describe a later cycle."""
         self.cycle += cycles
 
     @contextmanager
@@ -218,10 +221,16 @@ class Pipeline(wiring.Component):
 
     latency: int
     i: stream.Interface
+    """A field for each of `operands`, which gives their shapes by name."""
     o: stream.Interface
+    """A field for each result."""
 
     def __init__(
-        self, operands: Mapping[str, Any], datapath: Callable[..., Mapping[str, Timed]], *, meta: Any = 0
+        self,
+        operands: Mapping[str, ShapeLike],
+        datapath: Callable[..., Mapping[str, Timed]],
+        *,
+        meta: ShapeLike = 0,
     ) -> None:
         stages = self._stages = Stages()
         shapes = {**operands, "meta": meta}

@@ -3,13 +3,14 @@
 from typing import Any
 
 from amaranth import Module, Mux, Signal
+from amaranth.hdl import ShapeLike
 from amaranth.lib import stream, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 
-def flow(shape: Any) -> stream.Signature:
-    """A stream that never stalls: it has `valid` and `payload`, and `ready` is always high."""
+def flow(shape: ShapeLike) -> stream.Signature:
+    """A stream that never stalls: it has `valid` and a `payload` of `shape`, and is always ready."""
     return stream.Signature(shape, always_ready=True)
 
 
@@ -22,7 +23,7 @@ class Skid(wiring.Component):
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, shape: Any) -> None:
+    def __init__(self, shape: ShapeLike) -> None:
         self._shape = shape
         super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(shape))})
 
@@ -52,7 +53,7 @@ class Queue(wiring.Component):
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, shape: Any, *, depth: int) -> None:
+    def __init__(self, shape: ShapeLike, *, depth: int) -> None:
         if depth < 2 or depth & depth - 1:
             raise ValueError(f"depth must be a power of two from 2 up, not {depth!r}")
         self._shape, self._depth = shape, depth

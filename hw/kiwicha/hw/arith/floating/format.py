@@ -37,9 +37,9 @@ class _Decoded(float):
 class FloatFormat(data.StructLayout):
     """An IEEE 754 binary format: a shape with the fields `fraction`, `exponent` and `sign`.
 
-    `precision` counts the hidden bit. With `flush_subnormals`, units read a subnormal operand as zero, and
-    give zero for a tiny result, with the underflow and inexact flags. Signals of this shape take and give
-    Python floats in the simulator.
+    The exponent has `exponent_bits`, and the significand `precision` bits, the hidden one included. With
+    `flush_subnormals`, units read a subnormal operand as zero, and give zero for a tiny result, with the
+    underflow and inexact flags. Signals of this shape take and give Python floats in the simulator.
     """
 
     def __init__(self, *, exponent_bits: int, precision: int, flush_subnormals: bool = False) -> None:

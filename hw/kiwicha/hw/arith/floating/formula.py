@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 from amaranth import Mux, Shape
+from amaranth.hdl import ShapeLike
 
 from ...pipeline import Pipeline, Stages, Timed
 from . import arithmetic, conversion
@@ -14,7 +15,7 @@ from .packing import Outcome
 
 
 class Formula(Pipeline):
-    """The pipeline that computes a Python function, with one unit for each operator and all delays balanced.
+    """The pipeline that computes a Python `function`: one unit for each operator, and all delays balanced.
 
     The function's parameters are the fields of `i`. Each has the shape `format`, unless `inputs` gives it an
     integer shape. The function returns a dict, whose keys are the fields of `o`, or one term, which is called
@@ -29,7 +30,7 @@ class Formula(Pipeline):
         *,
         format: FloatFormat,
         inputs: Mapping[str, Shape] | None = None,
-        meta: Any = 0,
+        meta: ShapeLike = 0,
     ) -> None:
         if not isinstance(format, FloatFormat):
             raise TypeError(f"format must be a FloatFormat, such as binary32, not {format!r}")
@@ -111,9 +112,11 @@ class Term:
         return self._apply(arithmetic.square_root, self)
 
     def to_fixed(self, shape: Shape, *, fraction_bits: int = 0) -> "Term":
+        """``round(self * 2**fraction_bits)``, as an integer term of `shape`. It saturates."""
         return self._apply(conversion.to_fixed, self, shape=Shape.cast(shape), fraction_bits=fraction_bits)
 
     def to_float(self, *, fraction_bits: int = 0) -> "Term":
+        """``self / 2**fraction_bits``, for an integer term."""
         if isinstance(self.timed.shape, FloatFormat):
             raise TypeError("to_float() converts an integer term, and this one is floating-point already")
         return self._trace.unit(conversion.from_fixed, [self.timed], fraction_bits=fraction_bits)
@@ -198,7 +201,7 @@ class Term:
 
 
 def select(condition: Term, if_true: Term | float, if_false: Term | float) -> Term:
-    """One of two floating-point terms, in one cycle. Both are computed, and both raise their flags."""
+    """`if_true` or `if_false`, by the one-bit `condition`. Both are computed, and both raise their flags."""
     chosen = _condition(condition)
     trace, s = condition._trace, condition._trace.stages
     first, second = trace.floats(if_true, if_false)

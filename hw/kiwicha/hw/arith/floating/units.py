@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from amaranth import Shape
+from amaranth.hdl import ShapeLike
 
 from ...pipeline import Pipeline, Stages, Timed
 from . import arithmetic, conversion
@@ -18,7 +19,7 @@ from .packing import Outcome
 
 class _Unit(Pipeline):
     def __init__(
-        self, operation: Callable[..., Outcome], fmt: FloatFormat, meta: Any, **operands: Any
+        self, operation: Callable[..., Outcome], fmt: FloatFormat, meta: ShapeLike, **operands: Any
     ) -> None:
         if not isinstance(fmt, FloatFormat):
             raise TypeError(f"format must be a FloatFormat, such as binary32, not {fmt!r}")
@@ -30,64 +31,68 @@ class _Unit(Pipeline):
 
 
 class Adder(_Unit):
-    """``a + b``."""
+    """``a + b``, in `format`."""
 
-    def __init__(self, *, format: FloatFormat, meta: Any = 0) -> None:
+    def __init__(self, *, format: FloatFormat, meta: ShapeLike = 0) -> None:
         super().__init__(arithmetic.add, format, meta, a=format, b=format)
 
 
 class Subtractor(_Unit):
-    """``a - b``."""
+    """``a - b``, in `format`."""
 
-    def __init__(self, *, format: FloatFormat, meta: Any = 0) -> None:
+    def __init__(self, *, format: FloatFormat, meta: ShapeLike = 0) -> None:
         super().__init__(arithmetic.subtract, format, meta, a=format, b=format)
 
 
 class Multiplier(_Unit):
-    """``a * b``. Uses ``ceil(precision / 18)**2`` DSP blocks."""
+    """``a * b``, in `format`. Uses ``ceil(precision / 18)**2`` DSP blocks."""
 
-    def __init__(self, *, format: FloatFormat, meta: Any = 0) -> None:
+    def __init__(self, *, format: FloatFormat, meta: ShapeLike = 0) -> None:
         super().__init__(arithmetic.multiply, format, meta, a=format, b=format)
 
 
 class Divider(_Unit):
-    """``a / b``, by restoring division: one stage for each bit, and no DSP block."""
+    """``a / b`` in `format`, by restoring division: one stage for each bit, and no DSP block."""
 
-    def __init__(self, *, format: FloatFormat, meta: Any = 0) -> None:
+    def __init__(self, *, format: FloatFormat, meta: ShapeLike = 0) -> None:
         super().__init__(arithmetic.divide, format, meta, a=format, b=format)
 
 
 class SquareRoot(_Unit):
-    """``sqrt(a)``: one stage for each bit, and no DSP block."""
+    """``sqrt(a)`` in `format`: one stage for each bit, and no DSP block."""
 
-    def __init__(self, *, format: FloatFormat, meta: Any = 0) -> None:
+    def __init__(self, *, format: FloatFormat, meta: ShapeLike = 0) -> None:
         super().__init__(arithmetic.square_root, format, meta, a=format)
 
 
 class Comparator(_Unit):
-    """Sets one of `less`, `equal`, `greater` and `unordered` in `result`, for `a` against `b`.
+    """Compares `a` with `b`, in `format`. `result` has one of `less`, `equal`, `greater` and `unordered`.
 
     A signalling NaN is invalid. With `signalling`, as IEEE 754 asks of ``<`` and ``<=``, so is any NaN.
     """
 
-    def __init__(self, *, format: FloatFormat, signalling: bool = False, meta: Any = 0) -> None:
+    def __init__(self, *, format: FloatFormat, signalling: bool = False, meta: ShapeLike = 0) -> None:
         super().__init__(partial(arithmetic.compare, signalling=signalling), format, meta, a=format, b=format)
 
 
 class ToFixed(_Unit):
-    """``round(a * 2**fraction_bits)``, as an integer of `shape`.
+    """``round(a * 2**fraction_bits)``, from `format` to an integer of `shape`.
 
     A value that does not fit saturates and is invalid. NaN gives the largest value.
     """
 
-    def __init__(self, *, format: FloatFormat, shape: Shape, fraction_bits: int = 0, meta: Any = 0) -> None:
+    def __init__(
+        self, *, format: FloatFormat, shape: Shape, fraction_bits: int = 0, meta: ShapeLike = 0
+    ) -> None:
         operation = partial(conversion.to_fixed, shape=Shape.cast(shape), fraction_bits=fraction_bits)
         super().__init__(operation, format, meta, a=format)
 
 
 class FromFixed(_Unit):
-    """``a / 2**fraction_bits``, for an integer `a` of `shape`."""
+    """``a / 2**fraction_bits``, from an integer of `shape` to `format`."""
 
-    def __init__(self, *, format: FloatFormat, shape: Shape, fraction_bits: int = 0, meta: Any = 0) -> None:
+    def __init__(
+        self, *, format: FloatFormat, shape: Shape, fraction_bits: int = 0, meta: ShapeLike = 0
+    ) -> None:
         operation = partial(conversion.from_fixed, fraction_bits=fraction_bits)
         super().__init__(operation, format, meta, a=Shape.cast(shape))

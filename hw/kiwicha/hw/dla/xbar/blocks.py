@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from amaranth import Module, signed
+from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -23,19 +24,19 @@ _SAMPLE_FLAGS = {"saturated": 1, "at_low_end": 1}
 
 
 class PrimitiveBlock(wiring.Component):
-    """Any primitive alone. Takes a value a cycle, never stalls, and answers after `latency` cycles.
+    """Any `primitive` alone. Takes a value a cycle, never stalls, and answers after `latency` cycles.
 
     `i` and `o` have the fields of a `Sample` and the caller's `meta`, and `i` the primitive's coefficients
     and inputs too. `settings` may change only while no value is inside. A user's primitive acts only with
-    its setting `on`.
+    its setting `on`. One that comes before the norm takes values of `accumulator_bits`.
     """
 
     latency: int
     i: stream.Interface
     o: stream.Interface
-    settings: Any
+    settings: data.View
 
-    def __init__(self, primitive: Primitive, *, accumulator_bits: int = 44, meta: Any = 0) -> None:
+    def __init__(self, primitive: Primitive, *, accumulator_bits: int = 44, meta: ShapeLike = 0) -> None:
         require_whole("accumulator_bits", accumulator_bits, NORM_BITS, BIAS_BITS)
         self._primitive, self._pools = primitive, "pool_first" in primitive.inputs
         operands = {"value": signed(primitive.input_bits or accumulator_bits), **_SAMPLE_FLAGS}
@@ -87,9 +88,9 @@ class PrimitiveBlock(wiring.Component):
 
 
 class Norm(PrimitiveBlock):
-    """`saturate(value >> shift)` to 18 bits, in 4 cycles. `shift` comes with each value."""
+    """`saturate(value >> shift)`, from `accumulator_bits` to 18, in 4 cycles. Each value has its `shift`."""
 
-    def __init__(self, *, accumulator_bits: int = 44, meta: Any = 0) -> None:
+    def __init__(self, *, accumulator_bits: int = 44, meta: ShapeLike = 0) -> None:
         super().__init__(NormPrimitive(), accumulator_bits=accumulator_bits, meta=meta)
 
 
@@ -100,17 +101,18 @@ class CustomRelu(PrimitiveBlock):
     `slope_fraction` picks a fraction of 17, 14, 11 or 8 bits. Uses one DSP block.
     """
 
-    def __init__(self, *, meta: Any = 0) -> None:
+    def __init__(self, *, meta: ShapeLike = 0) -> None:
         super().__init__(CustomReluPrimitive(), meta=meta)
 
 
 class Pool(PrimitiveBlock):
     """The `maximum`, or else the sum, from a `pool_first` to a `pool_last`, over `2**output_shift`.
 
-    `interleave` pools take the values in turn. `o` is valid 7 cycles after each `pool_last`.
+    `interleave` pools take the values in turn. `o` is valid 7 cycles after each `pool_last`, and its value is
+    saturated to `activation_bits`.
     """
 
-    def __init__(self, *, interleave: int = 1, activation_bits: int = 16, meta: Any = 0) -> None:
+    def __init__(self, *, interleave: int = 1, activation_bits: int = 16, meta: ShapeLike = 0) -> None:
         require_whole("interleave", interleave, 1, 256)
         require_whole("activation_bits", activation_bits, 2, VALUE_BITS)
         super().__init__(PoolPrimitive(activation_bits=activation_bits, interleave=interleave), meta=meta)

@@ -100,7 +100,7 @@ def own_settings(kind: Kind) -> dict[str, Any]:
 
 
 def settings_layout(primitives: Primitives = DEFAULT_PRIMITIVES) -> StructLayout:
-    """What a layer sets once. At zero, a primitive that can be bypassed is."""
+    """What a layer sets once for these `primitives`. At zero, a primitive that can be bypassed is."""
     kinds = chain(primitives)
     return StructLayout(
         {key(kind, name): shape for kind in kinds for name, shape in own_settings(kind).items()}
@@ -108,7 +108,7 @@ def settings_layout(primitives: Primitives = DEFAULT_PRIMITIVES) -> StructLayout
 
 
 def coefficient_layout(primitives: Primitives = DEFAULT_PRIMITIVES) -> StructLayout:
-    """What a layer sets for each channel."""
+    """What a layer sets in each channel for these `primitives`."""
     kinds = chain(primitives)
     theirs = {key(kind, name): shape for kind in kinds for name, shape in kind.coefficients.items()}
     return StructLayout({"bias": signed(BIAS_BITS), **theirs})

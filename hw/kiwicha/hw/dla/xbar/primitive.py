@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+from amaranth.hdl import ShapeLike
 from numpy.typing import NDArray
 
 from ...config import InputError
@@ -30,6 +31,7 @@ class Sample(Generic[T]):
     """A value on its way through the Xbar: arrays in a reference, `Timed` signals in hardware."""
 
     value: T
+    """The number itself, signed."""
     saturated: T
     """It has been cut off at the end of a range, here or earlier."""
     at_low_end: T
@@ -49,13 +51,15 @@ class Primitive:
 
     A user's primitive comes after the table and before the pool, where a value has 16 bits. The Xbar
     bypasses it in layers that do not use it, and saturates its result to 16 bits.
+
+    The Xbar makes the instance, and gives it its own `activation_bits` and `interleave`.
     """
 
     name: ClassVar[str]
     """Configurations and stored programs hold it, so take a new one when the arithmetic changes."""
-    settings: ClassVar[Mapping[str, Any]] = {}
+    settings: ClassVar[Mapping[str, ShapeLike]] = {}
     """The shape of each number that a layer sets once."""
-    coefficients: ClassVar[Mapping[str, Any]] = {}
+    coefficients: ClassVar[Mapping[str, ShapeLike]] = {}
     """The shape of each number that a layer sets for each channel."""
     inputs: ClassVar[Sequence[str]] = ()
     """What it reads besides. "other" is the same place of a second tensor, in 16 bits."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from amaranth import Cat, Const, Module, Mux, Shape, Signal, signed
+from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -68,6 +69,9 @@ class Xbar(wiring.Component):
 
     Each fill writes a memory word of `16 * lanes` bits, which can be read `fill_latency` cycles later. The
     words of one channel's coefficients, or of one segment of the table, must come in order.
+
+    A sum has `sum_bits`, a total `accumulator_bits` and a result `activation_bits`. The RAMs have
+    `partial_words`, `coefficient_words` and `residual_words`.
     """
 
     resume_distance = _TO_TOTAL + 1
@@ -75,10 +79,14 @@ class Xbar(wiring.Component):
     latency: int
     i: stream.Interface
     o: stream.Interface
-    settings: Any
+    settings: data.View
+    """What a layer sets once, in `settings_layout(primitives)`."""
     coefficient_fill: stream.Interface
+    """Writes the channels' coefficients, each in `coefficient_layout(primitives)`."""
     residual_fill: stream.Interface
+    """Writes the second tensor."""
     table_fill: stream.Interface
+    """Writes the segments of the table."""
 
     def __init__(
         self,
@@ -92,7 +100,7 @@ class Xbar(wiring.Component):
         coefficient_words: int = 128,
         residual_words: int = 1024,
         primitives: Primitives = DEFAULT_PRIMITIVES,
-        meta: Any = 0,
+        meta: ShapeLike = 0,
     ) -> None:
         require_power_of_two("lanes", lanes, 1, 256)
         require_whole("accumulator_bits", accumulator_bits, NORM_BITS, BIAS_BITS)

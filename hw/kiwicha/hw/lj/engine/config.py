@@ -57,15 +57,19 @@ class EngineConfig(PortConfig):
     """What `EngineCore` is built from. Only `format` changes a result."""
 
     format: str = "fixed"
+    """Of the pairs' arithmetic: `fixed`, `binary32` or `binary64`."""
     pipelines: int = 3
+    """Pairs that can be computed in a cycle."""
     filters: int = 16
-    """For each pipeline."""
+    """Atoms that are tested in a cycle for being near, for each pipeline."""
     filter_bits: int = 5
     """A filter measures each axis in steps of the cutoff over ``2**filter_bits``."""
     capacity: int = 2048
     """Atoms on the chip."""
     species: int = 8
+    """Kinds of atom, each pair of which has its own parameters."""
     memory_bits: int = 64
+    """Width of the memory port."""
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "small": {},
@@ -85,6 +89,7 @@ class EngineConfig(PortConfig):
 
     @property
     def precision(self) -> Precision:
+        """The fixed-point numbers that go with `format`."""
         return _PRECISIONS[self.format]
 
     @property
@@ -94,6 +99,7 @@ class EngineConfig(PortConfig):
 
     @property
     def address_bits(self) -> int:
+        """Of an atom's place on the chip."""
         return self.capacity.bit_length() - 1
 
     @property
@@ -103,6 +109,7 @@ class EngineConfig(PortConfig):
 
     @property
     def species_bits(self) -> int:
+        """Of the number of a species."""
         return self.species.bit_length() - 1
 
     @property

@@ -8,6 +8,7 @@ from amaranth.lib.wiring import Out
 
 from ...bus import Axi, Control, RegisterTable
 from ...bus.axi import ADDRESS_BITS
+from ...bus.bundle import Bundle
 from ...core import Core
 from ...pipeline import delay, flow, register
 from .array import ForceArray
@@ -31,7 +32,8 @@ class EngineCore(Core):
     name = "lj-engine"
     config_type = EngineConfig
 
-    m_axi: Any
+    m_axi: Bundle
+    """AXI4, to the memory."""
 
     def __init__(self, config: EngineConfig) -> None:
         super().__init__(config, {"m_axi": Out(Axi(data_bits=config.memory_bits))})

@@ -11,7 +11,10 @@ from .layout import DEEPEST
 
 @dataclass(frozen=True, kw_only=True)
 class MdConfig(PortConfig):
-    """What `MdCore` is built from. No field changes a result. Those of `EngineConfig` mean the same here."""
+    """What `MdCore` is built from. No field changes a result.
+
+    `pipelines`, `filters`, `filter_bits` and `capacity` are as in `EngineConfig`.
+    """
 
     pipelines: int = 3
     filters: int = 16
@@ -22,6 +25,7 @@ class MdConfig(PortConfig):
     cells: int = 8192
     """The most cells that atoms can be binned into. The chip holds each one's count."""
     memory_bits: int = 64
+    """Width of the memory port."""
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "small": {},

@@ -7,6 +7,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import Out
 
 from ...bus import Axi, Control, RegisterTable
+from ...bus.bundle import Bundle
 from ...core import Core
 from ...pipeline import delay, register
 from ..engine.array import ForceArray
@@ -43,7 +44,8 @@ class MdCore(Core):
     name = "lj-md"
     config_type = MdConfig
 
-    m_axi: Any
+    m_axi: Bundle
+    """AXI4, to the memory."""
 
     def __init__(self, config: MdConfig) -> None:
         super().__init__(config, {"m_axi": Out(Axi(data_bits=config.memory_bits))})
