@@ -9,7 +9,7 @@ import pytest
 from tests.mutation.blocks import BLOCKS
 from tests.mutation.campaign import Campaign
 
-TARGET = 0.9
+TARGET = 0.97
 
 
 class _Session:

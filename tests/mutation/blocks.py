@@ -33,6 +33,23 @@ _FEEDBACK = (
     "power_values_that_come_too_quickly_are_flagged",
     "a_beam_at_full_rate_gives_the_references_waveform",
 )
+_DLA_FAULTS = (
+    "TestFaults",
+    "test_the_core_refuses_a_foreign_program",
+    "test_a_program_that_outruns_its_budget_is_stopped",
+    "test_nothing_beyond_size_is_touched",
+    "test_results_wait_in_the_core_while_writes_are_slow",
+)
+_MD = (
+    "how_a_run_is_cut_and_resumed_changes_no_bit",
+    "a_run_that_must_stop_keeps_its_last_good_state",
+    "a_bad_setting_does_nothing",
+    "any_cell_and_mixture",
+    "any_density_and_shape",
+    "cells_follow_atoms_that_spread_or_gather",
+    "bus_errors_and_resets_lose_nothing",
+    "a_damaged_job_ends_and_writes_only_its_banks",
+)
 
 BLOCKS = (
     *(
@@ -52,7 +69,11 @@ BLOCKS = (
         "hw/arith/floating/test_conformance.py::test_a_million_operands_equal_softfloat[16]",
     ),
     *(
-        _block(name, f"dla/xbar/{name} dla/xbar/narrowing", f"hw/dla/xbar/test_blocks.py::test_block[{name}]")
+        _block(
+            name,
+            f"dla/xbar/{name} dla/xbar/narrowing" + " dla/xbar/blocks pipeline/stages" * (name == "pool"),
+            f"hw/dla/xbar/test_blocks.py::test_block[{name}]",
+        )
         for name in _PRIMITIVES
     ),
     _block(
@@ -71,17 +92,23 @@ BLOCKS = (
     _block("vectorizer", "dla/vectorizer dla/loops", "hw/dla/test_vectorizer.py::test_vectorizer"),
     _block(
         "dla",
-        "dla/core dla/sequencer dla/loader dla/transfer dla/datapath dla/profiler "
-        "dla/dispatcher dla/distributor",
-        "hw/dla/test_random_layers.py::test_random_chains_equal_the_reference[paired]",
+        "dla/core dla/sequencer dla/loader dla/transfer dla/profiler",
         "hw/dla/test_random_layers.py::test_random_layers_equal_the_reference[narrow]",
         "hw/dla/test_counters.py",
-        "hw/dla/test_faults.py",
+        "hw/dla/test_random_layers.py::test_random_chains_equal_the_reference[narrow]",
+        *(f"hw/dla/test_faults.py::{name}" for name in _DLA_FAULTS),
+    ),
+    _block(
+        "dla_chains",
+        "dla/datapath dla/dispatcher dla/distributor",
+        "hw/dla/test_random_layers.py::test_random_chains_equal_the_reference[paired]",
+        "hw/dla/test_random_layers.py::test_random_layers_equal_the_reference[paired]",
+        "hw/dla/test_faults.py::TestFaultsInChains",
     ),
     _block("actor", "actor/actor actor/lane actor/store", "hw/actor/test_actor.py::test_actor[8-8-16]"),
     _block("activation_table", "actor/activation", "hw/actor/test_arithmetic.py::test_block[activation]"),
     _block("policy_port", "actor/policy_port", "hw/actor/test_policy_port.py::test_policy_port"),
-    _block("detector", "actor/detector", "hw/actor/test_loop_blocks.py::test_detector[5]"),
+    _block("detector", "actor/detector pipeline/staged", "hw/actor/test_loop_blocks.py::test_detector[5]"),
     *(
         _block(name, files, f"hw/actor/test_loop_blocks.py::test_block[{name}]")
         for name, files in _LOOP.items()
@@ -108,6 +135,7 @@ BLOCKS = (
         "sw/lj/test_engine_faults.py::test_a_job_without_atoms_or_commands_ends",
         "sw/lj/test_engine_faults.py::test_writes_during_a_job_do_not_disturb_it",
     ),
+    _block("lj_md", "lj/md", *(f"sw/lj/test_md.py::test_{name}" for name in _MD)),
     _block("uart_receiver", "boards/uart", "hw/boards/test_uart.py::test_uart[UartReceiver-receives]"),
     _block("uart_transmitter", "boards/uart", "hw/boards/test_uart.py::test_uart[UartTransmitter-transmits]"),
     _block("bridge", "boards/bridge boards/framing", "hw/boards/test_bridge.py"),
