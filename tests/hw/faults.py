@@ -43,6 +43,11 @@ class Rig:
         """Spoil what the loaded job will read."""
         raise NotImplementedError
 
+    def fail_within(self, span):
+        """Have an access to this one of `used` answered with an error."""
+        address = span[self.rng.integers(len(span))]
+        self.device.fail_memory(address, address + 1)
+
     def place(self, banks, sizes, contents, job):
         """Give each of the registers `banks` a place of its own, across 4 KiB. The last is for results."""
         starts = 0x8000 * np.roll(range(len(banks)), job) + (0xFF0, 0x7A0, 0x1F50, 0xF00)[: len(banks)]
@@ -116,9 +121,7 @@ class MemoryFaults:
         rig, flagged = self.rig(stall=0.2, memory=memory), set()
         for trial in range(30):
             rig.load(trial % 3)
-            span = rig.used[trial // 3 % len(rig.used)]
-            address = span[rig.rng.integers(len(span))]
-            rig.device.fail_memory(address, address + 1)
+            rig.fail_within(rig.used[trial // 3 % len(rig.used)])
             rig.start()
             flags = rig.finish()
             assert flags & rig.bus_flags

@@ -30,7 +30,14 @@ class DlaRig(Rig):
         self.own = range(base, base + image.memory_bytes)
         source, result = (base + each[0].address for each in (image.written, image.read))
         results = range(result, result + 2 * int(image.read[0].index.max()))
-        self.used = [range(base, base + 256), range(source, source + 2), results]
+        self.source = range(source, source + 2 * image.written[0].index.size)
+        self.used = [range(base, base + 256), self.source, results]
+
+    def fail_within(self, span):
+        if span is self.source:  # a stride may skip any one word of it
+            self.device.fail_memory(span.start, span.stop)
+        else:
+            super().fail_within(span)
 
     def is_right(self):
         return np.array_equal(self.driver.read(self.image.read[0].tensor), self.expected)

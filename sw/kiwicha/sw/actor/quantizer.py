@@ -104,11 +104,20 @@ def quantize_policy(
             stage = plan.stage(coding, half_step)
         stages.append(stage)
         real, values = layer(real), stage(values, config.activation_bits)[0]
+        if stage.codes is not None:
+            real, values = _off_the_edge(real, values, coding)
 
     plan = _LayerPlan(policy.layers[-1], len(policy.layers) - 1, coding, real, values, config)
     last, gain, offset, words = _output(plan, policy, tables, action_step)
     bits = config.weight_bits, config.activation_bits
     return QuantizedPolicy(*bits, (*stages, last), gain, offset, word_step, words.step, words.origin)
+
+
+def _off_the_edge(real: Floats, values: Integers, coding: _Coding) -> tuple[Floats, Integers]:
+    """Drop the few samples that rounding put on the wrong side of a steep curve. They would skew the fit."""
+    errors = abs(coding.origin + coding.step * values - real)
+    kept = (errors <= np.maximum(np.ptp(real, axis=0) / 4, 512 * coding.step)).all(axis=1)
+    return (real[kept], values[kept]) if kept.mean() > 0.9 else (real, values)
 
 
 def _freeze(policy: Policy, entry: Stage, stuck: np.ndarray, values: Floats, word_step: Floats) -> Policy:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -154,6 +154,9 @@ class Tables:
         reach = max(domain.origin - domain.low, domain.high - domain.origin) / (_HALF - 1)
         # With a power of two, a kink at a whole number falls between two segments.
         step = 2.0 ** np.ceil(np.log2(max(reach, least_step)))
+        # A curve may be steeper than one segment. The next segment outside then has its true limit.
+        below, above = (level * _INNER_WIDTH * step for level in (domain.level_below, domain.level_above))
+        domain = replace(domain, low=domain.low - below, high=domain.high + above)
         self._tables.append(_fit(FIRST_TABLE + len(self._tables), curve, domain, step))
         return self._tables[-1]
 

@@ -241,9 +241,10 @@ class Emitter:
     def _results(self, tensor: int, piece: Piece, flat: bool) -> tuple[Runs, tuple[slice, ...]]:
         """The words of `tensor` in memory that match a piece's results, and the pixels that hold them."""
         layout, config, of = self._layouts[tensor], self._config, piece.of
-        offset, loops, pixels = of.first_output + piece.groups.start * config.pes, [], []
+        group_step = layout.volume if layout.block else config.pes
+        offset, loops, pixels = of.first_output + piece.groups.start * group_step, [], []
         for sweep, positions, stride in zip(
-            of.shape.sweeps, piece.tile, (layout.plane, layout.row, layout.pitch), strict=True
+            of.shape.sweeps, piece.tile, (layout.plane, layout.row, layout.step), strict=True
         ):
             first = sweep.target_origin + positions.start * sweep.target_step
             offset += first * stride
@@ -256,7 +257,7 @@ class Emitter:
                 (of.shape.fold * len(piece.tile[2]), layout.pitch // config.lanes),
             )
         elif piece.scan:
-            values, loops[2] = min(values, config.pes), (len(piece.groups), config.window_words)
+            values, loops[2] = min(values, config.pes), (len(piece.groups), group_step // config.lanes)
         runs = Runs(self._region(tensor), offset // config.lanes, values // config.lanes, tuple(loops))
         return runs, tuple(pixels)
 

@@ -30,25 +30,38 @@ class Layout:
     """Pixels that a row must have room for, if a folded layer writes past its width."""
     gather: Array | None = None
     """For a tensor that the host folds: the tensor's value at each (z, y, x, channel) here, or -1."""
+    block: int = 0
+    """If not 0, the slots are cut into blocks of so many, and each block lies as a tensor of its own."""
+
+    @property
+    def step(self) -> int:
+        """Values from one pixel to the next."""
+        return self.block or self.pitch
 
     @property
     def row(self) -> int:
         """Values from one row to the next."""
-        return round_up(max(self.sizes[2], self.room) * self.pitch, self.lanes)
+        return round_up(max(self.sizes[2], self.room) * self.step, self.lanes)
 
     @property
     def plane(self) -> int:
         return self.row * self.sizes[1]
 
     @property
+    def volume(self) -> int:
+        """Values from one block to the next."""
+        return self.plane * self.sizes[0]
+
+    @property
     def words(self) -> int:
-        return self.plane * self.sizes[0] // self.lanes
+        return self.volume * -(-self.pitch // self.step) // self.lanes
 
     def offsets(self) -> Array:
         """The place of each (z, y, x, channel), counted in values."""
         z, y, x = (np.arange(size, dtype=np.int32) for size in self.sizes)
-        pixels = z[:, None, None] * self.plane + y[:, None] * self.row + x * self.pitch
-        return pixels[..., None] + self.slots.astype(np.int32)
+        pixels = z[:, None, None] * self.plane + y[:, None] * self.row + x * self.step
+        blocks, slots = np.divmod(self.slots.astype(np.int32), self.step)
+        return pixels[..., None] + blocks * self.volume + slots
 
 
 def is_gate(geometry: Geometry, other: tuple[int, ...]) -> bool:
@@ -100,6 +113,13 @@ def is_private_feed(network: Network, layer: Layer) -> bool:
     )
     fetched = any(isinstance(step, Fetch) and step.view.source == source for step in network.steps)
     return fed and readers == 1 and not fetched
+
+
+def is_private_result(network: Network, layer: Layer) -> bool:
+    """Whether only the host reads this layer's target, and no other step writes to it."""
+    target, others = layer.geometry.target, [each.geometry for each in network.layers if each is not layer]
+    fed = any(isinstance(step, Feed) and step.target == target for step in network.steps)
+    return not fed and all(target not in (each.source, each.other, each.target) for each in others)
 
 
 def fold_feed(layer: Layer, layout: Layout, folded: tuple[int, ...]) -> tuple[Layer, Layout]:

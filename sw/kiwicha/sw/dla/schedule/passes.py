@@ -74,6 +74,8 @@ class Split:
     fold: int = 1
     diagonal: bool = False
     depthwise: bool = False
+    blocked: bool = False
+    """Each group of outputs goes to a block of its own in the target, so that its bursts are long."""
 
 
 class Splitter:
@@ -148,12 +150,12 @@ class Splitter:
         read = self._inputs[self._outputs[places] // self._per_group]
         return read.shape[1] == 1 and bool((read[:, 0] == self._slots(self._outputs, pes)[0] + places).all())
 
-    def splits(self) -> Iterator[Split]:
+    def splits(self, *, may_block: bool) -> Iterator[Split]:
         """Each split worth trying."""
         geometry, lanes, x = self.layer.geometry, self.target.lanes, self.layer.geometry.axes[2]
         pes, diagonal, depthwise = self._config.pes, self._diagonal() is not None, self._is_depthwise()
         if depthwise:
-            yield Split(self.width, diagonal=True, depthwise=True)
+            yield Split(self.width, diagonal=True, depthwise=True, blocked=may_block)
         if diagonal:
             yield Split(self.width, diagonal=True)
         if diagonal and (depthwise or self.layer.weights[0].size == 1) and self.width > 2 * pes:
@@ -186,6 +188,7 @@ class Splitter:
             choices.append([sweep_axis(axis, kernel, source.sizes[at], *phase, skip) for phase in phases])
 
         passes, diagonal = [], (split.diagonal and self._diagonal()) or 0
+        target_pitch = self._config.pes if split.blocked else self.target.pitch
         last_pixels = (geometry.axes[2].count - 1) % fold + 1
         for start in range(0, self.width, split.block):
             outputs = self._outputs[start : start + split.block]
@@ -200,7 +203,7 @@ class Splitter:
                     depthwise=split.depthwise,
                     fold=fold,
                     outputs=fold * len(outputs),
-                    target_pitch=self.width if geometry.flat else sweeps[2].target_step * self.target.pitch,
+                    target_pitch=self.width if geometry.flat else sweeps[2].target_step * target_pitch,
                     apart=fold if len(outputs) != self.target.pitch else 1,
                     residual=geometry.other is not None and not self._gate,
                     gate=self._gate,

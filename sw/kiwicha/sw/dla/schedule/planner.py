@@ -8,7 +8,7 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.dla.config import DlaConfig
 
 from ..network import Feed, Layer, Network
-from .layout import MOST_FOLDED_CHANNELS, Layout, fold_feed, is_private_feed
+from .layout import MOST_FOLDED_CHANNELS, Layout, fold_feed, is_private_feed, is_private_result
 from .passes import Pass, Shape, Splitter
 from .tiling import Cost, Setting, Tiling, best_tiling
 
@@ -79,9 +79,10 @@ def plan_layer(network: Network, layer: Layer, layouts: list[Layout], config: Dl
     target, other = layouts[geometry.target], None if geometry.other is None else layouts[geometry.other]
     fed = any(isinstance(step, Feed) and step.target == geometry.source for step in network.steps)
     read_again = any(each.geometry.source == geometry.target for each in network.layers)
+    may_block = is_private_result(network, layer) and not geometry.flat and not geometry.target_channel
     for variant, source, folded in _sources(network, layer, layouts[geometry.source]):
         splitter = Splitter(variant, source, target, other, config)
-        for split in splitter.splits():
+        for split in splitter.splits(may_block=may_block):
             plan = Plan(splitter, splitter.passes(split), config)
             cycles = _expected_cycles(plan, fed=fed, read_again=read_again) * (1 + _REPEAT_COST * folded)
             if cycles < least:
@@ -89,6 +90,8 @@ def plan_layer(network: Network, layer: Layer, layouts: list[Layout], config: Dl
     if best is None:
         raise InputError(f"layer {layer.name!r} fits no tiling of this core; raise stream_kib and xbar_words")
     layouts[geometry.source], shape = best.splitter.source, best.passes[0].shape
+    if shape.depthwise and may_block:
+        target.block = config.pes
     if shape.fold > 1:
         target.room = max(target.room, shape.fold * shape.sweeps[2].count)
         if other is not None and not shape.gate:

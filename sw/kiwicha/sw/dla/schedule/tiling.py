@@ -390,4 +390,6 @@ class _DepthwiseModel(_Model):
     def store_run(self, width: Any, groups: Any) -> tuple[Any, Any]:
         if self.groups == 1:
             return super().store_run(width, groups)
+        if self.shape.target_pitch == self.config.pes:
+            return width * self.config.window_words, self.shape.sweeps[2].count * self.config.window_words
         return self.config.window_words, self.shape.target_pitch / self.config.lanes
