@@ -44,7 +44,8 @@ class _Reader:
 
     def __init__(self, isa: Isa, waits: Latencies, loads: Sequence[Load]) -> None:
         self._config, self._waits = isa.config, waits
-        fetch = _run_cycles(isa.config, FETCH_WORDS, 1 << 30) / FETCH_WORDS
+        # Fetches follow each other in memory, so they mostly find their row open.
+        fetch = _run_cycles(isa.config, FETCH_WORDS, FETCH_WORDS) / FETCH_WORDS
         self._fetch = isa.words(isa.load) * fetch
         # A buffer that is full does not hold up the loads for another.
         targets = Target.COMPUTE, *CONSTANTS, *INPUTS
