@@ -12,7 +12,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -91,6 +90,11 @@ def _cycles(name: str, preset: str, work: Work, *, batch: int = 1, ideal: bool =
     return [*row, f"{rate * result.cycles / 1e6:.0f}" if rate else ""]
 
 
+def _processor_seconds() -> float:
+    """Of this process, and of the tools that it has run."""
+    return sum(os.times()[:4])
+
+
 def _print_cycles(rows: list[list[Any]]) -> None:
     header = "work", "preset", "cycles on dram", "utilisation", "estimate", "kB moved", "repeat", "on ideal"
     print_table((*header, "MHz to equal the paper"), rows, text_columns=2)
@@ -116,9 +120,9 @@ def medium() -> None:
 
 def huge() -> None:
     """The paper's networks on 4,096 products a cycle, with the time that building and running took."""
-    began = os.times()
+    began = _processor_seconds()
     _print_cycles([_cycles(name, "huge", work) for name, _, work in works(names=SCIENCE)])
-    seconds = sum(os.times()[:4]) - sum(began[:4])
+    seconds = _processor_seconds() - began
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     print(f"{seconds / 60:.1f} minutes of processor time, {peak / 1e6:.1f} GB")
 
@@ -177,15 +181,15 @@ def accuracy() -> None:
 
 
 def _command(*arguments: Any, **environment: str) -> tuple[dict[str, Any], float, float]:
-    """A `kiwicha` command's report, its seconds, and its peak memory in GB."""
-    began, command = time.perf_counter(), [Path(sys.executable).with_name("kiwicha"), *arguments, "--json"]
+    """A `kiwicha` command's report, its seconds of processor time, and its peak memory in GB."""
+    command = [Path(sys.executable).with_name("kiwicha"), *arguments, "--json"]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=os.environ | environment
     ) as child:
         assert child.stdout
         report = json.load(child.stdout)
         usage = os.wait4(child.pid, 0)[2]
-    return report, time.perf_counter() - began, usage.ru_maxrss / 1e6
+    return report, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
 
 
 def _save(folder: str, work: Work, frames: int) -> tuple[Path, Path]:
@@ -195,7 +199,7 @@ def _save(folder: str, work: Work, frames: int) -> tuple[Path, Path]:
 
 
 def tools() -> None:
-    """Time and memory of the compiler, the emitter and the virtual device."""
+    """Processor time and memory of the compiler, the emitter and the virtual device."""
     scaled = [
         (f"HEP-CNN {size}x{size}, 1 frame", "large", seeded(science.hep_cnn(size), 1)) for size in (224, 704)
     ]
@@ -210,13 +214,15 @@ def tools() -> None:
             ("small", seeded(science.single_conv(), 60)),
             ("large", seeded(science.hep_cnn(112), 1)),
         ):
-            config, began = DlaConfig.preset(preset), time.perf_counter()
+            config, began = DlaConfig.preset(preset), _processor_seconds()
             emit(DlaCore(config))
-            rows.append([f"emit {preset}", f"{time.perf_counter() - began:.1f} s"])
+            rows.append([f"emit {preset}", f"{_processor_seconds() - began:.1f} s"])
             with Runner(compile_model(model, frames, config=config)) as runner:
-                began = time.perf_counter()
+                began = _processor_seconds()
                 cycles = (runner.run(frames).cycles or 0) * len(frames)
-                rows.append([f"simulate {preset}", f"{cycles / (time.perf_counter() - began):,.0f} cycles/s"])
+                rows.append(
+                    [f"simulate {preset}", f"{cycles / (_processor_seconds() - began):,.0f} cycles/s"]
+                )
         model, inputs = _save(folder, seeded(science.single_conv()), 1)
         for what in ("first build", "cached start"):
             command = "dla", "run", model, "--input", inputs, "--output", Path(folder, "y.npz")
