@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 60
 BENCH ?= $(basename $(notdir $(wildcard bench/[a-z]*.py)))
 
 .DEFAULT_GOAL := help
-.PHONY: help install verilog sim lint test test-long docs lammps formal mutate fuzz demo synth bench clean
+.PHONY: help install verilog sim lint test test-long docs tutorials lammps formal mutate fuzz demo synth bench clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
@@ -45,8 +45,12 @@ test-long: install ## Run the other tests: more configurations, whole workloads,
 docs: install ## Build the manual and the API reference into build/docs. A broken link fails
 	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env --conf-dir docs . build/docs
 
+tutorials: install ## Install PyTorch, Stable-Baselines3 and LAMMPS, and run every step of the tutorials
+	$(BIN)/python -m pip install --quiet --requirement bench/requirements.txt
+	$(BIN)/python bench/_lammps.py $(BIN)/pytest tests/test_docs.py::test_a_tutorial_works_as_written
+
 lammps: install ## Install LAMMPS from conda-forge, and test and run it on the force engine
-	$(BIN)/python bench/_lammps.py $(BIN)/pytest tests/sw/lj/test_lammps.py "tests/test_docs.py::test_commands_and_code_run[lj]"
+	$(BIN)/python bench/_lammps.py $(BIN)/pytest tests/sw/lj/test_lammps.py
 	$(BIN)/python bench/_lammps.py $(BIN)/python examples/lj/lammps_melt.py
 
 formal: install ## Run every formal proof, with its covers and planted faults

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from kiwicha.sim.toolchain import install
 
-_PACKAGE = "lammps=*=cpu*nompi*"
+_PACKAGE = "lammps * cpu*nompi*"
 PREFIX = Path(os.environ.get("KIWICHA_LAMMPS") or platformdirs.user_data_path("kiwicha") / "lammps")
 
 

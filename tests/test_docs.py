@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -22,10 +23,14 @@ from kiwicha.hw.bus import control_table
 from kiwicha.hw.dla import DlaCore
 from kiwicha.hw.lj import EngineCore, MdCore, PairCore
 from kiwicha.sim import toolchain
-from tests.support import ROOT, kiwicha
+from tests.support import ROOT, kiwicha, shared
 from tests.sw.dla.helpers import tiny_classifier
+from tests.sw.lj.systems import moving
 
-PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+PAGES = {"README": ROOT / "README.md"} | {
+    str(page.relative_to(ROOT / "docs").with_suffix("")): page
+    for page in sorted((ROOT / "docs").rglob("*.md"))
+}
 FILES = {"c": "main.c", "fortran": "main.f90", "toml": "ring.toml"}
 SHORTER = {
     "actor train": "--steps 200 --ddpg warm_up=100 --device reference",
@@ -54,17 +59,13 @@ def write_inputs():
     frames.astype("<f4").tofile("frames.f32")
     net = Net()
     onnx.save(net.model(net.Tanh(net.MatMul(net.input([1, 3]), net.weights(3, 1)))), "policy.onnx")
-    net = Net()
-    x = net.conv(net.input([1, *frames.shape[1:]]), 4, 3, 3, 3)
-    shrunk = net.Relu(net.Sub(net.Abs(x), np.linspace(0.1, 0.4, 4).reshape(4, 1, 1)))
-    onnx.save(net.model(net.Mul(shrunk, net.Sign(x))), "shrink.onnx")
     np.save("states.npy", np.random.default_rng(0).normal(size=(20, 3)))
     bulk("Ar", a=1.68, cubic=True).repeat(3).write("atoms.xyz")
     bulk("ArKr", "rocksalt", a=7.8, cubic=True).repeat(2).write("mix.xyz")
     shutil.copytree(ROOT / "examples/dla", "examples/dla")
 
 
-def run_line(line):
+def run_line(line, shorter=SHORTER):
     program, *words = shlex.split(line.removeprefix(".venv/bin/"), comments=True)
     command = " ".join(words := [word for word in words if word != "&"])
     if program == "make":
@@ -72,7 +73,7 @@ def run_line(line):
     elif program == "kiwicha" and any(f" {word}" in f" {command}" for word in ONLY_PARSED):
         assert _parser().parse_args(words).handler
     elif program == "kiwicha":
-        more = next((more for start, more in SHORTER.items() if command.startswith(start)), "")
+        more = next((more for start, more in shorter.items() if command.startswith(start)), "")
         outcome = kiwicha(*words, *more.split())
         assert outcome.status == 0, f"{line}: {outcome.stderr}"
     elif program != "openFPGALoader":
@@ -82,7 +83,7 @@ def run_line(line):
         assert done.returncode == 0, f"{line}: {done.stdout}{done.stderr}"
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name)])
+@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name) and "tutorials/" not in name])
 def test_commands_and_code_run(name, tmp_path):
     with contextlib.chdir(tmp_path):
         write_inputs()
@@ -93,9 +94,41 @@ def test_commands_and_code_run(name, tmp_path):
             if language == "sh":
                 for line in text.splitlines():
                     run_line(line)
-            # `make lammps` provides that module, and runs this again.
-            elif language == "python" and ("from lammps" not in text or importlib.util.find_spec("lammps")):
+            elif language == "python":
                 exec(text, {"__name__": "__main__"})
+
+
+def write_crystal():
+    atoms = moving(bulk("Ar", a=1.68, cubic=True).repeat(3))
+    atoms.write("melt.data", format="lammps-data", masses=True, velocities=True)
+
+
+STAND_INS = {
+    "stable_baselines3": lambda: shutil.copy(shared("policies/sac-pendulum/policy.onnx"), "pendulum.onnx"),
+    "torch": lambda: shutil.copy(ROOT / "examples/dla/digits.onnx", "digits.onnx"),
+    "lammps": write_crystal,
+}
+"""Packages that Kiwicha does not depend on, each with a way to get the file that a tutorial makes with it.
+
+`make tutorials` installs them, and then no step is left out.
+"""
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if "tutorials/" in name])
+def test_a_tutorial_works_as_written(name, tmp_path):
+    """In an empty folder, with its Python as one script."""
+    script = {"__name__": "__main__"}
+    with contextlib.chdir(tmp_path):
+        for language, text in blocks(name):
+            package = next((each for each in STAND_INS if re.search(f"(from|import) {each}", text)), None)
+            if package and not importlib.util.find_spec(package):
+                warnings.warn(f"{name}: another file stands in for a step that needs {package}", stacklevel=1)
+                STAND_INS[package]()
+            elif language == "python":
+                exec(text, script)
+            else:
+                for line in text.splitlines():
+                    run_line(line, shorter={})
 
 
 @pytest.mark.parametrize("core", [DlaCore, ActorCore, FeedbackCore, PairCore, EngineCore, MdCore])
