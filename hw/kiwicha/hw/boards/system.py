@@ -71,26 +71,14 @@ class BoardSystem(wiring.Component):
             wiring.connect(m, bus, memory.s_axi)
             targets.append((bridge.space == Space.MEMORY, memory))
 
-        streams = self._streams(m)
+        streams = stream_ends(m, core)
         for number, (name, end) in enumerate(streams.items()):
             m.submodules[name] = with_core(end)
             targets.append(((bridge.space == Space.STREAM) & (bridge.port.address == number), end))
 
         m.submodules.description = description = Description(self._describe(streams))
-        _decode(m, bridge.port, [*targets, (bridge.space == Space.DESCRIPTION, description)])
+        decode(m, bridge.port, [*targets, (bridge.space == Space.DESCRIPTION, description)])
         return m
-
-    def _streams(self, m: Module) -> dict[str, StreamSource | StreamSink]:
-        ends: dict[str, StreamSource | StreamSink] = {}
-        for name in self.core.signature.members:
-            port = getattr(self.core, name)
-            if name.startswith("s_axis_"):
-                ends[name] = source = StreamSource(port.payload.shape())
-                wiring.connect(m, source.o, port)
-            elif name.startswith("m_axis_"):
-                ends[name] = sink = StreamSink(port.payload.shape())
-                wiring.connect(m, port, sink.i)
-        return ends
 
     def _describe(self, streams: dict[str, StreamSource | StreamSink]) -> bytes:
         facts = {
@@ -104,7 +92,21 @@ class BoardSystem(wiring.Component):
         return json.dumps(facts, separators=(",", ":")).encode()
 
 
-def _decode(m: Module, port: Any, targets: list[tuple[Any, Any]]) -> None:
+def stream_ends(m: Module, core: Core) -> dict[str, StreamSource | StreamSink]:
+    """A target joined to each stream of `core`. The caller makes them submodules."""
+    ends: dict[str, StreamSource | StreamSink] = {}
+    for name in core.signature.members:
+        port = getattr(core, name)
+        if name.startswith("s_axis_"):
+            ends[name] = source = StreamSource(port.payload.shape())
+            wiring.connect(m, source.o, port)
+        elif name.startswith("m_axis_"):
+            ends[name] = sink = StreamSink(port.payload.shape())
+            wiring.connect(m, port, sink.i)
+    return ends
+
+
+def decode(m: Module, port: Any, targets: list[tuple[Any, Any]]) -> None:
     """Join `port` to the target whose condition holds. With none, the access is refused."""
     m.d.comb += [port.ready.eq(1), port.refused.eq(1)]
     for condition, target in targets:

@@ -1,0 +1,91 @@
+"""A board's end of the UDP protocol, written from docs/boards.md and sharing no code with the bridge."""
+
+import struct
+import zlib
+
+HEADER = struct.Struct("<IIIBBH")
+DONE, STALLED, REFUSED, MALFORMED, NO_SESSION, OUT_OF_TURN = range(6)
+DESCRIPTION, CONTROL, REGISTER, MEMORY, STREAM, SESSION = range(6)
+STREAM_ROOM = 3
+
+
+def sealed(content):
+    content += bytes(-len(content) % 4)
+    return content + zlib.crc32(content).to_bytes(4, "little")
+
+
+def request(session, sequence, space, address=0, count=None, data=None, edges=0xFF):
+    count = len(data or b"") if count is None else count
+    kind = space << 1 | (data is not None)
+    return sealed(HEADER.pack(session, sequence, address, kind, edges, count) + (data or b""))
+
+
+def is_malformed(space, address, write, count, words):
+    across = space == MEMORY and (address % 4 or count % 4 or not count or address % 4096 + count > 4096)
+    return count > 1024 or words != write * (count + 3) // 4 or across or (space == REGISTER and count % 4)
+
+
+class Targets:
+    """Registers that log each byte and read as the log's length, and a stream that stalls after three."""
+
+    def __init__(self):
+        self.log = []
+
+    def access(self, space, address, index, byte):
+        """The status, and the byte that was read. `byte` is `None` for a read."""
+        if space == STREAM and index == STREAM_ROOM:
+            return STALLED, 0
+        if space not in (REGISTER, STREAM):
+            return REFUSED, 0
+        self.log.append((space, address, index, byte))
+        return DONE, len(self.log) % 256
+
+
+class ReferenceBoard:
+    def __init__(self, description=b"{}", memory_bytes=8192):
+        self.description, self.memory, self.targets = (
+            description.ljust(1024),
+            bytearray(memory_bytes),
+            Targets(),
+        )
+        self.session, self.expected, self._last = None, 0, None
+
+    def answer(self, datagram):
+        """The reply, or `None`."""
+        if len(datagram) % 4 or not 20 <= len(datagram) <= 1044 or sealed(datagram[:-4]) != datagram:
+            return None
+        session, sequence, address, kind, edges, count = HEADER.unpack_from(datagram)
+        space, write, data = kind >> 1, kind & 1, datagram[HEADER.size : -4]
+        if space == DESCRIPTION and not write:
+            outcome = DONE, 1024, self.description
+        elif sequence == self.expected and (session == self.session or space == SESSION):
+            self.session, self.expected = session, (sequence + 1) % 2**32
+            outcome = self._last = self._carry_out(space, address, write, edges, count, data)
+        elif session != self.session:
+            outcome = NO_SESSION, 0, b""
+        else:
+            outcome = self._last if (sequence + 1) % 2**32 == self.expected else (OUT_OF_TURN, 0, b"")
+        status, moved, read = outcome
+        return sealed(
+            HEADER.pack(session, sequence, self.expected, status, 1, moved) + (b"" if write else read)
+        )
+
+    def _carry_out(self, space, address, write, edges, count, data):
+        if is_malformed(space, address, write, count, len(data) // 4):
+            return MALFORMED, 0, b""
+        if space == SESSION:
+            return DONE, 0, b""
+        if space == MEMORY:
+            if address >= len(self.memory):
+                return REFUSED, 0, b""
+            for at in range(count * write):
+                if (at >= 4 or edges >> at & 1) and (at < count - 4 or edges >> 4 + at % 4 & 1):
+                    self.memory[address + at] = data[at]
+            return DONE, count, bytes(self.memory[address : address + count])
+        read = bytearray()
+        for index in range(count):
+            status, byte = self.targets.access(space, address, index, data[index] if write else None)
+            if status != DONE:
+                return status, index, bytes(read)
+            read.append(byte)
+        return DONE, count, bytes(read)

@@ -1,0 +1,140 @@
+"""The UDP bridge against the protocol's reference, with every port stalling at random."""
+
+import random
+
+import cocotb
+import pytest
+from cocotb.triggers import FallingEdge, RisingEdge
+from cocotbext.axi import AxiBus, AxiSlave, MemoryRegion
+
+from kiwicha.hw.soc.bridge import UdpBridge
+from kiwicha.hw.soc.protocol import INCOMING, OUTGOING, WINDOW
+from kiwicha.sim.drivers import pauses, receive, send, start
+from tests.hw.soc import reference as ref
+from tests.support import simulate
+
+TEXT, SIZE, PEER = b'{"core":"none"}', 8192, {"ip": 0xC0000201, "port": 4321}
+
+
+async def serve_port(dut, targets):
+    while True:
+        await FallingEdge(dut.aclk)
+        dut.port_ready.value = 0
+        if dut.port_valid.value and random.random() < 0.5:
+            byte = int(dut.port_write_data.value) if dut.port_write.value else None
+            place = (int(signal.value) for signal in (dut.space, dut.port_address, dut.port_index))
+            status, dut.port_read_data.value = targets.access(*place, byte)
+            dut.port_ready.value, dut.port_refused.value = status != ref.STALLED, status == ref.REFUSED
+
+
+async def set_up(dut):
+    dut.i_valid.value, dut.o_ready.value, dut.hold.value, dut.memory_state.value = 0, 0, 0, 1
+    memory, targets = MemoryRegion(SIZE), ref.Targets()
+    bus = AxiSlave(AxiBus.from_prefix(dut, "m_axi"), dut.aclk, dut.aresetn, memory, False)
+    for side, channels in (bus.write_if, "aw w b"), (bus.read_if, "ar r"):
+        side.log.setLevel("ERROR")
+        for channel in channels.split():
+            getattr(side, f"{channel}_channel").set_pause_generator(pauses(0.3))
+    await start(dut)
+    cocotb.start_soon(serve_port(dut, targets))
+    return memory, targets
+
+
+async def put(dut, datagram, stall=0.3):
+    words = [int.from_bytes(datagram[at : at + 4], "little") for at in range(0, len(datagram), 4)]
+    items = ({"data": word, "last": at == len(words) - 1, "user": PEER} for at, word in enumerate(words))
+    await send(dut, "i", (INCOMING.const(item).as_bits() for item in items), stall=stall)
+
+
+async def expect(dut, wanted):
+    items = [OUTGOING.from_bits(bits) for bits in await receive(dut, "o", len(wanted) // 4)]
+    found = b"".join(item["data"].to_bytes(4, "little") for item in items)
+    assert [item["last"] for item in items] == [0] * (len(items) - 1) + [1]
+    assert {(item.user.ip, item.user.port, item.user.length) for item in items} == {
+        (*PEER.values(), len(wanted))
+    }
+    # The bytes that pad the last word mean nothing.
+    meant = min(ref.HEADER.size + ref.HEADER.unpack_from(wanted)[-1], len(wanted) - 4)
+    assert (found[:meant], ref.sealed(found[:-4])) == (wanted[:meant], found)
+
+
+def draw(board, earlier):
+    """Mostly a good request. Else one that is old, early, foreign, damaged or against a rule."""
+    session, sequence, luck = board.session or 1, board.expected, random.random()
+    if luck < 0.2 and earlier:
+        return random.choice(earlier[-3:])
+    if luck < 0.3:
+        session, sequence = random.choice([(session + 1, sequence), (session, sequence + 1)])
+    space = random.choices(range(7), [1, 1, 10, 25, 1, 3 if board.session else 50, 1])[0]
+    count, address = random.choice([4, 4, 8, 36]), 4 * random.randrange(SIZE // 4 + 200)
+    if space == ref.SESSION:
+        session, count = random.randrange(1, 2**32), 0
+    if random.random() < 0.2:
+        odd = [(0, address), (5, address), (count, address + 1), (8, 4092), (1028, 0)]
+        count, address = random.choice(odd)
+    data = random.choice([None, random.randbytes(count % 1028 + 4 * (random.random() < 0.1))])
+    datagram = bytearray(ref.request(session, sequence, space, address, count, data, random.randrange(256)))
+    if luck > 0.93:
+        datagram[random.randrange(len(datagram))] ^= 1 << random.randrange(8)
+    return bytes(datagram)
+
+
+@cocotb.test(timeout_time=5, timeout_unit="ms")
+async def equals_the_reference(dut):
+    (memory, targets), board = await set_up(dut), ref.ReferenceBoard(TEXT, SIZE)
+    earlier, statuses = [], set()
+
+    async def exchange(datagram):
+        await put(dut, datagram)
+        if reply := board.answer(datagram):
+            await expect(dut, reply)
+            statuses.add(reply[12])
+
+    for _ in range(120):
+        earlier.append(draw(board, earlier))
+        await exchange(earlier[-1])
+    for short in ref.sealed(b""), ref.sealed(bytes(12)):
+        await exchange(short)
+    for arguments in (
+        (ref.MEMORY, 3072, None, random.randbytes(1028)),
+        (ref.MEMORY, 3072, None, random.randbytes(1024)),
+        (ref.MEMORY, 3072, 1024),
+        (ref.STREAM, 0, 8),
+    ):
+        await exchange(ref.request(board.session, board.expected, *arguments))
+    assert (bytes(memory.mem), targets.log, statuses) == (board.memory, board.targets.log, set(range(6)))
+
+
+@cocotb.test(timeout_time=2, timeout_unit="ms")
+async def drops_whole_requests_when_it_is_full(dut):
+    """No reply is taken, so the queue fills: first with small requests, then with the words of large ones."""
+    (memory, _), board = await set_up(dut), ref.ReferenceBoard(TEXT, SIZE)
+    await put(dut, opening := ref.request(7, 0, ref.SESSION, data=b""))
+    await expect(dut, board.answer(opening))
+    for size, sent in (4, WINDOW + 4), (1024, 6):
+        requests = [
+            ref.request(7, board.expected + n, ref.MEMORY, size * n, data=random.randbytes(size))
+            for n in range(sent)
+        ]
+        for datagram in requests:
+            await put(dut, datagram, stall=0)
+        answered = 0
+        while await is_offered(dut):
+            await expect(dut, board.answer(requests[answered]))
+            answered += 1
+        assert min(WINDOW, 4096 // size - 1) <= answered < sent
+        assert bytes(memory.mem) == board.memory
+
+
+async def is_offered(dut):
+    for _ in range(1000):
+        await RisingEdge(dut.aclk)
+        if dut.o_valid.value:
+            return True
+    return False
+
+
+@pytest.mark.long
+@pytest.mark.cocotb
+def test_bridge():
+    simulate(UdpBridge(TEXT, has_memory=True), __file__)
