@@ -10,6 +10,14 @@ from .cache import cached
 
 HARNESS = Path(__file__).parent / "harness"
 """The harness's sources. C callers include its `kiwicha_device.h`."""
+LIBRARY_OPTIONS = [
+    *("-O3", "--x-assign", "fast", "--x-initial", "fast", "--no-timing", "--timescale", "1ns/1ns"),
+    *("--output-split", "12000", "--output-split-cfuncs", "600"),
+    *("-CFLAGS", "-std=c++17 -fPIC -fvisibility=hidden"),
+    # The compiler that came with Verilator may be newer than the C++ library that the host has loaded,
+    # so the device must bring its own and use no other.
+    *("-LDFLAGS", "-shared -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL,-Bsymbolic"),
+]
 
 
 class Design(Protocol):
@@ -29,13 +37,7 @@ def build_library(key: object, emit: Callable[[], Design], *, trace: bool = Fals
     Verilator runs only if the Verilog is new too: most edits to the sources leave most cores as they were.
     """
     harness = {path.name: path.read_text() for path in sorted(HARNESS.iterdir())}
-    options = ["-O3", "--x-assign", "fast", "--x-initial", "fast", "--no-timing", "--timescale", "1ns/1ns"]
-    options += ["--output-split", "12000", "--output-split-cfuncs", "600"]
-    options += ["-CFLAGS", "-std=c++17 -fPIC -fvisibility=hidden"]
-    # The compiler that came with Verilator may be newer than the C++ library that the host has loaded,
-    # so the device must bring its own and use no other.
-    options += ["-LDFLAGS", "-shared -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL,-Bsymbolic"]
-    options += ["--trace"] if trace else []
+    options = [*LIBRARY_OPTIONS, "--trace"] if trace else LIBRARY_OPTIONS
 
     tools = harness, options, verilator.identity()
 

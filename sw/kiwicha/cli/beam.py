@@ -108,7 +108,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         for key in ("slow_ratio", "std_ratio", "mean_ratio", "u_mean", "u_rms", "u_peak")
     }
     figures["late_slow_ratio"] = result.last(100).slow_ratio
-    cycles = {"cycles": result.cycles} if core["device"] == "rtl" else {}
+    cycles = {"cycles": result.cycles} if core["device"] not in ("reference", "float") else {}
     report(arguments, figures | cycles | {"delay_us": result.delay_s * 1e6, "plot": plot})
 
 

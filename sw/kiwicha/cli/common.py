@@ -45,15 +45,15 @@ def add_command(
     parser.set_defaults(handler=handler)
     group = parser.add_argument_group("common options")
     group.add_argument(
-        "--preset", metavar="NAME", help="the core's configuration (default: small, or on a board, board)"
+        "--preset", metavar="NAME", help="the core's configuration (default: small; over serial, board)"
     )
     group.add_argument(
         "--set", metavar="KEY=VALUE", action="append", default=[], help="change one of its fields"
     )
     group.add_argument("--json", action="store_true", help="print one JSON object instead of a table")
     devices = (
-        "rtl: the emitted Verilog (default); reference: the bit-exact numpy model; serial:PORT: a board; "
-        "uio:NAME: a core beside this processor"
+        "rtl: the emitted Verilog (default); reference: the bit-exact numpy model; serial:PORT or "
+        "udp:HOST: a board; uio:NAME: a core beside this processor"
     )
     group.add_argument(
         "--device", type=_device_name, default="rtl", help=devices if device else argparse.SUPPRESS
@@ -81,8 +81,9 @@ def add_command(
 
 def config_from(arguments: argparse.Namespace, kind: type[AnyConfig]) -> AnyConfig:
     """The configuration that `--preset` and `--set` describe."""
-    on_board = arguments.device.startswith("serial:") or getattr(arguments, "board", None)
-    default = "board" if on_board and "board" in kind.presets else "small"
+    with_dram = any(getattr(arguments, key, None) is not None for key in ("ip", "udp"))
+    serial = arguments.device.startswith("serial:") or (getattr(arguments, "board", None) and not with_dram)
+    default = "board" if serial and "board" in kind.presets else "small"
     return kind.preset(arguments.preset or default, **kind.parse_settings(arguments.set))
 
 

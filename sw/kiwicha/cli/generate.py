@@ -26,7 +26,7 @@ CORES = {
     "lj-engine": "kiwicha.hw.lj:EngineCore",
     "lj-md": "kiwicha.hw.lj:MdCore",
 }
-_BOARD_OPTIONS = ("output", "clock_mhz", "baud", "memory_kib")
+_BOARD_OPTIONS = ("output", "clock_mhz", "baud", "memory_kib", "ip")
 _log = logging.getLogger("kiwicha")
 
 
@@ -59,11 +59,21 @@ def _verilog(arguments: argparse.Namespace) -> None:
 
 def _synth_board(arguments: argparse.Namespace, core: Core) -> None:
     board = find_board(arguments.board)
-    options = {key: value for key in ("clock_mhz", "baud") if (value := getattr(arguments, key)) is not None}
+    options: dict[str, Any] = {
+        key: value for key in ("clock_mhz", "baud") if (value := getattr(arguments, key)) is not None
+    }
     if arguments.memory_kib is not None:
         options["memory_bytes"] = arguments.memory_kib << 10
     path = arguments.output or f"kiwicha_{core.name.replace('-', '_')}_{board.name}.bit"
-    built = build_bitstream(core, board, path, folder=arguments.keep, seed=arguments.seed, **options)
+    options |= {"folder": arguments.keep, "seed": arguments.seed}
+    if arguments.ip is None:
+        built = build_bitstream(core, board, path, **options)
+    elif given := [key for key in ("baud", "memory_kib") if getattr(arguments, key) is not None]:
+        raise InputError(f"--{given[0].replace('_', '-')} is for a serial bitstream; leave it or --ip out")
+    else:
+        from kiwicha.sw.soc import build_soc_bitstream
+
+        built = build_soc_bitstream(core, board, path, ip=arguments.ip, **options)
     _log.info("Load it with: openFPGALoader --board %s %s", board.loader_name, built.bitstream)
     if board.advice:
         _log.info(board.advice)
@@ -115,6 +125,7 @@ def register(subparsers: Any) -> None:
     synth.add_argument("--keep", metavar="DIR", help="keep the netlist and the tools' logs in this folder")
     add = synth.add_argument_group("with --board").add_argument
     add("-o", "--output", metavar="FILE.bit", help="the bitstream (default: kiwicha_CORE_BOARD.bit)")
-    add("--clock-mhz", type=float, metavar="MHZ", help="of the core (default: 50)")
+    add("--ip", metavar="ADDRESS", help="use the board's DRAM and Ethernet, and answer at this IPv4 address")
+    add("--clock-mhz", type=float, metavar="MHZ", help="of the core (default: 50, or with --ip 100)")
     add("--baud", type=int, help="of the serial port (default: 1000000)")
     add("--memory-kib", type=int, metavar="KIB", help="on-chip memory (default: what the core leaves free)")

@@ -84,7 +84,7 @@ def run_policy(
     device: str = "rtl",
     **options: Any,
 ) -> PolicyRun:
-    """Quantise `policy` and run it on the emitted Verilog (`rtl`), its numpy `reference` or `serial:PORT`.
+    """Quantise `policy` and run it on the emitted Verilog (`rtl`), its numpy `reference` or a board.
 
     Without `calibration`, it is calibrated on `states`. `options` are those of `open_device`.
     """

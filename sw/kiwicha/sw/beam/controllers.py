@@ -1,6 +1,7 @@
 """Three ways to close the loop. Each takes the samples of some turns, and gives as many turns' modulation."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,7 +19,8 @@ from ..feedback import FeedbackDriver, FeedbackReference, FeedbackSettings, powe
 from .loop import HostLoop
 from .policy import BeamPolicy
 
-DEVICES = ("rtl", "reference", "float")
+_ON_THE_HOST = ("reference", "float")
+_BOARDS = ("serial:", "udp:")
 
 Respond = Callable[[Integers, FeedbackSettings], Floats]
 
@@ -47,12 +49,18 @@ def _reference(policy: BeamPolicy, quantized: QuantizedPolicy, config: FeedbackC
     return respond
 
 
-def _rtl(driver: FeedbackDriver, device: Any, config: FeedbackConfig) -> Respond:
+def _patient(settings: FeedbackSettings) -> FeedbackSettings:
+    """A board's clock runs on while the host simulates the beam, which must not count as a dead digitiser."""
+    return dataclasses.replace(settings, timeout=(1 << 32) - 1)
+
+
+def _rtl(driver: FeedbackDriver, device: Any, config: FeedbackConfig, *, on_board: bool) -> Respond:
     turns, slow = 0, driver.settings.slow and driver.settings.is_direct
     ticked = cycles_around_actor(pulses=config.pulses, window=config.window, raw=not slow, slow=slow) + 1
 
     def respond(samples: Integers, settings: FeedbackSettings) -> Floats:
         nonlocal turns
+        settings = _patient(settings) if on_board else settings
         if settings != driver.settings:
             driver.configure(settings)
         turns += len(samples)
@@ -62,7 +70,7 @@ def _rtl(driver: FeedbackDriver, device: Any, config: FeedbackConfig) -> Respond
         device.step(len(samples) + ticked)
         if turns % settings.decimation == 0:
             driver.await_step(before)
-            for stream in ("s_axis_samples", "m_axis_transition"):
+            for stream in () if on_board else ("s_axis_samples", "m_axis_transition"):
                 device.transfers(stream)  # or the virtual device would remember them all
         return np.full(len(samples), driver.modulation)
 
@@ -75,20 +83,20 @@ def open_controller(
 ) -> Iterator[tuple[Respond, int]]:
     """The controller, and how many turns it takes at a time."""
     settings = policy.loop.settings
-    if device not in DEVICES:
-        raise InputError(f"the simulated beam cannot run on {device!r}; choose rtl or reference")
-    if device != "rtl":
+    if not (on_board := device.startswith(_BOARDS)) and device not in ("rtl", *_ON_THE_HOST):
+        raise InputError(f"the simulated beam cannot run on {device!r}; choose rtl, reference or a board")
+    if device in _ON_THE_HOST:
         yield (
             _float(policy) if device == "float" else _reference(policy, quantized, config),
             settings.decimation,
         )
         return
-    with open_device(FeedbackCore, config, **options) as core:
-        driver = FeedbackDriver(core, config, settings)
+    with open_device(FeedbackCore, config, device, **options) as core:
+        driver = FeedbackDriver(core, config, _patient(settings) if on_board else settings)
         driver.load(quantized)
         driver.start()
         # The sine moves on with every turn, whereas a direct action holds until the next.
-        yield _rtl(driver, core, config), settings.decimation if settings.is_direct else 1
+        yield _rtl(driver, core, config, on_board=on_board), settings.decimation if settings.is_direct else 1
         errors = driver.registers.table["errors"].unpack(driver.registers["errors"])
         if faults := tuple(name for name in ("no_policy", "starved", "overrun") if errors[name]):
             raise CoreError(f"the core raised {', '.join(faults)}, so the loop was not closed", faults)

@@ -172,8 +172,9 @@ def evaluate_policy(
     """Close the loop after 300 uncontrolled periods and a seeded 0 to 100 more, for `periods`.
 
     The policy is by default the shipped one, and the current, machine and cavity are by default those that it
-    was trained for. `device` is `rtl` for the `feedback` core's Verilog, `reference` for its numpy model, or
-    `float` for the policy unquantised. `noise` is in counts a sample; `options` are those of `open_device`.
+    was trained for. `device` is `rtl` for the `feedback` core's Verilog, a board that holds it, `reference`
+    for its numpy model, or `float` for the policy unquantised. `noise` is in counts a sample; `options` are
+    those of `open_device`.
     """
     policy, grid = _with_cavity(policy or BeamPolicy.load(), cavity_s), grid or Grid()
     _check_run(seed, periods, noise, grid)

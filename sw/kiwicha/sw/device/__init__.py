@@ -1,7 +1,8 @@
 """How drivers reach a core: the `Device` protocol, and the devices that implement it."""
 
-from .board import BoardDescription, BoardDevice
+from .board import BoardDevice
 from .linux import LinuxDevice
+from .memory_check import MemoryFault, check_memory
 from .opening import (
     MemoryTraffic,
     check_device,
@@ -10,9 +11,12 @@ from .opening import (
     open_component,
     open_device,
     simulate_board,
+    simulate_soc,
 )
 from .protocol import Device, memory_base
 from .registers import CoreError, Registers, build_options
+from .remote import BoardDescription
+from .udp import UdpDevice, describe_udp_board
 
 __all__ = [
     "BoardDescription",
@@ -20,10 +24,15 @@ __all__ = [
     "CoreError",
     "Device",
     "LinuxDevice",
+    "MemoryFault",
     "Registers",
+    "UdpDevice",
     "check_device",
+    "check_memory",
+    "describe_udp_board",
     "device_library",
     "open_component",
     "open_device",
     "simulate_board",
+    "simulate_soc",
 ]

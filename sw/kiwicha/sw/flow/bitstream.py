@@ -89,7 +89,7 @@ def build_bitstream(
         if routed.fmax_mhz < top.pll.output_mhz:
             raise OSError(
                 f"{what} reaches {routed.fmax_mhz:g} MHz on the {board.name}, short of {clock_mhz:g}, so no "
-                f"bitstream was written. {_slowest_path(json.loads((work / 'report.json').read_text()))} "
+                f"bitstream was written. {slowest_path(json.loads((work / 'report.json').read_text()))} "
                 "Choose a lower clock, another seed or a smaller configuration"
             )
         tools.run("ecppack", ["--compress", "--input", "top.config", "--bit", "top.bit"], work)
@@ -106,8 +106,10 @@ def build_bitstream(
     )
 
 
-def _slowest_path(report: dict[str, Any]) -> str:
-    paths = [each["path"] for each in report["critical_paths"] if each["from"] == each["to"] != "<async>"]
+def slowest_path(report: dict[str, Any], clock: str = "") -> str:
+    """In words, from nextpnr's report: of any clock, or of the one with this name."""
+    within = (each for each in report["critical_paths"] if each["from"] == each["to"] != "<async>")
+    paths = [each["path"] for each in within if each["to"].endswith(clock)]
     steps = max(paths, key=lambda path: sum(step["delay"] for step in path))
     wires = sum(step["delay"] for step in steps if step["type"] == "routing")
     return (

@@ -36,7 +36,7 @@ def bounded(values: ArrayLike, size: int, what: str) -> Floats:
 
 
 class Controller:
-    """Acts with a policy on the `actor` core's Verilog (`rtl`), its numpy `reference` or `serial:PORT`.
+    """Acts with a policy on the `actor` core's Verilog (`rtl`), its numpy `reference` or a board.
 
     `options` are those of `open_device`. Use it in a `with` block, or `close` it.
     """

@@ -129,8 +129,9 @@ class Latest(Generic[T]):
 class CoreForces(abc.ABC):
     """Computes configurations on one core, which stays open between calls.
 
-    `device` is ``"rtl"`` (the emitted Verilog), ``"serial:PORT"`` (a board), ``"reference"`` (the bit-exact
-    numpy model) or an open `Device`, which stays the caller's to close. `options` go to `open_device`.
+    `device` is ``"rtl"`` (the emitted Verilog), ``"serial:PORT"`` or ``"udp:HOST"`` (a board),
+    ``"reference"`` (the bit-exact numpy model) or an open `Device`, which stays the caller's to close.
+    `options` go to `open_device`.
     """
 
     _core: ClassVar[type[Core]]

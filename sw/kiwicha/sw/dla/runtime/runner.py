@@ -73,7 +73,8 @@ class Runner:
     """Holds a program on a device, and runs frames through it.
 
     `device` is "rtl" for a virtual device with the `options` of `open_device`, "reference" for numpy,
-    "serial:PORT" or "uio:NAME" for a board, or a `Device`. The program lies `base` bytes into its memory.
+    "serial:PORT", "udp:HOST" or "uio:NAME" for a board, or a `Device`. The program lies `base` bytes into its
+    memory.
     """
 
     def __init__(
@@ -108,10 +109,13 @@ class Runner:
         if self._owned:
             self._owned.close()
 
-    def run(self, inputs: Inputs, *, progress: Progress = quiet, name: str = "the input") -> Result:
+    def run(
+        self, inputs: Inputs, *, progress: Progress = quiet, name: str = "the input", profile: bool = True
+    ) -> Result:
         """Run frames: an array whose first axis counts them, or one for each input by name.
 
-        `name` is what messages call them.
+        `name` is what messages call them. Without `profile`, the layers' cycles are not read, which over a
+        link takes a dozen round trips a layer.
         """
         network, driver = self._network, self._driver
         split = network.one_frame
@@ -125,7 +129,7 @@ class Runner:
             progress("Running", done, len(parts))
             reference, flagged = Reference(network), driver.saturated if driver else 0
             if driver:
-                driver.begin_frame(frames=len(next(iter(part.values()))), profile=done == 0)
+                driver.begin_frame(frames=len(next(iter(part.values()))), profile=profile and done == 0)
             engine = Scaled(network, driver or reference)
             engine.peaks, engine.clipped = peaks, clipped
             arrays = run_steps(network.steps, network.constants, part, engine)
@@ -145,7 +149,9 @@ class Runner:
                 )
             stacked, batched = np.stack(each), split and port.shape[:1] == each[0].shape[:1] == (1,)
             outputs[port.name] = stacked[:, 0] if batched else stacked if count > 1 else stacked[0]
-        layers = layer_reports(self._program, driver.profile if driver else [], saturated.tolist())
+        layers = layer_reports(
+            self._program, driver.profile if driver and profile else [], saturated.tolist()
+        )
         if not driver:
             return Result(outputs, None, None, layers)
         cycles = round((driver.cycles - cycles_before) / count)

@@ -1,0 +1,69 @@
+"""A simulated SoC behind a UDP port of the loopback interface."""
+
+import contextlib
+import select
+import socket
+import threading
+from typing import Self
+
+from kiwicha.hw.config import InputError
+
+from .network import SocNetwork
+
+_LOOPBACK = "127.0.0.1"
+_SLICE_SECONDS = 2e-6
+_QUIET_SLICES = 1000
+"""After so many with no datagram, the clock slows down to spare the processor."""
+
+
+class SimulatedSoc:
+    """Runs a SoC in a thread. `device` is the name to open, and only this machine can reach it."""
+
+    def __init__(self, network: SocNetwork, *, port: int = 0) -> None:
+        self.network, self._socket = network, socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        try:
+            self._socket.bind((_LOOPBACK, port))
+        except (OSError, OverflowError) as error:
+            self._socket.close()
+            raise InputError(f"cannot listen on UDP port {port}: {error}") from None
+        self._socket.setblocking(False)
+        self.port: int = self._socket.getsockname()[1]
+        self.device = f"udp:{_LOOPBACK}:{self.port}"
+        self._stopping, self._pressed = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="simulated SoC", daemon=True)
+        self._thread.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if not self._stopping.is_set():
+            self._stopping.set()
+            self._thread.join()
+            self.network.model.close()
+            self._socket.close()
+
+    def press_reset(self) -> None:
+        """Do what the board's button does, before any datagram that is sent from now on."""
+        self._pressed.set()
+
+    def _serve(self) -> None:
+        network, quiet = self.network, 0
+        while not self._stopping.is_set():
+            select.select([self._socket], [], [], 0.1 if quiet > _QUIET_SLICES else 0)
+            quiet += 1
+            with contextlib.suppress(BlockingIOError):
+                while True:
+                    payload, (_, port) = self._socket.recvfrom(1 << 16)
+                    if self._pressed.is_set():
+                        self._pressed.clear()
+                        network.model.reset()
+                    network.send(port, payload)
+                    quiet = 0
+            if answer := network.receive(_SLICE_SECONDS):
+                # As on a wire, what cannot be delivered is lost.
+                with contextlib.suppress(OSError):
+                    self._socket.sendto(answer[1], (_LOOPBACK, answer[0]))

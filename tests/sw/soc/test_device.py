@@ -1,0 +1,89 @@
+"""A `UdpDevice` on the simulated SoC: Ethernet frames, LiteEth, the bridge and LiteDRAM's controller."""
+
+import random
+
+import numpy as np
+import pytest
+
+from kiwicha.hw.config import InputError
+from kiwicha.sw.device import Registers, UdpDevice, check_memory
+from tests.hw.boards.toy import ToyConfig, ToyCore
+from tests.sw.soc.toy import ADD, HANG, LENGTH, MEMORY_BYTES, TOTAL, open_toy, toy_network, wire_to
+from tests.sw.soc.wires import BadWire
+
+pytestmark = pytest.mark.long
+
+
+@pytest.fixture
+def network():
+    network = toy_network()
+    yield network
+    assert network.bad_frames == 0
+    network.model.close()
+
+
+def test_memory_takes_any_bytes_and_loads_at_25_megabytes_a_second(network):
+    device, draw = open_toy(wire_to(network)), random.Random(0)
+    base, model = device.memory_base + MEMORY_BYTES - 2**16, bytearray(draw.randbytes(2**16))
+    began = network.model.now
+    device.write_memory(base, bytes(model))
+    assert len(model) / (network.model.now - began) >= 25e6
+    for size in 1, 2, 3, 5, 1023, 1025, 4099:
+        at, data = draw.randrange(len(model) - size), draw.randbytes(size)
+        device.write_memory(base + at, data)
+        model[at : at + size] = data
+        assert device.read_memory(base + at, size) == data
+    assert (device.read_memory(base, len(model)), device.retries) == (model, 0)
+    check_memory(device, 4096)
+    for address in device.memory_base - 4, base + len(model) - 3:
+        with pytest.raises(IndexError):
+            device.read_memory(address, 4)
+
+
+def test_a_bad_network_gives_no_wrong_result_and_starts_no_job_twice(network):
+    device, draw = open_toy(wire := BadWire(wire_to(network), seed=1)), random.Random(1)
+    registers = Registers(device, ToyCore.register_table(ToyConfig()))
+    for job in range(1, 13):
+        data = draw.randbytes(9000)
+        device.write_memory(device.memory_base + 3, data)
+        assert device.read_memory(device.memory_base + 3, len(data)) == data
+        device.write_register(ADD, 1)
+        device.write_register(LENGTH, 50)
+        registers.start()
+        # A start that came again would raise a flag during the job, or begin another and so clear `irq`.
+        registers.finish(10_000)
+        assert device.read_register(TOTAL) == job
+        items = np.frombuffer(draw.randbytes(60), np.uint8).reshape(-1, 3)
+        device.send("s_axis_in", items)
+        assert np.array_equal(device.receive("m_axis_out", len(items), 100_000), items)
+    assert wire.did_every_harm() and device.retries
+
+
+def test_a_second_program_takes_the_board_and_the_first_is_told(network):
+    first = open_toy(wire_to(network))
+    first.write_register(ADD, 5)
+    with pytest.raises(InputError, match="with colour=red, and this needs colour=blue"):
+        UdpDevice("the toy", expect=(ToyCore, ToyConfig(colour="blue")), wire=wire_to(network, 50_001))
+    assert first.read_register(TOTAL) == 5
+    second = open_toy(wire_to(network, 50_001))
+    with pytest.raises(OSError, match="taken by another program"):
+        first.write_register(ADD, 1)
+    assert second.read_register(TOTAL) == 0
+
+
+def test_a_reset_of_the_board_is_noticed(network):
+    device = open_toy(wire_to(network))
+    network.model.reset()
+    with pytest.raises(OSError, match="was reset"):
+        device.read_memory(device.memory_base, 8192)
+    assert open_toy(wire_to(network)).read_register(TOTAL) == 0
+
+
+def test_a_core_that_hangs_is_reset_and_a_job_that_never_ends_times_out(network):
+    device = open_toy(wire_to(network))
+    device.write_register(HANG, 1)
+    with pytest.raises(TimeoutError, match="was reset"):
+        device.read_register(TOTAL)
+    assert device.read_register(HANG) == 0
+    with pytest.raises(TimeoutError, match="its interrupt"):
+        device.wait(2000)
