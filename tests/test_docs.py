@@ -43,7 +43,7 @@ SHORTER = {
     "explore model.onnx --part": "--set stream_kib=4 --set filter_kib=4 --set data_bits=32 --set pes=2",
 }
 """Options that are added to a command, so that it takes seconds."""
-ONLY_PARSED = ("synth", "board", "actor serve", "actor connect", "serial:", "uio:")
+ONLY_PARSED = ("synth", "board", "actor serve", "actor connect", "serial:", "udp:", "uio:")
 """These take minutes, need a board, or wait for each other. They have tests or benchmarks of their own."""
 
 
