@@ -138,7 +138,7 @@ def test_workers_end_with_a_parent_that_is_killed():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
 def test_text_is_the_same_however_it_was_saved(encoding, end):
-    assert decode_text(f"1 Å{end}2{end}".encode(encoding)) == "1 Å\n2\n"
+    assert decode_text(f"1 Å{end}{end}2{end}".encode(encoding)) == "1 Å\n\n2\n"
 
 
 def test_tables_have_no_padding():

@@ -1,6 +1,7 @@
 """Files of atoms as their users write them, and runs that start from them."""
 
 import gzip
+from pathlib import Path
 
 import ase.io
 import numpy as np
@@ -127,15 +128,22 @@ def test_two_dimensions(lj):
         ("a.data", data("Atoms\n\n1 1 2 0 0 0\n2 2 1 1.5 0 0\n"), "Atoms # molecular"),
         ("a.data", data("Atoms\n\n1 1 0 0 0\n"), "declares 2 atoms"),
         ("a.xyz", DIMER + DIMER[:-9], "fewer than its 2 atoms"),
+        ("a.pdb", "", "the file is empty"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_refusals(lj, name, content, words):
     lj(name, content).assert_refused(name, words)
 
 
 @pytest.mark.parametrize(
-    "content", ["0.0e+00 1.000000000000000000e+00\n", "i,j\n0,1\n", '"a","b"\r\n"0","1"\r\n']
+    "content",
+    [
+        "0.0e+00 1.000000000000000000e+00\n",
+        "i,j\n0,1\n",
+        "sep=;\nBonds;\n\ni;j\n0;1\n",
+        '"a","b"\r\n"0","1"\r\n',
+    ],
 )
 def test_lists_of_exclusions(lj, tmp_path, content):
     (tmp_path / "bonds").write_text(content)
@@ -204,6 +212,17 @@ def test_md_resumes_from_its_trajectory_to_the_bit(lj, tmp_path, liquid, suffix)
     assert resumed.info["pressure"] == pytest.approx(
         -resumed.get_stress(include_ideal_gas=True)[:3].mean(), rel=1e-5
     )
+
+
+def test_md_resumes_from_a_stored_trajectory(lj, tmp_path):
+    """The file has steps 0, 4 and 8 of one run. From the second, this release must reach the third."""
+    stored = Path(__file__).with_name("md-trajectory.xyz")
+    lines = stored.read_text().splitlines(keepends=True)
+    options = ["--core", "md", "--thermostat", 2, "--steps", 4, "--interval", 4]
+    assert lj("a.xyz", "".join(lines[: len(lines) * 2 // 3]), *options, verb="run").status == 0
+    resumed, expected = ase.io.read(tmp_path / "out.xyz"), ase.io.read(stored)
+    assert resumed.info["step"] == 8
+    assert_same_state(resumed, expected)
 
 
 def test_md_that_stops_leaves_a_state_to_restart_from(lj, tmp_path):

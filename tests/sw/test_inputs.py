@@ -39,6 +39,20 @@ def test_tables_as_people_save_them(name, tmp_path):
     assert np.array_equal(table(tmp_path, TABLES[name]), VALUES)
 
 
+@pytest.mark.parametrize(
+    ("text", "doubted"),
+    [
+        ('1,2,"1,234"\n', "'1,234' in line 1"),
+        ("a;b;c\n1;2;1.234\n", "'1.234' in line 2"),
+        ("1;2;1,234\n0,5;1;2\n", ""),
+        ("1,2,1.234\n", ""),
+    ],
+)
+def test_a_mark_that_may_part_thousands_is_told(text, doubted, tmp_path, caplog):
+    assert table(tmp_path, text)[0].tolist() == [1, 2, 1.234]
+    assert doubted in caplog.text and bool(caplog.text) == bool(doubted)
+
+
 def test_a_row_is_a_frame_or_else_the_whole_table_is(tmp_path):
     assert np.array_equal(table(tmp_path, TABLES["plain"], (1, 3, 1)), VALUES.reshape(2, 1, 3, 1))
     assert np.array_equal(table(tmp_path, TABLES["plain"], (1, 2, 3)), VALUES.reshape(1, 1, 2, 3))

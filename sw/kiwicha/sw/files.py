@@ -102,7 +102,7 @@ def decode_text(raw: bytes) -> str:
     A byte that is not UTF-8, as in an accent of an older code page, becomes U+FFFD.
     """
     text, _ = webencodings.decode(raw, webencodings.UTF8, errors="replace")
-    return re.sub(r"\r+\n?", "\n", text).replace("\x1a", "")
+    return re.sub(r"\r*\n|\r", "\n", text).replace("\x1a", "")
 
 
 def _member(archive: Any, name: str, skip_objects: bool) -> NDArray[Any]:

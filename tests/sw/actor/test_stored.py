@@ -18,6 +18,7 @@ from kiwicha.sw.learning.training import resume, spaces
 from tests.sw.learning.environments import Aim
 
 POLICY, CHECKPOINT = (Path(__file__).with_name(f"format1.{kind}") for kind in ("policy", "checkpoint"))
+WITH_CURVES = POLICY.with_name("format2.policy")
 TINY = DdpgSettings(layers=1, width=4, warm_up=10, batch=4, capacity=16)
 VALUES = st.recursive(st.none() | st.integers() | st.floats() | st.text(max_size=3), st.lists, max_leaves=3)
 
@@ -50,7 +51,7 @@ def test_every_part_of_a_policy_survives(tmp_path):
 
 def use(original, path):
     """Open a file as `original`'s kind, and work with what came out."""
-    if original == POLICY:
+    if original != CHECKPOINT:
         controller = Controller(StoredPolicy.load(path), device="reference")
         assert np.isfinite(controller.act(np.zeros(controller.stored.policy.sizes[0]))).all()
         return
@@ -75,7 +76,7 @@ def test_a_checkpoint_that_would_divide_by_zero_is_refused(tmp_path):
         use(CHECKPOINT, tmp_path / "flat")
 
 
-@pytest.mark.parametrize("original", [POLICY, CHECKPOINT], ids=["policy", "checkpoint"])
+@pytest.mark.parametrize("original", [POLICY, WITH_CURVES, CHECKPOINT], ids=lambda path: path.name)
 @settings(max_examples=150)
 @given(data=st.data())
 def test_damage_is_refused_or_harmless(tmp_path_factory, original, data):
@@ -107,10 +108,10 @@ def test_damage_is_refused_or_harmless(tmp_path_factory, original, data):
             write_arrays(path, arrays)
         case "header":
             part = header = json.loads(arrays["header"].tobytes())
-            while isinstance(part[key := data.draw(st.sampled_from(sorted(part)))], dict) and data.draw(
-                st.booleans()
-            ):
-                part = part[key]
+            while (inner := part[key := data.draw(st.sampled_from(sorted(part)))]) and type(inner) is dict:
+                if data.draw(st.booleans()):
+                    break
+                part = inner
             part[key] = data.draw(VALUES)
             write_arrays(path, arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
     with contextlib.suppress(InputError):

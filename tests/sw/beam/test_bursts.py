@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -16,6 +17,18 @@ from kiwicha.sw.beam.bursts import TRAINING_GRID
 
 # The default grid bursts at this current, and costs a third of the training grid.
 CHEAP = {"current_ua": 400, "grid": Grid(), "periods": 9, "device": "reference"}
+
+
+def test_a_stored_policy_for_the_bursts_opens():
+    stored = BeamPolicy.load(Path(__file__).with_name("bursts1.policy"))
+    settings = stored.loop.settings
+    assert (settings.slow, settings.direct, settings.interval, stored.loop.cavity_s) == (
+        True,
+        True,
+        6,
+        7.3e-6,
+    )
+    assert stored.policy([300, 20, -10, 7000, 5, 50, 100, 100]).item() == pytest.approx(0.00768387)
 
 
 def test_the_slow_band_ends_at_half_the_synchrotron_frequency():

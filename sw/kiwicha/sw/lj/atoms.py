@@ -16,14 +16,13 @@ from numpy.typing import NDArray
 from kiwicha.hw.config import InputError
 
 from ..files import PathLike, decode_text
+from ..tables import COMMENT
 from .formats import lammps
 from .formats.lammps import AtomsFile
 from .formats.xyz import read_xyz
 
 MAX_TEXT_BYTES = 4 << 30
 _HEAD_BYTES = 1 << 16
-# A spreadsheet's error, such as #N/A or #REF!, is no comment.
-_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")
 _log = logging.getLogger("kiwicha")
 
 
@@ -53,25 +52,25 @@ def read_file(path: PathLike, units: str | None = None, likely_units: str | None
 
 
 def read_exclusions(path: PathLike) -> NDArray[np.int64]:
-    """Two atom indices a line, counted from 0. A header may come first, and `#` starts a comment."""
+    """Two atom indices a line, counted from 0. Lines of words may come first, and `#` starts a comment."""
     try:
-        lines = [_COMMENT.sub("", line).strip() for line in _text(Path(path)).split("\n")]
+        lines = [COMMENT.sub("", line).strip() for line in _text(Path(path)).split("\n")]
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-    pairs, first = [], True
+    pairs, has_header = [], False
     for number, line in enumerate(lines, start=1):
         if not line.strip(",;"):
             continue
         values = [_number(word.strip("\"'")) for word in re.split(r"[\s,;]+", line.strip(",;"))]
-        is_header, first = first and values == [None, None], False
-        if is_header:
+        if not pairs and set(values) == {None}:
+            has_header = True
             continue
         if len(values) != 2 or not all(
             value is not None and 0 <= value < 2**53 and value % 1 == 0 for value in values
         ):
             raise InputError(f"{path}, line {number}: expected two atom indices, not {line[:40]!r}")
         pairs.append(values)
-    if not pairs and not first:
+    if has_header and not pairs:
         raise InputError(f"{path} has no line of two atom indices")
     return np.array(pairs, np.int64).reshape(-1, 2)
 
@@ -88,6 +87,8 @@ def _read(file: Path, name: str, units: lammps.Choice) -> AtomsFile:
         return AtomsFile(_through_ase(file))
     with open_with_compression(str(file), "rb") as stream:
         raw = stream.read(_HEAD_BYTES)
+    if not raw:
+        raise ValueError("the file is empty")
     head, suffix = decode_text(raw), Path(get_compression(file.name)[0]).suffix[1:].lower()
     if lammps.is_dump(head):
         return lammps.read_dump(_text(file), name, units)

@@ -1,0 +1,88 @@
+"""Spoilt files of the kinds that users write: each is read to finite numbers, or refused with one message."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kiwicha.hw.config import InputError
+from kiwicha.sw.beam import Machine
+from kiwicha.sw.inputs import read_input
+from tests.cli.test_lj_files import FLYING, data, flying
+from tests.support import kiwicha
+from tests.sw.test_inputs import VALUES, write_hdf5
+
+XYZ = '3\nLattice="9 0 0 0 9 0 0 0 9" Properties=species:S:1:pos:R:3 step=4\nAr 0 0 0\nKr 1.5 0 0\nAr 0 2 0\n'
+ATOMS = {
+    "a.xyz": XYZ,
+    "flying.data": flying("units real"),
+    "labels.data": data(
+        "Atom Type Labels\n\n1 A\n2 B\n",
+        "Pair Coeffs # lj/cut\n\nA 1 1\nB 2 1.1 2.5\n",
+        "Atoms # full\n\n1 7 A 0.5 0 0 0\n2 7 B -0.5 1.5 0 0\n",
+    ),
+    "a.dump": FLYING,
+    "a.gro": "argon\n2\n    1AR      AR    1   0.000   0.000   0.000\n"
+    "    2AR      AR    2   0.150   0.000   0.000\n   1.0 1.0 1.0\n",
+}
+WORDS = ["", "\n", "#", "0", "-1", "3", "999999999999", "1e-300", "1e300", "nan", "inf", "A", '"', "\0", "é"]
+
+
+@st.composite
+def spoilt(draw, text):
+    """A few words or gaps become others, and the end may be missing."""
+    parts = re.split(r"([\s\":=,]+)", text)
+    for at in draw(st.lists(st.integers(0, len(parts) - 1), min_size=1, max_size=3)):
+        parts[at] = draw(st.sampled_from(WORDS + parts))
+    return "".join(parts[: draw(st.just(len(parts)) | st.integers(0, len(parts)))])
+
+
+def assert_computed_or_refused(*arguments):
+    outcome = kiwicha("lj", "forces", *arguments, "--cutoff", 3, "--device", "reference", "--json")
+    if outcome.status:
+        outcome.assert_refused()
+    else:
+        assert math.isfinite(outcome.json["energy"]) and math.isfinite(outcome.json["virial"])
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("spoilt")
+
+
+@pytest.mark.parametrize("name", ATOMS)
+@given(data=st.data())
+def test_atoms(folder, name, data):
+    (folder / name).write_bytes(data.draw(spoilt(ATOMS[name])).encode())
+    assert_computed_or_refused(folder / name)
+
+
+@given(text=spoilt("i,j\n0,1 # a bond\n1,2\n"))
+def test_exclusions(folder, text):
+    (folder / "whole.xyz").write_text(XYZ)
+    (folder / "bonds").write_bytes(text.encode())
+    assert_computed_or_refused(folder / "whole.xyz", "--exclude", folder / "bonds")
+
+
+@given(text=spoilt("energy_ev = 1.3e9\nharmonic_number = 184\nrf_voltage_v = 8e5\ngap_m = 0.032 # full\n"))
+def test_a_ring(folder, text):
+    (folder / "ring.toml").write_bytes(text.encode())
+    try:
+        assert 0 < Machine.read(folder / "ring.toml").bunch_length_m < math.inf
+    except InputError as error:
+        assert "ring.toml" in str(error)
+
+
+@given(changes=st.dictionaries(st.integers(0, 1500), st.integers(0, 255), min_size=1, max_size=4))
+def test_frames_in_hdf5(folder, changes):
+    write_hdf5(path := folder / "frames.h5", {"a": VALUES})
+    content = np.fromfile(path, np.uint8)
+    content[list(changes)] = list(changes.values())
+    content.tofile(path)
+    try:
+        assert list(read_input(path, {"a": (3,)})) == ["a"]
+    except InputError as error:
+        assert "frames.h5" in str(error)
