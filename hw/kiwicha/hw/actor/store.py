@@ -1,12 +1,11 @@
 """Where policies are kept: an active bank that inferences read, and a shadow bank that the host fills."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2, exact_log2
 
+from ..bus.bundle import Bundle
 from ..pipeline import flow, ram, register
 from .activation import FIRST_TABLE, TABLE_SEGMENTS, TABLE_WRITE
 from .config import ActorConfig
@@ -22,7 +21,7 @@ class PolicyStore(wiring.Component):
     as `commit` still belongs to the new policy.
     """
 
-    policy: Any
+    policy: Bundle
     may_swap: Signal
     bank: Signal
     segments: stream.Interface

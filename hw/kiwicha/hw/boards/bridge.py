@@ -6,6 +6,7 @@ from amaranth import Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from ..bus.bundle import Bundle
 from .framing import Deframer, Framer
 from .protocol import MAX_COUNT, Space, Status
 
@@ -39,7 +40,7 @@ class Bridge(wiring.Component):
 
     i: stream.Interface
     o: stream.Interface
-    port: Any
+    port: Bundle
     space: Signal
     gave_up: Signal
 

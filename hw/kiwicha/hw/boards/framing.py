@@ -82,7 +82,7 @@ class Framer(wiring.Component):
     Neither may change until `busy` has fallen. `store` puts `byte` into the buffer at `index`.
     """
 
-    header: Any
+    header: data.View
     send: Signal
     busy: Signal
     index: Signal

@@ -10,6 +10,7 @@ from amaranth.utils import exact_log2
 
 from ..bus import Axi, Queue
 from ..bus.axi import ADDRESS_BITS, OKAY, SLVERR
+from ..bus.bundle import Bundle
 from ..pipeline import delay, register
 from .bridge import BytePort
 
@@ -26,8 +27,8 @@ class OnChipMemory(wiring.Component):
     `port` goes first, and holds the bus up for a cycle with each byte.
     """
 
-    s_axi: Any
-    port: Any
+    s_axi: Bundle
+    port: Bundle
 
     def __init__(self, *, data_bits: int, size: int) -> None:
         self._data_bits, self._shift = data_bits, exact_log2(data_bits // 8)

@@ -8,6 +8,7 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from ..bus import AxiLite, Queue
+from ..bus.bundle import Bundle
 from .bridge import BytePort
 from .protocol import BOARD_STATE, DESCRIPTION_BYTES
 
@@ -18,7 +19,7 @@ _OUTPUT_QUEUE_BYTES = 2048
 class Description(wiring.Component):
     """Constant text, from address 0."""
 
-    port: Any
+    port: Bundle
 
     def __init__(self, text: bytes) -> None:
         if len(text) > DESCRIPTION_BYTES:
@@ -41,7 +42,7 @@ class BoardControl(wiring.Component):
     A write, or `trip`, raises `reset` for `RESET_CYCLES` cycles: less than any reply takes to send.
     """
 
-    port: Any
+    port: Bundle
     irq: Signal
     trip: Signal
     reset: Signal
@@ -70,8 +71,8 @@ class BoardControl(wiring.Component):
 class RegisterTarget(wiring.Component):
     """An AXI4-Lite manager. It writes on a word's last byte, and reads on its first."""
 
-    port: Any
-    m_axil: Any
+    port: Bundle
+    m_axil: Bundle
 
     def __init__(self, *, address_bits: int) -> None:
         super().__init__({"port": In(BytePort), "m_axil": Out(AxiLite(address_bits=address_bits))})
@@ -132,7 +133,7 @@ def _item(payload: Any) -> tuple[list[tuple[Value, int]], int]:
 class StreamSource(wiring.Component):
     """Gathers written bytes into items of `item_bytes`. Takes none while an item waits."""
 
-    port: Any
+    port: Bundle
     o: stream.Interface
 
     def __init__(self, shape: Any) -> None:
@@ -160,7 +161,7 @@ class StreamSource(wiring.Component):
 class StreamSink(wiring.Component):
     """Queues the bytes of items for reading, one a cycle. Stalls the stream when the queue is full."""
 
-    port: Any
+    port: Bundle
     i: stream.Interface
 
     def __init__(self, shape: Any) -> None:

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal
+from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..pipeline import Queue, Skid
 from .axi import ADDRESS_BITS, Axi
+from .bundle import Bundle
 
 _INCR, _NORMAL_BUFFERABLE = 0b01, 0b0011
 BURST_LENGTHS = tuple(1 << bits for bits in range(9))
@@ -24,7 +26,7 @@ CACHE_CODES = (0b0000, 0b0001, 0b0010, 0b0011, 0b0110, 0b0111, 0b1010, 0b1011, 0
 class _Parameters:
     data_bits: int
     beats_bits: int
-    meta: Any
+    meta: ShapeLike
     outstanding: int
     longest_burst: int
     cache: int
@@ -115,7 +117,7 @@ class _Engine(wiring.Component):
     address_latency = 3
     """Cycles from a run until its first address is on the bus."""
     run: stream.Interface
-    m_axi: Any
+    m_axi: Bundle
     error: Signal
 
     def __init__(self, members: dict[str, wiring.Member], parameters: _Parameters) -> None:

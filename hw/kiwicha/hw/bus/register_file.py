@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In
 
 from ..pipeline import named, register
 from .axi import OKAY, SLVERR, AxiLite
+from .bundle import Bundle
 from .registers import Access, RegisterTable
 
 
@@ -22,7 +23,7 @@ class RegisterFile(wiring.Component):
     the table, and a write to a read-only register, get SLVERR.
     """
 
-    s_axil: Any
+    s_axil: Bundle
 
     def __init__(self, table: RegisterTable) -> None:
         self.table = table

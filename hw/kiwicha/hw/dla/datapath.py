@@ -31,7 +31,7 @@ class Datapath(wiring.Component):
     """
 
     i: stream.Interface
-    layer: Any
+    layer: data.View
     hold: Signal
     fill: list[stream.Interface]
     stepping: Signal

@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth import Module, Signal
-from amaranth.lib import stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..pipeline import delay, flow, named, register
@@ -37,7 +37,7 @@ class Dispatcher(wiring.Component):
     stepping: Signal
     held: Signal
     walks: stream.Interface
-    layer: Any
+    layer: data.View
     stores: stream.Interface
     turns: stream.Interface
     cause: Signal

@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from ..bus import ReadEngine, WriteEngine
 from ..bus.axi import ADDRESS_BITS, Axi
+from ..bus.bundle import Bundle
 from ..pipeline import adder_tree, delay, flow, register
 from .datapath import Datapath
 from .dispatcher import Dispatcher
@@ -38,13 +39,13 @@ class Sequencer(wiring.Component):
     the constants are not loaded again.
     """
 
-    m_axi: Any
+    m_axi: Bundle
     base: Signal
     size: Signal
     resident: stream.Interface
     header: stream.Interface
     finished: Signal
-    faults: Any
+    faults: data.View
     cause: Signal
     turns: stream.Interface
     saturated: Signal

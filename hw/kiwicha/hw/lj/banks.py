@@ -28,7 +28,7 @@ class BankReader(wiring.Component):
 
     start: Signal
     count: Signal
-    addresses: Any
+    addresses: data.View
     o: stream.Interface
 
     def __init__(self, config: PairConfig) -> None:

@@ -10,6 +10,11 @@ from ..config import Config, InputError, added_field
 FORMATS = ("binary32", "binary64", "fixed")
 OPERANDS = ("distance", "epsilon", "sigma")
 BANKS = (*OPERANDS, "results")
+BAD_BANK = Field("bad_bank", "A bank is not aligned to a memory word, or passes 4 GiB; nothing was done")
+BUS_ERRORS = (
+    Field("read_error", "Memory answered a read with an error"),
+    Field("write_error", "Memory answered a write with an error"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,9 +99,8 @@ def pair_registers(config: PairConfig) -> RegisterTable:
         identity=b"LJP1",
         fingerprint=config.fingerprint,
         errors=(
-            Field("bad_bank", "A bank is not aligned to a memory word, or passes 4 GiB; nothing was done"),
-            Field("read_error", "Memory answered a read with an error"),
-            Field("write_error", "Memory answered a write with an error"),
+            BAD_BANK,
+            *BUS_ERRORS,
             Field("out_of_range", "A result is infinite, NaN or saturated"),
         ),
         registers=(

@@ -14,8 +14,7 @@ from kiwicha.hw.config import InputError
 
 from ..actor import StoredPolicy
 from ..actor.policy import Floats, require
-from ..device import check_device
-from ..files import PathLike, check_writable
+from ..files import PathLike
 from ..learning import Controller, DdpgSettings
 from ..learning.regulator import Regulator
 from ..learning.training import play_episode, train_agent
@@ -26,7 +25,7 @@ from .evaluation import MAX_STEPS, compare
 from .machine import Machine
 from .policy import BeamPolicy
 from .solver import Grid, GridError, settled
-from .training import BeamTraining, actor_of, allow_for
+from .training import BeamTraining, actor_of, allow_for, check_run
 
 GENERATIONS, STEPS, PERIODS = 3, 12_000, 120
 # A discount of 0.985 looks 16 periods ahead, which is most of a cycle of the bursts.
@@ -97,12 +96,8 @@ def train_burst_policy(
     reference. DDPG acts through the `actor` core on `device`, and resumes from `checkpoint`.
     """
     machine, grid, config = machine or Machine(), grid or TRAINING_GRID, config or FeedbackConfig()
-    for name, value in {"generations": generations, "steps": steps, "seed": seed}.items():
-        require(name, value, 0, 2**62, whole=True)
+    check_run(device, checkpoint, generations=generations, steps=steps, seed=seed)
     require("periods", periods, _FEWEST_PERIODS, MAX_STEPS // grid.steps, whole=True)
-    check_device(device)
-    if checkpoint is not None:
-        check_writable(checkpoint)
 
     nominal = settled(current_ua, machine, grid, SETTLING_PERIODS)
     if (kind := behaviour_of(nominal.copy())) != BURSTS:

@@ -78,6 +78,15 @@ def _cost(result: Evaluation) -> float:
     return result.std_ratio + sum(max(share - 0.8, 0) for share in excess)
 
 
+def check_run(device: str, checkpoint: PathLike | None, **counts: int) -> None:
+    """Refuse now what would otherwise fail after the search."""
+    for name, value in counts.items():
+        require(name, value, 0, 2**62, whole=True)
+    check_device(device)
+    if checkpoint is not None:
+        check_writable(checkpoint)
+
+
 def train_beam_policy(
     current_ua: float = 260,
     *,
@@ -102,12 +111,8 @@ def train_beam_policy(
     The run resumes from `checkpoint`, and from a second file whose name adds `.search`.
     """
     machine, grid, config = machine or Machine(), grid or Grid(), config or FeedbackConfig()
-    for name, value in {"generations": generations, "steps": steps, "seed": seed}.items():
-        require(name, value, 0, 2**62, whole=True)
+    check_run(device, checkpoint, generations=generations, steps=steps, seed=seed)
     require("periods", periods, 1, MAX_STEPS // grid.steps, whole=True)
-    check_device(device)
-    if checkpoint is not None:
-        check_writable(checkpoint)
     generations = generations if raw else 0
     settings = settings or (REFINING if generations else FROM_SCRATCH)
 

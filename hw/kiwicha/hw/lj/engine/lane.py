@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth import Cat, Module, Signal
-from amaranth.lib import stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...pipeline import READ_LATENCY, Pipeline, Stages, Timed, delay, flow, register
@@ -38,11 +38,11 @@ class Lane(wiring.Component):
     load: stream.Interface
     i: stream.Interface
     room: Signal
-    tally: Any
+    tally: data.View
     wipe: Signal
     drained: Signal
     take: Signal
-    share: Any
+    share: data.View
 
     def __init__(self, config: EngineConfig) -> None:
         self._config = config

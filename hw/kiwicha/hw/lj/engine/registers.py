@@ -1,7 +1,7 @@
 """The registers of `lj-engine`."""
 
 from ...bus import Access, Field, Register, RegisterTable, control_table
-from ..config import FORMATS
+from ..config import BAD_BANK, BUS_ERRORS, FORMATS
 from .config import EngineConfig
 
 BANKS = ("atoms", "commands", "results")
@@ -30,9 +30,8 @@ def engine_registers(config: EngineConfig) -> RegisterTable:
         identity=b"LJE1",
         fingerprint=config.fingerprint,
         errors=(
-            Field("bad_bank", "A bank is not aligned to a memory word, or passes 4 GiB; nothing was done"),
-            Field("read_error", "Memory answered a read with an error"),
-            Field("write_error", "Memory answered a write with an error"),
+            BAD_BANK,
+            *BUS_ERRORS,
             Field("bad_command", "A command was out of range, and was skipped"),
             Field("parameter_while_busy", "A parameter came during a job, and was ignored"),
             Field("too_close", "A pair was too close for the format. It adds nothing, and marks both atoms"),

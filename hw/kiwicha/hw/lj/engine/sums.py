@@ -33,11 +33,11 @@ class ForceSums(wiring.Component):
     lead = 3
     latency = READ_LATENCY + 1
     i: stream.Interface
-    force: Any
+    force: data.View
     wipe: Signal
     drained: Signal
     take: Signal
-    share: Any
+    share: data.View
 
     def __init__(self, config: EngineConfig) -> None:
         self._config = config

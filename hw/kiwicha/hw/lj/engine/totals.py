@@ -38,9 +38,9 @@ class Totals(wiring.Component):
     latency = 16
     clear: Signal
     load: stream.Interface
-    tallies: list[Any]
+    tallies: list[data.View]
     i: stream.Interface
-    totals: Any
+    totals: data.View
     pairs: Signal
     close_pairs: Signal
     overflow: Signal

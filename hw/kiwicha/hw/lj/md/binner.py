@@ -35,14 +35,14 @@ class Binner(wiring.Component):
     An atom that raises a flag gets some place inside the bank at `page`. Uses 11 DSP blocks.
     """
 
-    axes: Any
-    sweep: Any
+    axes: data.View
+    sweep: data.View
     page: Signal
     atoms: Signal
     cells: Signal
     depth: Signal
-    i: Any
-    o: Any
+    i: data.View
+    o: data.View
     cell: Signal
     count: Signal
     add: Signal
@@ -146,8 +146,8 @@ class Binner(wiring.Component):
 
     def _bring_home(self, s: AxisStages, wraps: Timed, all_wraps: list[Timed]) -> tuple[Timed, Timed]:
         position = s.given["position"]
-        for axis, wrap in zip(self.axes, all_wraps, strict=True):
-            below, above = wrap.now[0], wrap.now[1]
+        for at, wrap in enumerate(all_wraps):
+            axis, below, above = self.axes[at], wrap.now[0], wrap.now[1]
             vector = chosen(s.turn, axis.vector)[:POSITION_BITS]
             term = s.register(Mux(below, vector, Mux(above, ~vector, 0)), name="term")
             s.advance()

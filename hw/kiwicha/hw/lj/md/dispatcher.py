@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...pipeline import delay, register
@@ -24,7 +24,7 @@ class Dispatcher(wiring.Component):
     """
 
     start: Signal
-    sweep: Any
+    sweep: data.View
     page: Signal
     atoms: Signal
     cells: Signal

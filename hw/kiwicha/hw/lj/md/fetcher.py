@@ -44,14 +44,14 @@ class Fetcher(wiring.Component):
     it is still under way: until a pulse of `stored` says that its last atom is back in memory.
     """
 
-    sweep: Any
+    sweep: data.View
     i: stream.Interface
     request: stream.Interface
     records: stream.Interface
     drained: Signal
     room: Signal
     take: Signal
-    o: Any
+    o: data.View
     stored: Signal
     busy: Signal
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, signed
-from amaranth.lib import stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...arith.longhand import multiply, multiply_high
@@ -36,14 +36,14 @@ class Integrator(wiring.Component):
     """
 
     parameters: stream.Interface
-    sweep: Any
+    sweep: data.View
     friction: Signal
     seed: Signal
     move_limit: Signal
     clear: Signal
-    i: Any
-    force: Any
-    o: Any
+    i: data.View
+    force: data.View
+    o: data.View
     kinetic: Signal
     overflow: Signal
     too_fast: Signal

@@ -29,7 +29,7 @@ class Pairing(wiring.Component):
     count: Signal
     retire: Signal
     pair: Signal
-    slots: Any
+    slots: data.View
     o: stream.Interface
     idle: Signal
     full: Signal

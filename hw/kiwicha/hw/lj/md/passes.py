@@ -30,13 +30,13 @@ class Passes(wiring.Component):
     """
 
     start: Signal
-    settings: Any
+    settings: data.View
     dirty: Signal
     busy: Signal
     strayed: Signal
     fault: Signal
     begin: Signal
-    sweep: Any
+    sweep: data.View
     side: Signal
     read_page: Signal
     write_page: Signal

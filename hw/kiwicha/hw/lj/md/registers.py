@@ -1,6 +1,7 @@
 """The registers of `lj-md`."""
 
 from ...bus import Access, Field, Register, RegisterTable, control_table
+from ..config import BUS_ERRORS
 from ..engine.registers import TOTALS
 from .config import MdConfig
 from .layout import CELL_BITS, NUMBER_BITS
@@ -29,8 +30,7 @@ SETTINGS = tuple(name for name, _, _ in _SETTINGS)
 
 FAULTS = (
     Field("bad_setting", "A bank is not aligned to 512 bytes or passes 4 GiB, or a size is out of range"),
-    Field("read_error", "Memory answered a read with an error"),
-    Field("write_error", "Memory answered a write with an error"),
+    *BUS_ERRORS,
     Field("bad_program", "An instruction or an atom's number was out of range"),
     Field("too_close", "A pair was too close for the format"),
     Field("overflow", "A force, a momentum or a total left its range"),

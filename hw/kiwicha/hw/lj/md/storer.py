@@ -25,8 +25,8 @@ class Storer(wiring.Component):
     records to write, and `urgent` that they fill half the ring.
     """
 
-    sweep: Any
-    i: Any
+    sweep: data.View
+    i: data.View
     room: Signal
     hold: Signal
     waiting: Signal
