@@ -37,6 +37,10 @@ _DLA_FAULTS = (
     "TestFaults",
     "test_the_core_refuses_a_foreign_program",
     "test_a_program_that_outruns_its_budget_is_stopped",
+    "test_every_bit_of_the_budget_counts",
+    "test_a_program_that_stands_still_is_stopped_after_its_patience",
+    "test_a_load_reads_as_many_words_as_its_loops_say",
+    "test_weights_are_kept_only_after_a_job_without_a_fault",
     "test_nothing_beyond_size_is_touched",
     "test_results_wait_in_the_core_while_writes_are_slow",
 )

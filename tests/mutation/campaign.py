@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import re
 import resource
+import signal
 import sys
 import tempfile
 import warnings
@@ -142,9 +143,11 @@ class Campaign:
             finally:
                 os._exit(status)
         _, status, usage = os.wait4(child, 0)
-        if usage.ru_utime + usage.ru_stime >= int(seconds) - 0.1 and status:
+        code = os.waitstatus_to_exitcode(status)
+        # A bench's simulator is a process of its own, so there only the time that it took tells.
+        if code == -signal.SIGXCPU or (code and usage.ru_utime + usage.ru_stime >= int(seconds) - 0.1):
             return "hung"
-        if (code := os.waitstatus_to_exitcode(status)) not in (0, 1):
+        if code not in (0, 1):
             raise RuntimeError(f"{item.nodeid} was interrupted, with status {code}")
         return "failed" if code else "passed"
 

@@ -7,7 +7,8 @@ import pytest
 from cocotbext.axi import AxiBurstType, AxiBus, AxiMaster, AxiResp
 
 from kiwicha.hw.boards.memory import OnChipMemory
-from kiwicha.sim.drivers import pauses, start
+from kiwicha.sim.drivers import start
+from tests.hw.axi import stall_at_random
 from tests.hw.boards.byte_port import access
 from tests.support import simulate
 
@@ -18,10 +19,7 @@ SIZE, HALF = 3072, 1536
 async def equals_an_array(dut):
     dut.port_valid.value = 0
     bus, model = AxiMaster(AxiBus.from_prefix(dut, "s_axi"), dut.aclk, dut.aresetn, False), bytearray(SIZE)
-    for side, channels in (bus.write_if, "aw w b"), (bus.read_if, "ar r"):
-        side.log.setLevel("ERROR")
-        for channel in channels.split():
-            getattr(side, f"{channel}_channel").set_pause_generator(pauses(0.4))
+    stall_at_random(bus, 0.4)
     await start(dut)
 
     async def through_bus(low):

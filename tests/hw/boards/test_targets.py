@@ -11,7 +11,8 @@ from cocotb.triggers import ClockCycles
 from cocotbext.axi import AddressSpace, AxiLiteBus, AxiLiteSlave, MemoryRegion
 
 from kiwicha.hw.boards.targets import BoardControl, Description, RegisterTarget, StreamSink, StreamSource
-from kiwicha.sim.drivers import pauses, receive, send, start
+from kiwicha.sim.drivers import receive, send, start
+from tests.hw.axi import stall_at_random
 from tests.hw.boards.byte_port import access
 from tests.support import simulate
 
@@ -48,9 +49,7 @@ async def registers(dut):
     space, region = AddressSpace(256), MemoryRegion(128)
     space.register_region(region, 0)
     slave = AxiLiteSlave(AxiLiteBus.from_prefix(dut, "registers_m_axil"), dut.aclk, dut.aresetn, space, False)
-    for side, channels in (slave.write_if, "aw w b"), (slave.read_if, "ar r"):
-        for channel in channels.split():
-            getattr(side, f"{channel}_channel").set_pause_generator(pauses(0.6))
+    stall_at_random(slave, 0.6)
     await start(dut)
     for _ in range(20):
         at, words = 4 * random.randrange(32), random.randbytes(4 * random.randrange(1, 4))

@@ -11,7 +11,8 @@ from cocotb.triggers import ClockCycles, RisingEdge
 from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp
 
 from kiwicha.hw.bus import Access, AxiLite, Control, Field, Register, control_table
-from kiwicha.sim.drivers import pauses, start
+from kiwicha.sim.drivers import start
+from tests.hw.axi import stall_at_random
 from tests.hw.resets import check_reset
 from tests.support import simulate
 
@@ -50,17 +51,7 @@ class Host:
     def __init__(self, dut):
         self.dut, self.high = dut, {name: [] for name in ("start", "busy", "written", "irq")}
         self.bus = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), dut.aclk, dut.aresetn, False)
-        writes, reads = self.bus.write_if, self.bus.read_if
-        for channel in (
-            writes.aw_channel,
-            writes.w_channel,
-            writes.b_channel,
-            reads.ar_channel,
-            reads.r_channel,
-        ):
-            channel.set_pause_generator(pauses(0.5))
-        for side in writes, reads:
-            side.log.setLevel("WARNING")
+        stall_at_random(self.bus, 0.5)
         cocotb.start_soon(self._watch())
 
     async def _watch(self):

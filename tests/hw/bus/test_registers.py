@@ -5,7 +5,8 @@ import pytest
 from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp
 
 from kiwicha.hw.bus import Access, Field, Register, RegisterFile, RegisterTable
-from kiwicha.sim.drivers import pauses, start
+from kiwicha.sim.drivers import start
+from tests.hw.axi import stall_at_random
 from tests.support import simulate
 
 TABLE = RegisterTable(
@@ -24,9 +25,7 @@ async def accesses(dut):
     host = AxiLiteMaster(
         AxiLiteBus.from_prefix(dut, "s_axil"), dut.aclk, dut.aresetn, reset_active_level=False
     )
-    writes, reads = host.write_if, host.read_if
-    for channel in (writes.aw_channel, writes.w_channel, writes.b_channel, reads.ar_channel, reads.r_channel):
-        channel.set_pause_generator(pauses(0.5))
+    stall_at_random(host, 0.5)
     await start(dut)
     assert await host.read_dwords(0, 3) == [0xCAFE, 7, 0]
     await host.write_dwords(4, [0x11223344, 0xFFFFFFFF])

@@ -125,7 +125,7 @@ def short_chains(config, count):
         network, image, fed, expected = random_chain(seed, config)
         depthwise = any(layer.weights.shape[1] == 1 < layer.weights[0].size for layer in network.layers[1:])
         short = len(image.jobs) == 1 and sum(image.jobs[0].estimates) < 4000
-        if depthwise and short and image.read[0].index.size > 15:
-            yield network, image, fed, expected.read(image.read[0].tensor)
+        if depthwise and short and image.read[-1].index.size > 15:
+            yield network, image, fed, expected.read(image.read[-1].tensor)
             if not (count := count - 1):
                 return

@@ -162,7 +162,7 @@ def short_programs(config, count):
     """Programs of several layers and few cycles, each with the tensors to feed it and its result."""
     for seed in range(1000):
         network, image, fed, expected = random_program(seed, config)
-        if len(network.layers) > 1 and sum(image.jobs[0].estimates) < 3000 and image.read[0].index.size > 15:
-            yield network, image, fed, expected.read(image.read[0].tensor)
+        if len(network.layers) > 1 and sum(image.jobs[0].estimates) < 3000 and image.read[-1].index.size > 15:
+            yield network, image, fed, expected.read(image.read[-1].tensor)
             if not (count := count - 1):
                 return

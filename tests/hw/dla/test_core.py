@@ -7,7 +7,8 @@ from cocotb.triggers import with_timeout
 from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiRam
 
 from kiwicha.hw.dla import DlaCore
-from kiwicha.sim.drivers import pauses, start
+from kiwicha.sim.drivers import start
+from tests.hw.axi import stall_at_random
 from tests.hw.dla.random_layers import CONFIGS, short_programs
 from tests.support import simulate
 
@@ -24,18 +25,8 @@ async def whole_programs(dut):
     memory = AxiRam(
         AxiBus.from_prefix(dut, "m_axi"), dut.aclk, dut.aresetn, reset_active_level=False, size=1 << 22
     )
-    for side in (host, memory):
-        writes, reads = side.write_if, side.read_if
-        for channel in (
-            writes.aw_channel,
-            writes.w_channel,
-            writes.b_channel,
-            reads.ar_channel,
-            reads.r_channel,
-        ):
-            channel.set_pause_generator(pauses(0.3))
-        writes.log.setLevel("WARNING")
-        reads.log.setLevel("WARNING")
+    for model in (host, memory):
+        stall_at_random(model, 0.3)
     await start(dut)
     assert await host.read_dword(table["identity"].offset) == int.from_bytes(b"KDLA", "big")
     for _, image, fed, expected in short_programs(CONFIG, 3):

@@ -5,6 +5,8 @@ import pytest
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig, DlaCore
+from kiwicha.hw.dla.isa import BUDGET_BITS, Isa, Target
+from kiwicha.hw.dla.vectorizer import COUNT_BITS
 from kiwicha.sw.dla.runtime.driver import Driver
 from tests.hw.dla.random_chains import short_chains
 from tests.hw.dla.random_layers import CONFIGS, random_program, short_programs
@@ -28,8 +30,8 @@ class DlaRig(Rig):
             self.driver.write(tensor, values)
         self.registers["base"], self.registers["size"] = base, image.memory_bytes
         self.own = range(base, base + image.memory_bytes)
-        source, result = (base + each[0].address for each in (image.written, image.read))
-        results = range(result, result + 2 * int(image.read[0].index.max()))
+        source, result = base + image.written[0].address, base + image.read[-1].address
+        results = range(result, result + 2 * int(image.read[-1].index.max()))
         self.source = range(source, source + 2 * image.written[0].index.size)
         self.used = [range(base, base + 256), self.source, results]
 
@@ -40,7 +42,10 @@ class DlaRig(Rig):
             super().fail_within(span)
 
     def is_right(self):
-        return np.array_equal(self.driver.read(self.image.read[0].tensor), self.expected)
+        return np.array_equal(self.driver.read(self.image.read[-1].tensor), self.expected)
+
+    def set_budget(self, cycles):
+        self.device.write_memory(self.own[8], cycles.to_bytes(6, "little"))
 
     def damage(self):
         for at in self.rng.integers(16, min(len(self.image.data), 1500), 3).tolist():
@@ -93,8 +98,77 @@ def test_the_driver_refuses_another_configuration(rig):
 
 
 def test_a_program_that_outruns_its_budget_is_stopped(rig):
-    rig.device.write_memory(rig.own[8], (100).to_bytes(6, "little"))
+    rig.set_budget(100)
     assert_flags(rig, "damaged_program")
+
+
+def test_every_bit_of_the_budget_counts(rig):
+    for bit in range(16, BUDGET_BITS):
+        rig.load(0)
+        rig.set_budget(1 << bit)
+        rig.start()
+        assert rig.finish() == set() and rig.is_right()
+
+
+def load_and_hang(extent=0, count=(0, 0, 0)):
+    """The cycles and the words read of a program that is one load, and so never ends by itself."""
+    rig, isa = DlaRig(), Isa(DlaRig.config)
+    rig.load(0)
+    rig.set_budget(1 << 20)
+    size = isa.words(isa.load) * rig.config.word_bytes
+    load = {"runs": {"extent": extent, "count": count}, "place": {"target": Target.STREAM}, "last": 1}
+    rig.device.write_memory(rig.own[size], isa.load.const(load).as_bits().to_bytes(size, "little"))
+    rig.registers["size"] = rig.memory_bytes - rig.own.start
+    rig.start()
+    assert rig.finish() == {"damaged_program"}
+    return rig.registers["cycles_low"], rig.device.traffic.bytes_read // rig.config.word_bytes
+
+
+def test_a_program_that_stands_still_is_stopped_after_its_patience():
+    assert 2**9 < load_and_hang()[0] < 2**9 + 250
+
+
+def test_a_load_reads_as_many_words_as_its_loops_say():
+    _, least = load_and_hang()
+    assert load_and_hang(extent=2**14 - 1)[1] - least == 2**14 - 1
+    for count in np.eye(3, dtype=int) * (2**COUNT_BITS - 1):
+        assert load_and_hang(count=count.tolist())[1] - least == count.sum()
+
+
+class ResidentRig(DlaRig):
+    """A program whose weights all fit on the chip."""
+
+    def programs(self):
+        header = Isa(self.config).header
+        for program in short_programs(self.config, 100):
+            if header.from_bits(
+                int.from_bytes(program[1].data[:24], "little") % 2**header.size
+            ).keeps_constants:
+                return [program]
+
+
+def test_weights_are_kept_only_after_a_job_without_a_fault():
+    rig = ResidentRig()
+
+    def bytes_read():
+        rig.load(0)
+        rig.registers["reuse_weights"], before = 1, rig.device.traffic
+        rig.start()
+        assert rig.finish() == set() and rig.is_right()
+        return (rig.device.traffic - before).bytes_read
+
+    cold = bytes_read()
+    assert bytes_read() < cold
+    for flag in "bus", "out_of_bounds":
+        rig.load(0)
+        if flag == "bus":
+            rig.fail_within(rig.source)
+        else:
+            rig.registers["size"] = len(rig.image.data)
+        rig.start()
+        assert rig.finish() == {flag}
+        rig.device.fail_memory(0, 0)
+        assert bytes_read() == cold > bytes_read()
 
 
 def test_nothing_beyond_size_is_touched(rig):
@@ -110,7 +184,7 @@ def test_results_wait_in_the_core_while_writes_are_slow():
 
     def yield_of(seed):
         _, image, *_ = random_program(seed, CONFIGS["narrow"])
-        return image.read[0].index.size / (len(image.data) + image.written[0].index.size)
+        return image.read[-1].index.size / (len(image.data) + image.written[0].index.size)
 
     for seed in sorted(range(60), key=yield_of)[-3:]:
         check(CONFIGS["narrow"], seed, beat_interval=30)

@@ -122,6 +122,12 @@ def words_seen(array, seen):
     }
 
 
+async def reset(dut, inputs):
+    dut.aresetn.value = 0
+    await run_verilog(dut, inputs)
+    dut.aresetn.value = 1
+
+
 @cocotb.test()
 async def pe_array(dut):
     await check_reset(dut, "overflow")
@@ -138,6 +144,7 @@ async def pe_array(dut):
         weights[pe] = -128 if pe % 2 else [127, 126] * (size // 2)
         vector = join([-1 << array.activation_bits - 1] * size, array.activation_bits)
         step = pack(layout, vector=vector, weights=join(weights.ravel(), 8))
+        flush = pack(layout, flush_accumulator=1)
         each = pe_array_reference(
             [split(vector, array.activation_bits, size)], [weights], True, winograd=array.winograd
         )[0, pe]
@@ -147,11 +154,13 @@ async def pe_array(dut):
         assert not dut.overflow.value
         await run_verilog(dut, [{"i": (1, step)}, *pause])
         assert dut.overflow.value
-        # Steps that are under way at a reset do not count.
-        await run_verilog(dut, [{"i": (1, step)}] * 3 * fitting)
-        dut.aresetn.value = 0
-        await run_verilog(dut, pause[:1])
-        dut.aresetn.value = 1
+        # A reset drops the step that would overflow, however far it has come.
+        for cycles in range(array.latency):
+            await reset(dut, pause[:1])
+            await run_verilog(dut, pause)
+            assert not dut.overflow.value
+            await run_verilog(dut, [{"i": (1, flush)}, *[{"i": (1, step)}] * (fitting + 1), *pause[:cycles]])
+        await reset(dut, pause[:1])
 
 
 PLAIN = {"pes": 4, "vector_size": 4, "activation_bits": 16, "weight_bits": 8, "winograd": False}

@@ -10,7 +10,8 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import EngineConfig, EngineCore
 from kiwicha.hw.lj.engine.layout import PARAMETERS
 from kiwicha.hw.lj.engine.registers import TOTALS
-from kiwicha.sim.drivers import pauses, start
+from kiwicha.sim.drivers import start
+from tests.hw.axi import stall_at_random
 from tests.hw.lj.engines import TINY, only_job, sample_grid
 from tests.support import simulate
 
@@ -22,9 +23,7 @@ async def jobs(dut):
     table = EngineCore.register_table(TINY)
     host = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), dut.aclk, dut.aresetn, False)
     ram = AxiRam(AxiBus.from_prefix(dut, "m_axi"), dut.aclk, dut.aresetn, False, size=SIZE)
-    reads, writes = ram.read_if, ram.write_if
-    for channel in (reads.ar_channel, reads.r_channel, writes.aw_channel, writes.w_channel, writes.b_channel):
-        channel.set_pause_generator(pauses(0.4))
+    stall_at_random(ram, 0.4)
     await start(dut)
 
     async def write(**values):

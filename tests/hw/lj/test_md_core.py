@@ -8,8 +8,9 @@ from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiRam
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import MdConfig, MdCore
-from kiwicha.sim.drivers import pauses, start
+from kiwicha.sim.drivers import start
 from kiwicha.sw.lj import LennardJones, MdSimulation
+from tests.hw.axi import stall_at_random
 from tests.hw.lj.engines import TINY_MD
 from tests.support import simulate
 from tests.sw.lj.systems import assert_same_state, jittered, moving
@@ -23,16 +24,8 @@ class BenchDevice:
     def __init__(self, dut):
         host = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), dut.aclk, dut.aresetn, False)
         ram = AxiRam(AxiBus.from_prefix(dut, "m_axi"), dut.aclk, dut.aresetn, False, size=self.memory_bytes)
-        reads, writes = ram.read_if, ram.write_if
-        for channel in (
-            reads.ar_channel,
-            reads.r_channel,
-            writes.aw_channel,
-            writes.w_channel,
-            writes.b_channel,
-        ):
-            channel.set_pause_generator(pauses(0.4))
-        for side in (reads, writes, host.read_if, host.write_if):
+        stall_at_random(ram, 0.4)
+        for side in (host.read_if, host.write_if):
             side.log.setLevel("WARNING")
 
         async def wait(timeout):

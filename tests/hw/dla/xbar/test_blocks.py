@@ -10,6 +10,7 @@ from kiwicha.hw.dla.xbar.residual import ResidualPrimitive
 from kiwicha.sim.bench import parameters
 from kiwicha.sim.drivers import start
 from tests.hw.dla.xbar.draws import draw, draw_pools, draw_settings, stream_through
+from tests.hw.resets import check_reset
 from tests.support import simulate
 
 COUNT = 120
@@ -26,7 +27,7 @@ BLOCKS = {
 async def equals_the_reference(dut):
     block, rng = BLOCKS[parameters()["name"]][0](), np.random.default_rng(1)
     operands, results = block.i.payload.shape(), block.o.payload.shape()
-    dut.i_valid.value = 0
+    await check_reset(dut)
     await start(dut)
     for case in range(32):
         settings = draw_settings(rng, block.settings.shape())

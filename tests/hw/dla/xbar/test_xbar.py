@@ -12,6 +12,7 @@ from kiwicha.sim.bench import parameters
 from kiwicha.sim.drivers import send, start
 from tests.hw.dla.packing import join, split
 from tests.hw.dla.xbar.draws import Larger, draw, draw_pools, draw_settings, stream_through
+from tests.hw.resets import check_reset
 from tests.support import simulate
 
 COUNT, DEPTH = 60, 6
@@ -21,6 +22,8 @@ XBARS = {
     "one_lane": {"lanes": 1, "activation_bits": 8, "primitives": "-activation"},
     "wide": {"lanes": 16, "primitives": "-table,-residual"},
 }
+CLEAR = {"add": 1, "low": -32768, "high": 32767, "slope_fraction": 3}
+"""Settings under which the last bit of a coefficient shows, where most random ones would hide it."""
 
 
 async def fill(dut, port, entries, entry_bits, word_bits):
@@ -32,6 +35,8 @@ async def fill(dut, port, entries, entry_bits, word_bits):
     order = np.random.default_rng(0).permutation(np.arange(len(words)).reshape(-1, parts)).ravel().tolist()
     address_bits = len(getattr(dut, f"{port}_payload")) - word_bits
     await send(dut, port, [at | words[at] % (1 << word_bits) << address_bits for at in order])
+    # What lies on the port from now on is not valid, and must not be written.
+    getattr(dut, f"{port}_payload").value = 0
 
 
 async def load(dut, rng, options):
@@ -68,14 +73,15 @@ def draw_words(rng, lanes, interleave):
 async def equals_the_reference(dut):
     options, rng = XBARS[parameters()["name"]], np.random.default_rng(2)
     xbar, lanes = Xbar(**SIZES, **options), options["lanes"]
-    for port in ("i", "coefficient_fill", "residual_fill", "table_fill"):
-        getattr(dut, f"{port}_valid").value = 0
+    await check_reset(dut)
     await start(dut)
     table = rng.integers(-16383, 16383, 513)
     segments = [join(segment, 16) for segment in zip(table, np.diff(table), strict=False)]
     await fill(dut, "table_fill", segments, max(32, 16 * lanes), 16 * lanes)
-    for _ in range(32 // int(lanes**0.5)):
+    for case in range(32 // int(lanes**0.5)):
         settings = draw_settings(rng, xbar.settings.shape())
+        if case % 4 == 0:
+            settings = {name: CLEAR.get(name, 0) for name in settings}
         dut.settings.value = xbar.settings.shape().const(settings).as_bits()
         coefficients, residuals = await load(dut, rng, options)
         words = draw_words(rng, lanes, options.get("interleave", 1))
