@@ -62,7 +62,7 @@ mutate: install ## Plant random faults in the hardware, and count those that the
 fuzz: install ## Fuzz each reader of files and protocols for FUZZ_SECONDS (default: 60)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzz --seconds $(FUZZ_SECONDS)
 
-demo: install ## Emit each core's Verilog, and run a real task on it
+demo: install ## Run a network, a feedback loop and atomic forces on the cores' Verilog
 	@set -e; for core in dla actor lj; do $(BIN)/python examples/demo_$$core.py; done
 
 synth: install ## Place and route CORE (default: dla) on an ECP5

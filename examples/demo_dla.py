@@ -25,7 +25,8 @@ np.save(FOLDER / "images.npy", images)
 
 kiwicha("verilog", "dla", "-o", "build")
 files = ["--calibration", FOLDER / "calibration.npy", "--input", FOLDER / "images.npy"]
-kiwicha("dla", "run", MODEL.resolve().relative_to(Path.cwd()), *files, "--output", FOLDER / "odds.npz")
+files += ["--output", FOLDER / "odds.npz"]
+kiwicha("dla", "run", MODEL.resolve().relative_to(Path.cwd()), *files, "--memory", "dram")
 
 answers = np.load(FOLDER / "odds.npz")["odds"].argmax(axis=1)
 shown = np.linspace(0, len(images) - 1, 6, dtype=int)

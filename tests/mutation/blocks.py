@@ -145,4 +145,6 @@ BLOCKS = (
     _block("bridge", "boards/bridge boards/framing", "hw/boards/test_bridge.py"),
     _block("targets", "boards/targets", "hw/boards/test_targets.py"),
     _block("memory", "boards/memory", "hw/boards/test_memory.py"),
+    _block("udp_bridge", "soc/bridge soc/packets", "hw/soc/test_bridge.py::test_bridge"),
+    _block("dram_port", "soc/memory soc/bursts", "hw/soc/test_memory.py::test_memory_port"),
 )
