@@ -44,7 +44,7 @@ _DLA_FAULTS = (
     "test_nothing_beyond_size_is_touched",
     "test_results_wait_in_the_core_while_writes_are_slow",
 )
-_MD = (
+_MD_TESTS = (
     "how_a_run_is_cut_and_resumed_changes_no_bit",
     "a_run_that_must_stop_keeps_its_last_good_state",
     "a_bad_setting_does_nothing",
@@ -54,6 +54,7 @@ _MD = (
     "bus_errors_and_resets_lose_nothing",
     "a_damaged_job_ends_and_writes_only_its_banks",
 )
+_MD = [f"sw/lj/test_md.py::test_{name}" for name in _MD_TESTS]
 
 BLOCKS = (
     *(
@@ -139,7 +140,7 @@ BLOCKS = (
         "sw/lj/test_engine_faults.py::test_a_job_without_atoms_or_commands_ends",
         "sw/lj/test_engine_faults.py::test_writes_during_a_job_do_not_disturb_it",
     ),
-    _block("lj_md", "lj/md", *(f"sw/lj/test_md.py::test_{name}" for name in _MD)),
+    _block("lj_md", "lj/md", _MD[0], "hw/lj/test_md_jobs.py", *_MD[1:]),
     _block("uart_receiver", "boards/uart", "hw/boards/test_uart.py::test_uart[UartReceiver-receives]"),
     _block("uart_transmitter", "boards/uart", "hw/boards/test_uart.py::test_uart[UartTransmitter-transmits]"),
     _block("bridge", "boards/bridge boards/framing", "hw/boards/test_bridge.py"),
