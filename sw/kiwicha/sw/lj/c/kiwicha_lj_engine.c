@@ -20,6 +20,7 @@ struct kiwicha_lj_engine {
     uint64_t loaded[KIWICHA_LJ_ENGINE_SPECIES * KIWICHA_LJ_ENGINE_SPECIES][KIWICHA_LJ_WORDS];
     kiwicha_lj_plan *plan;
     kiwicha_lj_room atoms; /* positions and sums, then species and marks */
+    kiwicha_lj_room results;
     /* Of the call under way. Each total is kept word by word, so that its sum over the jobs is exact. */
     kiwicha_lj_grid grid;
     kiwicha_lj_potential potential;
@@ -83,7 +84,7 @@ static kiwicha_status add_totals(kiwicha_lj_engine *engine) {
 }
 
 static kiwicha_status run_job(void *context, const void *atoms, uint32_t atom_blocks, const void *commands,
-                              uint32_t command_blocks, void *results, double done) {
+                              uint32_t command_blocks, const void **results, double done) {
     kiwicha_lj_engine *engine = context;
     const kiwicha_transport *t = &engine->transport;
     const uint32_t count = atom_blocks * KIWICHA_LJ_BLOCK, atom_bytes = count * KIWICHA_LJ_ENGINE_RECORD_BYTES;
@@ -104,7 +105,9 @@ static kiwicha_status run_job(void *context, const void *atoms, uint32_t atom_bl
     const kiwicha_status status = kiwicha_finish(t, CYCLES_A_BYTE_AT_WORST * (bytes + 1000), &cycles, errors);
     engine->report->cycles += cycles;
     if (status != KIWICHA_CORE_ERROR || *errors & ~marking) TRY(status);
-    TRY(t->read_memory(t->context, engine->base + bytes, results, count * KIWICHA_LJ_ENGINE_RESULT_BYTES));
+    TRY(kiwicha_lj_grow(&engine->results, count * KIWICHA_LJ_ENGINE_RESULT_BYTES));
+    TRY(t->read_memory(t->context, engine->base + bytes, engine->results.data, count * KIWICHA_LJ_ENGINE_RESULT_BYTES));
+    *results = engine->results.data;
     return *errors ? KIWICHA_OUT_OF_RANGE : add_totals(engine);
 }
 
@@ -221,5 +224,5 @@ void kiwicha_lj_engine_close(kiwicha_lj_engine *engine) {
     settle(engine);
     kiwicha_close(&engine->transport);
     kiwicha_lj_free_plan(engine->plan);
-    free(engine->atoms.data), free(engine);
+    free(engine->atoms.data), free(engine->results.data), free(engine);
 }

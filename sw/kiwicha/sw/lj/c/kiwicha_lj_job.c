@@ -18,11 +18,12 @@ kiwicha_status kiwicha_lj_reserve(kiwicha_lj_job *job, size_t atoms, size_t comm
     if (job->candidates >= ENOUGH_CANDIDATES ||
         !kiwicha_lj_fits(plan->target, job->atom_count + atoms, job->command_count + commands))
         TRY(kiwicha_lj_flush(job));
+    const size_t most_runs = plan->run_count + job->run_count + atoms;
     atoms += job->atom_count, commands += job->command_count + 2 * KIWICHA_LJ_BLOCK;
-    TRY(kiwicha_lj_grow(&plan->rooms.copies, (plan->copy_count + atoms) * sizeof *job->copies));
+    TRY(kiwicha_lj_grow(&plan->rooms.runs, most_runs * sizeof *job->runs));
     TRY(kiwicha_lj_grow(&plan->rooms.commands, (plan->command_count + commands) * sizeof *job->commands));
     TRY(kiwicha_lj_grow(&plan->rooms.along, atoms * sizeof *job->cells));
-    job->copies = (kiwicha_lj_copy *)plan->rooms.copies.data + plan->copy_count;
+    job->runs = (kiwicha_lj_run *)plan->rooms.runs.data + plan->run_count;
     job->commands = (uint32_t *)plan->rooms.commands.data + plan->command_count;
     job->cells = plan->rooms.along.data;
     return KIWICHA_OK;
@@ -30,25 +31,27 @@ kiwicha_status kiwicha_lj_reserve(kiwicha_lj_job *job, size_t atoms, size_t comm
 
 void kiwicha_lj_append(kiwicha_lj_job *job, kiwicha_lj_piece *pieces, size_t count) {
     const kiwicha_lj_cells *cells = &job->plan->cells;
-    const kiwicha_lj_grid *grid = job->plan->grid;
     const size_t start = job->atom_count;
     int64_t origin[3] = {0};
     for (kiwicha_lj_piece *piece = pieces; piece < pieces + count; piece++) {
         const kiwicha_lj_pencil *pencil = piece->pencil;
         int64_t image = kiwicha_lj_image(piece->first, pencil->count), index = piece->first - image * pencil->count;
         piece->at = job->atom_count;
-        for (int64_t left = piece->end - piece->first; left > 0; left--) {
-            const kiwicha_lj_atom *atom = &pencil->atoms[index];
-            const size_t at = job->atom_count++;
-            kiwicha_lj_copy *copy = &job->copies[at];
+        /* A run for each image of the pencil that the piece touches. */
+        for (int64_t left = piece->end - piece->first; left > 0; index = 0, image++) {
+            const kiwicha_lj_atom *atoms = &pencil->atoms[index];
+            const int64_t length = left < pencil->count - index ? left : pencil->count - index;
+            const int64_t along = image * cells->period[0];
+            kiwicha_lj_run *run = &job->runs[job->run_count++];
+            run->first = (uint32_t)(atoms - cells->atoms), run->count = (uint32_t)length;
             for (size_t k = 0; k < 3; k++) {
-                const int64_t coordinate = atom->position[k] + piece->shift[k] + image * cells->lattice[0][k];
-                if (at == start) origin[k] = coordinate - (INT64_C(128) << grid->point);
-                copy->offset[k] = coordinate - origin[k] - grid->positions[3 * (size_t)atom->number + k];
+                const int64_t shift = piece->shift[k] + image * cells->lattice[0][k];
+                if (job->atom_count == start) origin[k] = atoms->position[k] + shift - (INT64_C(128) << job->plan->grid->point);
+                run->offset[k] = shift - origin[k];
             }
-            copy->number = atom->number, copy->species = grid->species[atom->number];
-            job->cells[at] = atom->cell + image * cells->period[0];
-            if (++index == pencil->count) index = 0, image++;
+            int64_t *const copies = job->cells + job->atom_count;
+            for (int64_t at = 0; at < length; at++) copies[at] = atoms[at].cell + along;
+            job->atom_count += (size_t)length, left -= length;
         }
     }
 }
@@ -89,7 +92,7 @@ kiwicha_status kiwicha_lj_flush(kiwicha_lj_job *job) {
     if (!job->atom_count) return KIWICHA_OK;
     kiwicha_lj_retire(job, kiwicha_lj_blocks(job->atom_count) * KIWICHA_LJ_BLOCK);
     while (job->command_count % KIWICHA_LJ_BLOCK) job->commands[job->command_count++] = 0;
-    const kiwicha_status status = kiwicha_lj_add_job(job->plan, job->atom_count, job->command_count, job->done);
-    job->atom_count = job->command_count = job->retired = job->candidates = 0;
+    const kiwicha_status status = kiwicha_lj_add_job(job->plan, job->run_count, job->atom_count, job->command_count, job->done);
+    job->run_count = job->atom_count = job->command_count = job->retired = job->candidates = 0;
     return status;
 }

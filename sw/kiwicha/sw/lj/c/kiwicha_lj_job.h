@@ -8,9 +8,9 @@
 typedef struct {
     kiwicha_lj_plan *plan;
     double done;
-    size_t atom_count, command_count, retired;
+    size_t run_count, atom_count, command_count, retired;
     uint64_t candidates; /* pairs that the filters will test */
-    kiwicha_lj_copy *copies;
+    kiwicha_lj_run *runs;
     uint32_t *commands;
     int64_t *cells; /* of each atom, along its pencil */
 } kiwicha_lj_job;

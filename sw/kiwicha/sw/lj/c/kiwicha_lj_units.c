@@ -63,12 +63,44 @@ kiwicha_status kiwicha_lj_check(const kiwicha_lj_format *f, const kiwicha_lj_sys
     return KIWICHA_OK;
 }
 
+/* Named axes stay in registers, where an optimiser leaves short loops over arrays as they are. */
+typedef struct {
+    double x, y, z;
+} point;
+
+typedef struct {
+    point low, high;
+} bounds;
+
+static const bounds NO_BOUNDS = {{INFINITY, INFINITY, INFINITY}, {-INFINITY, -INFINITY, -INFINITY}};
+
+static inline double least(double a, double b) { return a < b ? a : b; }
+
+static inline double most(double a, double b) { return a > b ? a : b; }
+
+static inline void widen(bounds *box, point at) {
+    box->low = (point){least(box->low.x, at.x), least(box->low.y, at.y), least(box->low.z, at.z)};
+    box->high = (point){most(box->high.x, at.x), most(box->high.y, at.y), most(box->high.z, at.z)};
+}
+
 /* Of the box that holds all atoms. */
 static double diagonal(const kiwicha_lj_system *s) {
-    double low[3] = {INFINITY, INFINITY, INFINITY}, high[3] = {-INFINITY, -INFINITY, -INFINITY};
-    for (const double *at = s->positions; at < s->positions + 3 * s->atoms; at += 3)
-        for (int k = 0; k < 3; k++) low[k] = at[k] < low[k] ? at[k] : low[k], high[k] = at[k] > high[k] ? at[k] : high[k];
-    return hypot(hypot(high[0] - low[0], high[1] - low[1]), high[2] - low[2]);
+    bounds box = NO_BOUNDS;
+    for (const double *at = s->positions; at < s->positions + 3 * s->atoms; at += 3) widen(&box, (point){at[0], at[1], at[2]});
+    return hypot(hypot(box.high.x - box.low.x, box.high.y - box.low.y), box.high.z - box.low.z);
+}
+
+static inline point wrap_along(point at, const double vector[3], double fraction) {
+    if (fraction >= 0 && fraction < 1) return at;
+    const double image = floor(fraction);
+    return (point){at.x - vector[0] * image, at.y - vector[1] * image, at.z - vector[2] * image};
+}
+
+static inline point wrapped(const kiwicha_lj_system *s, double dual[3][3], const double given[3]) {
+    point at = {given[0], given[1], given[2]};
+    at = wrap_along(at, s->cell[0], kiwicha_lj_dot(dual[0], given));
+    at = wrap_along(at, s->cell[1], kiwicha_lj_dot(dual[1], given));
+    return wrap_along(at, s->cell[2], kiwicha_lj_dot(dual[2], given));
 }
 
 static kiwicha_status refuse_width(const kiwicha_lj_format *f, double cutoffs, kiwicha_lj_report *report) {
@@ -103,39 +135,40 @@ kiwicha_status kiwicha_lj_encode_cell(const kiwicha_lj_format *f, const kiwicha_
 static kiwicha_status place_atoms(const kiwicha_lj_format *f, const kiwicha_lj_system *s, double reach,
                                   int64_t *positions, kiwicha_lj_grid *grid, kiwicha_lj_report *report) {
     const double step = ldexp(reach, -f->position_fraction);
-    double dual[3][3], low[3] = {INFINITY, INFINITY, INFINITY}, high[3] = {-INFINITY, -INFINITY, -INFINITY}, at[3];
+    double dual[3][3];
     TRY(kiwicha_lj_encode_cell(f, s, reach, grid->lattice, dual, report));
+    /* An open axis gives every atom the fraction 0. */
+    for (int axis = 0; axis < 3; axis++)
+        if (!s->periodic[axis]) memset(dual[axis], 0, sizeof dual[axis]);
+
     /* Wrapped positions wait, as doubles, in the place of the integers. */
-    for (size_t atom = 0; atom < s->atoms; atom++) {
-        const double *given = s->positions + 3 * atom;
-        memcpy(at, given, sizeof at);
-        for (int axis = 0; axis < 3; axis++) {
-            const double fraction = kiwicha_lj_dot(dual[axis], given);
-            if (!s->periodic[axis] || (fraction >= 0 && fraction < 1)) continue;
-            const double image = floor(fraction);
-            for (int k = 0; k < 3; k++) at[k] -= s->cell[axis][k] * image;
-        }
-        for (int k = 0; k < 3; k++) low[k] = at[k] < low[k] ? at[k] : low[k], high[k] = at[k] > high[k] ? at[k] : high[k];
-        memcpy(positions + 3 * atom, at, sizeof at);
+    bounds box = NO_BOUNDS;
+    for (size_t atom = 0, count = s->atoms; atom < count; atom++) {
+        const point at = wrapped(s, dual, s->positions + 3 * atom);
+        widen(&box, at);
+        memcpy(positions + 3 * atom, &at, sizeof at);
     }
-    for (int k = 0; k < 3; k++) {
-        if (high[k] - low[k] > f->most_cutoffs * reach) return refuse_width(f, (high[k] - low[k]) / reach, report);
-        grid->origin[k] = low[k] / step;
-    }
-    for (int64_t *place = positions; place < positions + 3 * s->atoms; place += 3) {
-        memcpy(at, place, sizeof at);
-        for (int k = 0; k < 3; k++) place[k] = (int64_t)((at[k] - low[k]) / step + 0.5);
+    const point low = box.low;
+    const double width = fmax(fmax(box.high.x - low.x, box.high.y - low.y), box.high.z - low.z);
+    if (width > f->most_cutoffs * reach) return refuse_width(f, width / reach, report);
+    grid->origin[0] = low.x / step, grid->origin[1] = low.y / step, grid->origin[2] = low.z / step;
+    for (int64_t *place = positions, *const end = positions + 3 * s->atoms; place < end; place += 3) {
+        point at;
+        memcpy(&at, place, sizeof at);
+        place[0] = (int64_t)((at.x - low.x) / step + 0.5);
+        place[1] = (int64_t)((at.y - low.y) / step + 0.5);
+        place[2] = (int64_t)((at.z - low.z) / step + 0.5);
     }
     return KIWICHA_OK;
 }
 
 /* value = significand * 2^(bias - shift). One that is too large saturates, and then always overflows. */
 static uint64_t significand_and_shift(double value, int bias, int furthest) {
-    const double most = ldexp(1, SIGNIFICAND_BITS) - 1;
+    const double largest = ldexp(1, SIGNIFICAND_BITS) - 1;
     int exponent;
-    const double fraction = frexp(fmin(value, ldexp(most, bias - SIGNIFICAND_BITS)), &exponent);
+    const double fraction = frexp(fmin(value, ldexp(largest, bias - SIGNIFICAND_BITS)), &exponent);
     const int shift = value > 0 && bias - exponent < furthest ? bias - exponent : furthest;
-    return (uint64_t)fmin(rint(ldexp(fraction, SIGNIFICAND_BITS)), most) | (uint64_t)shift << SIGNIFICAND_BITS;
+    return (uint64_t)fmin(rint(ldexp(fraction, SIGNIFICAND_BITS)), largest) | (uint64_t)shift << SIGNIFICAND_BITS;
 }
 
 static uint64_t float_word(const kiwicha_lj_format *f, double value) {

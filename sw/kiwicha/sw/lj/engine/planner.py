@@ -3,7 +3,7 @@
 import ctypes
 import weakref
 from collections.abc import Callable
-from ctypes import c_double, c_int, c_int32, c_uint32, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_int, c_int32, c_uint32, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
 from kiwicha.hw.config import InputError
@@ -16,7 +16,7 @@ from ..c.native import pointer
 from .grid import EngineGrid, Sums
 
 LEAST_MEMORY = 8192
-_Run = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_uint32, c_void_p, c_uint32, c_void_p, c_double)
+_Run = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_uint32, c_void_p, c_uint32, POINTER(c_char_p), c_double)
 
 
 class Job(NamedTuple):
@@ -47,7 +47,7 @@ class Plan:
     @property
     def made(self) -> int:
         """How many plans there have been."""
-        return ctypes.cast(self._plan, ctypes.POINTER(c_uint64))[0]
+        return ctypes.cast(self._plan, POINTER(c_uint64))[0]
 
     def run_jobs(self, grid: EngineGrid, sums: Sums, run: Callable[[Job], tuple[bytes, bool]]) -> None:
         """Put all jobs' forces and marks into `sums`. `run` gives a job's results, and whether to go on."""
@@ -73,17 +73,18 @@ class _Calls:
     def __init__(self, config: EngineConfig) -> None:
         self._record_bytes, self._result_bytes = config.precision.record_bits // 8, config.result_bytes
         self.run: Any = None
+        self._results = b""
         self.raised: list[BaseException] = []
 
     def __call__(
-        self, _: Any, atoms: int, atom_blocks: int, commands: int, blocks: int, into: int, done: float
+        self, _: Any, atoms: int, atom_blocks: int, commands: int, blocks: int, into: Any, done: float
     ) -> int:
         try:
             records = ctypes.string_at(atoms, atom_blocks * BLOCK * self._record_bytes)
             results, going = self.run(Job(records, ctypes.string_at(commands, blocks * BLOCK * 4), done))
             if len(results) != (size := atom_blocks * BLOCK * self._result_bytes):
                 raise OSError(f"the device gave {len(results)} bytes of results, not {size}")
-            ctypes.memmove(into, results, size)
+            into[0] = self._results = bytes(results)
         # An exception cannot pass through C, and Ctrl-C is one too.
         except BaseException as error:
             self.raised.append(error)
