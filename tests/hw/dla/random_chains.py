@@ -19,7 +19,7 @@ class _Builder:
         rng = self.rng
         depth = 1 if rng.random() < 0.85 else int(rng.integers(2, 4))
         shape = depth, int(rng.integers(1, 30)), int(rng.integers(1, 12)), int(rng.choice([1, 3, 8, 10]))
-        self.tensors, self.steps, self.fed = [], [], {}
+        self.tensors, self.steps, self.fed, self.joins = [], [], {}, set()
         self.expected = reference.Reference(self.network())
         self.last = self.feed(shape)
 
@@ -55,7 +55,9 @@ class _Builder:
         shape = (*(axis.count for axis in axes), outputs)
         pooled = any(axis.pool > 1 for axis in axes)
         if target is None:
-            alike = [at for at, each in enumerate(self.tensors) if each.shape == shape]
+            alike = [
+                at for at, each in enumerate(self.tensors) if each.shape == shape and at not in self.joins
+            ]
             if other is None and alike and not pooled and rng.random() < 0.5:
                 other = int(rng.choice(alike))
             target = self.tensor(shape)
@@ -98,6 +100,7 @@ class _Builder:
             return self.layer(source, axes, (1, 1, 1), inputs, groups=rng.choice([1, inputs]), other=gate)
         if kind == "join":
             target = self.tensor((*sizes, outputs + 3))
+            self.joins.add(target)
             self.layer(source, *self.same_size(source, 3), outputs, target=target)
             return self.layer(source, *self.same_size(source, 1), 3, target=target, target_channel=outputs)
         if kind == "host":

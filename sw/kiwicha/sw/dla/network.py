@@ -58,7 +58,7 @@ class Geometry:
     flat: bool = False
     """There is one window, and its outputs fill the whole target in order."""
     other: int | None = None
-    """A tensor of the target's shape, to add or multiply."""
+    """A tensor of the target's shape, to add or multiply. No layer writes it at a `target_channel`."""
     pool_padding: bool = False
     """Windows outside the source take no part in the maximum."""
 

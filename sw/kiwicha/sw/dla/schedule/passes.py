@@ -95,6 +95,8 @@ class Splitter:
         self.width = target.pitch if thin else round_up(int(slots[-1] - slots[0]) + 1, lanes)
         self._outputs = np.full(self.width, -1)
         self._outputs[slots - slots[0]] = np.arange(count)
+        if other is not None and not np.array_equal(other.slots, np.arange(len(other.slots))):
+            raise ValueError(f"the operand of layer {layer.name!r} has gaps between its channels")
         self._gate = other is not None and is_gate(geometry, other.sizes)
         # Winograd's offset may wrap sums that are cut to the accumulator, which would spoil their order.
         in_order = not config.winograd or config.pe_bits < config.accumulator_bits
