@@ -109,6 +109,22 @@ def test_an_atom_outside_the_grid_or_the_array_is_flagged():
         assert moved == {"escaped"}, step
 
 
+def test_a_start_or_a_parameter_while_busy_is_flagged_and_changes_nothing():
+    job = Job(periodic=False)
+    results = job.registers["results"], 3 * PAGE
+    cycles, expected = job.registers["cycles_low"], job.device.read_memory(*results)
+    job.registers.start()
+    job.registers["parameter_low"], job.registers["parameter_address"], job.registers["steps"] = 0, 0, 9
+    assert job.flags() == {"start_while_busy", "parameter_while_busy"}
+    assert (job.registers["cycles_low"], job.device.read_memory(*results)) == (cycles, expected)
+
+
+@pytest.mark.parametrize("memory", [{"latency": 2000}, {"beat_interval": 100}], ids=["late", "narrow"])
+def test_a_slow_memory_changes_no_bit(memory):
+    (usual, expected), (slow, found) = Job(periodic=False).load(), Job(periodic=False, **memory).load()
+    assert found == expected and slow > 2 * usual
+
+
 def test_a_reset_at_any_cycle_leaves_nothing_behind():
     job = Job(periodic=False)
     job.device.reset()

@@ -13,13 +13,15 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kiwicha.hw.bus import control_table
 from kiwicha.hw.config import InputError
+
+from ..closing import Closing
 
 _ROOT = Path("/")
 _COMMON = control_table(identity=b"", fingerprint=0, errors=(), registers=())
@@ -59,7 +61,7 @@ def _words(mapped: mmap.mmap, offset: int) -> NDArray[np.uint32]:
     return np.frombuffer(mapped, np.uint32, _REGISTER_BYTES // 4, offset)
 
 
-class LinuxDevice:
+class LinuxDevice(Closing):
     """A `Device` for the UIO device `name`, with the u-dma-buf `buffer` (by default `name`) as its memory.
 
     It has no streams. Time-outs take the core's clock to be at least 10 MHz.
@@ -115,12 +117,6 @@ class LinuxDevice:
         """Nothing resets the core, and a job that an earlier program left may still write to memory."""
         self._until(lambda: not self._common("status"), _SETTLING_CYCLES, "the job of an earlier program")
         self.write_register(_COMMON["errors"].offset, self._common("errors"))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._registers = None

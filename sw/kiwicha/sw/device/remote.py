@@ -6,7 +6,7 @@ import itertools
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from kiwicha.hw.boards.protocol import BOARD_STATE, MAX_COUNT, Space, Status
 from kiwicha.hw.config import Config, InputError
 from kiwicha.hw.core import Core
 
+from ..closing import Closing
 from .link import Reply
 from .registers import build_options
 
@@ -57,7 +58,7 @@ class Requests(Protocol):
     def write(self, space: Space, address: int, data: bytes) -> Reply: ...
 
 
-class RemoteDevice(abc.ABC):
+class RemoteDevice(Closing):
     """A board whose clock never stops. Time-outs count its cycles from the last byte that a stream moved."""
 
     port: str
@@ -73,15 +74,6 @@ class RemoteDevice(abc.ABC):
         self._queued = {name: bytearray() for name in description.streams}
         if expect:
             self._require(*expect)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    @abc.abstractmethod
-    def close(self) -> None: ...
 
     @abc.abstractmethod
     def read_memory(self, address: int, length: int) -> bytes: ...

@@ -16,6 +16,7 @@ from ..actor.policy import Floats, as_states, checked, per_value, require
 from ..actor.quantizer import quantize_policy
 from ..actor.run import fit_config
 from ..actor.stored import Arrays, StoredPolicy, policy_arrays, policy_from_arrays, prefixed, under
+from ..closing import Closing
 from ..device import check_device, open_device
 from .ddpg import Ddpg, DdpgSettings, Replay
 
@@ -35,7 +36,7 @@ def bounded(values: ArrayLike, size: int, what: str) -> Floats:
     return array
 
 
-class Controller:
+class Controller(Closing):
     """Acts with a policy on the `actor` core's Verilog (`rtl`), its numpy `reference` or a board.
 
     `options` are those of `open_device`. Use it in a `with` block, or `close` it.
@@ -51,12 +52,6 @@ class Controller:
             core = self._stack.enter_context(open_device(ActorCore, self.config, device, **options))
             self._driver = ActorDriver(core, self.config)
         self.load(stored)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._stack.close()

@@ -7,12 +7,13 @@ import os
 import signal
 import socket
 import threading
-from typing import Any, Self
+from typing import Any
 
 from kiwicha.hw.config import InputError
 
 from ..actor.policy import require
 from ..actor.stored import StoredPolicy
+from ..closing import Closing
 from .protocol import DEFAULT_PORT, MAX_LINE_BYTES, encode
 from .service import Service, Session
 
@@ -23,7 +24,7 @@ _LINGER_SECONDS = 1.0
 _log = logging.getLogger("kiwicha")
 
 
-class PolicyServer:
+class PolicyServer(Closing):
     """Answers states with the quantised actor's actions. It listens once made; port 0 picks a free one.
 
     With no `policy` it learns by DDPG from its clients, and `options` may give `settings`, `seed`, an
@@ -52,12 +53,6 @@ class PolicyServer:
         self.address: tuple[str, int] = self._socket.getsockname()[:2]
         self._stopping, self._clients = threading.Event(), 0
         self._failure: Exception | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     @property
     def counts(self) -> dict[str, int]:

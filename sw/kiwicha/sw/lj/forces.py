@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from ase import Atoms
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
 
+from ..closing import Closing
 from ..device import Device, check_device, open_device
 from ..progress import Progress
 from .meter import Meter
@@ -126,7 +127,7 @@ class Latest(Generic[T]):
         return self._result
 
 
-class CoreForces(abc.ABC):
+class CoreForces(Closing):
     """Computes configurations on one core, which stays open between calls.
 
     `device` is ``"rtl"`` (the emitted Verilog), ``"serial:PORT"`` or ``"udp:HOST"`` (a board),
@@ -150,12 +151,6 @@ class CoreForces(abc.ABC):
         self._meter: Meter | None = None
         self._driver: Any = None
         self._species, self._bonds = Latest[Species](), Latest[NDArray[np.int64]]()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         if self._opened is not None:

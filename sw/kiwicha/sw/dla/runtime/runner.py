@@ -3,13 +3,14 @@
 import logging
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaCore
 
+from ...closing import Closing
 from ...device import Device, MemoryTraffic, open_device
 from ...progress import Progress, quiet
 from ..network import Array, Feed
@@ -69,7 +70,7 @@ def layer_reports(program: Program, cycles: list[dict[str, int]], saturated: lis
     ]
 
 
-class Runner:
+class Runner(Closing):
     """Holds a program on a device, and runs frames through it.
 
     `device` is "rtl" for a virtual device with the `options` of `open_device`, "reference" for numpy,
@@ -97,12 +98,6 @@ class Runner:
             except BaseException:
                 self.close()
                 raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Close the device, if this opened it."""

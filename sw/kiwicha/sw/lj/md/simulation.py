@@ -2,7 +2,7 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from ase import Atoms
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import MdConfig, MdCore
 
+from ...closing import Closing
 from ...device import Device, check_device, open_device
 from ..c import native
 from ..forces import checked_masses, classify
@@ -46,7 +47,7 @@ class RunStopped(InputError):
         self.step, self.flags = step, flags
 
 
-class MdSimulation:
+class MdSimulation(Closing):
     """A copy of `atoms` in the memory of `lj-md`, which moves it with no help from the host.
 
     With `damping`, Langevin's thermostat holds the temperature `kt`, and takes that time to damp a momentum
@@ -115,12 +116,6 @@ class MdSimulation:
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         for each in (self._run, self._opened):
