@@ -8,6 +8,7 @@ from ase import Atoms
 
 from kiwicha.hw.lj import EngineCore
 from kiwicha.hw.lj.engine.config import BLOCK
+from kiwicha.hw.lj.engine.layout import HOMES, RETIRE, SCAN
 from kiwicha.hw.lj.engine.registers import BANKS, TOTALS
 from kiwicha.sw.lj import LennardJones
 from kiwicha.sw.lj.engine.driver import EngineDriver
@@ -101,6 +102,45 @@ def test_mixtures_equal_the_reference_and_close_pairs_are_flagged(first):
         assert rig.is_right()
         assert ("too_close" in flags) == bool(rig.expected.close_pairs)
     assert "too_close" in flagged
+
+
+def test_the_cycles_of_a_job():
+    """A filter that passes too much changes no result."""
+    assert EngineRig().run_right(0) == 2780
+
+
+def pairs_counted(others, cutoff, scans=1):
+    """Between an atom at the origin and the `others`, which stream past it so many times."""
+    rig = EngineRig()
+    rig.load(1)
+    atoms = b"".join(atom.to_bytes(16, "little") for atom in (0, *others)).ljust(16 * BLOCK, b"\0")
+    commands = [(HOMES, 0), *[(SCAN, len(others))] * scans, (RETIRE, BLOCK - 1)]
+    words = np.zeros(-(-len(commands) // BLOCK) * BLOCK, "<u4")
+    words[: len(commands)] = [operation << 30 | last << 15 for operation, last in commands]
+    rig.device.write_memory(rig.used[0].start, atoms)
+    rig.device.write_memory(rig.used[1].start, words.tobytes())
+    rig.registers["atom_blocks"], rig.registers["command_blocks"] = 1, len(words) // BLOCK
+    rig.registers["parameter_high"], rig.registers["parameter_low"] = divmod(cutoff, 2**32)
+    rig.registers["parameter_address"] = 0
+    rig.start()
+    assert rig.finish() == set()
+    return rig.registers["pairs"]
+
+
+HALF, QUARTER = 1 << 25, 1 << 34
+"""Half the longest cutoff as a coordinate, and its square as a parameter."""
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_only_a_pair_inside_the_cutoff_counts(axis):
+    half = HALF << 40 * axis
+    assert [pairs_counted([half], QUARTER + more) for more in (0, 1)] == [0, 1]
+    # The filters see distances modulo four cutoffs, and let this pair pass.
+    assert pairs_counted([9 * half], QUARTER + 1) == 0
+
+
+def test_filters_that_outrun_a_pipeline_wait_for_it():
+    assert pairs_counted([HALF] * (BLOCK - 1), QUARTER + 1, scans=200) == 200 * (BLOCK - 1)
 
 
 @pytest.mark.parametrize("bank", BANKS)
