@@ -18,6 +18,7 @@ from ..flow.synthesis import map_ecp5, place_and_route, refuse_far_too_large
 from . import ecpix5
 from .bios import require_compiler, write_gateware
 from .cores import check_address
+from .pin_resets import buffer_pin_resets
 from .quiet import quiet_litex
 
 _log = logging.getLogger("kiwicha")
@@ -72,6 +73,7 @@ def build_soc_bitstream(
             soc = ecpix5.board_soc(core, ip=ip, clock_mhz=clock_mhz)
             sources = write_gateware(soc, work.absolute())
         used = map_ecp5(work, "top", sources, part, what)
+        buffer_pin_resets(work / "netlist.json")
         routed = place_and_route(work, part, used, _OPTIONS, clock_mhz, seed)
         reached = check_timing(work, what, clock_mhz)
         tools.run("ecppack", ["--compress", "--input", "top.config", "--bit", "top.bit"], work)
