@@ -23,6 +23,7 @@ from .wiring import join_memory, join_network, open_memory
 
 LEAST_CLOCK_MHZ = 40
 """A slower core could not keep up with a gigabit link, which allows no gap in a frame."""
+_FIRST_ORIGIN = 0x80000000
 
 
 def _check_name(soc: Any, core: Core, name: str | None) -> str:
@@ -62,7 +63,12 @@ def add_core(
     block: Any = Emitted(soc.platform, core, name, domains)
     soc.add_module(name=name, module=block)
 
-    region = SoCRegion(origin=origin, size=1 << core.registers.address_bits, cached=False)
+    size = 1 << core.registers.address_bits
+    if origin is None and soc.cpu_type is None:
+        # LiteX would choose 0, where it later puts the CSRs of a SoC that has no processor.
+        origin = max([_FIRST_ORIGIN, *(each.origin + each.size_pow2 for each in soc.bus.regions.values())])
+        origin += -origin % size
+    region = SoCRegion(origin=origin, size=size, cached=False)
     soc.bus.add_slave(name=name, slave=_registers(block, clock_domain), region=region)
     block.irq = Signal()
     block.specials += MultiReg(block.ports["irq"], block.irq)
