@@ -79,7 +79,10 @@ def choose_strips(
             # One segment at each end keeps rounding from reaching the next strip.
             inside = (seen.middle - margin >= strip.start + strip.step) & (widths <= width)
             inside &= seen.middle + margin <= strip.end - strip.step
-            after = np.where(inside, np.fmin(strip.error(points, truth) / power, noise), noise)
+            if not inside[worst]:
+                continue
+            after = noise.copy()
+            after[inside] = np.fmin(strip.error(points[inside], truth[inside]) / power[inside], noise[inside])
             gain = (np.sqrt(np.maximum(noise, _ENOUGH)) - np.sqrt(np.maximum(after, _ENOUGH))).sum()
             if after[worst] < noise[worst] / 4 and (best is None or gain > best[0]):
                 best = gain, strip, after
