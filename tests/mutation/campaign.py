@@ -36,10 +36,11 @@ def _digest(*texts):
 
 def _with_helpers(files):
     """These test files, and all below `tests` that they import."""
-    names = {
-        name for file in files for name in re.findall(r"^from (tests\S+)", file.read_text(), re.MULTILINE)
-    }
-    found = files | {ROOT / f"{name.replace('.', '/')}.py" for name in names}
+    found = set(files)
+    for file in files:
+        for source, name in re.findall(r"^from (tests\S*) import \W*(\w+)", file.read_text(), re.MULTILINE):
+            path = ROOT / source.replace(".", "/")
+            found.add((path / name if path.is_dir() else path).with_suffix(".py"))
     return sorted(files) if found == files else _with_helpers(found)
 
 

@@ -335,9 +335,11 @@ def test_the_loop_keeps_up_with_the_rate_that_the_docs_allow(close_loop, mode, h
 
 def test_power_values_that_come_too_quickly_are_flagged(close_loop):
     driver, _ = close_loop()
-    driver.send(beam(2).reshape(-1, 12, 8))
+    driver.send(samples := beam(2).reshape(-1, 12, 8))
     driver.device.step(400)
     assert (driver.registers["steps"], driver.registers.take_errors()) == (1, ("overrun",))
+    kept, dropped = power_values(samples, driver.settings)
+    assert driver.registers["power"] == kept != dropped
 
 
 def test_the_driver_needs_only_what_every_device_has():

@@ -59,6 +59,9 @@ async def detector(dut):
         # Turns that are no multiple of a beat put the marker, and the last bunch, in every slot.
         bunches, decimation = random.randint(pulses, 3 * pulses + 2), random.randint(1, 4)
         first = random.randrange(bunches) * (trial % 2)
+        if trial in (1, 3):
+            # The longest turn. Between them, these two set every bit of the first bunch.
+            bunches, decimation, first = 1024, 1, 0x155 << trial // 2
         settings = FeedbackSettings(
             first_bunch=first,
             bunches=random.randint(1, bunches - first) if trial % 4 else bunches,
@@ -190,6 +193,7 @@ async def modulator(dut):
         for _ in range(6):
             await pulse(dut, "turn")
             assert (dut.o_payload.value, dut.acting.value) == (0, 0)
+        assert dut.phase.value == 0
         for _ in range(5):
             reference.act(*random_action(dut))
             await pulse(dut, "i_valid")

@@ -83,6 +83,12 @@ async def follows_the_protocol(dut):
     for space, count, data in (3, 1025, None), (3, 2, b"a"), (3, 1, b"ab"), (Space.REGISTER, 3, None):
         await ask(space, 0, count, data, status=Status.MALFORMED, moved=0)
 
+    # A reset ends the session.
+    dut.aresetn.value = 0
+    await ClockCycles(dut.aclk, 1)
+    dut.aresetn.value = 1
+    await ask(Space.MEMORY, 0, 1, status=Status.NO_SESSION, moved=0)
+
 
 @pytest.mark.cocotb
 def test_bridge():

@@ -75,6 +75,7 @@ async def streams(dut):
     sending = cocotb.start_soon(send(dut, "sink_i", items))
     await ClockCycles(dut.aclk, 3200)
     assert not sending.done()
+    assert await access(dut, "sink_port", 0, b"a") == (b"", "refused")  # and it takes no byte away
     read = [await access(dut, "sink_port", 0, count=1000) for _ in range(3)]
     assert read == [(raw[:1000], None), (raw[1000:2000], None), (raw[2000:], "stalled")]
     assert await access(dut, "sink_port", 0, b"a") == await access(dut, "source_port", 0, count=1)
@@ -83,6 +84,7 @@ async def streams(dut):
 @cocotb.test()
 async def board(dut):
     await start(dut)
+    assert dut.control_reset.value == 1, "the core stays in reset across the board's own"
     assert await access(dut, "text_port", 0, count=7) == (b"hello  ", None)
     assert await access(dut, "text_port", 0, b"a") == (b"", "refused")
     dut.control_irq.value = 1

@@ -68,6 +68,11 @@ class ChainRig(DlaRig):
 class TestFaultsInChains(MemoryFaults):
     rig = ChainRig
 
+    def test_the_wait_for_the_first_instruction_is_counted(self):
+        rig = self.rig(latency=1000)
+        rig.run_right(0)
+        assert rig.registers["cycles_program"] > 1000
+
 
 @pytest.fixture
 def rig():

@@ -137,6 +137,13 @@ async def pe_array(dut):
     assert words_seen(array, await run_verilog(dut, inputs)) == due
     assert not dut.overflow.value
 
+    # A reset drops a result, however far it has come.
+    emit = pack(array.i.payload.shape(), flush_accumulator=1, emit=1)
+    for cycles in range(array.latency + array.words):
+        await run_verilog(dut, [{"i": (1, emit)}, *[{"i": (0, 0)}] * cycles])
+        await reset(dut, [{"i": (0, 0)}])
+        assert not words_seen(array, await run_verilog(dut, [{"i": (0, 0)}] * array.latency))
+
     # Each PE in turn gets too long a window of the largest products, or of the least.
     layout, size = array.i.payload.shape(), array.vector_size
     for pe in range(array.pes):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kiwicha.hw.lj import MdCore
-from kiwicha.hw.lj.md.layout import INSTRUCTION, POSITION, SLOTS_AHEAD
+from kiwicha.hw.lj.md.layout import DRIFT_WORD, INSTRUCTION, MOMENTUM, MOMENTUM_BITS, POSITION, SLOTS_AHEAD
 from kiwicha.sw.device import Registers, open_device
 from kiwicha.sw.lj import LennardJones, MdSimulation
 from tests.hw.lj.engines import TINY_MD
@@ -109,6 +109,19 @@ def test_an_atom_outside_the_grid_or_the_array_is_flagged():
         assert moved == {"escaped"}, step
 
 
+def test_a_kick_past_the_largest_momentum_is_flagged():
+    job, largest, flags = Job(periodic=False), 2 ** (MOMENTUM_BITS - 1) - 1, []
+    # With no drift, as of an endless mass, the atom is not `too_fast` first.
+    job.registers["parameter_low"], job.registers["parameter_high"] = 0, 0
+    job.registers["parameter_address"] = DRIFT_WORD << 16
+    for sign in 1, -1:
+        momentum = MOMENTUM.const([sign * largest, 0, 0]).as_bits().to_bytes(RECORD, "little")
+        job.device.write_memory(job.registers["source"] + PAGE, momentum)
+        flags.append(job.flags())
+    # The first atom lies in a corner, and the others pull it up the axis.
+    assert flags == [{"overflow"}, set()]
+
+
 def test_a_start_or_a_parameter_while_busy_is_flagged_and_changes_nothing():
     job = Job(periodic=False)
     results = job.registers["results"], 3 * PAGE
@@ -130,7 +143,7 @@ def test_a_reset_at_any_cycle_leaves_nothing_behind():
     job.device.reset()
     job.device.step(1000)  # the sums are cleared
     cycles, result = job.load()
-    for cycle in np.linspace(0, cycles, 24, dtype=int).tolist():
+    for cycle in np.linspace(0, cycles, 80, dtype=int).tolist():
         job.registers.start()
         job.device.step(cycle)
         job.device.reset()

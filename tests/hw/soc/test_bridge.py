@@ -9,7 +9,9 @@ from cocotbext.axi import AxiBus, AxiSlave, MemoryRegion
 
 from kiwicha.hw.soc.bridge import UdpBridge
 from kiwicha.hw.soc.protocol import INCOMING, OUTGOING, WINDOW
-from kiwicha.sim.drivers import pauses, receive, send, start
+from kiwicha.sim.drivers import receive, send, start
+from tests.hw.axi import stall_at_random
+from tests.hw.resets import check_reset
 from tests.hw.soc import reference as ref
 from tests.support import simulate
 
@@ -31,10 +33,7 @@ async def set_up(dut):
     dut.i_valid.value, dut.o_ready.value, dut.hold.value, dut.memory_state.value = 0, 0, 0, 1
     memory, targets = MemoryRegion(SIZE), ref.Targets()
     bus = AxiSlave(AxiBus.from_prefix(dut, "m_axi"), dut.aclk, dut.aresetn, memory, False)
-    for side, channels in (bus.write_if, "aw w b"), (bus.read_if, "ar r"):
-        side.log.setLevel("ERROR")
-        for channel in channels.split():
-            getattr(side, f"{channel}_channel").set_pause_generator(pauses(0.3))
+    stall_at_random(bus, 0.3)
     await start(dut)
     cocotb.start_soon(serve_port(dut, targets))
     return memory, targets
@@ -132,6 +131,11 @@ async def is_offered(dut):
         if dut.o_valid.value:
             return True
     return False
+
+
+@cocotb.test()
+async def resets(dut):
+    await check_reset(dut)
 
 
 @pytest.mark.long

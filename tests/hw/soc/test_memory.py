@@ -10,7 +10,9 @@ from cocotbext.axi import AxiBus, AxiMaster, AxiResp
 
 from kiwicha.hw.soc.bursts import Dram
 from kiwicha.hw.soc.memory import IN_FLIGHT, MemoryPort, command_layout
-from kiwicha.sim.drivers import pauses, start
+from kiwicha.sim.drivers import start
+from tests.hw.axi import stall_at_random
+from tests.hw.resets import check_reset
 from tests.support import simulate
 
 DRAM = Dram(word_bits=128, base=0x40001000, size=8192)
@@ -58,17 +60,15 @@ async def set_up(dut):
         AxiMaster(AxiBus.from_prefix(dut, name), dut.aclk, dut.aresetn, False) for name in ("s_axi", "host")
     ]
     for bus in buses:
-        for side, channels in (bus.write_if, "aw w b"), (bus.read_if, "ar r"):
-            side.log.setLevel("ERROR")
-            side.id_count = 1
-            for channel in channels.split():
-                getattr(side, f"{channel}_channel").set_pause_generator(pauses(0.3))
+        bus.write_if.id_count = bus.read_if.id_count = 1
+        stall_at_random(bus, 0.3)
     await start(dut)
     return Controller(dut), buses
 
 
 @cocotb.test(timeout_time=2, timeout_unit="ms")
 async def equals_an_array(dut):
+    await check_reset(dut)
     controller, buses = await set_up(dut)
     model, share = bytearray(controller.content), DRAM.size // 4
 

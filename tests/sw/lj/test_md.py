@@ -136,6 +136,8 @@ def test_how_a_run_is_cut_and_resumed_changes_no_bit():
     atoms, options = moving(jittered(6, side=3)), {"kt": 1.0, "damping": 0.1, "seed": 5}
     whole, first = compared(atoms, SHORT, [9], **options), compared(atoms, SHORT, [1, 3], **options)
     assert_same_state(compared(first.atoms(), SHORT, [5], step=4, **options).atoms(), whole.atoms())
+    # Every bit of the step's number goes into the thermostat's noise.
+    compared(atoms, SHORT, [1], step=2**32 - 2, **options)
 
 
 @pytest.mark.parametrize("device", ["rtl", "reference"])
