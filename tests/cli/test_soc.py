@@ -90,7 +90,8 @@ def test_the_steps_of_the_docs_give_the_references_result(tmp_path, monkeypatch)
 
 
 @pytest.mark.long
-def test_the_beam_with_a_board_in_its_loop():
+def test_the_beam_with_a_board_in_its_loop(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     command = "beam", "evaluate", "--periods", 3
     with board_of(FeedbackCore) as board:
         found = kiwicha(*command, *options_of(FeedbackCore, board.device)).json
@@ -113,7 +114,7 @@ def test_simulate_serves_on_loopback_until_it_is_interrupted():
         finally:
             server.send_signal(signal.SIGINT)
     assert server.returncode == 130
-    assert (facts["core"], facts["clock_hz"], facts["memory_state"]) == ("actor", 100_000_000, "ready")
+    assert (facts["core"], facts["clock_hz"], facts["memory_state"]) == ("actor", 90_000_000, "ready")
     again.assert_refused("cannot listen on UDP port")
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from kiwicha.hw.config import InputError
+from kiwicha.sim.soc.network import ethernet_frame
 from kiwicha.sw.device import Registers, UdpDevice, check_memory
 from tests.hw.boards.toy import ToyConfig, ToyCore
 from tests.sw.soc.toy import ADD, HANG, LENGTH, MEMORY_BYTES, TOTAL, open_toy, toy_network, wire_to
@@ -38,6 +39,19 @@ def test_memory_takes_any_bytes_and_loads_at_25_megabytes_a_second(network):
     for address in device.memory_base - 4, base + len(model) - 3:
         with pytest.raises(IndexError):
             device.read_memory(address, 4)
+
+
+def test_the_board_answers_ping(network):
+    host, board, text = bytes([192, 0, 2, 1]), bytes([192, 0, 2, 2]), bytes(range(56))
+
+    def summed(before, after):
+        total = sum(np.frombuffer(before + after, ">u2").tolist())
+        return before + (-total % 0xFFFF).to_bytes(2, "big") + after
+
+    open_toy(wire_to(network))
+    packet = summed(bytes.fromhex("45000054000040004001"), host + board) + summed(b"\x08\0", b"idno" + text)
+    network.model.send(ethernet_frame(b"\x02\x4b" + board, b"\x08\0", packet), 0)
+    assert summed(b"\0\0", b"idno" + text) in network.model.run(network.model.now + 1e-4)
 
 
 def test_a_bad_network_gives_no_wrong_result_and_starts_no_job_twice(network):

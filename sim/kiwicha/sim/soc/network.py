@@ -23,7 +23,8 @@ def _ip_sum(header: bytes) -> int:
     return sum(struct.unpack("!10H", header)) % 0xFFFF
 
 
-def _frame(mac: bytes, kind: bytes, content: bytes) -> bytes:
+def ethernet_frame(mac: bytes, kind: bytes, content: bytes) -> bytes:
+    """From the host to `mac`, as it is on the wire."""
     body = (mac + _HOST_MAC + kind + content).ljust(_LEAST_FRAME, b"\0")
     return _PREAMBLE + body + zlib.crc32(body).to_bytes(4, "little")
 
@@ -38,7 +39,7 @@ class SocNetwork:
         self.model, self._board_port, self._delay = model, board_port, delay
         self._arriving: deque[tuple[float, int, bytes]] = deque()
         self._mac, self.bad_frames = b"", 0
-        model.send(_frame(_EVERYONE, _ARP, _ARP_REQUEST + _HOST_MAC + _HOST + bytes(6) + _BOARD), 0)
+        model.send(ethernet_frame(_EVERYONE, _ARP, _ARP_REQUEST + _HOST_MAC + _HOST + bytes(6) + _BOARD), 0)
         if frame := model.run(model.now + _ARP_SECONDS):
             self._take(frame)
         if not self._mac:
@@ -52,7 +53,7 @@ class SocNetwork:
         before = 0x45, 0, _IP_HEADER.size + len(datagram), 0x4000, 64, _UDP
         checksum = -_ip_sum(_IP_HEADER.pack(*before, 0, _HOST, _BOARD)) % 0xFFFF
         packet = _IP_HEADER.pack(*before, checksum, _HOST, _BOARD) + datagram
-        self.model.send(_frame(self._mac, _IP, packet), self.model.now + self._delay)
+        self.model.send(ethernet_frame(self._mac, _IP, packet), self.model.now + self._delay)
 
     def receive(self, seconds: float) -> tuple[int, bytes] | None:
         """Run until a datagram reaches a port of the host, or for `seconds` of the SoC's time."""
@@ -75,7 +76,7 @@ class SocNetwork:
             self._mac = content[8:14]
             if content.startswith(_ARP_REQUEST) and content[24:28] == _HOST:
                 answer = _ARP_REPLY + _HOST_MAC + _HOST + self._mac + _BOARD
-                self.model.send(_frame(self._mac, _ARP, answer), self.model.now + 2 * self._delay)
+                self.model.send(ethernet_frame(self._mac, _ARP, answer), self.model.now + 2 * self._delay)
         else:
             header, datagram = content[: _IP_HEADER.size], content[_IP_HEADER.size :]
             _, _, total, _, _, protocol, _, source, target = _IP_HEADER.unpack(header)

@@ -143,7 +143,7 @@ def simulate_soc(
     """The Verilog of the ECPIX-5's SoC, with LiteEth and LiteDRAM, behind a UDP `port` of this machine.
 
     Its `device` stands in for a board's `udp:HOST` until it is closed. Port 0 is any that is free. The DRAM
-    has 128 MiB, or `memory_bytes`, and the core runs at 100 MHz, or `clock_mhz`. Needs the `soc` extra.
+    has 128 MiB, or `memory_bytes`, and the core runs at 90 MHz, or `clock_mhz`. Needs the `soc` extra.
     """
     if not 0 <= port < 1 << 16:
         raise InputError(f"a UDP port is from 0 to 65535, not {port}")

@@ -1,0 +1,131 @@
+# amaranth: UnusedElaboratable=no
+"""The ECPIX-5's SoC with DRAM and Ethernet: `python bench/soc.py [networks] [melt] [bitstreams] [medium]`.
+
+With no part, all run but `medium`. The bitstreams need a C compiler for RISC-V.
+"""
+
+import logging
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from _melt import liquid
+from _parts import run_parts
+from dla import works
+
+from kiwicha.cli.common import print_table
+from kiwicha.hw.config import Config
+from kiwicha.hw.core import Core
+from kiwicha.hw.dla import DlaConfig, DlaCore
+from kiwicha.hw.lj import MdConfig, MdCore
+from kiwicha.sim.soc import BOARD_IP, SocWire
+from kiwicha.sw.device import UdpDevice
+from kiwicha.sw.device.opening import soc_network
+from kiwicha.sw.dla import Runner, compile_model
+from kiwicha.sw.lj import LennardJones, run_md
+from kiwicha.sw.soc import build_soc_bitstream
+from kiwicha.sw.soc.ecpix5 import DEFAULT_CLOCK_MHZ
+
+T = TypeVar("T")
+NETWORKS = "ResNet-8", "DS-CNN", "3DGAN discriminator", "3DGAN generator", "HEP-CNN", "CosmoGAN"
+DELAY = 50e-6
+"""Assumed for each datagram, on top of its time on the wire: the host's network stack and adapter."""
+STEPS = 100
+
+
+class TimedBoard(UdpDevice):
+    """The simulated SoC, with a stopwatch for its time and one for the host's."""
+
+    def __init__(self, core: type[Core], config: Config) -> None:
+        self._network = soc_network(core, config, delay=DELAY)
+        wire: Any = SocWire(self._network)
+        self._left_out = 0.0
+        wire.send, wire.receive, self.wait = map(self._not_the_hosts, (wire.send, wire.receive, self.wait))
+        super().__init__("the simulated SoC", expect=(core, config), wire=wire)
+
+    def _not_the_hosts(self, action: Callable[..., T]) -> Callable[..., T]:
+        def uncounted(*arguments: Any) -> T:
+            before = time.process_time() - self._left_out
+            result = action(*arguments)
+            self._left_out = time.process_time() - before
+            return result
+
+        return uncounted
+
+    def timed(self, work: Callable[[], T]) -> tuple[T, float, float]:
+        """The result of `work`, the seconds of the core and the link, and those of the host."""
+        soc, host = self._network.model.now, time.process_time() - self._left_out
+        result = work()
+        assert self._network.bad_frames == 0
+        return result, self._network.model.now - soc, time.process_time() - self._left_out - host
+
+
+def networks() -> None:
+    """The first frame after loading, on `small`, held to the reference bit for bit."""
+    rows, board = [], TimedBoard(DlaCore, DlaConfig())
+    for name, _, (model, frames) in (work for name in NETWORKS for work in works(names=[name])):
+        program, frame = compile_model(model, frames[:4]), frames[-1:]
+        expected = Runner(program, "reference").run(frame).outputs
+        runner, loading, packing = board.timed(lambda: Runner(program, board))  # noqa: B023
+        result, soc, host = board.timed(lambda: runner.run(frame, profile=False))  # noqa: B023
+        assert result.cycles and all(np.array_equal(result.outputs[key], expected[key]) for key in expected)
+        size, core = len(program._image.data), result.cycles / DEFAULT_CLOCK_MHZ / 1e6
+        times = (f"{1e3 * seconds:.2f}" for seconds in (core, soc - core, host))
+        rates = f"{1 / (soc + host):.4g}", f"{size / 1e3:,.0f}", f"{size / (loading + packing) / 1e6:.0f}"
+        rows.append([name, result.cycles, *times, *rates])
+        print(*rows[-1], sep="; ", file=sys.stderr)
+    header = (
+        "network",
+        "cycles",
+        "core, ms",
+        "link, ms",
+        "host, ms",
+        "frames/s",
+        "program, kB",
+        "loads at MB/s",
+    )
+    print_table(header, rows)
+
+
+def melt() -> None:
+    """100 steps of LAMMPS's melt of 4,000 atoms on `small`, with their way in and out."""
+    atoms, expected, board = liquid(10).copy(), liquid(10).copy(), TimedBoard(MdCore, MdConfig())
+    run = {"potential": LennardJones(cutoff=2.5, shift=True), "steps": STEPS, "interval": STEPS, "dt": 0.005}
+    truth = run_md(expected, **run, device="reference")
+    log, soc, host = board.timed(lambda: run_md(atoms, **run, device=board))
+    assert np.array_equal(atoms.positions, expected.positions) and np.array_equal(log.total, truth.total)
+    assert log.cycles and np.array_equal(atoms.get_momenta(), expected.get_momenta())
+    core = log.cycles / DEFAULT_CLOCK_MHZ / 1e6
+    times = (f"{1e3 * seconds:.2f}" for seconds in (core, soc - core, host))
+    row = log.cycles, f"{log.cycles / STEPS / len(atoms):.2f}", *times, f"{STEPS / (soc + host):.0f}"
+    print_table(
+        ("cycles", "an atom a step", "core, ms", "link, ms", "host, ms", "steps/s"), [row], text_columns=0
+    )
+
+
+def _print_bitstreams(*choices: tuple[type[Core], str]) -> None:
+    rows = []
+    for kind, preset in choices:
+        core, folder = kind(kind.config_type.preset(preset)), f"build/soc/{kind.name}-{preset}"
+        built = build_soc_bitstream(core, "ecpix5", f"{folder}.bit", ip=BOARD_IP, folder=folder)
+        clocks = built.clock_mhz, built.fmax_mhz, built.system_fmax_mhz, built.ethernet_fmax_mhz
+        rows.append([kind.name, preset, *clocks, built.luts, built.ffs, built.dsps, built.brams])
+    header = "core", "preset", "MHz", "at most", "system", "Ethernet", "LUTs", "FFs", "DSPs", "RAMs"
+    print_table(header, rows, text_columns=2)
+
+
+def bitstreams() -> None:
+    """Place and route `dla` and `lj-md` on `small`."""
+    _print_bitstreams((DlaCore, "small"), (MdCore, "small"))
+
+
+def medium() -> None:
+    """Place and route `dla` on `medium`."""
+    _print_bitstreams((DlaCore, "medium"))
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    run_parts(networks, melt, bitstreams, others=[medium])
