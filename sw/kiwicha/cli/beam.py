@@ -152,7 +152,7 @@ def register(subparsers: Any) -> None:
         "--generations", type=int, help="of the search before DDPG (default: 400; for bursts, 3)"
     )
     start.add_argument("--features", action="store_true", help="the paper's eight features, and no search")
-    train.add_argument("--steps", type=int, help="of DDPG (default: 24000; for bursts, 12000)")
+    train.add_argument("--steps", type=int, help="of DDPG (default: 24000; for bursts, 40000)")
     train.add_argument("--periods", type=int, help="of a validation (default: 500; for bursts, 120)")
     add_learning_options(train)
     add_plot_options(train, "the learning curves", "a PNG beside the policy")

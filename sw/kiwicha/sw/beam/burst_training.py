@@ -27,7 +27,7 @@ from .policy import BeamPolicy
 from .solver import Grid, GridError, settled
 from .training import BeamTraining, actor_of, allow_for, check_run
 
-GENERATIONS, STEPS, PERIODS = 3, 12_000, 120
+GENERATIONS, STEPS, PERIODS = 3, 40_000, 120
 # A discount of 0.985 looks 16 periods ahead, which is most of a cycle of the bursts.
 FROM_SCRATCH = DdpgSettings(
     layers=2,
@@ -43,9 +43,9 @@ FROM_SCRATCH = DdpgSettings(
 REFINING = dataclasses.replace(FROM_SCRATCH, actor_rate=1e-4)
 
 _CURRENTS = (1, 0.975, 1.025)  # of the nominal one
-_SEARCHED = [SLOW_STATE.index(name) for name in ("swell", "long_swell")]
-_ERRORS = [*_SEARCHED, SLOW_STATE.index("slow_band")]
-_VALIDATIONS = 10
+# Not the slow band: the modulation moves the power itself, and a gain on that would mask the bursts.
+_ERRORS = [SLOW_STATE.index(name) for name in ("swell", "long_swell")]
+_VALIDATIONS = 20
 _FEWEST_PERIODS = 9  # so that the last third has a line in the slow band
 _MEAN_MODULATION = 5e-4  # the limit of a valid policy
 _FAILED = -1e3
@@ -61,7 +61,7 @@ def _search(
     Each generation tries a step either way along each axis. It moves to the best, or else halves the step.
     """
     known = functools.cache(lambda point: cost(np.array(point)))
-    best, step, costs = np.zeros(len(_SEARCHED)), 1.0, []
+    best, step, costs = np.zeros(len(_ERRORS)), 1.0, []
     for generation in range(generations):
         moves = np.vstack([np.zeros(len(best)), np.kron(np.eye(len(best)), [[step], [-step]])])
         move = moves[np.argmin([known(tuple(best + move)) for move in moves])]
@@ -159,7 +159,7 @@ def train_burst_policy(
         def start_from(gains: Floats) -> Controller:
             """A gain of 1 takes the action to its limit at one deviation of the beam without control."""
             weights = np.zeros(len(SLOW_STATE))
-            weights[_SEARCHED] = gains / states[:, _SEARCHED].std(axis=0)
+            weights[_ERRORS] = gains / states[:, _ERRORS].std(axis=0)
             agent.start_from(weights, 0, states)
             return agent.controller
 
