@@ -65,7 +65,7 @@ class TimedBoard(UdpDevice):
 def networks() -> None:
     """The first frame after loading, on `small`, held to the reference bit for bit."""
     rows, board = [], TimedBoard(DlaCore, DlaConfig())
-    for name, _, (model, frames) in (work for name in NETWORKS for work in works(names=[name])):
+    for name, _, (model, frames) in works(names=NETWORKS):
         program, frame = compile_model(model, frames[:4]), frames[-1:]
         expected = Runner(program, "reference").run(frame).outputs
         runner, loading, packing = board.timed(lambda: Runner(program, board))  # noqa: B023
