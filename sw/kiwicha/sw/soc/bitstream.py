@@ -89,7 +89,7 @@ def build_soc_bitstream(
         clock_mhz=clock_mhz,
         system_mhz=ecpix5.SYSTEM_MHZ,
         system_fmax_mhz=reached["sys_clk"],
-        ethernet_fmax_mhz=reached["eth_rx_clk"],
+        ethernet_fmax_mhz=reached["eth_clocks_rx"],
         memory_bytes=soc.bus.regions["main_ram"].size if "m_axi" in core.signature.members else 0,
     )
 
@@ -98,7 +98,7 @@ def check_timing(work: Path, what: str, clock_mhz: float) -> dict[str, float]:
     """The highest rate of the SoC's clocks, by net. Raises `OSError` if any of all is too slow."""
     report = json.loads((work / "report.json").read_text())
     nets = json.loads((work / "netlist.json").read_text())["modules"]["top"]["netnames"]
-    needed = {"core_clk": clock_mhz, "sys_clk": ecpix5.SYSTEM_MHZ, "eth_rx_clk": ecpix5.ETHERNET_MHZ}
+    needed = {"core_clk": clock_mhz, "sys_clk": ecpix5.SYSTEM_MHZ, "eth_clocks_rx": ecpix5.ETHERNET_MHZ}
     reached: dict[str, float] = {}
     for clock, rates in report["fmax"].items():
         # A net has many names, and nextpnr adds to the one that it picks.

@@ -66,8 +66,8 @@ def add_core(
     size = 1 << core.registers.address_bits
     if origin is None and soc.cpu_type is None:
         # LiteX would choose 0, where it later puts the CSRs of a SoC that has no processor.
-        origin = max([_FIRST_ORIGIN, *(each.origin + each.size_pow2 for each in soc.bus.regions.values())])
-        origin += -origin % size
+        free: int = max([_FIRST_ORIGIN, *(each.origin + each.size_pow2 for each in soc.bus.regions.values())])
+        origin = free + -free % size
     region = SoCRegion(origin=origin, size=size, cached=False)
     soc.bus.add_slave(name=name, slave=_registers(block, clock_domain), region=region)
     block.irq = Signal()

@@ -88,7 +88,8 @@ class EngineCore(Core):
         totals = array.totals
         m.d.sync += totals.clear.eq(begin)
         m.d.comb += [value[name].eq(getattr(totals, name)) for name in ("pairs", "close_pairs")]
-        for name, total in zip(TOTALS, totals.totals, strict=True):
+        for index, name in enumerate(TOTALS):
+            total = totals.totals[index]
             m.d.comb += Cat(value[f"{name}_{word}"] for word in range(len(total) // 32)).eq(total)
         too_close, overflow = (
             array.o.valid & Cat(atom[mark] for atom in array.o.payload).any()
