@@ -6,6 +6,7 @@ import pytest
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.hw.dla.isa import BUDGET_BITS, Isa, Target
+from kiwicha.hw.dla.profiler import CAUSES
 from kiwicha.hw.dla.vectorizer import COUNT_BITS
 from kiwicha.sw.dla.runtime.driver import Driver
 from tests.hw.dla.random_chains import short_chains
@@ -72,6 +73,14 @@ class TestFaultsInChains(MemoryFaults):
         rig = self.rig(latency=1000)
         rig.run_right(0)
         assert rig.registers["cycles_program"] > 1000
+
+    def test_a_job_counts_the_same_waits_after_another(self):
+        rig, counts = self.rig(), []
+        for _ in range(2):
+            rig.device.reset()
+            rig.run_right(0)
+            counts.append([rig.registers[f"cycles_{cause}"] for cause in CAUSES])
+        assert counts[0] == counts[1]
 
 
 @pytest.fixture

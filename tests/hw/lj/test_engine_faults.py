@@ -110,13 +110,15 @@ def test_the_cycles_of_a_job():
 
 
 def pairs_counted(others, cutoff, scans=1):
-    """Between an atom at the origin and the `others`, which stream past it so many times."""
+    """By each pipeline: between its atom, at the origin, and the `others`, which pass so many times."""
     rig = EngineRig()
     rig.load(1)
-    atoms = b"".join(atom.to_bytes(16, "little") for atom in (0, *others)).ljust(16 * BLOCK, b"\0")
-    commands = [(HOMES, 0), *[(SCAN, len(others))] * scans, (RETIRE, BLOCK - 1)]
+    homes = [0] * TINY.pipelines
+    atoms = b"".join(atom.to_bytes(16, "little") for atom in (*homes, *others)).ljust(16 * BLOCK, b"\0")
+    scan = SCAN, len(homes), len(homes) + len(others) - 1
+    commands = [(HOMES, 0, len(homes) - 1), *[scan] * scans, (RETIRE, 0, BLOCK - 1)]
     words = np.zeros(-(-len(commands) // BLOCK) * BLOCK, "<u4")
-    words[: len(commands)] = [operation << 30 | last << 15 for operation, last in commands]
+    words[: len(commands)] = [operation << 30 | last << 15 | first for operation, first, last in commands]
     rig.device.write_memory(rig.used[0].start, atoms)
     rig.device.write_memory(rig.used[1].start, words.tobytes())
     rig.registers["atom_blocks"], rig.registers["command_blocks"] = 1, len(words) // BLOCK
@@ -124,7 +126,7 @@ def pairs_counted(others, cutoff, scans=1):
     rig.registers["parameter_address"] = 0
     rig.start()
     assert rig.finish() == set()
-    return rig.registers["pairs"]
+    return rig.registers["pairs"] / len(homes)
 
 
 HALF, QUARTER = 1 << 25, 1 << 34
@@ -140,7 +142,7 @@ def test_only_a_pair_inside_the_cutoff_counts(axis):
 
 
 def test_filters_that_outrun_a_pipeline_wait_for_it():
-    assert pairs_counted([HALF] * (BLOCK - 1), QUARTER + 1, scans=200) == 200 * (BLOCK - 1)
+    assert pairs_counted([HALF] * (BLOCK - 2), QUARTER + 1, scans=200) == 200 * (BLOCK - 2)
 
 
 @pytest.mark.parametrize("bank", BANKS)
