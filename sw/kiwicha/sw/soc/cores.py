@@ -4,7 +4,6 @@ import ipaddress
 from collections.abc import Mapping
 from typing import Any
 
-from liteeth.core import LiteEthUDPIPCore
 from litex.gen import LiteXModule
 from litex.soc.integration.soc import SoCRegion
 from litex.soc.interconnect import axi
@@ -19,6 +18,7 @@ from kiwicha.hw.soc.protocol import DEFAULT_PORT, MemoryState
 
 from ..flow.verilog import module_name
 from .instance import Emitted
+from .udp_stack import udp_stack
 from .wiring import join_memory, join_network, open_memory
 
 LEAST_CLOCK_MHZ = 40
@@ -155,12 +155,9 @@ def add_udp_core(
     if memory:
         join_memory(block, *memory, clock_domain)
 
-    # At 32 bits the stack runs in `sys`, which leaves little logic at the 125 MHz of the wire.
     mac = 0x024B << 32 | address
-    block.network = LiteEthUDPIPCore(
-        phy, mac, address, soc.sys_clk_freq, dw=32, with_sys_datapath=True, with_ip_broadcast=False
-    )
-    join_network(block, block.network.udp.crossbar.get_port(port, dw=32), port, clock_domain)
+    block.network, datagrams = udp_stack(phy, mac=mac, ip=address, port=port, clock_hz=soc.sys_clk_freq)
+    join_network(block, datagrams, port, clock_domain)
 
     state = Signal(2, reset=int(MemoryState.READY))
     if memory and hasattr(soc, "sdram") and soc.cpu_type is not None:

@@ -52,13 +52,18 @@ def join_memory(block: Any, dram: Dram, port: Any, domain: str) -> None:
     words = _queue(block, port.wdata.description, domain, "sys", 16)
     reads = _queue(block, port.rdata.description, "sys", domain, IN_FLIGHT - 1)
     writes = _queue(block, [("data", 1)], "sys", domain, IN_FLIGHT - 1)
+    # The controller's `ready` comes late in the cycle, so it stops at these.
+    skid, held = stream.PipeReady(commands.source.description), stream.PipeValid(commands.source.description)
+    block.submodules += skid, held
     block.comb += [
         # The controller takes a write's data when it likes, so that must be queued along with its command.
         command.ready.eq(commands.sink.ready & words.sink.ready),
         commands.sink.valid.eq(command.valid & command.ready),
         commands.sink.we.eq(asked["write"]),
         commands.sink.addr.eq(asked["address"]),
-        commands.source.connect(port.cmd),
+        commands.source.connect(skid.sink),
+        skid.source.connect(held.sink),
+        held.source.connect(port.cmd),
         words.sink.valid.eq(command.valid & command.ready & asked["write"]),
         words.sink.data.eq(asked["data"]),
         words.sink.we.eq(asked["mask"]),
