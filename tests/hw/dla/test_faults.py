@@ -200,5 +200,7 @@ def test_results_wait_in_the_core_while_writes_are_slow():
         _, image, *_ = random_program(seed, CONFIGS["narrow"])
         return image.read[-1].index.size / (len(image.data) + image.written[0].index.size)
 
-    for seed in sorted(range(60), key=yield_of)[-3:]:
-        check(CONFIGS["narrow"], seed, beat_interval=30)
+    profiles = [
+        check(CONFIGS["narrow"], seed, beat_interval=30) for seed in sorted(range(60), key=yield_of)[-3:]
+    ]
+    assert [sum(layer["output"] for layer in profile) for profile in profiles] == [1978, 6104, 52346]

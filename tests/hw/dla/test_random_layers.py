@@ -39,6 +39,7 @@ def check(config, seed, program=None, **memory):
         assert sum(sum(layer.values()) for layer in driver.profile) == driver.cycles
         # The second time, the weights may still be on chip.
         run(driver, network, fed, expected, f"seed {seed}, again")
+        return driver.profile
 
 
 @pytest.mark.parametrize("name", CONFIGS)

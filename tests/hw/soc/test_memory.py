@@ -1,5 +1,6 @@
 """`MemoryPort` between two of cocotbext-axi's managers and a controller that stalls at random."""
 
+import itertools
 import random
 from collections import deque
 
@@ -25,10 +26,12 @@ class Controller:
     def __init__(self, dut):
         self.content, self.answering, self.most_owed = bytearray(random.randbytes(DRAM.size)), True, 0
         self.owed = {"s_axis_read": deque(), "s_axis_written": deque()}
+        self.directions = []
         cocotb.start_soon(self._run(dut))
 
     def _carry_out(self, command):
         at = command["address"] * WORD
+        self.directions.append(command["write"])
         for lane, byte in enumerate(command["data"].to_bytes(WORD, "little")):
             if command["write"] and command["mask"] >> lane & 1:
                 self.content[at + lane] = byte
@@ -91,6 +94,21 @@ async def equals_an_array(dut):
     for task in [cocotb.start_soon(each) for each in users]:
         await task
     assert controller.content == model
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
+async def reads_and_writes_take_long_turns(dut):
+    """Each change of direction costs the DRAM many cycles, but neither may starve the other."""
+    controller, (core, _) = await set_up(dut)
+    for side in core.read_if.r_channel, core.write_if.w_channel:
+        side.clear_pause_generator()
+        side.pause = False
+    for task in [
+        cocotb.start_soon(each) for each in (core.read(DRAM.base, 4096), core.write(DRAM.base, bytes(4096)))
+    ]:
+        await task
+    turns = [len(list(run)) for _, run in itertools.groupby(controller.directions)]
+    assert 8 <= len(turns) <= 20
 
 
 @cocotb.test(timeout_time=1, timeout_unit="ms")
