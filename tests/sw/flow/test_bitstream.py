@@ -21,9 +21,10 @@ from kiwicha.sw.flow import (
     estimate_resources,
     find_part,
     map_resources,
+    tools,
 )
 from kiwicha.sw.flow.parts import Part
-from kiwicha.sw.flow.synthesis import map_ecp5
+from kiwicha.sw.flow.synthesis import map_ecp5, place_and_route
 from tests.hw.boards.toy import ToyConfig, ToyCore
 from tests.support import kiwicha
 
@@ -83,6 +84,31 @@ def test_a_missed_clock_names_the_path_and_keeps_the_old_bitstream(tmp_path, mon
     ):
         build_bitstream(ToyCore(ToyConfig()), BOARDS["ulx3s"], tmp_path / "top.bit", memory_bytes=1024)
     assert (tmp_path / "top.bit").read_text() == "old"
+
+
+def test_a_tool_is_stopped_once_it_is_hopeless(tmp_path):
+    (tmp_path / "a.v").write_text("module a; integer n; initial for (n = 0; 1; n = n + 1); endmodule")
+    with pytest.raises(TimeoutError):
+        tools.run("yosys", ["-p", "read_verilog a.v"], tmp_path, hopeless=lambda: True)
+
+
+@pytest.mark.parametrize(("rounds", "runs"), [(90, 1), (250, 2)])
+def test_rip_up_that_never_ends_gives_way_to_a_plain_run(tmp_path, monkeypatch, rounds, runs):
+    ripping = []
+
+    def nextpnr(tool, arguments, folder, hopeless=lambda: False):
+        ripping.append("--tmg-ripup" in arguments)
+        (folder / "nextpnr.log").write_text(f"Info:     iter={rounds} wires=5 overused=0 tmgfail=7")
+        if hopeless():
+            raise TimeoutError
+        cells = {cell: {"used": 1} for cell in ("TRELLIS_COMB", "TRELLIS_FF", "MULT18X18D", "DP16KD")}
+        (folder / "report.json").write_text(
+            json.dumps({"utilization": cells, "fmax": {"clk": {"achieved": 70}}})
+        )
+
+    monkeypatch.setattr(tools, "run", nextpnr)
+    found = place_and_route(tmp_path, find_part("LFE5U-45F-7"), Resources(1, 1, 1, 1), [], 75, 1, insist=True)
+    assert (found.fmax_mhz, ripping) == (70, [True, False][:runs])
 
 
 def test_parts():

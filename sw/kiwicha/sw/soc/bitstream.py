@@ -74,7 +74,7 @@ def build_soc_bitstream(
             sources = write_gateware(soc, work.absolute())
         used = map_ecp5(work, "top", sources, part, what)
         buffer_pin_resets(work / "netlist.json")
-        routed = place_and_route(work, part, used, _OPTIONS, clock_mhz, seed)
+        routed = place_and_route(work, part, used, _OPTIONS, clock_mhz, seed, insist=True)
         reached = check_timing(work, what, clock_mhz)
         tools.run("ecppack", ["--compress", "--input", "top.config", "--bit", "top.bit"], work)
         bitstream = (work / "top.bit").read_bytes()
