@@ -1,11 +1,13 @@
 """Fix a graph's shapes for one frame, and fold away all that then depends on shapes alone."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
@@ -103,6 +105,18 @@ def _check_frames_are_independent(graph: Graph, single: Graph, shapes: Shapes, b
         ) from None
 
 
+def _with_output_shape(node: Node, shape: tuple[int, ...]) -> Node:
+    """Say what an automatically padded ConvTranspose gives.
+
+    ONNX's inference can expect another size than onnxruntime makes, and then refuses the nodes that follow.
+    """
+    if "output_shape" in node.attributes or not node.attributes.get("auto_pad", "").startswith("SAME"):
+        return node
+    proto, sizes = copy.deepcopy(node.proto), list(shape[2:])
+    proto.attribute.append(onnx.helper.make_attribute("output_shape", sizes))
+    return dataclasses.replace(node, attributes=node.attributes | {"output_shape": sizes}, proto=proto)
+
+
 def specialize(graph: Graph, shapes: Shapes) -> Specialized:
     """The graph for inputs of these shapes. A first axis of 1 overrides a larger declared batch."""
     _check_sizes(graph, shapes)
@@ -131,6 +145,8 @@ def specialize(graph: Graph, shapes: Shapes) -> Specialized:
             nodes.append(node)
         elif node.op in ("Shape", "Size") or (known and all(known) and not node.op.startswith("Random")):
             constants |= {name: arrays[name] for name in node.outputs if name}
+        elif node.op == "ConvTranspose":
+            nodes.append(_with_output_shape(node, arrays[node.outputs[0]].shape))
         else:
             nodes.append(node)
     arrays |= constants
