@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from kiwicha.hw.boards.protocol import Space, Status
 from kiwicha.hw.config import InputError
 from kiwicha.sw.device import board
-from kiwicha.sw.device.board import _parse_description
 from kiwicha.sw.device.link import Frames, Link, frame
+from kiwicha.sw.device.remote import parse_description
 
 AWKWARD = st.lists(st.sampled_from(b"\x7d\x7e\x5d\x5e\0") | st.integers(0, 255), max_size=40).map(bytes)
 
@@ -112,7 +112,7 @@ FACTS = {"format": 1, "core": "a", "config": {}, "clock_hz": 0, "memory_bytes": 
 @given(st.sampled_from(list(FACTS)), JSON)
 def test_a_strange_description_is_refused_or_usable(key, value):
     with contextlib.suppress(InputError):
-        found = _parse_description(json.dumps({**FACTS, key: value}).encode(), "port")
+        found = parse_description(json.dumps({**FACTS, key: value}).encode(), "port", 1)
         assert key != "format" or value == 1
         assert isinstance(found.memory_bytes, int)
         assert all(size > 0 for size in found.streams.values())
