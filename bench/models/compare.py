@@ -98,12 +98,16 @@ def warnings_logged() -> Iterator[list[str]]:
         logging.disable(disabled)
 
 
-def worst_channel_db(truth: np.ndarray, result: np.ndarray) -> float:
-    """The least SNR along axis 1, of the part that varies. Errors of binary32's own size do not count."""
+def worst_channel_db(truth: np.ndarray, result: np.ndarray, *, shares: bool = False) -> float:
+    """The least SNR along axis 1, of the part that varies. Errors of binary32's own size do not count.
+
+    For a Softmax's `shares`, that is the size of an error in their sum of 1.
+    """
     truth, result = (
         np.moveaxis(each, 1, 0).reshape(each.shape[1], -1).astype(float) for each in (truth, result)
     )
-    errors = np.sqrt(np.mean(np.maximum(np.abs(result - truth) - 5e-7 * np.abs(truth), 0) ** 2, axis=1))
+    rounding = 5e-7 * (1 if shares else np.abs(truth))
+    errors = np.sqrt(np.mean(np.maximum(np.abs(result - truth) - rounding, 0) ** 2, axis=1))
     magnitudes = np.abs(truth).max(axis=1)
     sizes = np.where(truth.std(axis=1) > 1e-6 * magnitudes, truth.std(axis=1), magnitudes)
     with np.errstate(divide="ignore"):
@@ -119,7 +123,8 @@ def check_unlike_graph(seed: int) -> str:
     if any("accuracy" in message for message in said):
         return "warned"
     for name, truth in float_outputs(model, frames).items():
-        worst = worst_channel_db(truth, outputs[name])
+        shares = any(node.op_type == "Softmax" and name in node.output for node in model.graph.node)
+        worst = worst_channel_db(truth, outputs[name], shares=shares)
         assert worst >= 12, (
             f"a channel of {name} is only {worst:.1f} dB above its error, and no warning says so"
         )

@@ -11,6 +11,7 @@ import numpy as np
 from kiwicha.hw.config import InputError
 
 from ...graph import Graph
+from ...graph.graph import Node
 from ...graph.specialize import Specialized, float_model
 from ...progress import Progress, quiet
 from .. import windows
@@ -24,6 +25,7 @@ from .calibration import FloatEngine
 
 Frames = dict[str, Array]
 _VIEWS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "Transpose")
+_CHANNELS_FIRST = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool")
 _FEW_CHANNELS = 20
 _MOST_JUDGED = 1 << 24
 _LEAST_PROBED, _MOST_PROBED = 3, 64
@@ -38,6 +40,19 @@ def _channel_axes(shape: tuple[int, ...], channels: Array | None) -> tuple[int, 
     last = [len(shape) - 1] if shape[-1] < min(shape[1], 5) and not own else []
     first = [1] if shape[1] <= max(shape[-1], _FEW_CHANNELS) or not (own or last) else []
     return tuple(sorted({*first, *last, *own}))
+
+
+def _channels_come_first(name: str, makers: Mapping[str, Node], model: Specialized) -> bool:
+    """Whether a convolution or a pool made this tensor, or one from which it has kept its shape."""
+    while (node := makers.get(name)) and node.op not in _CHANNELS_FIRST:
+        if (
+            node.op == "Transpose"
+            or not node.inputs
+            or model.shapes.get(node.inputs[0]) != model.shapes[name]
+        ):
+            return False
+        name = node.inputs[0]
+    return node is not None
 
 
 def output_criteria(model: Specialized, network: Network | None = None) -> dict[str, Criterion]:
@@ -61,8 +76,9 @@ def output_criteria(model: Specialized, network: Network | None = None) -> dict[
         node = makers[name]
         while node.op in _VIEWS and node.inputs[0] in makers:
             node = makers[node.inputs[0]]
+        axes = _channel_axes(model.shapes[name], fetched.get(name))
         criteria[name] = Criterion(
-            _channel_axes(model.shapes[name], fetched.get(name)),
+            (1, *axes) if 1 not in axes and _channels_come_first(name, makers, model) else axes,
             POOR_QUANTIZED_DB if quantized else POOR_DB,
             # Classes and boxes cannot be judged by their error, so the values that decide them are.
             parts=not quantized and (name in real or len(real) < len(graph.outputs)),
