@@ -1,7 +1,7 @@
 """The solver's speed and accuracy, DDPG's speed and learning, and the shipped policy's control.
 
 python bench/beam.py [solver] [inovesa] [ddpg] [pendulum] [control]
-    [transfer] [bursts] [short] [scratch] [picture]
+    [transfer] [bursts] [beyond] [scratch] [picture]
 
 Times are this process's CPU time, on one thread.
 """
@@ -32,7 +32,6 @@ from kiwicha.sw.beam import (
     simulate,
     train_burst_policy,
 )
-from kiwicha.sw.beam.behaviour import slow_rms
 from kiwicha.sw.beam.evaluation import compare
 from kiwicha.sw.beam.solver import settled
 from kiwicha.sw.learning import Controller, DdpgSettings, mean_return, train_policy
@@ -176,22 +175,9 @@ def bursts() -> Rows:
     )
 
 
-def _short_run(points: int, current: float) -> tuple[Any, ...]:
-    bunch = settled(current, None, GRIDS[points], 200)
-    free = bunch.advance(np.zeros(100 * bunch.grid.steps))
-    run = compare(
-        BeamPolicy.load(goal="bursts"), bunch, 250, FeedbackConfig(), "reference", noise=16, free=free
-    )
-    power, modulation = (values[-50 * bunch.grid.steps :] for values in (run.power, run.modulation))
-    ratios = slow_rms(power, 50) / slow_rms(free, 100), power.std() / free.std()
-    return points, current, *(f"{ratio:.2f}" for ratio in ratios), f"{modulation.std():.2%}"
-
-
-def short() -> Rows:
-    """That policy on the reference, in periods 200 to 250 of control, against the 100 periods before it."""
-    yield "Points", "uA", "Slow ratio", "Deviation's ratio", "Deviation of u"
-    for case in (256, 280), (384, 275), (256, 285), (256, 290):
-        yield _short_run(*case)
+def beyond() -> Rows:
+    """The same from two starts, at currents above those that it was trained for."""
+    return _burst_rows([(256, 285), (256, 290)], range(2))
 
 
 def scratch() -> Rows:
@@ -227,5 +213,5 @@ def picture() -> None:
 
 if __name__ == "__main__":
     with threadpool_limits(1):
-        tables = solver, inovesa, ddpg, pendulum, control, transfer, bursts, short, scratch
+        tables = solver, inovesa, ddpg, pendulum, control, transfer, bursts, beyond, scratch
         run_parts(*map(table, tables), others=[picture])

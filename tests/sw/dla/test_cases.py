@@ -100,17 +100,7 @@ def joined_dense(net, x):
     return net.Gemm(flat, net.weights(4, 55 * 42), net.bias(4), transB=1)
 
 
-def transposed_after_a_computed_shape(net, x):
-    """Once the shape is folded, ONNX's inference reaches the last Reshape, and expects 15 columns."""
-    x = net.Reshape(net.Relu(x), net.Shape(x))
-    x = net.ConvTranspose(
-        x, net.weights(5, 2, 2, 3), auto_pad="SAME_LOWER", strides=[1, 2], output_padding=[0, 1]
-    )
-    return net.Reshape(x, [1, -1, 14])
-
-
 GRAPHS = {
-    "transposed after a computed shape": transposed_after_a_computed_shape,
     "Keras's upsampling": keras_upsampling,
     "a dense layer on joined tensors": joined_dense,
     "Gather": lambda n, x: n.Gather(n.Relu(x), [-1, 0, 0], axis=3),

@@ -292,6 +292,10 @@ def test_a_pool_on_the_host_is_judged_by_its_channels_though_its_image_is_narrow
     assert check_unlike_graph(1038) == "warned"
 
 
+def test_a_padded_transposed_convolution_whose_size_onnx_infers_wrongly():
+    assert check_unlike_graph(997) == "right"
+
+
 def attention(net, x):
     query, key, value = (net.MatMul(x, net.weights(8, 8)) for _ in range(3))
     shares = net.Softmax(net.Div(net.MatMul(query, net.Transpose(key, perm=[0, 2, 1])), 8**0.5))

@@ -45,13 +45,10 @@ def _channel_axes(shape: tuple[int, ...], channels: Array | None) -> tuple[int, 
 def _channels_come_first(name: str, makers: Mapping[str, Node], model: Specialized) -> bool:
     """Whether a convolution or a pool made this tensor, or one from which it has kept its shape."""
     while (node := makers.get(name)) and node.op not in _CHANNELS_FIRST:
-        if (
-            node.op == "Transpose"
-            or not node.inputs
-            or model.shapes.get(node.inputs[0]) != model.shapes[name]
-        ):
+        source = next(iter(node.inputs), "")
+        if node.op == "Transpose" or model.shapes.get(source) != model.shapes[name]:
             return False
-        name = node.inputs[0]
+        name = source
     return node is not None
 
 
