@@ -2,12 +2,13 @@
 
 import re
 import tempfile
-from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from kiwicha.hw.config import InputError
 
@@ -62,31 +63,36 @@ def check_styles(lmp: Any) -> list[str]:
     ]
 
 
+def _shells(bonds: NDArray[Any]) -> Iterator[NDArray[np.int64]]:
+    """The pairs of IDs that are one bond apart by the shortest way, then two, and so on."""
+    ids, ends = np.unique(bonds.ravel(), return_inverse=True)
+    step = sparse.csr_array((np.ones(len(bonds), bool), (ends[::2], ends[1::2])), shape=(len(ids),) * 2)
+    step = step + step.T
+    reached = shell = sparse.eye_array(len(ids), dtype=bool, format="csr")
+    while True:
+        shell = (shell @ step) > reached
+        reached = reached + shell
+        yield ids[np.column_stack(sparse.triu(shell).nonzero())].astype(np.int64)
+
+
 def special_pairs(lmp: Any, *, overridden: bool) -> tuple[NDArray[np.int64], list[str]]:
     """The IDs of the pairs to which `special_bonds` gives no weight, and any warning.
 
     Other weights than 0 and 1 are refused, unless the caller has `overridden` them with exclusions of its
     own.
     """
-    weights, pairs, warnings = list(lmp.extract_global("special_lj"))[1:], [], []
+    weights, warnings = list(lmp.extract_global("special_lj"))[1:], []
+    pairs = [np.zeros((0, 2), np.int64)]
     if lmp.extract_global("nbonds") and weights != [1, 1, 1]:
-        bonded: dict[int, set[int]] = defaultdict(set)
-        for _, first, second in np.reshape(lmp.gather_bonds()[1], (-1, 3)).tolist():
-            bonded[first].add(second)
-            bonded[second].add(first)
         while weights[-1] == 1:
             weights.pop()
-        partial = set()
-        for atom in list(bonded):
-            reached = shell = {atom}
-            for weight in weights:
-                shell = set().union(*(bonded[each] for each in shell)) - reached
-                reached = reached | shell
-                pairs += [(atom, other) for other in shell if weight == 0 and atom < other]
-                partial |= {weight} - {0, 1} if shell else set()
+        bonds = np.reshape(lmp.gather_bonds()[1], (-1, 3))[:, 1:]
+        shells = list(zip(weights, _shells(bonds), strict=False))
+        pairs += [shell for weight, shell in shells if weight == 0]
+        partial = {weight for weight, shell in shells if len(shell)} - {0, 1}
         if partial:
             cause = f"special_bonds gives pairs the weight {min(partial)}, and the core counts all or nothing"
             if not overridden:
                 raise InputError(f"{cause}; use weights of 0 and 1")
             warnings.append(f"{cause}; those that are not in exclude count whole")
-    return np.array(pairs, np.int64).reshape(-1, 2), warnings
+    return np.vstack(pairs), warnings
