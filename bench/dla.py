@@ -26,7 +26,7 @@ from models.node_cases import run_node_cases
 from kiwicha.cli.common import print_table
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.sw.dla import Runner, compile_model
-from kiwicha.sw.flow import emit, map_resources
+from kiwicha.sw.flow import emit
 from kiwicha.sw.graph import read_model
 from kiwicha.sw.quantize import snr_db
 
@@ -269,8 +269,13 @@ def clock() -> None:
 
 
 def mapping() -> None:
-    """What `huge` takes of an Intel part, as Yosys maps it."""
-    print(map_resources(DlaCore(DlaConfig.preset("huge")), "cyclonev"))
+    """The cells of `huge` on an Intel part. PyPI's Yosys has only 4 GB, so this needs a `yosys` on PATH."""
+    design = emit(DlaCore(DlaConfig.preset("huge")))
+    script = f"synth_intel_alm -family cyclonev -noiopad -noclkbuf -top {design.name}; tee -o cells.txt stat"
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "core.v").write_text(design.text)
+        subprocess.run(["yosys", "-q", "-p", script, "core.v"], cwd=folder, check=True)
+        print(Path(folder, "cells.txt").read_text())
 
 
 if __name__ == "__main__":
