@@ -21,6 +21,7 @@ from kiwicha.sw.flow import (
     estimate_resources,
     find_part,
     map_resources,
+    synthesis,
     tools,
 )
 from kiwicha.sw.flow.parts import Part
@@ -109,6 +110,25 @@ def test_rip_up_that_never_ends_gives_way_to_a_plain_run(tmp_path, monkeypatch, 
     monkeypatch.setattr(tools, "run", nextpnr)
     found = place_and_route(tmp_path, find_part("LFE5U-45F-7"), Resources(1, 1, 1, 1), [], 75, 1, insist=True)
     assert (found.fmax_mhz, ripping) == (70, [True, False][:runs])
+
+
+@pytest.mark.parametrize(("clocks", "best"), [([118], 118), ([103, 130], 130), ([103, 99], 103)])
+def test_a_crowded_design_with_a_poor_clock_gets_a_second_seed(tmp_path, monkeypatch, clocks, best):
+    seen = []
+
+    def route(folder, *arguments):
+        seen.append((arguments[-1], (folder / "netlist.json").read_text()))
+        (folder / "netlist.json").write_text("floorplanned")
+        return SynthesisReport(clocks[len(seen) - 1], 1, 1, 1, 1)
+
+    def mapped(folder, *_):
+        (folder / "netlist.json").write_text("mapped")
+        return Resources(1, 1, 142, 1)
+
+    monkeypatch.setattr(synthesis, "map_ecp5", mapped)
+    monkeypatch.setattr(synthesis, "place_and_route", route)
+    assert synthesis.synthesize(ToyCore(ToyConfig()), folder=tmp_path).fmax_mhz == best
+    assert seen == [(1, "mapped"), (2, "mapped")][: len(clocks)]
 
 
 def test_parts():

@@ -23,6 +23,7 @@ from .verilog import Verilog, emit
 
 _SURELY_TOO_LARGE = 1.25
 _WIRE_PS = 1200
+_POOR = 0.9  # of the target clock
 _MOST_ROUNDS = 250  # of the second router, which settles in under 100
 
 
@@ -93,6 +94,10 @@ def map_ecp5(folder: Path, top: str, sources: list[str], part: Part, what: str) 
     return used
 
 
+def _is_crowded(part: Part, used: Resources) -> bool:
+    return used.dsps > part.capacity.dsps // 2 or used.brams > part.capacity.brams // 2
+
+
 def _meets_timing(arguments: list[str], folder: Path) -> bool:
     """Route with rip-up. Where that cannot succeed, nextpnr would go on for hours."""
     log = folder / "nextpnr.log"
@@ -124,7 +129,7 @@ def place_and_route(
     arguments = [*part.nextpnr_options, *options, "--json", "netlist.json", "--quiet"]
     arguments += ["--freq", str(target_mhz), "--seed", str(seed), "--timing-allow-fail"]
     # The first router finds the better clock, but is very slow on a design that spans the chip.
-    crowded = used.dsps > part.capacity.dsps // 2 or used.brams > part.capacity.brams // 2
+    crowded = _is_crowded(part, used)
     if crowded and "-85F" in part.name:
         from .floorplan import plan_floor  # It needs scipy, and emitting Verilog must not.
 
@@ -142,6 +147,20 @@ def place_and_route(
     return SynthesisReport(
         round(fmax, 2), cells["TRELLIS_COMB"], cells["TRELLIS_FF"], cells["MULT18X18D"], cells["DP16KD"]
     )
+
+
+def _route_twice_if_poor(
+    folder: Path, part: Part, used: Resources, target_mhz: float, seed: int
+) -> SynthesisReport:
+    """On a crowded chip one unlucky wire can cost a fifth of the clock, so the next seed gets a try."""
+    options, mapped = ["--package", "CABGA381"], (folder / "netlist.json").read_bytes()
+    first = place_and_route(folder, part, used, options, target_mhz, seed)
+    if first.fmax_mhz >= _POOR * target_mhz or not _is_crowded(part, used):
+        return first
+    (again := folder / "again").mkdir(exist_ok=True)
+    (again / "netlist.json").write_bytes(mapped)
+    second = place_and_route(again, part, used, options, target_mhz, (seed + 1) % 2**31)
+    return max(first, second, key=lambda report: report.fmax_mhz)
 
 
 def synthesize(
@@ -167,4 +186,4 @@ def synthesize(
         (work / "core.v").write_text(design.text)
         (work / "harness.v").write_text(emit(_Harness(design), "harness").text)
         used = map_ecp5(work, "harness", ["core.v", "harness.v"], chip, design.name)
-        return place_and_route(work, chip, used, ["--package", "CABGA381"], target_mhz, seed)
+        return _route_twice_if_poor(work, chip, used, target_mhz, seed)
