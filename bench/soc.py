@@ -105,30 +105,28 @@ def melt() -> None:
     )
 
 
-def _print_bitstreams(*choices: tuple[type[Core], str]) -> None:
-    rows = []
-    for kind, preset in choices:
-        core, folder = kind(kind.config_type.preset(preset)), f"build/soc/{kind.name}-{preset}"
-        built = build_soc_bitstream(core, "ecpix5", f"{folder}.bit", ip=BOARD_IP, folder=folder)
-        clocks = built.clock_mhz, built.fmax_mhz, built.system_fmax_mhz, built.ethernet_fmax_mhz
-        rows.append([kind.name, preset, *clocks, built.luts, built.ffs, built.dsps, built.brams])
+def _print_bitstream(kind: type[Core], preset: str) -> None:
+    core, folder = kind(kind.config_type.preset(preset)), f"build/soc/{kind.name}-{preset}"
+    built = build_soc_bitstream(core, "ecpix5", f"{folder}.bit", ip=BOARD_IP, folder=folder)
+    clocks = built.clock_mhz, built.fmax_mhz, built.system_fmax_mhz, built.ethernet_fmax_mhz
+    row = kind.name, preset, *clocks, built.luts, built.ffs, built.dsps, built.brams
     header = "core", "preset", "MHz", "at most", "system", "Ethernet", "LUTs", "FFs", "DSPs", "RAMs"
-    print_table(header, rows, text_columns=2)
+    print_table(header, [row], text_columns=2)
 
 
 def bitstreams() -> None:
     """Place and route `dla` on `small`."""
-    _print_bitstreams((DlaCore, "small"))
+    _print_bitstream(DlaCore, "small")
 
 
 def dynamics() -> None:
     """Place and route `lj-md` on `small`."""
-    _print_bitstreams((MdCore, "small"))
+    _print_bitstream(MdCore, "small")
 
 
 def medium() -> None:
     """Place and route `dla` on `medium`."""
-    _print_bitstreams((DlaCore, "medium"))
+    _print_bitstream(DlaCore, "medium")
 
 
 if __name__ == "__main__":
