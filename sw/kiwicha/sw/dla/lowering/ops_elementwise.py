@@ -62,6 +62,16 @@ def affine(b: Builder, value: Value, gain: Any, shift: Any) -> Value:
     return _with_constants(b, value, FloatLayer.fuse_affine, gain, shift)
 
 
+def _in_channel_order(b: Builder, value: Value, model: Image) -> Value:
+    """A copy of `value` whose channels lie in memory as those of `model` do."""
+    if 3 not in model.axes:
+        image = image_of(b, value)
+        return b.result(image, b.copy(image).geometry.target)
+    image = image_of(b, value, model.axes.index(3))
+    copy = b.copy(dataclasses.replace(image, channels=image.channels[np.argsort(model.channels)]))
+    return b.in_place(dataclasses.replace(image, tensor=copy.geometry.target, channels=model.channels))
+
+
 def _like(b: Builder, value: Value, model: Value) -> int:
     """A tensor that holds `value`, broadcast, in the order that `model` has in its own."""
     assert isinstance(model.source, int)
@@ -77,9 +87,7 @@ def _like(b: Builder, value: Value, model: Value) -> int:
         if alike and is_gapless(b, value.source):
             return value.source
         if not moved:
-            axes = image_of(b, model).axes
-            image = image_of(b, value, axes.index(3) if 3 in axes else None)
-            value = b.result(image, b.copy(image).geometry.target)
+            value = _in_channel_order(b, value, image_of(b, model))
     raise UnsupportedError("its operands' axes are in different orders")
 
 

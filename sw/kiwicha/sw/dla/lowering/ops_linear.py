@@ -1,5 +1,6 @@
 """Convolutions and dense layers."""
 
+import dataclasses
 import functools
 import math
 
@@ -58,8 +59,16 @@ def _convolution(b: Builder, image: Image, axes: list[Axis], weights: Array, mac
     weights = weights.transpose(0, 1, *order).reshape(*weights.shape[:2], *kernel)
     target = b.tensor((*(axis.count for axis in full), len(weights)))
     channels = image.channels.reshape(b.node.attributes.get("group", 1), -1)
-    b.layer(Geometry(image.tensor, target, full, channels), weights, _finite(b, 2, 0.0), macs)
-    b.bind(b.result(image, target))
+    bias = np.broadcast_to(_finite(b, 2, 0.0), len(weights))
+    outputs = np.arange(len(weights)).reshape(len(channels), -1)
+    if channels.shape[1] == 1 and math.prod(kernel) > 1:
+        # After a channel shuffle, neighbouring outputs would read channels that lie far apart. So a depthwise
+        # layer works in the order of memory, and its result is seen through the same shuffle.
+        groups = np.argsort(channels[:, 0])
+        channels, outputs = channels[groups], outputs[groups]
+        weights, bias = weights[outputs.ravel()], bias[outputs.ravel()]
+    b.layer(Geometry(image.tensor, target, full, channels), weights, bias, macs)
+    b.bind(b.in_place(dataclasses.replace(image, tensor=target, channels=outputs.argsort(None)), sole=True))
 
 
 def _window(b: Builder, weights: Array) -> tuple[list[int], list[int], list[int]]:
