@@ -232,18 +232,12 @@ def tools() -> None:
 
 
 def light() -> None:
-    """The graphs that the onnx package ships, as they are."""
+    """The graphs that the onnx package ships, as they are, on `large`."""
     rows = []
     for path in sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("light_*.onnx")):
         frame = np.random.default_rng(0).standard_normal((1, 3, 224, 224))
-        program = compile_model(path, frame, config=DlaConfig.preset("large"))
-        estimate = program.macs / program.config.multipliers / program.estimated_cycles
-        rows.append(
-            [path.stem.removeprefix("light_"), program.host_ops, program.estimated_cycles, f"{estimate:.1%}"]
-        )
-    print_table(
-        ("graph, on large", "host nodes", "estimated cycles", "estimated utilisation"), rows, text_columns=2
-    )
+        rows.append(_cycles(path.stem.removeprefix("light_"), "large", (read_model(path), frame), ideal=True))
+    _print_cycles(rows)
 
 
 def operators() -> None:

@@ -25,7 +25,7 @@ from kiwicha.sw.flow import (
     tools,
 )
 from kiwicha.sw.flow.parts import Part
-from kiwicha.sw.flow.synthesis import map_ecp5, place_and_route
+from kiwicha.sw.flow.synthesis import map_ecp5
 from tests.hw.boards.toy import ToyConfig, ToyCore
 from tests.support import kiwicha
 
@@ -91,25 +91,6 @@ def test_a_tool_is_stopped_once_it_is_hopeless(tmp_path):
     (tmp_path / "a.v").write_text("module a; integer n; initial for (n = 0; 1; n = n + 1); endmodule")
     with pytest.raises(TimeoutError):
         tools.run("yosys", ["-p", "read_verilog a.v"], tmp_path, hopeless=lambda: True)
-
-
-@pytest.mark.parametrize(("rounds", "runs"), [(90, 1), (250, 2)])
-def test_rip_up_that_never_ends_gives_way_to_a_plain_run(tmp_path, monkeypatch, rounds, runs):
-    ripping = []
-
-    def nextpnr(tool, arguments, folder, hopeless=lambda: False):
-        ripping.append("--tmg-ripup" in arguments)
-        (folder / "nextpnr.log").write_text(f"Info:     iter={rounds} wires=5 overused=0 tmgfail=7")
-        if hopeless():
-            raise TimeoutError
-        cells = {cell: {"used": 1} for cell in ("TRELLIS_COMB", "TRELLIS_FF", "MULT18X18D", "DP16KD")}
-        (folder / "report.json").write_text(
-            json.dumps({"utilization": cells, "fmax": {"clk": {"achieved": 70}}})
-        )
-
-    monkeypatch.setattr(tools, "run", nextpnr)
-    found = place_and_route(tmp_path, find_part("LFE5U-45F-7"), Resources(1, 1, 1, 1), [], 75, 1, insist=True)
-    assert (found.fmax_mhz, ripping) == (70, [True, False][:runs])
 
 
 @pytest.mark.parametrize(("clocks", "best"), [([118], 118), ([103, 130], 130), ([103, 99], 103)])

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kiwicha.sw.soc.bitstream import check_timing
+from kiwicha.sw.soc.bitstream import add_margins, check_timing
 
 # As the tools name them for the ECPIX-5.
 NETS = {"clk100": 2, "core_clk": 187, "eth_clocks_rx": 47, "eth_tx_clk": 47, "sys_clk": 68}
@@ -39,3 +39,11 @@ def test_any_slow_clock_refuses_the_bitstream(tmp_path, clock, needed):
 def test_a_clock_that_was_not_timed_is_no_pass(tmp_path):
     with pytest.raises(OSError, match="did not time sys_clk"):
         judge(tmp_path, {clock: mhz for clock, mhz in GOOD.items() if clock != SYSTEM})
+
+
+def test_the_router_aims_above_each_clock(tmp_path):
+    text = 'LOCATE COMP "clk100" SITE "K23";\nFREQUENCY PORT "clk100" {} MHz;\n'
+    text += 'FREQUENCY PORT "eth_clocks_rx" {} MHz;\n'
+    (constraints := tmp_path / "top.lpf").write_text(text.format(100.0, 125.0))
+    add_margins(constraints)
+    assert constraints.read_text() == text.format(102, 135)

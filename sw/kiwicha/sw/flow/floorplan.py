@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from .netlist import Cell, connections
+from .netlist import Cell, connections, top_module
 from .replication import replicate_registers
 
 # Blocks lie in rows, in groups of four that are nine columns wide, on both sides of the clock spine.
@@ -101,6 +101,6 @@ def _fix_blocks(cells: Sequence[Cell], seed: int) -> NDArray[np.complex128]:
 def plan_floor(netlist: Path, *, seed: int = 1) -> None:
     """Fix the blocks of a flat netlist in Yosys's JSON, and copy its busiest registers, in place."""
     design = json.loads(netlist.read_text())
-    top = next(module for module in design["modules"].values() if "top" in module["attributes"])
+    top = top_module(design)
     replicate_registers(top, _fix_blocks(list(top["cells"].values()), seed))
     netlist.write_text(json.dumps(design))

@@ -27,3 +27,19 @@ def connections(cells: Sequence[Cell]) -> tuple[dict[int, int], dict[int, list[P
                 else:
                     sinks[net].append(Pin(index, port, bit))
     return drivers, sinks
+
+
+def top_module(design: dict[str, Any]) -> dict[str, Any]:
+    return next(module for module in design["modules"].values() if "top" in module["attributes"])
+
+
+def lut_buffer(source: int, output: int | None) -> Cell:
+    """A LUT that passes one net on, to another or to nothing."""
+    nets = {"A": ["0"], "B": ["0"], "C": ["0"], "D": [source], "Z": [] if output is None else [output]}
+    return {
+        "type": "LUT4",
+        "parameters": {"INIT": "1" * 8 + "0" * 8},
+        "attributes": {},
+        "port_directions": {port: "output" if port == "Z" else "input" for port in nets},
+        "connections": nets,
+    }

@@ -18,13 +18,14 @@ from kiwicha.hw.pipeline import register
 from ..files import PathLike
 from . import tools
 from .estimate import estimate_resources
-from .parts import DEFAULT_PART, Part, Resources, find_part
+from .parts import DEFAULT_PART, FLIP_FLOPS_IN_A_TILE, Part, Resources, find_part
+from .router import run_nextpnr
 from .verilog import Verilog, emit
 
 _SURELY_TOO_LARGE = 1.25
 _WIRE_PS = 1200
+_FLIP_FLOPS = "DFF_?", "DFFE_??", "DFF_???", "DFFE_????", "SDFF_???", "SDFFE_????", "SDFFCE_????"
 _POOR = 0.9  # of the target clock
-_MOST_ROUNDS = 250  # of the second router, which settles in under 100
 
 
 @dataclass(frozen=True)
@@ -83,10 +84,18 @@ def refuse_far_too_large(core: Core, part: Part) -> None:
 def map_ecp5(folder: Path, top: str, sources: list[str], part: Part, what: str) -> Resources:
     """Synthesise `sources` into `netlist.json`. Refuses `what` they are if that does not fit `part`."""
     synth = f"synth_ecp5 -nowidelut -top {top}"
-    # Yosys tells ABC that a wire takes 300 ps, which on a full chip is far too little.
-    mapping = f"abc9 -maxlut 4 -W {_WIRE_PS}; clean"
-    script = f"{synth} -run :map_luts; {mapping}; {synth} -run map_cells: -json netlist.json"
-    cells = Counter(tools.run_yosys(script, sources, folder))
+    any_kind = " ".join(f"-cell $_{kind}_ 01" for kind in _FLIP_FLOPS)
+    script = (
+        f"{synth} -run :map_ffs",
+        # The flip-flops of a tile share one reset, so a reset of only a few is better done in their LUTs.
+        f"dfflegalize -minsrst {FLIP_FLOPS_IN_A_TILE} {any_kind}",
+        f"{synth} -run map_ffs:map_luts",
+        # Yosys tells ABC that a wire takes 300 ps, which on a full chip is far too little.
+        f"abc9 -maxlut 4 -W {_WIRE_PS}",
+        "clean",
+        f"{synth} -run map_cells: -json netlist.json",
+    )
+    cells = Counter(tools.run_yosys("; ".join(script), sources, folder))
     luts = cells["LUT4"] + 2 * cells["CCU2C"] + 6 * cells["TRELLIS_DPR16X4"]
     used = Resources(luts, cells["TRELLIS_FF"], cells["MULT18X18D"], cells["DP16KD"])
     if shortage := part.shortage(used):
@@ -96,20 +105,6 @@ def map_ecp5(folder: Path, top: str, sources: list[str], part: Part, what: str) 
 
 def _is_crowded(part: Part, used: Resources) -> bool:
     return used.dsps > part.capacity.dsps // 2 or used.brams > part.capacity.brams // 2
-
-
-def _meets_timing(arguments: list[str], folder: Path) -> bool:
-    """Route with rip-up. Where that cannot succeed, nextpnr would go on for hours."""
-    log = folder / "nextpnr.log"
-    log.write_bytes(b"")
-    try:
-        too_long = f" iter={_MOST_ROUNDS} ".encode()
-        tools.run(
-            "nextpnr_ecp5", [*arguments, "--tmg-ripup"], folder, hopeless=lambda: too_long in log.read_bytes()
-        )
-    except TimeoutError:
-        return False
-    return True
 
 
 def place_and_route(
@@ -122,10 +117,7 @@ def place_and_route(
     *,
     insist: bool = False,
 ) -> SynthesisReport:
-    """Run nextpnr on the `netlist.json` of `map_ecp5`, with further `options`.
-
-    With `insist`, wires that miss their clock are routed again until none does, or there is no hope of that.
-    """
+    """Run nextpnr on the `netlist.json` of `map_ecp5`, with further `options`, as `run_nextpnr` does."""
     arguments = [*part.nextpnr_options, *options, "--json", "netlist.json", "--quiet"]
     arguments += ["--freq", str(target_mhz), "--seed", str(seed), "--timing-allow-fail"]
     # The first router finds the better clock, but is very slow on a design that spans the chip.
@@ -138,9 +130,7 @@ def place_and_route(
     if crowded:
         # Left at 10, the placer lets a few paths of control logic cross the chip twice.
         arguments += ["--placer-heap-timingweight", "40"]
-    arguments += ["--report", "report.json", "--log", "nextpnr.log"]
-    if not (insist and _meets_timing(arguments, folder)):
-        tools.run("nextpnr_ecp5", arguments, folder)
+    run_nextpnr([*arguments, "--report", "report.json"], folder, insist=insist)
     report = json.loads((folder / "report.json").read_text())
     cells = {cell: counts["used"] for cell, counts in report["utilization"].items()}
     fmax = min(clock["achieved"] for clock in report["fmax"].values())

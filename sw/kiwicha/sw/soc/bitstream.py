@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from kiwicha.hw.soc.protocol import DEFAULT_PORT
 from ..files import PathLike, atomic_write, check_writable
 from ..flow import SynthesisReport, find_part, tools
 from ..flow.bitstream import slowest_path
+from ..flow.padding import pad_deep_logic
 from ..flow.synthesis import map_ecp5, place_and_route, refuse_far_too_large
 from . import ecpix5
 from .bios import require_compiler, write_gateware
@@ -23,6 +25,8 @@ from .quiet import quiet_litex
 
 _log = logging.getLogger("kiwicha")
 _OPTIONS = ["--package", "CABGA554", "--lpf", "top.lpf", "--textcfg", "top.config"]
+_MARGINS = {"clk100": 1.02, "eth_clocks_rx": 1.08}
+"""For the clocks' pins. The PLLs pass the first on to the core and the DRAM's controller."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,8 @@ def build_soc_bitstream(
             sources = write_gateware(soc, work.absolute())
         used = map_ecp5(work, "top", sources, part, what)
         buffer_pin_resets(work / "netlist.json")
+        idle_luts = pad_deep_logic(work / "netlist.json")
+        add_margins(work / "top.lpf")
         routed = place_and_route(work, part, used, _OPTIONS, clock_mhz, seed, insist=True)
         reached = check_timing(work, what, clock_mhz)
         tools.run("ecppack", ["--compress", "--input", "top.config", "--bit", "top.bit"], work)
@@ -82,7 +88,7 @@ def build_soc_bitstream(
         file.write(bitstream)
     return SocReport(
         reached["core_clk"],
-        *(routed.luts, routed.ffs, routed.dsps, routed.brams),
+        *(routed.luts - idle_luts, routed.ffs, routed.dsps, routed.brams),
         bitstream=str(Path(path)),
         board=board.name,
         device=f"udp:{ip}:{DEFAULT_PORT}",
@@ -92,6 +98,15 @@ def build_soc_bitstream(
         ethernet_fmax_mhz=reached["eth_clocks_rx"],
         memory_bytes=soc.bus.regions["main_ram"].size if "m_axi" in core.signature.members else 0,
     )
+
+
+def add_margins(constraints: Path) -> None:
+    """Ask for faster clocks than the board has: the router's delays are a little below the final ones."""
+
+    def raised(line: re.Match[str]) -> str:
+        return f'FREQUENCY PORT "{line[1]}" {float(line[2]) * _MARGINS[line[1]]:g} MHz'
+
+    constraints.write_text(re.sub(r'FREQUENCY PORT "(\w+)" ([\d.]+) MHz', raised, constraints.read_text()))
 
 
 def check_timing(work: Path, what: str, clock_mhz: float) -> dict[str, float]:

@@ -7,20 +7,10 @@ the copies of the reset's register. Behind one buffer, they all move together.
 import json
 import re
 from pathlib import Path
-from typing import Any
+
+from ..flow.netlist import lut_buffer
 
 _AT_A_PIN = re.compile(r"[IO]DDR.*|TSHX2.*|DQSBUFM")
-
-
-def _buffer(source: int, output: int) -> dict[str, Any]:
-    connections = {"A": ["0"], "B": ["0"], "C": ["0"], "D": [source], "Z": [output]}
-    return {
-        "type": "LUT4",
-        "parameters": {"INIT": "1" * 8 + "0" * 8},
-        "attributes": {},
-        "port_directions": {port: "output" if port == "Z" else "input" for port in connections},
-        "connections": connections,
-    }
 
 
 def buffer_pin_resets(netlist: Path) -> None:
@@ -34,5 +24,5 @@ def buffer_pin_resets(netlist: Path) -> None:
         ):
             cell["connections"]["RST"] = [buffered.setdefault(net, fresh + len(buffered))]
     for number, (source, output) in enumerate(buffered.items()):
-        top["cells"][f"pin_reset_{number}"] = _buffer(source, output)
+        top["cells"][f"pin_reset_{number}"] = lut_buffer(source, output)
     netlist.write_text(json.dumps(design))

@@ -1,0 +1,49 @@
+"""Run nextpnr, and stop it where its second router would go on for hours."""
+
+import re
+from pathlib import Path
+
+from . import tools
+
+_MOST_ROUNDS = 250  # A design that routes settles in under 100.
+_PATIENCE = 25
+_FEW_WIRES = 100
+
+
+def _overused(log: Path) -> list[int]:
+    """After each round, how many wires were wanted by two nets."""
+    return [int(count) for count in re.findall(rb" iter=\d+ wires=\d+ overused=(\d+)", log.read_bytes())]
+
+
+def _is_congested(overused: list[int]) -> bool:
+    """Whether many wires are still shared, and the last rounds have not made them fewer."""
+    earlier = overused[:-_PATIENCE]
+    return bool(earlier) and _FEW_WIRES < min(earlier) == min(overused)
+
+
+def _finishes(arguments: list[str], folder: Path) -> bool:
+    log = folder / "nextpnr.log"
+    log.write_bytes(b"")
+
+    def hopeless() -> bool:
+        overused = _overused(log)
+        return len(overused) >= _MOST_ROUNDS or _is_congested(overused)
+
+    try:
+        tools.run("nextpnr_ecp5", [*arguments, "--log", log.name], folder, hopeless=hopeless)
+    except TimeoutError:
+        return False
+    return True
+
+
+def run_nextpnr(arguments: list[str], folder: Path, *, insist: bool) -> None:
+    """With `insist`, wires that miss their clock are routed again until none does, or hope of that ends."""
+    if _finishes([*arguments, "--tmg-ripup"] if insist else arguments, folder):
+        return
+    # A run that does not insist ends with a report, which names the path that is too slow.
+    if insist and not _is_congested(_overused(folder / "nextpnr.log")) and _finishes(arguments, folder):
+        return
+    raise OSError(
+        f"nextpnr cannot route this design: {min(_overused(folder / 'nextpnr.log')):,} wires stay shared "
+        "between nets. Choose another seed or a smaller configuration"
+    )

@@ -1,0 +1,49 @@
+"""When nextpnr is given up on. A stand-in writes its log, round by round."""
+
+import pytest
+
+from kiwicha.sw.flow import tools
+from kiwicha.sw.flow.router import run_nextpnr
+
+SETTLES = [70000 >> step for step in range(18)]
+DIVERGES = [*SETTLES[:8], *range(600, 9000, 10)]
+RIPS_FOR_EVER = [*SETTLES, *[40, 0] * 500]
+CREEPS = [*range(3000, 0, -20), 0]
+
+
+def pretend(monkeypatch, with_rip_up, without):
+    runs = []
+
+    def nextpnr(tool, arguments, folder, hopeless):
+        runs.append(0)
+        for overused in with_rip_up if "--tmg-ripup" in arguments else without:
+            runs[-1] += 1
+            with open(folder / arguments[arguments.index("--log") + 1], "a") as log:
+                print(f"Info:     iter={runs[-1]} wires=1144542 overused={overused} archfail=NA", file=log)
+            if hopeless():
+                raise TimeoutError
+
+    monkeypatch.setattr(tools, "run", nextpnr)
+    return runs
+
+
+@pytest.mark.parametrize("insist", [False, True])
+@pytest.mark.parametrize("rounds", [SETTLES, CREEPS], ids=["quickly", "slowly"])
+def test_a_router_that_gets_on_is_left_alone(tmp_path, monkeypatch, rounds, insist):
+    runs = pretend(monkeypatch, rounds, rounds)
+    run_nextpnr([], tmp_path, insist=insist)
+    assert runs == [len(rounds)]
+
+
+def test_rip_up_that_never_ends_gives_way_to_a_plain_run(tmp_path, monkeypatch):
+    runs = pretend(monkeypatch, RIPS_FOR_EVER, SETTLES)
+    run_nextpnr([], tmp_path, insist=True)
+    assert runs == [250, len(SETTLES)]
+
+
+@pytest.mark.parametrize("insist", [False, True])
+def test_congestion_is_an_error_after_one_short_run(tmp_path, monkeypatch, insist):
+    runs = pretend(monkeypatch, DIVERGES, DIVERGES)
+    with pytest.raises(OSError, match="546 wires stay shared"):
+        run_nextpnr([], tmp_path, insist=insist)
+    assert runs == [33]
