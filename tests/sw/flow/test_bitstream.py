@@ -94,22 +94,33 @@ def test_a_tool_is_stopped_once_it_is_hopeless(tmp_path):
 
 
 @pytest.mark.parametrize(("clocks", "best"), [([118], 118), ([103, 130], 130), ([103, 99], 103)])
-def test_a_crowded_design_with_a_poor_clock_gets_a_second_seed(tmp_path, monkeypatch, clocks, best):
+def test_a_crowded_design_with_a_poor_clock_is_tried_with_few_resets(tmp_path, monkeypatch, clocks, best):
     seen = []
 
-    def route(folder, *arguments):
-        seen.append((arguments[-1], (folder / "netlist.json").read_text()))
-        (folder / "netlist.json").write_text("floorplanned")
-        return SynthesisReport(clocks[len(seen) - 1], 1, 1, 1, 1)
+    def mapped(folder, top, sources, *_, few_resets):
+        assert all((folder / source).exists() for source in sources)
+        return few_resets
 
-    def mapped(folder, *_):
-        (folder / "netlist.json").write_text("mapped")
-        return Resources(1, 1, 142, 1)
+    def route(folder, part, mapped_with, *_, few_resets):
+        seen.append((folder, mapped_with, few_resets))
+        return SynthesisReport(clocks[len(seen) - 1], 1, 1, 142, 1)
 
     monkeypatch.setattr(synthesis, "map_ecp5", mapped)
     monkeypatch.setattr(synthesis, "place_and_route", route)
     assert synthesis.synthesize(ToyCore(ToyConfig()), folder=tmp_path).fmax_mhz == best
-    assert seen == [(1, "mapped"), (2, "mapped")][: len(clocks)]
+    assert seen == [(tmp_path, False, False), (tmp_path / "again", True, True)][: len(clocks)]
+
+
+@pytest.mark.parametrize(("few_resets", "resets"), [(False, 2), (True, 1)])
+def test_few_resets_puts_a_small_one_into_luts(tmp_path, few_resets, resets):
+    (tmp_path / "top.v").write_text("""
+        module top(input clk, a, b, input [9:0] d, output reg [1:0] few, output reg [7:0] many);
+            always @(posedge clk) begin few <= a ? 0 : d[1:0]; many <= b ? 0 : d[9:2]; end
+        endmodule""")
+    map_ecp5(tmp_path, "top", ["top.v"], find_part("LFE5U-45F-7"), "it", few_resets=few_resets)
+    cells = json.loads((tmp_path / "netlist.json").read_text())["modules"]["top"]["cells"].values()
+    nets = {cell["connections"]["LSR"][0] for cell in cells if cell["type"] == "TRELLIS_FF"}
+    assert len(nets - {"0"}) == resets
 
 
 def test_parts():

@@ -17,10 +17,10 @@ def _cell(kind, source, target):
     }
 
 
-def _planned(cells, folder):
+def _planned(cells, folder, **options):
     netlist, top = folder / "netlist.json", {"attributes": {"top": "1"}, "cells": cells, "netnames": {}}
     netlist.write_text(json.dumps({"modules": {"top": top}}))
-    plan_floor(netlist)
+    plan_floor(netlist, **options)
     return json.loads(netlist.read_text())["modules"]["top"]["cells"]
 
 
@@ -50,3 +50,14 @@ def test_a_busy_register_is_copied_unless_logic_drives_it(tmp_path, before, copi
     nets = Counter(cells[f"ram{n}"]["connections"]["DI"][0] for n in range(40))
     assert list(nets.values()) == [40 // copies] * copies
     assert all(drivers[net] == _cell("TRELLIS_FF", 1, net) for net in nets)
+
+
+@pytest.mark.parametrize(("few_resets", "copies"), [(False, 16), (True, 2)])
+def test_a_reset_gets_fewer_copies_on_request(tmp_path, few_resets, copies):
+    cells = {"before": _cell("TRELLIS_FF", 0, 1), "reset": _cell("TRELLIS_FF", 1, 2)}
+    cells |= {"ram": _cell("DP16KD", 1, 3), "dsp": _cell("MULT18X18D", 3, 4)}
+    for n in range(1024):
+        cells[f"held{n}"] = held = _cell("TRELLIS_FF", "0", 5 + n)
+        held["port_directions"]["LSR"], held["connections"]["LSR"] = "input", [2]
+    cells = _planned(cells, tmp_path, few_resets=few_resets)
+    assert len({cells[f"held{n}"]["connections"]["LSR"][0] for n in range(1024)}) == copies

@@ -38,7 +38,7 @@ def test_a_router_that_gets_on_is_left_alone(tmp_path, monkeypatch, rounds, insi
 def test_rip_up_that_never_ends_gives_way_to_a_plain_run(tmp_path, monkeypatch):
     runs = pretend(monkeypatch, RIPS_FOR_EVER, SETTLES)
     run_nextpnr([], tmp_path, insist=True)
-    assert runs == [250, len(SETTLES)]
+    assert runs == [400, len(SETTLES)]
 
 
 @pytest.mark.parametrize("insist", [False, True])

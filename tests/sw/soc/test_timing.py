@@ -46,4 +46,4 @@ def test_the_router_aims_above_each_clock(tmp_path):
     text += 'FREQUENCY PORT "eth_clocks_rx" {} MHz;\n'
     (constraints := tmp_path / "top.lpf").write_text(text.format(100.0, 125.0))
     add_margins(constraints)
-    assert constraints.read_text() == text.format(102, 135)
+    assert constraints.read_text() == text.format(108, 135)

@@ -98,9 +98,9 @@ def _fix_blocks(cells: Sequence[Cell], seed: int) -> NDArray[np.complex128]:
     return (weights @ places[slots]).round(3).astype(np.complex128)
 
 
-def plan_floor(netlist: Path, *, seed: int = 1) -> None:
+def plan_floor(netlist: Path, *, seed: int = 1, few_resets: bool = False) -> None:
     """Fix the blocks of a flat netlist in Yosys's JSON, and copy its busiest registers, in place."""
     design = json.loads(netlist.read_text())
     top = top_module(design)
-    replicate_registers(top, _fix_blocks(list(top["cells"].values()), seed))
+    replicate_registers(top, _fix_blocks(list(top["cells"].values()), seed), few_resets=few_resets)
     netlist.write_text(json.dumps(design))

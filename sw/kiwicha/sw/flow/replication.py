@@ -12,17 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .netlist import Cell, Pin, connections
+from .netlist import Pin, connections
 from .parts import FLIP_FLOPS_IN_A_TILE
 
 _MOST_LOAD = 64
 # A pin of a LUT RAM is four LUTs' pins, and a block's pin is far from the next block's.
 _LOADS = {"TRELLIS_DPR16X4": 4, "MULT18X18D": 4, "DP16KD": 6}
-
-
-def _load(cell: Cell, port: str) -> float:
-    # A tile has one reset for all its flip-flops, so two on different copies of it cannot lie together.
-    return 1 / FLIP_FLOPS_IN_A_TILE if port == "LSR" else _LOADS.get(cell["type"], 1)
 
 
 def _shares(pins: Sequence[Pin], places: NDArray[np.complex128], load: float) -> Iterator[Sequence[Pin]]:
@@ -36,8 +31,12 @@ def _shares(pins: Sequence[Pin], places: NDArray[np.complex128], load: float) ->
         yield from _shares([pins[n] for n in half], places, load / 2)
 
 
-def replicate_registers(module: dict[str, Any], places: NDArray[np.complex128]) -> None:
-    """Add the copies to `module`, whose cells are expected at `places`."""
+def replicate_registers(module: dict[str, Any], places: NDArray[np.complex128], *, few_resets: bool) -> None:
+    """Add the copies to `module`, whose cells are expected at `places`.
+
+    Flip-flops on different copies of a reset cannot share a tile. With `few_resets`, a reset's load is
+    counted in tiles, so it gets fewer copies.
+    """
     names, cells = list(module["cells"]), list(module["cells"].values())
     drivers, sinks = connections(cells)
     named = (net for wire in module["netnames"].values() for net in wire["bits"] if isinstance(net, int))
@@ -46,11 +45,16 @@ def replicate_registers(module: dict[str, Any], places: NDArray[np.complex128]) 
     def is_register(net: int) -> bool:
         return net in drivers and cells[drivers[net]]["type"] == "TRELLIS_FF"
 
+    def load_of(pin: Pin) -> float:
+        if few_resets and pin.port == "LSR":
+            return 1 / FLIP_FLOPS_IN_A_TILE
+        return _LOADS.get(cells[pin.cell]["type"], 1)
+
     for net, driver in drivers.items():
         # After logic, the longer wires to the copies could cost more than they save.
         if not is_register(net) or not is_register(cells[driver]["connections"]["DI"][0]):
             continue
-        load = sum(_load(cells[pin.cell], pin.port) for pin in sinks[net])
+        load = sum(map(load_of, sinks[net]))
         for number, share in enumerate(list(_shares(sinks[net], places, load))[1:]):
             module["cells"][f"{names[driver]}_copy{number}"] = twin = copy.deepcopy(cells[driver])
             twin["connections"]["Q"] = [output := next(fresh)]

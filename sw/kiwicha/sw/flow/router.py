@@ -5,7 +5,7 @@ from pathlib import Path
 
 from . import tools
 
-_MOST_ROUNDS = 250  # A design that routes settles in under 100.
+_MOST_ROUNDS = 400  # The fullest design that routes has needed half of these.
 _PATIENCE = 25
 _FEW_WIRES = 100
 

@@ -23,6 +23,7 @@ from .router import run_nextpnr
 from .verilog import Verilog, emit
 
 _SURELY_TOO_LARGE = 1.25
+_PACKAGE = ["--package", "CABGA381"]
 _WIRE_PS = 1200
 _FLIP_FLOPS = "DFF_?", "DFFE_??", "DFF_???", "DFFE_????", "SDFF_???", "SDFFE_????", "SDFFCE_????"
 _POOR = 0.9  # of the target clock
@@ -81,14 +82,19 @@ def refuse_far_too_large(core: Core, part: Part) -> None:
         raise InputError(f"{core.name} needs about {part.shortage(blocks)}; choose a smaller configuration")
 
 
-def map_ecp5(folder: Path, top: str, sources: list[str], part: Part, what: str) -> Resources:
-    """Synthesise `sources` into `netlist.json`. Refuses `what` they are if that does not fit `part`."""
+def map_ecp5(
+    folder: Path, top: str, sources: list[str], part: Part, what: str, *, few_resets: bool = False
+) -> Resources:
+    """Synthesise `sources` into `netlist.json`. Refuses `what` they are if that does not fit `part`.
+
+    The flip-flops of a tile share one reset, so many different resets leave the placer little room. With
+    `few_resets`, one that has fewer flip-flops than a tile goes into their LUTs.
+    """
     synth = f"synth_ecp5 -nowidelut -top {top}"
     any_kind = " ".join(f"-cell $_{kind}_ 01" for kind in _FLIP_FLOPS)
     script = (
         f"{synth} -run :map_ffs",
-        # The flip-flops of a tile share one reset, so a reset of only a few is better done in their LUTs.
-        f"dfflegalize -minsrst {FLIP_FLOPS_IN_A_TILE} {any_kind}",
+        *([f"dfflegalize -minsrst {FLIP_FLOPS_IN_A_TILE} {any_kind}"] if few_resets else []),
         f"{synth} -run map_ffs:map_luts",
         # Yosys tells ABC that a wire takes 300 ps, which on a full chip is far too little.
         f"abc9 -maxlut 4 -W {_WIRE_PS}",
@@ -103,7 +109,7 @@ def map_ecp5(folder: Path, top: str, sources: list[str], part: Part, what: str) 
     return used
 
 
-def _is_crowded(part: Part, used: Resources) -> bool:
+def _is_crowded(part: Part, used: Resources | SynthesisReport) -> bool:
     return used.dsps > part.capacity.dsps // 2 or used.brams > part.capacity.brams // 2
 
 
@@ -116,6 +122,7 @@ def place_and_route(
     seed: int,
     *,
     insist: bool = False,
+    few_resets: bool = False,
 ) -> SynthesisReport:
     """Run nextpnr on the `netlist.json` of `map_ecp5`, with further `options`, as `run_nextpnr` does."""
     arguments = [*part.nextpnr_options, *options, "--json", "netlist.json", "--quiet"]
@@ -125,7 +132,7 @@ def place_and_route(
     if crowded and "-85F" in part.name:
         from .floorplan import plan_floor  # It needs scipy, and emitting Verilog must not.
 
-        plan_floor(folder / "netlist.json", seed=seed)
+        plan_floor(folder / "netlist.json", seed=seed, few_resets=few_resets)
     arguments += ["--router", "router2" if crowded else "router1"]
     if crowded:
         # Left at 10, the placer lets a few paths of control logic cross the chip twice.
@@ -137,20 +144,6 @@ def place_and_route(
     return SynthesisReport(
         round(fmax, 2), cells["TRELLIS_COMB"], cells["TRELLIS_FF"], cells["MULT18X18D"], cells["DP16KD"]
     )
-
-
-def _route_twice_if_poor(
-    folder: Path, part: Part, used: Resources, target_mhz: float, seed: int
-) -> SynthesisReport:
-    """On a crowded chip one unlucky wire can cost a fifth of the clock, so the next seed gets a try."""
-    options, mapped = ["--package", "CABGA381"], (folder / "netlist.json").read_bytes()
-    first = place_and_route(folder, part, used, options, target_mhz, seed)
-    if first.fmax_mhz >= _POOR * target_mhz or not _is_crowded(part, used):
-        return first
-    (again := folder / "again").mkdir(exist_ok=True)
-    (again / "netlist.json").write_bytes(mapped)
-    second = place_and_route(again, part, used, options, target_mhz, (seed + 1) % 2**31)
-    return max(first, second, key=lambda report: report.fmax_mhz)
 
 
 def synthesize(
@@ -171,9 +164,19 @@ def synthesize(
     tools.require("yosys", "nextpnr_ecp5")
     if isinstance(component, Core):
         refuse_far_too_large(component, chip)
+    design = emit(component)
+    sources = {"core.v": design.text, "harness.v": emit(_Harness(design), "harness").text}
+
+    def attempt(work: Path, *, few_resets: bool) -> SynthesisReport:
+        work.mkdir(exist_ok=True)
+        for name, text in sources.items():
+            (work / name).write_text(text)
+        used = map_ecp5(work, "harness", list(sources), chip, design.name, few_resets=few_resets)
+        return place_and_route(work, chip, used, _PACKAGE, target_mhz, seed, few_resets=few_resets)
+
     with tools.work_folder(folder) as work:
-        design = emit(component)
-        (work / "core.v").write_text(design.text)
-        (work / "harness.v").write_text(emit(_Harness(design), "harness").text)
-        used = map_ecp5(work, "harness", ["core.v", "harness.v"], chip, design.name)
-        return _route_twice_if_poor(work, chip, used, target_mhz, seed)
+        first = attempt(work, few_resets=False)
+        if first.fmax_mhz >= _POOR * target_mhz or not _is_crowded(chip, first):
+            return first
+        # On a crowded chip one unlucky wire, most often a reset, can cost a third of the clock.
+        return max(first, attempt(work / "again", few_resets=True), key=lambda report: report.fmax_mhz)

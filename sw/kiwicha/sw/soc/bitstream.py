@@ -25,8 +25,7 @@ from .quiet import quiet_litex
 
 _log = logging.getLogger("kiwicha")
 _OPTIONS = ["--package", "CABGA554", "--lpf", "top.lpf", "--textcfg", "top.config"]
-_MARGINS = {"clk100": 1.02, "eth_clocks_rx": 1.08}
-"""For the clocks' pins. The PLLs pass the first on to the core and the DRAM's controller."""
+_MARGIN = 1.08
 
 
 @dataclass(frozen=True)
@@ -76,11 +75,11 @@ def build_soc_bitstream(
         with quiet_litex():
             soc = ecpix5.board_soc(core, ip=ip, clock_mhz=clock_mhz)
             sources = write_gateware(soc, work.absolute())
-        used = map_ecp5(work, "top", sources, part, what)
+        used = map_ecp5(work, "top", sources, part, what, few_resets=True)
         buffer_pin_resets(work / "netlist.json")
         idle_luts = pad_deep_logic(work / "netlist.json")
         add_margins(work / "top.lpf")
-        routed = place_and_route(work, part, used, _OPTIONS, clock_mhz, seed, insist=True)
+        routed = place_and_route(work, part, used, _OPTIONS, clock_mhz, seed, insist=True, few_resets=True)
         reached = check_timing(work, what, clock_mhz)
         tools.run("ecppack", ["--compress", "--input", "top.config", "--bit", "top.bit"], work)
         bitstream = (work / "top.bit").read_bytes()
@@ -101,10 +100,13 @@ def build_soc_bitstream(
 
 
 def add_margins(constraints: Path) -> None:
-    """Ask for faster clocks than the board has: the router's delays are a little below the final ones."""
+    """Ask for faster clocks than the board has, since the final delays exceed the router's by up to 7%.
+
+    nextpnr derives the clocks of the core and the DRAM's controller from the oscillator's.
+    """
 
     def raised(line: re.Match[str]) -> str:
-        return f'FREQUENCY PORT "{line[1]}" {float(line[2]) * _MARGINS[line[1]]:g} MHz'
+        return f'FREQUENCY PORT "{line[1]}" {float(line[2]) * _MARGIN:g} MHz'
 
     constraints.write_text(re.sub(r'FREQUENCY PORT "(\w+)" ([\d.]+) MHz', raised, constraints.read_text()))
 
