@@ -1,7 +1,7 @@
 # amaranth: UnusedElaboratable=no
 """The ECPIX-5's SoC with DRAM and Ethernet: `python bench/soc.py [networks] [melt] [bitstreams] ...`.
 
-With no part, all run but `dynamics` and `medium`. The bitstreams need a C compiler for RISC-V.
+With no part, all run but `medium`. The bitstreams need a C compiler for RISC-V.
 """
 
 import logging
@@ -115,12 +115,8 @@ def _print_bitstream(kind: type[Core], preset: str) -> None:
 
 
 def bitstreams() -> None:
-    """Place and route `dla` on `small`."""
+    """Place and route `dla` and `lj-md` on `small`."""
     _print_bitstream(DlaCore, "small")
-
-
-def dynamics() -> None:
-    """Place and route `lj-md` on `small`."""
     _print_bitstream(MdCore, "small")
 
 
@@ -131,4 +127,4 @@ def medium() -> None:
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    run_parts(networks, melt, bitstreams, others=[dynamics, medium])
+    run_parts(networks, melt, bitstreams, others=[medium])
