@@ -123,6 +123,39 @@ def test_few_resets_puts_a_small_one_into_luts(tmp_path, few_resets, resets):
     assert len(nets - {"0"}) == resets
 
 
+def test_a_module_that_is_mapped_apart_is_no_deeper_for_its_neighbours(tmp_path):
+    (tmp_path / "top.v").write_text("""
+        module chain #(parameter N = 1) (input clk, input [N-1:0] a, b, output reg [N-1:0] q);
+            reg carry; integer i;
+            always @(posedge clk) begin
+                carry = 0;
+                for (i = 0; i < N; i = i + 1) begin carry = a[i] ? carry : b[i]; q[i] <= carry; end
+            end
+        endmodule
+        module quick(input clk, input [11:0] a, b, output [11:0] q);
+            chain #(12) inner(clk, a, b, q);
+        endmodule
+        module top(input clk, input [11:0] a, b, input [47:0] c, d, output [11:0] q, output [47:0] r);
+            quick quick(clk, a, b, q);
+            chain #(48) slow(clk, c, d, r);
+        endmodule""")
+
+    def levels(apart):
+        map_ecp5(tmp_path, "top", ["top.v"], find_part("LFE5U-45F-7"), "it", apart=apart)
+        top = json.loads((tmp_path / "netlist.json").read_text())["modules"]["top"]
+        cells = [(cell["type"], cell["connections"]) for cell in top["cells"].values()]
+        luts = {pins["Z"][0]: [pins[pin][0] for pin in "ABCD"] for kind, pins in cells if kind == "LUT4"}
+        registers = [pins for kind, pins in cells if kind == "TRELLIS_FF"]
+        assert len(registers) == 60
+
+        def depth(net):
+            return 1 + max(map(depth, luts[net])) if net in luts else 0
+
+        return max(depth(pins["DI"][0]) for pins in registers if pins["Q"][0] in top["ports"]["q"]["bits"])
+
+    assert levels(["quick"]) < levels([])
+
+
 def test_parts():
     assert find_part("lfe5um5g-85f").nextpnr_options == ("--um5g-85k", "--speed", "8")
     assert find_part("LFE5U-45F-7").nextpnr_options == ("--45k", "--speed", "7")

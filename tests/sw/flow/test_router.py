@@ -8,6 +8,7 @@ from kiwicha.sw.flow.router import run_nextpnr
 SETTLES = [70000 >> step for step in range(18)]
 DIVERGES = [*SETTLES[:8], *range(600, 9000, 10)]
 RIPS_FOR_EVER = [*SETTLES, *[40, 0] * 500]
+RIPS_IN_VAIN = [*SETTLES[:-1], *[0] * 1000]
 CREEPS = [*range(3000, 0, -20), 0]
 
 
@@ -35,10 +36,13 @@ def test_a_router_that_gets_on_is_left_alone(tmp_path, monkeypatch, rounds, insi
     assert runs == [len(rounds)]
 
 
-def test_rip_up_that_never_ends_gives_way_to_a_plain_run(tmp_path, monkeypatch):
-    runs = pretend(monkeypatch, RIPS_FOR_EVER, SETTLES)
+@pytest.mark.parametrize(
+    ("rounds", "most"), [(RIPS_FOR_EVER, 400), (RIPS_IN_VAIN, 17 + 50)], ids=["busy", "idle"]
+)
+def test_rip_up_that_never_ends_gives_way_to_a_plain_run(tmp_path, monkeypatch, rounds, most):
+    runs = pretend(monkeypatch, rounds, SETTLES)
     run_nextpnr([], tmp_path, insist=True)
-    assert runs == [400, len(SETTLES)]
+    assert runs == [most, len(SETTLES)]
 
 
 @pytest.mark.parametrize("insist", [False, True])

@@ -36,6 +36,14 @@ def test_any_slow_clock_refuses_the_bitstream(tmp_path, clock, needed):
         judge(tmp_path, GOOD | {clock: needed - 0.1})
 
 
+@pytest.mark.parametrize(
+    ("core", "cure"), [(89, "a lower clock"), (91, "a lower clock"), (99, "another seed")]
+)
+def test_a_lower_clock_is_advised_if_the_core_has_little_to_spare(tmp_path, core, cure):
+    with pytest.raises(OSError, match=f"Choose {cure}"):
+        judge(tmp_path, GOOD | {CORE: core, SYSTEM: 70})
+
+
 def test_a_clock_that_was_not_timed_is_no_pass(tmp_path):
     with pytest.raises(OSError, match="did not time sys_clk"):
         judge(tmp_path, {clock: mhz for clock, mhz in GOOD.items() if clock != SYSTEM})

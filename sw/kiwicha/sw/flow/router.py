@@ -21,13 +21,18 @@ def _is_congested(overused: list[int]) -> bool:
     return bool(earlier) and _FEW_WIRES < min(earlier) == min(overused)
 
 
+def _is_futile(overused: list[int]) -> bool:
+    """Whether slow wires have long been routed again with nothing in their way, and are still too slow."""
+    return overused[-2 * _PATIENCE :] == [0] * 2 * _PATIENCE
+
+
 def _finishes(arguments: list[str], folder: Path) -> bool:
     log = folder / "nextpnr.log"
     log.write_bytes(b"")
 
     def hopeless() -> bool:
         overused = _overused(log)
-        return len(overused) >= _MOST_ROUNDS or _is_congested(overused)
+        return len(overused) >= _MOST_ROUNDS or _is_congested(overused) or _is_futile(overused)
 
     try:
         tools.run("nextpnr_ecp5", [*arguments, "--log", log.name], folder, hopeless=hopeless)

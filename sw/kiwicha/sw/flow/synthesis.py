@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -83,21 +84,34 @@ def refuse_far_too_large(core: Core, part: Part) -> None:
 
 
 def map_ecp5(
-    folder: Path, top: str, sources: list[str], part: Part, what: str, *, few_resets: bool = False
+    folder: Path,
+    top: str,
+    sources: list[str],
+    part: Part,
+    what: str,
+    *,
+    few_resets: bool = False,
+    apart: Sequence[str] = (),
 ) -> Resources:
     """Synthesise `sources` into `netlist.json`. Refuses `what` they are if that does not fit `part`.
 
     The flip-flops of a tile share one reset, so many different resets leave the placer little room. With
     `few_resets`, one that has fewer flip-flops than a tile goes into their LUTs.
+
+    To save LUTs, ABC lets every path grow as deep as the deepest that it sees, whatever their clocks. The
+    modules in `apart` are therefore mapped each alone.
     """
     synth = f"synth_ecp5 -nowidelut -top {top}"
     any_kind = " ".join(f"-cell $_{kind}_ 01" for kind in _FLIP_FLOPS)
     script = (
-        f"{synth} -run :map_ffs",
+        f"{synth} -run :coarse",
+        *(f"setattr -mod -set keep_hierarchy 1 {module}" for module in apart),
+        f"{synth} -run coarse:map_ffs",
         *([f"dfflegalize -minsrst {FLIP_FLOPS_IN_A_TILE} {any_kind}"] if few_resets else []),
         f"{synth} -run map_ffs:map_luts",
         # Yosys tells ABC that a wire takes 300 ps, which on a full chip is far too little.
         f"abc9 -maxlut 4 -W {_WIRE_PS}",
+        *(["setattr -mod -unset keep_hierarchy", "flatten"] if apart else []),
         "clean",
         f"{synth} -run map_cells: -json netlist.json",
     )

@@ -17,6 +17,7 @@ from ..flow import SynthesisReport, find_part, tools
 from ..flow.bitstream import slowest_path
 from ..flow.padding import pad_deep_logic
 from ..flow.synthesis import map_ecp5, place_and_route, refuse_far_too_large
+from ..flow.verilog import module_name
 from . import ecpix5
 from .bios import require_compiler, write_gateware
 from .cores import check_address
@@ -75,7 +76,7 @@ def build_soc_bitstream(
         with quiet_litex():
             soc = ecpix5.board_soc(core, ip=ip, clock_mhz=clock_mhz)
             sources = write_gateware(soc, work.absolute())
-        used = map_ecp5(work, "top", sources, part, what, few_resets=True)
+        used = map_ecp5(work, "top", sources, part, what, few_resets=True, apart=[module_name(core, None)])
         buffer_pin_resets(work / "netlist.json")
         idle_luts = pad_deep_logic(work / "netlist.json")
         add_margins(work / "top.lpf")
@@ -117,17 +118,22 @@ def check_timing(work: Path, what: str, clock_mhz: float) -> dict[str, float]:
     nets = json.loads((work / "netlist.json").read_text())["modules"]["top"]["netnames"]
     needed = {"core_clk": clock_mhz, "sys_clk": ecpix5.SYSTEM_MHZ, "eth_clocks_rx": ecpix5.ETHERNET_MHZ}
     reached: dict[str, float] = {}
+    missed = []
     for clock, rates in report["fmax"].items():
         # A net has many names, and nextpnr adds to the one that it picks.
         bits: Any = nets.get(clock.removeprefix("$glbnet$").removesuffix("$TRELLIS_IO_IN"), {}).get("bits")
         name = next((name for name in needed if nets[name]["bits"] == bits), clock)
         reached[name], mhz = round(rates["achieved"], 2), needed.get(name, rates["constraint"])
         if rates["achieved"] < mhz:
-            cure = "a lower clock, another seed" if name == "core_clk" else "another seed"
-            raise OSError(
-                f"{what} reaches {reached[name]:g} MHz on {name}, short of {mhz:g}, so no bitstream was "
-                f"written. {slowest_path(report, clock)} Choose {cure} or a smaller configuration"
-            )
+            missed.append((name, mhz, clock))
     if untimed := needed.keys() - reached.keys():
         raise OSError(f"nextpnr did not time {min(untimed)}, so no bitstream was written")
+    if missed:
+        name, mhz, clock = missed[0]
+        # A core that lacks its margin makes the router give up on all clocks.
+        cure = "a lower clock, another seed" if reached["core_clk"] < _MARGIN * clock_mhz else "another seed"
+        raise OSError(
+            f"{what} reaches {reached[name]:g} MHz on {name}, short of {mhz:g}, so no bitstream was "
+            f"written. {slowest_path(report, clock)} Choose {cure} or a smaller configuration"
+        )
     return reached
