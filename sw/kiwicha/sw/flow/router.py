@@ -5,7 +5,7 @@ from pathlib import Path
 
 from . import tools
 
-_MOST_ROUNDS = 400  # The fullest design that routes takes 100 to 200.
+_MOST_ROUNDS = 400  # A full SoC that routes takes up to about 200.
 _PATIENCE = 25
 _FEW_WIRES = 100
 

@@ -178,19 +178,19 @@ def synthesize(
     tools.require("yosys", "nextpnr_ecp5")
     if isinstance(component, Core):
         refuse_far_too_large(component, chip)
-    design = emit(component)
-    sources = {"core.v": design.text, "harness.v": emit(_Harness(design), "harness").text}
 
-    def attempt(work: Path, *, few_resets: bool) -> SynthesisReport:
+    def attempt(work: Path, design: Verilog, *, few_resets: bool) -> SynthesisReport:
         work.mkdir(exist_ok=True)
-        for name, text in sources.items():
-            (work / name).write_text(text)
-        used = map_ecp5(work, "harness", list(sources), chip, design.name, few_resets=few_resets)
+        (work / "core.v").write_text(design.text)
+        (work / "harness.v").write_text(emit(_Harness(design), "harness").text)
+        used = map_ecp5(work, "harness", ["core.v", "harness.v"], chip, design.name, few_resets=few_resets)
         return place_and_route(work, chip, used, _PACKAGE, target_mhz, seed, few_resets=few_resets)
 
     with tools.work_folder(folder) as work:
-        first = attempt(work, few_resets=False)
+        design = emit(component)
+        first = attempt(work, design, few_resets=False)
         if first.fmax_mhz >= _POOR * target_mhz or not _is_crowded(chip, first):
             return first
         # On a crowded chip one unlucky wire, most often a reset, can cost a third of the clock.
-        return max(first, attempt(work / "again", few_resets=True), key=lambda report: report.fmax_mhz)
+        second = attempt(work / "again", design, few_resets=True)
+        return max(first, second, key=lambda report: report.fmax_mhz)
