@@ -15,6 +15,15 @@ os.environ["KIWICHA_TRACEBACK"] = "1"
 pytest.register_assert_rewrite("tests.hw.faults")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def settings_of_their_own(tmp_path_factory):
+    """Tests neither read nor change the keys, tokens and records of whoever runs them."""
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in "XDG_CONFIG_HOME", "XDG_STATE_HOME":
+            patch.setenv(variable, str(tmp_path_factory.mktemp("settings")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def programs_come_from_their_files(monkeypatch):
     """Whatever a test compiles is saved and loaded before the test gets it."""

@@ -20,7 +20,7 @@ from kiwicha.sw.device import check_device
 from kiwicha.sw.files import check_writable
 
 AnyConfig = TypeVar("AnyConfig", bound=Config)
-_SIMULATED = {"trace": None, "memory": "ideal", "latency": 40, "beat_interval": 1, "stall": 0.0}
+_SIMULATED = {"trace": None, "memory": "dram", "latency": 40, "beat_interval": 1, "stall": 0.0}
 """The options that shape a virtual device, with their defaults."""
 
 
@@ -64,8 +64,8 @@ def add_command(
         group.add_argument(
             "--memory",
             choices=MEMORIES,
-            default="ideal",
-            help="the timing of the virtual device's memory (default: ideal)",
+            default="dram",
+            help="the timing of the virtual device's memory (default: dram)",
         )
         group.add_argument(
             "--latency", type=int, default=40, metavar="CYCLES", help="of memory (default: 40)"

@@ -1,4 +1,4 @@
-"""What holds for every command: it overwrites none of its inputs, and Ctrl-C ends it."""
+"""What holds for every command: it overwrites no input, shares no output, and Ctrl-C ends it."""
 
 import argparse
 import contextlib
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kiwicha.hw.config import InputError
-from kiwicha.sw.files import check_replaceable, protecting
+from kiwicha.sw.files import claimed_throughout, protecting
 
 _OUTPUTS = ("output", "plot", "trace")
 _READ_THEN_REPLACED = "checkpoint"
@@ -29,14 +29,15 @@ def _free_texts(parser: argparse.ArgumentParser, arguments: argparse.Namespace) 
         elif action.choices is None and action.metavar != "NAME" and action.dest != "device":
             for each in value if isinstance(value, list) else [value]:
                 if isinstance(each, str | Path):
-                    yield action.dest, str(each)
+                    yield "folder" if action.metavar == "DIR" else action.dest, str(each)
 
 
 @contextlib.contextmanager
 def inputs_protected(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> Iterator[None]:
     """Refuse outputs that are inputs or each other, now; and in the block, any other write to an input.
 
-    An argument is an output if it is stored as `output`, `plot` or `trace`. Any other may be an input.
+    An argument is an output if it is stored as `output`, `plot` or `trace`, and is no folder. Any other may
+    be an input. No other run gets the outputs until the block ends.
     """
     texts = list(dict.fromkeys(_free_texts(parser, arguments)))
     written = [(role, text) for role, text in texts if role in (*_OUTPUTS, _READ_THEN_REPLACED)]
@@ -44,9 +45,8 @@ def inputs_protected(parser: argparse.ArgumentParser, arguments: argparse.Namesp
         if os.path.realpath(path) == os.path.realpath(other) and path != os.devnull:
             raise InputError(f"--{other_role} would overwrite --{role}, {path}; they need names of their own")
     with protecting(text for role, text in texts if (role, text) not in written):
-        for _, path in written:
-            check_replaceable(path)
-        yield
+        with claimed_throughout(path for _, path in written):
+            yield
 
 
 def heed_interrupts() -> None:

@@ -1,32 +1,30 @@
-"""Read arrays and text as users save them, and write files so that a failure loses nothing."""
+"""Write files so that a failure loses nothing."""
 
 import contextlib
 import contextvars
 import errno
 import mimetypes
 import os
-import re
 import secrets
-import shutil
+import stat
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any, BinaryIO
 
 import numpy as np
-import webencodings
 from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
 
+from .record import is_the_users, remember
+
 PathLike = str | os.PathLike[str]
 
-MAX_ARRAY_FILE_BYTES = 8 << 30
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _protected = contextvars.ContextVar[tuple[Path, ...]]("protected", default=())
+_unnamed = contextvars.ContextVar[tuple[Path, ...]]("unnamed", default=())
 
 
 @contextlib.contextmanager
@@ -37,6 +35,16 @@ def protecting(inputs: Iterable[PathLike]) -> Iterator[None]:
         yield
     finally:
         _protected.reset(token)
+
+
+@contextlib.contextmanager
+def unnamed(path: Path) -> Iterator[None]:
+    """Within the block, `atomic_write` knows that Kiwicha chose this name, and the user did not."""
+    token = _unnamed.set((*_unnamed.get(), path.absolute()))
+    try:
+        yield
+    finally:
+        _unnamed.reset(token)
 
 
 def check_replaceable(path: PathLike) -> None:
@@ -58,37 +66,60 @@ def check_writable(path: PathLike) -> None:
     target = Path(path)
     if target.is_dir():
         raise InputError(f"{path} is a folder; give the name of a file to write")
+    if is_special(path):
+        return
     check_replaceable(path)
-    folder = next(parent for parent in target.absolute().parents if parent.exists())
+    folder = next(parent for parent in target.resolve().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"cannot write {path}: {folder} is not a writable folder")
 
 
-@contextlib.contextmanager
-def _replacing(target: Path) -> Iterator[BinaryIO]:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}")
+def is_special(path: PathLike) -> bool:
+    """Whether this is a device or a pipe, such as /dev/null, which no file may replace."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+def _copy_access(source: Path, file: BinaryIO) -> None:
+    """Give `file` the owner, group and mode of `source`, as far as this user may."""
+    old = source.stat()
+    mode = stat.S_IMODE(old.st_mode)
+    with contextlib.suppress(OSError):
+        os.fchown(file.fileno(), old.st_uid, -1)
     try:
-        with partial.open("xb") as file:
+        os.fchown(file.fileno(), -1, old.st_gid)
+    except OSError:
+        mode &= ~stat.S_IRWXG  # or another group would get these rights
+    with contextlib.suppress(OSError):  # FAT has no modes
+        os.fchmod(file.fileno(), mode)
+
+
+def create_like(path: Path, target: Path, mode: int = 0o666) -> BinaryIO:
+    """A new file that is to become `target`, and is as private as that from the start."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    replaces = target.is_file()
+    file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if replaces else mode), "wb")
+    if replaces:
+        _copy_access(target, file)
+    return file
+
+
+@contextlib.contextmanager
+def _replacing(target: Path, mode: int) -> Iterator[BinaryIO]:
+    partial = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}")
+    try:
+        with create_like(partial, target, mode) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, partial)
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
-def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
-    """A binary file that replaces `path` only once the block has ended without an error."""
-    check_writable(path)
-    # A device or a pipe, such as /dev/null, must not be replaced by a file.
-    is_special = Path(path).exists() and not Path(path).is_file()
+def _naming_a_full_disk(path: PathLike) -> Iterator[None]:
     try:
-        with open(path, "wb") if is_special else _replacing(Path(path).resolve()) as file:
-            yield file
+        yield
     except OSError as error:
         # A full disk names no file. numpy then gives no number either, only the bytes that it wrote.
         if error.errno in _NO_ROOM or "requested and" in str(error):
@@ -96,45 +127,34 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         raise
 
 
-def decode_text(raw: bytes) -> str:
-    """Text as editors and spreadsheets save it: UTF-8, or what a byte-order mark says. Lines end in `\\n`.
+@contextlib.contextmanager
+def atomic_write(path: PathLike, *, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """A binary file that replaces `path` only once the block has ended without an error.
 
-    A byte that is not UTF-8, as in an accent of an older code page, becomes U+FFFD.
+    A file that was there keeps its mode. A new one gets `mode`, less the umask.
     """
-    text, _ = webencodings.decode(raw, webencodings.UTF8, errors="replace")
-    return re.sub(r"\r*\n|\r", "\n", text).replace("\x1a", "")
+    check_writable(path)
+    is_unnamed = Path(path).absolute() in _unnamed.get()
+    if is_unnamed and is_the_users(Path(path)):
+        raise InputError(f"{path} changed during the run, and stays as it is; move it, and run again")
+    with _naming_a_full_disk(path):
+        with open(path, "wb") if is_special(path) else _replacing(Path(path).resolve(), mode) as file:
+            yield file
+    if is_unnamed:
+        remember(Path(path))
 
 
-def _member(archive: Any, name: str, skip_objects: bool) -> NDArray[Any]:
-    try:
-        return np.asarray(archive[name])
-    except ValueError as error:
-        if skip_objects and "allow_pickle" in str(error):
-            return np.empty(0, object)
-        raise
-
-
-def read_arrays(path: PathLike, *, skip_objects: bool = False) -> dict[str, NDArray[Any]]:
-    """The arrays of an `.npz` file by name, or that of an `.npy` file under the name ``""``.
-
-    Nothing is unpickled. With `skip_objects`, an archive's arrays of objects come back empty.
-    """
-    try:
-        if not zipfile.is_zipfile(path):
-            # Mapping checks the header against the file's size before anything is allocated.
-            return {"": np.array(np.lib.format.open_memmap(path, mode="r"))}
-        with np.load(path, allow_pickle=False) as archive:
-            if sum(member.file_size for member in archive.zip.infolist()) > MAX_ARRAY_FILE_BYTES:
-                raise InputError(f"{path} unpacks to more than 8 GiB; split it")
-            return {name: _member(archive, name, skip_objects) for name in archive.files}
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(
-            f"{path} is not a whole .npy or .npz file of numbers ({error}); save it again with numpy.save"
-        ) from None
+@contextlib.contextmanager
+def whole_record(path: PathLike) -> Iterator[None]:
+    """If the block fails, take back what it appended to `path`. It must close the file itself."""
+    size = os.path.getsize(path)
+    with _naming_a_full_disk(path):
+        try:
+            yield
+        except BaseException:
+            if os.path.isfile(path):
+                os.truncate(path, size)
+            raise
 
 
 def write_arrays(path: PathLike, arrays: Mapping[str, NDArray[Any]], *, compress: bool = False) -> None:
