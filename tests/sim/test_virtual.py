@@ -60,7 +60,7 @@ class Copier(Core):
 
 
 def begin_copy(beats=2000, source=4, **options):
-    device = open_device(Copier, CopyConfig(), memory_bytes=1 << 16, **options)
+    device = open_device(Copier, CopyConfig(), memory_bytes=1 << 16, **{"memory": "ideal", **options})
     registers = Registers(device, Copier.register_table(CopyConfig()))
     data = np.random.default_rng(0).bytes(4 * beats)
     device.write_memory(4, data)
@@ -135,3 +135,8 @@ def test_trace_writes_waveforms(tmp_path):
     text = (tmp_path / "waves.vcd").read_text()
     assert "m_axi_wdata" in text
     assert text.count("\n#") > 200
+
+
+def test_the_memory_is_dram_unless_asked_otherwise():
+    with open_device(Copier, CopyConfig()) as device:
+        assert device.memory == "dram"

@@ -86,7 +86,7 @@ class VirtualDevice:
         stall: float = 0.0,
         seed: int = 0,
         trace: str | os.PathLike[str] | None = None,
-        memory: str = "ideal",
+        memory: str = "dram",
     ) -> None:
         self._handle = None
         if memory not in MEMORIES:

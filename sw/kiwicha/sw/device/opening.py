@@ -62,7 +62,7 @@ def open_device(
 ) -> VirtualDevice | BoardDevice | UdpDevice | LinuxDevice:
     """A virtual device running the Verilog of `core`, or with `serial:PORT` a board that holds it.
 
-    A virtual device's options are `memory` ("ideal" or "dram"), `memory_bytes`, `latency`, `beat_interval`,
+    A virtual device's options are `memory` ("dram" or "ideal"), `memory_bytes`, `latency`, `beat_interval`,
     `stall`, `seed`, and `trace`, the path of a VCD file to write. A board's memory is what it is, and its
     option is `baud`. With `udp:HOST` or `udp:HOST:PORT` it is a `UdpDevice`, and with `uio:NAME` or
     `uio:NAME,BUFFER` a `LinuxDevice`.
