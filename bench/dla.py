@@ -27,8 +27,8 @@ from kiwicha.cli.common import print_table
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.sw.dla import Runner, compile_model
 from kiwicha.sw.flow import emit
-from kiwicha.sw.graph import read_model
-from kiwicha.sw.quantize import snr_db
+from kiwicha.sw.net.onnx import read_model
+from kiwicha.sw.net.quantize import snr_db
 
 DATA = Path(__file__).resolve().parents[2] / "shared/data/models"
 PAPER_FRAMES_A_SECOND = {"HEP-CNN": 252.1, "CosmoGAN": 55.2, "3DGAN discriminator": 35.6}

@@ -20,8 +20,8 @@ from models.compare import check_unlike_graph, float_outputs, through_file, warn
 
 from kiwicha.cli.common import print_table
 from kiwicha.sw.dla import Runner, compile_model
-from kiwicha.sw.graph import read_model
-from kiwicha.sw.quantize import snr_db
+from kiwicha.sw.net.onnx import read_model
+from kiwicha.sw.net.quantize import snr_db
 
 
 def _on_photographs(model: onnx.ModelProto) -> Work:

@@ -14,8 +14,8 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.sw.device import open_device
 from kiwicha.sw.dla import Program, Result, Runner, compile_model
-from kiwicha.sw.graph import FloatModel
-from kiwicha.sw.quantize import snr_db
+from kiwicha.sw.net.onnx import FloatModel
+from kiwicha.sw.net.quantize import snr_db
 
 from .from_c import Recorder, check_from_c
 from .random_graphs import random_graph

@@ -18,7 +18,7 @@ import numpy as np
 from kiwicha.sw.device import Device
 from kiwicha.sw.dla import Program, write_c_library
 from kiwicha.sw.dla.network import Feed, Fetch, Grid
-from kiwicha.sw.dla.runtime.frames import as_frames
+from kiwicha.sw.net.frames import as_frames
 
 
 class Recorder:

@@ -15,7 +15,7 @@ from kiwicha.hw.config import InputError
 from kiwicha.sw.dla import compile_model
 from kiwicha.sw.dla.lowering.functions import TABLE_OPS
 from kiwicha.sw.dla.lowering.lower import OPS
-from kiwicha.sw.graph import FloatModel
+from kiwicha.sw.net.onnx import FloatModel
 
 from .compare import run_both
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from kiwicha.hw.config import InputError
-from kiwicha.sw.graph import FloatModel
+from kiwicha.sw.net.onnx import FloatModel
 
 from .builder import Net
 from .modern import group_norm, mean, written_norm

@@ -10,7 +10,7 @@ from PIL import Image
 from bench.models.builder import Net
 from bench.models.compare import float_outputs
 from kiwicha.sw.dla import Program, Runner
-from kiwicha.sw.quantize import snr_db
+from kiwicha.sw.net.quantize import snr_db
 from tests.support import ROOT, kiwicha, shared
 from tests.sw.dla.helpers import tiny_classifier
 from tests.sw.test_inputs import write_hdf5

@@ -7,7 +7,7 @@ from hypothesis.extra.numpy import arrays
 from kiwicha.hw.config import InputError
 from kiwicha.sim.cache import cached
 from kiwicha.sw.files import atomic_write, read_arrays, write_arrays
-from kiwicha.sw.quantize import quantize, quantize_weights
+from kiwicha.sw.net.quantize import quantize, quantize_weights
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):

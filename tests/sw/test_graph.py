@@ -10,8 +10,8 @@ from bench.models.builder import Net
 from bench.models.compare import float_outputs
 from kiwicha.hw.config import InputError
 from kiwicha.sw.dla import Runner, compile_model, inspect_model
-from kiwicha.sw.graph import read_graph, runtime
-from kiwicha.sw.quantize import snr_db
+from kiwicha.sw.net.onnx import read_graph, runtime
+from kiwicha.sw.net.quantize import snr_db
 
 FRAMES = np.random.default_rng(0).normal(size=(8, 6)).astype("f4")
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bench.models.builder import Net
-from kiwicha.sw.graph import FloatModel
+from kiwicha.sw.net.onnx import FloatModel
 
 
 @pytest.mark.parametrize("weight", [127, -128])

@@ -21,7 +21,7 @@ _SHAPE_OF_CORE = "vector_size", "pes", "activation_bits", "weight_bits", "data_b
 
 
 def _read(arguments: argparse.Namespace, paths: list[str] | None, ports: Any) -> Any:
-    from kiwicha.sw.dla.runtime.images import read_inputs
+    from kiwicha.sw.net.images import read_inputs
 
     return None if paths is None else read_inputs(paths, ports, arguments.pixel_range)
 
@@ -29,7 +29,7 @@ def _read(arguments: argparse.Namespace, paths: list[str] | None, ports: Any) ->
 def _compile(arguments: argparse.Namespace, paths: list[str] | None) -> "tuple[Program, Any]":
     """The program, and the arrays of the input files `paths`."""
     from kiwicha.sw.dla import compile_model
-    from kiwicha.sw.graph import read_graph
+    from kiwicha.sw.net.onnx import read_graph
 
     config, graph = config_from(arguments, DlaConfig), read_graph(arguments.model)
     calibration, example = (_read(arguments, each, graph.inputs) for each in (arguments.calibration, paths))
@@ -175,8 +175,8 @@ def _save(arguments: argparse.Namespace, program: "Program") -> None:
 def _run_command(arguments: argparse.Namespace) -> None:
     from kiwicha.sw.dla import Runner, check_outputs
     from kiwicha.sw.dla.format.container import is_program
-    from kiwicha.sw.dla.runtime.frames import as_frames
-    from kiwicha.sw.graph import read_graph
+    from kiwicha.sw.net.frames import as_frames
+    from kiwicha.sw.net.onnx import read_graph
 
     options = device_options(arguments)
     check_writable(arguments.output)
@@ -227,7 +227,7 @@ def _run_command(arguments: argparse.Namespace) -> None:
 
 def _inspect_command(arguments: argparse.Namespace) -> None:
     from kiwicha.sw.dla import inspect_model
-    from kiwicha.sw.graph import read_graph
+    from kiwicha.sw.net.onnx import read_graph
 
     config, graph = config_from(arguments, DlaConfig), read_graph(arguments.model)
     places = inspect_model(

@@ -39,10 +39,10 @@ def _configs(arguments: argparse.Namespace, part: Part) -> list[dict[str, Any]]:
 
 
 def _explore(arguments: argparse.Namespace) -> None:
-    from kiwicha.sw.dla.runtime.images import read_inputs
     from kiwicha.sw.explore import explore, plot_pareto, write_csv
     from kiwicha.sw.explore.report import describe, row
-    from kiwicha.sw.graph import read_graph
+    from kiwicha.sw.net.images import read_inputs
+    from kiwicha.sw.net.onnx import read_graph
 
     part, table = find_part(arguments.part), Path(arguments.output)
     check_writable(table)

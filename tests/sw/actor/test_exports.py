@@ -12,7 +12,7 @@ from kiwicha.hw.actor import ActorConfig
 from kiwicha.hw.config import InputError
 from kiwicha.sw.actor import Policy, StoredPolicy, policy_image, quantize_policy, run_policy
 from kiwicha.sw.actor.onnx_import import read_onnx
-from kiwicha.sw.graph import FloatModel
+from kiwicha.sw.net.onnx import FloatModel
 from tests.support import kiwicha
 from tests.sw.actor.policies import PAPER, model, random_policy, rms
 

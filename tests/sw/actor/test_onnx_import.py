@@ -5,7 +5,7 @@ import pytest
 
 from kiwicha.hw.config import InputError
 from kiwicha.sw.actor.onnx_import import read_onnx
-from kiwicha.sw.graph import FloatModel
+from kiwicha.sw.net.onnx import FloatModel
 from tests.sw.actor.policies import model
 
 rng = np.random.default_rng(0)

@@ -5,7 +5,7 @@ import numpy as np
 from bench.models.builder import Net
 from bench.models.compare import float_outputs, run_both, through_file, warnings_logged, worst_channel_db
 from kiwicha.sw.dla import Program, Runner, compile_model
-from kiwicha.sw.quantize import snr_db
+from kiwicha.sw.net.quantize import snr_db
 
 
 def on_rtl(build, x, *, opset=17, **options):

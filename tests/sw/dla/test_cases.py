@@ -10,7 +10,7 @@ from bench.models.compare import PRECISE, check_random_graph, float_outputs, run
 from bench.models.node_cases import run_node_cases
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.sw.dla import Runner, compile_model, inspect_model
-from kiwicha.sw.quantize import snr_db
+from kiwicha.sw.net.quantize import snr_db
 from tests.support import ROOT
 from tests.sw.dla.helpers import assert_as_onnxruntime, on_rtl
 

@@ -10,8 +10,8 @@ from bench.models.builder import Net
 from bench.models.compare import float_outputs, run_both, through_file, warnings_logged
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.sw.dla import Runner, compile_model
-from kiwicha.sw.graph import read_model
-from kiwicha.sw.quantize import snr_db
+from kiwicha.sw.net.onnx import read_model
+from kiwicha.sw.net.quantize import snr_db
 from tests.support import shared
 
 LARGE = DlaConfig.preset("large")

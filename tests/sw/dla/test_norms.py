@@ -8,7 +8,7 @@ from bench.models.compare import float_outputs, run_both
 from bench.models.modern import group_norm, mean, written_norm
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.sw.dla import compile_model
-from kiwicha.sw.quantize import snr_db
+from kiwicha.sw.net.quantize import snr_db
 from tests.sw.dla.helpers import normal, on_reference
 
 IMAGES = normal(8, 12, 6, 10)

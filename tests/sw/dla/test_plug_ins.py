@@ -19,7 +19,7 @@ from kiwicha.hw.dla.xbar.primitive import KNOWN
 from kiwicha.sw.dla import Runner, compile_model, inspect_model
 from kiwicha.sw.dla.reference import added_primitives, pools_early
 from kiwicha.sw.explore import explore
-from kiwicha.sw.quantize import snr_db
+from kiwicha.sw.net.quantize import snr_db
 from tests.support import ROOT, kiwicha
 
 EXAMPLE = ROOT / "examples/dla/maxout.py"

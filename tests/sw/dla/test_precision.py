@@ -10,8 +10,8 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.sw.dla import Runner, check_outputs, compile_model
 from kiwicha.sw.dla.quantize import guard
-from kiwicha.sw.dla.quantize.accuracy import Criterion, judge
-from kiwicha.sw.quantize import snr_db
+from kiwicha.sw.net.quantize import snr_db
+from kiwicha.sw.net.quantize.accuracy import Criterion, judge
 from tests.support import shared
 from tests.sw.dla.helpers import normal, on_reference
 

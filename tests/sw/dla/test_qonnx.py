@@ -9,8 +9,8 @@ from bench.models.builder import Net
 from bench.models.compare import float_outputs, run_both, through_file, warnings_logged
 from kiwicha.hw.config import InputError
 from kiwicha.sw.dla import Runner, compile_model
-from kiwicha.sw.graph import read_graph
-from kiwicha.sw.graph.specialize import float_model
+from kiwicha.sw.net.onnx import read_graph
+from kiwicha.sw.net.onnx.specialize import float_model
 from tests.support import shared
 from tests.sw.dla.helpers import normal
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..graph import FloatModel, Graph, Node
-from ..graph.runtime import submodel
+from ..net.onnx import FloatModel, Graph, Node
+from ..net.onnx.runtime import submodel
 from .curve import Curve
 
 ELEMENTWISE = frozenset(

@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 from kiwicha.hw.config import InputError
 
 from ..files import PathLike
-from ..graph import FloatModel, Graph, Node, read_graph
-from ..graph.graph import Port
-from ..graph.runtime import submodel
+from ..net.onnx import FloatModel, Graph, Node, read_graph
+from ..net.onnx.graph import Port
+from ..net.onnx.runtime import submodel
 from .branches import Branch, concatenate, weighted_sum
 from .curve import Curve
 from .onnx_functions import ELEMENTWISE, find_function

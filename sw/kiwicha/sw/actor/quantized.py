@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from kiwicha.hw.actor.activation import TABLE_SEGMENTS
 from kiwicha.hw.actor.layout import VALUE_BITS, WORD_BITS
 
-from ..quantize import quantize
+from ..net.quantize import quantize
 from .policy import Floats, as_states
 from .tables import activate, fixed_tanh
 

@@ -16,7 +16,7 @@ from kiwicha.hw.actor.activation import INPUT_FRACTION, OUTPUT_FRACTION, TANH_CO
 from kiwicha.hw.actor.layout import MAX_SHIFT, VALUE_BITS, WORD_BITS
 from kiwicha.hw.config import InputError
 
-from ..quantize import largest, round_together
+from ..net.quantize import largest, round_together
 from .curve import TANH, Curve
 from .policy import Floats, Layer, Policy, as_states, per_value
 from .quantized import Integers, QuantizedPolicy, Stage

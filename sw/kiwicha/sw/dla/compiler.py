@@ -8,8 +8,9 @@ from typing import Any
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
 
-from ..graph import Graph, Node, read_graph
-from ..graph.specialize import BatchError, Specialized, specialize
+from ..net.frames import Inputs, as_frames
+from ..net.onnx import Graph, Node, read_graph
+from ..net.onnx.specialize import BatchError, Specialized, specialize
 from ..progress import Progress, quiet
 from .format.consistency import check_batch
 from .lowering import Lowered, lower
@@ -17,7 +18,6 @@ from .network import Array, Feed, Fetch, Network
 from .program import Program, scheduled
 from .quantize.fitting import Sample, Task, accuracy_warning, attempt, placed, without_outliers
 from .quantize.guard import float_results, judge_all, output_criteria
-from .runtime.frames import Inputs, as_frames
 
 _log = logging.getLogger("kiwicha")
 

@@ -16,12 +16,12 @@ from kiwicha.hw.dla.xbar.importing import origins
 
 from ..device.sources import design_digest
 from ..dla import Program, compile_model
-from ..dla.runtime.frames import Inputs
 from ..files import PathLike
 from ..flow import Part, Resources, SynthesisReport, find_part, tools
 from ..flow.parts import DEFAULT_PART
-from ..graph import Graph, read_graph
-from ..graph.specialize import specialize
+from ..net.frames import Inputs
+from ..net.onnx import Graph, read_graph
+from ..net.onnx.specialize import specialize
 from ..progress import Progress, quiet
 from . import points
 from .points import Point

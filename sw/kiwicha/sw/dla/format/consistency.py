@@ -15,7 +15,7 @@ from kiwicha.hw.dla import DlaConfig
 from kiwicha.hw.dla.config import TABLE_BITS
 from kiwicha.hw.dla.xbar import coefficient_layout, settings_layout
 
-from ...graph import parse_model
+from ...net.onnx import parse_model
 from ..network import Axis, Feed, Fetch, HostStep, Layer, Network, Tensor, View
 from ..reference import added_primitives
 from ..schedule import Image

@@ -10,8 +10,8 @@ import numpy as np
 
 from kiwicha.hw.config import InputError
 
-from ...graph import Node
-from ...graph.specialize import Specialized
+from ...net.onnx import Node
+from ...net.onnx.specialize import Specialized
 from ..network import Array, Axis, Feed, Geometry
 from .float_layer import FloatLayer
 from .values import Image, UnsupportedError, Value, places

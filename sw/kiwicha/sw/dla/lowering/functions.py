@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ...graph import FloatModel, Node
-from ...graph.graph import live_nodes
-from ...graph.runtime import submodel
-from ...graph.specialize import Specialized
+from ...net.onnx import FloatModel, Node
+from ...net.onnx.graph import live_nodes
+from ...net.onnx.runtime import submodel
+from ...net.onnx.specialize import Specialized
 from ..network import Array
 from .float_layer import Function
 

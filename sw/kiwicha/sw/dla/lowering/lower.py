@@ -8,9 +8,9 @@ from typing import Any
 
 from kiwicha.hw.dla.xbar import Primitive
 
-from ...graph import Node
-from ...graph.runtime import submodel
-from ...graph.specialize import Specialized
+from ...net.onnx import Node
+from ...net.onnx.runtime import submodel
+from ...net.onnx.specialize import Specialized
 from ..network import Array, Feed, Fetch, HostStep
 from . import ops_elementwise, ops_linear, ops_movement, ops_norm, ops_pool, ops_quantized, ops_resize
 from .arrange import whole

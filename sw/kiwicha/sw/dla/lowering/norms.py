@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ...graph import FloatModel, Node
-from ...graph.graph import live_nodes
-from ...graph.runtime import submodel
-from ...graph.specialize import Specialized
+from ...net.onnx import FloatModel, Node
+from ...net.onnx.graph import live_nodes
+from ...net.onnx.runtime import submodel
+from ...net.onnx.specialize import Specialized
 from ..network import Array
 
 _MEANS = frozenset(("ReduceMean", "ReduceSum", "GlobalAveragePool"))

@@ -7,8 +7,8 @@ import math
 import numpy as np
 import onnx
 
-from ...graph import FloatModel
-from ...graph.runtime import submodel
+from ...net.onnx import FloatModel
+from ...net.onnx.runtime import submodel
 from ..network import Array, Axis, Geometry
 from .arrange import image_of, whole
 from .builder import Builder

@@ -6,8 +6,8 @@ import itertools
 import numpy as np
 import onnx
 
-from ...graph import FloatModel
-from ...graph.runtime import submodel
+from ...net.onnx import FloatModel
+from ...net.onnx.runtime import submodel
 from ..network import Array, Axis, Grid
 from .arrange import from_depth, image_of, rearranged, take
 from .builder import Builder

@@ -10,9 +10,9 @@ import onnx
 
 from kiwicha.hw.dla.config import VALUE_BITS
 
-from ...graph import Node
-from ...graph.graph import Rounding, live_nodes
-from ...graph.specialize import Specialized
+from ...net.onnx import Node
+from ...net.onnx.graph import Rounding, live_nodes
+from ...net.onnx.specialize import Specialized
 from ..network import Grid
 from .arrange import whole
 from .builder import Builder

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from ...graph import FloatModel
-from ...graph.runtime import submodel
+from ...net.onnx import FloatModel
+from ...net.onnx.runtime import submodel
 from ..network import Array, Axis
 from .arrange import image_of, take
 from .builder import Builder

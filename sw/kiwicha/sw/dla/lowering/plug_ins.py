@@ -8,10 +8,10 @@ import numpy as np
 
 from kiwicha.hw.dla.xbar import Primitive
 
-from ...graph import FloatModel, Node
-from ...graph.graph import live_nodes
-from ...graph.runtime import submodel
-from ...graph.specialize import Specialized
+from ...net.onnx import FloatModel, Node
+from ...net.onnx.graph import live_nodes
+from ...net.onnx.runtime import submodel
+from ...net.onnx.specialize import Specialized
 from ..network import Array
 from .float_layer import PlugIn
 

@@ -6,8 +6,8 @@ from collections import Counter
 import numpy as np
 import onnx
 
-from ...graph import Node
-from ...graph.specialize import Specialized
+from ...net.onnx import Node
+from ...net.onnx.specialize import Specialized
 
 _NARROW = 256
 

@@ -4,14 +4,15 @@ import numpy as np
 
 from kiwicha.hw.config import InputError
 
+from ...net.frames import batches
+from ...net.quantize import Moments
+from ...net.quantize.ranges import Range
 from ...progress import Progress
-from ...quantize import Moments
 from .. import windows
 from ..lowering import FloatLayer, Lowered
 from ..network import Array, Feed, Fetch
-from ..runtime.frames import batches
 from ..runtime.host import batch_size, run_steps
-from .ranges import STAGES, Range, Ranges
+from .ranges import STAGES, Ranges
 
 _SAMPLED_WINDOWS = 4096
 _MOST_SAMPLED_WEIGHTS = 1 << 24

@@ -13,11 +13,12 @@ import numpy as np
 
 from kiwicha.hw.dla.config import NORM_BITS
 
-from ...quantize import largest
+from ...net.quantize import largest
+from ...net.quantize.ranges import Range, allow_for_chance
 from .. import windows
 from ..lowering import FloatLayer, Lowered
 from ..network import Array, Feed, Fetch, Grid, Tensor
-from .ranges import Range, Ranges, allow_for_chance
+from .ranges import Ranges
 
 HEADROOM = {8: 1, 16: 3}
 """For each width of activations, how many times the calibrated peak still fits."""

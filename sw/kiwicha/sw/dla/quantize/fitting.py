@@ -10,11 +10,11 @@ import numpy as np
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
 
-from ...graph.specialize import Specialized
+from ...net.onnx.specialize import Specialized
+from ...net.quantize.accuracy import Verdict
 from ...progress import Progress
 from ..lowering import IMPRECISE, FloatLayer, Lowered, lower
 from ..network import Array, Feed, Network, Port
-from .accuracy import Verdict
 from .calibration import (
     bound_ranges,
     calibrate,

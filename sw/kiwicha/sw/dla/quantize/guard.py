@@ -10,17 +10,25 @@ import numpy as np
 
 from kiwicha.hw.config import InputError
 
-from ...graph import Graph
-from ...graph.graph import Node
-from ...graph.specialize import Specialized, float_model
+from ...net.frames import batches
+from ...net.onnx import Graph
+from ...net.onnx.graph import Node
+from ...net.onnx.specialize import Specialized, float_model
+from ...net.quantize.accuracy import (
+    EXACT_DB,
+    POOR_DB,
+    POOR_QUANTIZED_DB,
+    Criterion,
+    Verdict,
+    judge,
+    typical_snr_db,
+)
 from ...progress import Progress, quiet
 from .. import windows
 from ..lowering import FloatLayer, Lowered
 from ..network import Array, Feed, Fetch, Layer, Network
 from ..reference import Reference
-from ..runtime.frames import batches
 from ..runtime.host import Scaled, batch_size, run_steps
-from .accuracy import EXACT_DB, POOR_DB, POOR_QUANTIZED_DB, Criterion, Verdict, judge, typical_snr_db
 from .calibration import FloatEngine
 
 Frames = dict[str, Array]

@@ -8,13 +8,14 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.hw.dla.config import NORM_BITS, OFFSET_BITS, RESIDUAL_FRACTION, SLOPE_FRACTIONS, VALUE_BITS
 
-from ...quantize import largest, quantize_weights
+from ...net.quantize import largest, quantize_weights
+from ...net.quantize.ranges import Range
 from .. import windows
 from ..lowering import FloatLayer, Lowered
 from ..network import Array, Feed, Layer
 from .coding import HEADROOM, Coding, Codings
 from .plug_ins import UnfitError, plug_in_fields
-from .ranges import Range, Ranges
+from .ranges import Ranges
 from .slopes import NORM, Slopes, Sums, linear_slopes
 from .strips import LARGEST_ENTRY
 from .table import TOLERANCE, Table, fit_power, fit_table

@@ -6,11 +6,11 @@ import numpy as np
 
 from kiwicha.hw.dla.config import NORM_BITS
 
-from ...quantize import largest
+from ...net.quantize import largest
+from ...net.quantize.ranges import Range
 from ..lowering import FloatLayer
 from ..network import Array
 from .coding import Coding
-from .ranges import Range
 
 NORM = largest(NORM_BITS)
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from kiwicha.hw.dla.config import TABLE_BITS, VALUE_BITS
 
+from ...net.quantize.ranges import Range
 from ..lowering.float_layer import Function
 from ..network import Array
-from .ranges import Range
 
 SEGMENTS = 1 << TABLE_BITS
 PER_SEGMENT = 1 << VALUE_BITS - TABLE_BITS

@@ -7,10 +7,10 @@ import numpy as np
 
 from kiwicha.hw.dla.config import VALUE_BITS
 
+from ...net.quantize.ranges import Range
 from ..lowering import FloatLayer
 from ..network import Array
 from .coding import Coding
-from .ranges import Range
 from .slopes import NORM, Slopes, Sums, linear_slopes
 from .strips import LARGEST_ENTRY, PER_SEGMENT, SEGMENTS, STRIP_ENTRIES, Strip, choose_strips, tabulate
 

@@ -11,8 +11,8 @@ import onnx
 
 from kiwicha.hw.config import InputError
 
-from ...graph import FloatModel
-from ...quantize import quantize
+from ...net.onnx import FloatModel
+from ...net.quantize import quantize
 from ..network import Array, Feed, Fetch, HostStep, Network, View
 
 _VALUES_AT_ONCE = 1 << 21

@@ -12,12 +12,12 @@ from kiwicha.hw.dla import DlaCore
 
 from ...closing import Closing
 from ...device import Device, MemoryTraffic, open_device
+from ...net.frames import Inputs, as_frames, batches
 from ...progress import Progress, quiet
 from ..network import Array, Feed
 from ..program import Program
 from ..reference import Reference
 from .driver import Driver
-from .frames import Inputs, as_frames, batches
 from .host import Scaled, batch_size, run_steps
 
 _log = logging.getLogger("kiwicha")

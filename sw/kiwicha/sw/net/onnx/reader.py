@@ -15,7 +15,7 @@ from onnx.version_converter import ConvertError, convert_version
 
 from kiwicha.hw.config import InputError
 
-from ..files import PathLike
+from ...files import PathLike
 from .folding import MAX_MODEL_BYTES, check_tensor_size, fold_constants
 from .graph import Graph, Node, Port, Rounding, live_nodes
 from .qonnx import is_channels_last, is_quantizer, spell_channels_last, spell_quantizer

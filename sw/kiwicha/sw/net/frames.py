@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from kiwicha.hw.config import InputError
 
-from ..network import Array
+from .arithmetic import Array
 
 Inputs = ArrayLike | Mapping[str, ArrayLike]
 Declared = tuple[int | None, ...]

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from ..network import Array
+from ..arithmetic import Array
 from .ranges import allow_for_chance
 
 POOR_DB = 20

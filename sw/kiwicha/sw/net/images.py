@@ -9,9 +9,9 @@ import numpy as np
 
 from kiwicha.hw.config import InputError
 
-from ...files import PathLike
-from ...inputs import read_input
-from ..network import Array
+from ..files import PathLike
+from ..inputs import read_input
+from .arithmetic import Array
 from .frames import Wanted
 
 if TYPE_CHECKING:

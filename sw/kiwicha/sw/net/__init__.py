@@ -1,0 +1,1 @@
+"""The neutral form of a network, which every core is compiled from."""
