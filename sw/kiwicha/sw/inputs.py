@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,28 +21,40 @@ FrameShape = tuple[int | None, ...] | None
 _TABLES = {".csv", ".tsv", ".txt", ".dat"}
 _HDF5 = {".h5", ".hdf5", ".hdf", ".he5", ".nxs"}
 _STARTS = {b"\x93NUM": ".npy", b"PK\3\4": ".npz", b"\x89HDF": ".h5"}
+_ANSWERS = re.compile(
+    r"(?<![a-z])(y|labels?|targets?|class(es)?|truth|outputs?|expected|logits|predictions?|actions?)(?![a-z])",
+    re.I,
+)
+"""Names of what a model should give, which is never what it takes."""
 _log = logging.getLogger("kiwicha")
 
 
-def _fits(shape: tuple[int, ...], frame: FrameShape) -> bool:
-    """Whether an array holds frames of this shape."""
-    return frame is None or (
-        len(shape) == len(frame) + 1
-        and all(want in (None, size) for size, want in zip(shape[1:], frame, strict=True))
-    )
+def _only_frames(path: PathLike, arrays: Mapping[str, Any]) -> list[str]:
+    """The arrays that may be a lone input's frames.
+
+    Fitting the input's shape is no sign: where the frames are misshapen, their labels might fit.
+    """
+    if "x" in arrays or len(arrays) == 1:
+        return ["x"] if "x" in arrays else list(arrays)
+    widths = {
+        key: math.prod(array.shape[1:])
+        for key, array in arrays.items()
+        if array.dtype.kind in "biuf" and array.shape and not _ANSWERS.search(key)
+    }
+    # Beside frames, an array of less than half their width holds times, weights or the like.
+    found = [key for key, width in widths.items() if 2 * width > max(widths.values())]
+    if len(found) == 1:
+        _log.info("the frames of %s are its array %r", path, found[0])
+    return found
 
 
 def _choose(path: PathLike, arrays: Mapping[str, Any], wanted: Mapping[str, FrameShape]) -> dict[str, str]:
-    """For each input, the name of its array. This looks only at the arrays' shapes and types."""
+    """For each input, the name of its array. This looks only at the arrays' names, shapes and types."""
     chosen = {}
-    for name, frame in wanted.items():
+    for name in wanted:
         found = [key for key in arrays if key == name] or [key for key in arrays if key.endswith(f"/{name}")]
         if not found and len(wanted) == 1:
-            numbers = [key for key, array in arrays.items() if array.dtype.kind in "biuf"] or list(arrays)
-            found = ["x"] if "x" in arrays else numbers
-            if len(found) > 1 and len(fitting := [k for k in found if _fits(arrays[k].shape, frame)]) == 1:
-                _log.warning("taking %r from %s, as its only array of the input's shape", fitting[0], path)
-                found = fitting
+            found = _only_frames(path, arrays)
         if len(found) != 1:
             held = ", ".join(map(repr, list(arrays)[:12])) if any(arrays) else "none with a name"
             raise InputError(
@@ -102,7 +115,7 @@ def _suffix(path: PathLike) -> str:
 def read_input(path: PathLike, wanted: Mapping[str, FrameShape]) -> dict[str, NDArray[Any]]:
     """An array for each of a model's inputs, which `wanted` gives by name. Other arrays are ignored.
 
-    A lone input may also be called `x`, or be the file's only array of numbers, or of its shape.
+    A lone input may also be called `x`, or be the file's only array but for labels and narrow ones.
     """
     suffix = _suffix(path)
     if suffix in _HDF5:
