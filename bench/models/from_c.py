@@ -157,7 +157,8 @@ def check_from_c(
     network = program._network
     views = [step.view for step in network.steps if isinstance(step, Feed | Fetch)]
     decodes = {view.source: view.decode for view in reversed(views) if view.decode}
-    grids = {step.name: step.view.grid for step in network.steps if isinstance(step, Fetch)}
+    fetches = [step for step in network.steps if isinstance(step, Fetch)]
+    grids = {step.name: step.view.grid for step in fetches if not step.view.steps}
     given = as_frames(network.inputs, frames, "the input", split=network.one_frame)
     inputs = [_real(array, decodes.get(name)) for name, array in given.items()]
     count = len(inputs[0])

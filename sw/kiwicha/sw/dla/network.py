@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..net.arithmetic import Step
+
 Array = NDArray[Any]
 
 
@@ -141,6 +143,10 @@ class View:
     """The host's array holds integers of this grid."""
     grid: Grid | None = None
     """The values are rounded to this grid."""
+    steps: tuple[Step, ...] = ()
+    """Arithmetic on the values. In a `Feed` it replaces the rounding to `grid`; in a `Fetch` it is last."""
+    digits: tuple[Array, ...] = ()
+    """For sums wider than an activation: the places of higher digits, each of `activation_bits - 1` bits."""
 
 
 @dataclass(frozen=True)

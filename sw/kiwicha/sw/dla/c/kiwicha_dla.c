@@ -116,6 +116,40 @@ static void decode(const dla_step *step, const double *from, double *to) {
     for (size_t at = 0; at < step->count; at++) to[at] = ((float)from[at] - zero) * grid_scale;
 }
 
+/* Each value has `width` digits of `stride` bits, the lowest first. */
+static void join_digits(const dla_step *step, const double *from, double *to) {
+    for (size_t at = 0; at < step->count; at++) {
+        double sum = 0, weight = 1;
+        for (size_t digit = 0; digit < step->width; digit++, weight *= 1 << step->stride) sum += *from++ * weight;
+        to[at] = sum;
+    }
+}
+
+/* As sw/net/arithmetic.py does it, in binary32. */
+static float operate(uint32_t operation, float x, float constant) {
+    const float sign = (x > 0) - (x < 0), size = fabsf(x);
+    switch (operation) {
+    case ADD: return x + constant;
+    case MUL: return x * constant;
+    case DIV: return x / constant;
+    case MAX: return x > constant || isnan(x) ? x : constant;
+    case MIN: return x < constant || isnan(x) ? x : constant;
+    case TO_EVEN: return nearbyintf(x);
+    case FLOOR: return floorf(x);
+    case CEIL: return ceilf(x);
+    case UP: return sign * ceilf(size);
+    case DOWN: return truncf(x);
+    case HALF_UP: return sign * floorf(size + 0.5f);
+    case HALF_DOWN: return sign * ceilf(size - 0.5f);
+    default: return x >= 0;
+    }
+}
+
+static void arithmetic(const dla_step *step, const double *from, double *to) {
+    for (size_t at = 0; at < step->count; at++)
+        to[at] = operate(step->stride, (float)from[at], (float)real_at(step, at % step->width));
+}
+
 /* Over rows of `width` values that lie `stride` apart. */
 static void softmax(const dla_step *step, const double *from, double *to) {
     const size_t stride = step->stride, block = step->width * stride;
@@ -182,6 +216,8 @@ static kiwicha_status run_step(kiwicha_dla *core, const dla_step *step) {
     case ROUND: round_to_grid(core, step, from, to); break;
     case DECODE: decode(step, from, to); break;
     case SOFTMAX: softmax(step, from, to); break;
+    case DIGITS: join_digits(step, from, to); break;
+    case ARITHMETIC: arithmetic(step, from, to); break;
     }
     return KIWICHA_OK;
 }

@@ -8,8 +8,9 @@
 #include "kiwicha.h"
 #include "kiwicha_try.h"
 
-/* format/native.py has the same list. */
-enum { CONSTANT, GATHER, QUANTISE, SCALE, ROUND, DECODE, SOFTMAX, WRITE, READ, RUN };
+/* format/native.py has the same lists. */
+enum { CONSTANT, GATHER, QUANTISE, SCALE, ROUND, DECODE, SOFTMAX, WRITE, READ, RUN, DIGITS, ARITHMETIC };
+enum { ADD, MUL, DIV, MAX, MIN, TO_EVEN, FLOOR, CEIL, UP, DOWN, HALF_UP, HALF_DOWN, NOT_NEGATIVE, OPERATIONS };
 
 /* One step of the host. `source` and `target` are places in the workspace, or bytes of the core's memory. */
 typedef struct {
@@ -49,7 +50,7 @@ static double real_at(const dla_step *step, size_t at) {
     return real;
 }
 
-enum { FORMAT_VERSION = 2, FILE_HEADER = 24, FILE_ENTRY = 32, NATIVE_HEADER = 32, PORT_BYTES = 8, STEP_BYTES = 24 };
+enum { FORMAT_VERSION = 3, FILE_HEADER = 24, FILE_ENTRY = 32, NATIVE_HEADER = 32, PORT_BYTES = 8, STEP_BYTES = 24 };
 enum { ESTIMATE_BITS = 48, NARROWEST_WORD = 4 };
 
 typedef struct {
@@ -99,6 +100,7 @@ static uint64_t data_bytes(const dla_step *step) {
     case ROUND:
     case DECODE: return 32;
     case RUN: return 8;
+    case ARITHMETIC: return 8 * (uint64_t)step->width;
     }
     return 0;
 }
@@ -132,6 +134,9 @@ static int is_sound(const dla_program *program, const dla_step *step) {
     case SCALE: return maps && step->width;
     case ROUND:
     case DECODE: return maps;
+    case ARITHMETIC: return maps && (step->width || !step->count) && step->stride < OPERATIONS;
+    case DIGITS:
+        return writes && in_workspace(program, step->source, (uint64_t)step->count * step->width) && step->stride < 16;
     case SOFTMAX:
         return maps && step->width && step->stride && step->count % ((uint64_t)step->width * step->stride) == 0;
     case WRITE: return picks && in_memory(program, step->target, step->count) && indices_fit(step, -1);

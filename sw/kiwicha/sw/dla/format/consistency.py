@@ -15,6 +15,7 @@ from kiwicha.hw.dla import DlaConfig
 from kiwicha.hw.dla.config import TABLE_BITS
 from kiwicha.hw.dla.xbar import coefficient_layout, settings_layout
 
+from ...net.arithmetic import ROUNDINGS, WITH_CONSTANT
 from ...net.onnx import parse_model
 from ..network import Axis, Feed, Fetch, HostStep, Layer, Network, Tensor, View
 from ..reference import added_primitives
@@ -23,6 +24,12 @@ from ..schedule import Image
 _LARGEST_BATCH = 1 << 16
 _LARGEST = 1 << 31
 _ADDRESSES = 1 << 32
+_MOST_DIGITS = 64
+_REQUIRED_SETTINGS = {
+    *("relu", "add", "multiply", "slope_fraction", "low", "high", "low_saturates", "high_saturates"),
+    *("table", "maximum", "output_shift"),
+}
+"""Any other setting of the Xbar's own is 0 where a layer lacks it."""
 
 
 def _require(holds: Any, what: str) -> None:
@@ -73,7 +80,8 @@ def _check_layer(layer: Layer, shapes: dict[int, tuple[int, ...]], target: tuple
     primitives = added_primitives(layer)
     _require(_fits(coefficient_layout(primitives), layer.norm), "norm")
     _require(all(each.shape == outputs for each in layer.norm.values()), "norm")
-    _require(_fits(settings_layout(primitives), {"ordered": 0} | layer.settings), "setting")
+    optional = dict.fromkeys(settings_layout([]).members.keys() - _REQUIRED_SETTINGS, 0)
+    _require(_fits(settings_layout(primitives), optional | layer.settings), "setting")
     _require(layer.table is not None or not layer.settings["table"], "table")
     _require(layer.table is None or layer.table.shape == ((1 << TABLE_BITS) + 1,), "table")
 
@@ -108,7 +116,14 @@ def _check_tensor(tensor: Tensor) -> None:
 
 def _check_view(view: View, sizes: dict[Any, float]) -> None:
     _require(view.source in sizes, "order of steps")
-    _require(view.index.dtype.kind in "iu" and _within(view.index, 0, sizes[view.source]), "index")
+    shape = view.index.shape
+    for index in view.index, *view.digits:
+        _require(index.dtype.kind in "iu" and _within(index, 0, sizes[view.source]), "index")
+        _require(index.shape == shape, "index")
+    _require(len(view.digits) <= (_MOST_DIGITS if isinstance(view.source, int) else 0), "list of digits")
+    for step in view.steps:
+        _require(step.op in ROUNDINGS or step.op in WITH_CONSTANT, "step of arithmetic")
+        _require(np.broadcast_shapes(step.constant.shape, shape) == shape, "step of arithmetic")
     for grid in filter(None, (view.grid, view.decode)):
         _require(
             _is_scale(grid.scale) and _within([grid.zero, grid.low, grid.high], -_LARGEST, _LARGEST), "grid"

@@ -14,7 +14,7 @@ from kiwicha.hw.config import InputError
 from ...files import PathLike, atomic_write
 
 MAGIC = b"KIWIDLA\n"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_FILE_BYTES = 8 << 30
 _HEADER, _ENTRY, _CHECKED_FROM = struct.Struct("<8sIIQ"), struct.Struct("<16sQQ"), 16
 

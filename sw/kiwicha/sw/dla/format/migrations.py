@@ -71,7 +71,12 @@ def _from_1(sections: Sections) -> Sections:
     }
 
 
-_STEPS: dict[int, Callable[[Sections], Sections]] = {1: _from_1}
+def _from_2(sections: Sections) -> Sections:
+    """Version 3 adds fields whose defaults are what version 2 meant, and steps for the C library."""
+    return sections
+
+
+_STEPS: dict[int, Callable[[Sections], Sections]] = {1: _from_1, 2: _from_2}
 
 
 def migrate(version: int, sections: Sections) -> Sections:

@@ -8,6 +8,7 @@ import enum
 import itertools
 import math
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,7 @@ from numpy.typing import ArrayLike
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.hw.dla.isa import VERSION
 
+from ...net import arithmetic
 from ..network import Array, Feed, Fetch, Grid, HostStep, Layer, Network, View
 from ..schedule import Image, Job
 
@@ -37,6 +39,26 @@ class Step(enum.IntEnum):
     WRITE = 7
     READ = 8
     RUN = 9
+    DIGITS = 10
+    ARITHMETIC = 11
+
+
+OPERATIONS = (
+    "add",
+    "mul",
+    "div",
+    "max",
+    "min",
+    "round",
+    "floor",
+    "ceil",
+    "up",
+    "down",
+    "half_up",
+    "half_down",
+    "not_negative",
+)
+"""Of an `ARITHMETIC` step, by number. `kiwicha_dla_file.h` has the same list."""
 
 
 class _NeedsPythonError(Exception):
@@ -115,19 +137,36 @@ class _Writer:
         levels = self._step(Step.READ, placement.address, shape, _indices(placement.index), places)
         return self._step(Step.SCALE, levels.start, shape, *self._scales(tensor))
 
-    def _view(self, view: View, *, inward: bool = False) -> _Values:
+    def _gather(self, view: View) -> _Values:
         values = self._array(view.source) if isinstance(view.source, str) else self._read(view.source)
-        start = values.start
-        if not np.array_equal(view.index.ravel(), np.arange(values.size)):
-            index = np.arange(self._batch)[:, None] * values.size + view.index.ravel()
+        start, shape = values.start, view.index.shape
+        if view.digits or not np.array_equal(view.index.ravel(), np.arange(values.size)):
+            places = np.stack([view.index, *view.digits], axis=-1)
+            index = np.arange(self._batch)[:, None] * values.size + places.ravel()
             width = self._batch * values.size
-            start = self._step(Step.GATHER, start, view.index.shape, _indices(index), width).start
-        values = _Values(start, view.index.shape, values.grid)
-        if view.decode:
-            return self._on_grid(Step.DECODE, values, view.decode)
-        if view.grid and isinstance(view.source, str):
+            start = self._step(Step.GATHER, start, places.shape, _indices(index), width).start
+        if view.digits:
+            digit_bits = self._network.activation_bits - 1
+            start = self._step(Step.DIGITS, start, shape, b"", 1 + len(view.digits), digit_bits).start
+        values = _Values(start, shape, values.grid)
+        return self._on_grid(Step.DECODE, values, view.decode) if view.decode else values
+
+    def _rounded(self, view: View, values: _Values, *, inward: bool = False) -> _Values:
+        if view.grid and isinstance(view.source, str) and not view.decode:
             integers = self._on_grid(Step.ROUND, values, view.grid, inward=inward)
             return self._on_grid(Step.DECODE, integers, view.grid)
+        return values
+
+    def _arithmetic(self, steps: Iterable[arithmetic.Step], values: _Values) -> _Values:
+        for step in steps:
+            # The constants repeat along the leading axes over which they broadcast.
+            axes = len(list(itertools.dropwhile(lambda size: size == 1, step.constant.shape)))
+            period = values.shape[len(values.shape) - axes :]
+            constants = np.broadcast_to(
+                step.constant.reshape(step.constant.shape[step.constant.ndim - axes :]), period
+            )
+            data, operation = _doubles(constants), OPERATIONS.index(step.op)
+            values = self._step(Step.ARITHMETIC, values.start, values.shape, data, constants.size, operation)
         return values
 
     def input(self, name: str, shape: tuple[int, ...]) -> _Values:
@@ -143,7 +182,11 @@ class _Writer:
         return self._on_grid(Step.DECODE, values, values.grid) if values.grid else values
 
     def feed(self, feed: Feed) -> None:
-        values, (scales, channels) = self._view(feed.view, inward=True), self._scales(feed.target)
+        view, values = feed.view, self._gather(feed.view)
+        values = (
+            self._arithmetic(view.steps, values) if view.steps else self._rounded(view, values, inward=True)
+        )
+        scales, channels = self._scales(feed.target)
         bits = self._network.activation_bits
         levels = self._step(Step.QUANTISE, values.start, values.shape, scales, channels, bits)
         placement = next(each for each in self._image.written if each.tensor == feed.target)
@@ -152,10 +195,13 @@ class _Writer:
         self.steps.append(head + _indices(placement.index))
 
     def fetch(self, fetch: Fetch) -> None:
-        values = self._view(fetch.view)
+        values = self._rounded(fetch.view, self._gather(fetch.view))
         if fetch.view.grid and np.dtype(fetch.dtype).kind != "f":
             values = self._on_grid(Step.ROUND, values, fetch.view.grid)
-        self._arrays[fetch.name] = values
+        steps = list(fetch.view.steps)
+        if steps and np.dtype(fetch.dtype).kind in "iu":
+            steps.append(arithmetic.step("down"))  # as the cast does
+        self._arrays[fetch.name] = self._arithmetic(steps, values)
 
     def softmaxes(self, step: HostStep) -> None:
         if set(step.ops) != {"Softmax"}:

@@ -4,6 +4,7 @@ To store a new field, give it a line here as `Added(kind, default)`, where the d
 files meant. Any other change needs a new `FORMAT_VERSION` and a step in `migrations.py`.
 """
 
+from ...net import arithmetic
 from .. import network, schedule
 from .codec import (
     ARRAY,
@@ -72,12 +73,15 @@ TENSOR = Record(
     channel_offsets=Added(ARRAY, None),
 )
 GRID = Record(network.Grid, scale=REAL, zero=WHOLE, low=WHOLE, high=WHOLE)
+STEP = Record(arithmetic.Step, op=TEXT, constant=ARRAY)
 VIEW = Record(
     network.View,
     source=OneOf(WHOLE, TEXT),
     index=ARRAY,
     decode=OneOf(NULL, GRID),
     grid=OneOf(NULL, GRID),
+    steps=Added(ListOf(STEP), ()),
+    digits=Added(ListOf(ARRAY), ()),
 )
 FEED = Record(network.Feed, view=VIEW, target=WHOLE)
 FETCH = Record(network.Fetch, view=VIEW, name=TEXT, dtype=TEXT)

@@ -11,6 +11,7 @@ import onnx
 
 from kiwicha.hw.config import InputError
 
+from ...net.arithmetic import apply_steps
 from ...net.onnx import FloatModel
 from ...net.quantize import quantize
 from ..network import Array, Feed, Fetch, HostStep, Network, View
@@ -31,6 +32,7 @@ class Scaled:
 
     def __init__(self, network: Network, integers: Engine) -> None:
         self._network, self._integers = network, integers
+        self.bits = network.activation_bits
         self.peaks: dict[int, float] = {}
         """The largest magnitude written to each tensor."""
         self.clipped: set[int] = set()
@@ -66,20 +68,51 @@ def _stack(arrays: list[Array]) -> Any:
     return np.stack(arrays) if all(array.shape == arrays[0].shape for array in arrays) else arrays
 
 
-def _gather(view: View, source: Array) -> Array:
-    values = source.reshape(len(source), -1)[:, view.index]
+def _gather(view: View, source: Array, bits: int) -> Array:
+    flat = source.reshape(len(source), -1)
+    values = flat[:, view.index]
+    for place, digit in enumerate(view.digits, 1):
+        values = values + flat[:, digit] * 2.0 ** (place * (bits - 1))
     if view.decode:
         return (values.astype(np.float32) - view.decode.zero) * np.float32(view.decode.scale)
-    if view.grid and isinstance(view.source, str):
+    return values
+
+
+def _rounded(view: View, values: Array) -> Array:
+    """The nearest values of the view's grid. Those of the core, and decoded ones, are on it already."""
+    if view.grid and isinstance(view.source, str) and not view.decode:
         return (view.grid.integers(values) - view.grid.zero) * np.float32(view.grid.scale)
     return values
 
 
+def _fed(view: View, values: Array) -> Array:
+    values = apply_steps(view.steps, values) if view.steps else _rounded(view, values)
+    if not np.isfinite(values).all():
+        raise InputError(f"{view.source!r} holds NaN or infinity, which the core cannot take")
+    return values
+
+
+def _fetched(fetch: Fetch, values: Array) -> Array:
+    view = fetch.view
+    values = _rounded(view, values)
+    if view.grid and np.dtype(fetch.dtype).kind != "f":
+        values = view.grid.integers(values)
+    return (apply_steps(view.steps, values) if view.steps else values).astype(fetch.dtype)
+
+
 def run_steps(
-    steps: Sequence[Any], constants: Mapping[str, Array], frames: Mapping[str, Array], engine: Engine
+    steps: Sequence[Any],
+    constants: Mapping[str, Array],
+    frames: Mapping[str, Array],
+    engine: Engine,
+    bits: int = 16,
 ) -> dict[str, Array]:
-    """Every array of the host after these steps, each with the frames along a new first axis."""
+    """Every array of the host after these steps, each with the frames along a new first axis.
+
+    `bits` is the width of an activation, for an engine that does not know it.
+    """
     count = len(next(iter(frames.values())))
+    bits = engine.bits if isinstance(engine, Scaled) else bits
     arrays = {
         name: np.broadcast_to(array, (count, *array.shape)) for name, array in constants.items()
     } | dict(frames)
@@ -96,16 +129,10 @@ def run_steps(
                 arrays |= {name: _stack([result[name] for result in results]) for name in results[0]}
                 continue
             view = step.view
-            values = _gather(
-                view, arrays[view.source] if isinstance(view.source, str) else engine.read(view.source)
-            )
+            source = arrays[view.source] if isinstance(view.source, str) else engine.read(view.source)
+            values = _gather(view, source, bits)
             if isinstance(step, Feed):
-                if not np.isfinite(values).all():
-                    raise InputError(f"{view.source!r} holds NaN or infinity, which the core cannot take")
-                engine.write(step.target, values)
+                engine.write(step.target, _fed(view, values))
             else:
-                integers = view.grid and np.dtype(step.dtype).kind != "f"
-                arrays[step.name] = (view.grid.integers(values) if view.grid and integers else values).astype(
-                    step.dtype
-                )
+                arrays[step.name] = _fetched(step, values)
     return arrays
