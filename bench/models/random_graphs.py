@@ -14,18 +14,22 @@ from .builder import Net
 from .modern import group_norm, mean, written_norm
 
 Shape = tuple[int, ...]
-_LARGEST = 6000
 
 
 class _Growth:
     """A graph that grows by one random operator at a time. onnxruntime says what is valid."""
 
-    def __init__(self, seed: int, unlike: bool) -> None:
+    def __init__(self, seed: int, unlike: bool, ragged: bool) -> None:
         self.rng, self.unlike = np.random.default_rng(seed), unlike
+        self.operators = [*_OPERATORS, *_UNLIKE * unlike, *_RAGGED * ragged]
+        self.most_values = 20_000 if ragged else 6000
         self.net = Net(seed, opset=self.pick(13, 17, 19, 21))
         self.rank = self.pick(1, 2, 2, 2, 3)
         sizes = self.rng.integers(2, (40, 14, 7)[self.rank - 1], self.rank).tolist()
         channels, last = self.pick(1, 2, 3, 4, 6, 8, 12, 17), self.rng.random() < 0.3
+        if ragged:
+            # Only on an image of some size does an instruction take several groups of channels.
+            channels, sizes = _any_channels(self), [size + (60, 5, 1)[self.rank - 1] for size in sizes]
         shape = (1, *sizes, channels) if last else (1, channels, *sizes)
         self.frames = self.rng.normal(0, 1, (4, *shape[1:])).astype(np.float32)
         if unlike:
@@ -58,10 +62,10 @@ class _Growth:
         x = self.pick(*[list(self.shapes)[-1]] * 6, *self.shapes)
         before = copy.copy(self.net.nodes)
         try:
-            y = self.pick(*_OPERATORS, *_UNLIKE * self.unlike)(self, self.net, x, self.shapes[x])
+            y = self.pick(*self.operators)(self, self.net, x, self.shapes[x])
             (result,) = FloatModel(self.net.model(y))({"x": self.frames[:1]}).values()
             least, most = (1e-6, 1e9) if self.unlike else (1e-2, 1e3)
-            if 0 < result.size < _LARGEST and result.ndim > 1 and least < result.std() < most:
+            if 0 < result.size < self.most_values and result.ndim > 1 and least < result.std() < most:
                 self.shapes[y] = result.shape
                 return
         except (InputError, ValueError, IndexError):
@@ -240,6 +244,32 @@ def _steep(g: _Growth, net: Net, x: str, shape: Shape) -> str:
     return g.pick(*choices)()
 
 
+def _any_channels(g: _Growth) -> int:
+    return int(g.rng.integers(1, 50))
+
+
+def _shifted_channels(g: _Growth, net: Net, x: str, shape: Shape) -> tuple[str, int]:
+    """A tensor whose channels have a gap in memory, or begin inside a word, and how many it has."""
+    counts = _any_channels(g), _any_channels(g)
+    parts = [net.conv(x, count, shape[1], *[1] * (len(shape) - 2)) for count in counts]
+    if g.rng.random() < 0.5:
+        return net.Concat(*parts, axis=1), sum(counts)
+    first = int(g.rng.integers(min(counts[0], 6)))
+    return net.Slice(parts[0], [first], [counts[0]], [1]), counts[0] - first
+
+
+def _each_channel(g: _Growth, net: Net, x: str, shape: Shape) -> str:
+    """A window over each channel alone, so that each group of PEs reads other channels."""
+    x, channels = _shifted_channels(g, net, x, shape) if g.rng.random() < 0.6 else (x, shape[1])
+    rank = len(shape) - 2
+    window = {"pads": g.some(2 * rank, 0, 1, 1, 1), "strides": g.some(rank, 1, 1, 1, 2)}
+    kernel, op = g.some(rank, 2, 3, 3), g.pick("MaxPool", "MaxPool", "AveragePool", "Conv")
+    if op == "Conv":
+        return net.conv(x, channels * g.pick(1, 1, 2), 1, *kernel, group=channels, **window)
+    return getattr(net, op)(x, kernel_shape=kernel, **window)
+
+
+_RAGGED = [_each_channel, _each_channel, lambda *operands: _shifted_channels(*operands)[0]] * 6
 _UNLIKE = [_rescale] * 6 + [_steep]
 _OPERATORS = [
     _norm,
@@ -253,12 +283,15 @@ _OPERATORS = [
 ]
 
 
-def random_graph(seed: int, *, unlike: bool = False) -> tuple[onnx.ModelProto, np.ndarray]:
+def random_graph(
+    seed: int, *, unlike: bool = False, ragged: bool = False
+) -> tuple[onnx.ModelProto, np.ndarray]:
     """A model of up to about ten operators with one or two outputs, and frames for it.
 
-    With `unlike`, its channels, offsets and frames differ in size by up to five decades.
+    With `unlike`, its channels, offsets and frames differ in size by up to five decades. With `ragged`, it
+    has any number of channels, which it often joins and cuts, so that they fill no vector or word.
     """
-    growth = _Growth(seed, unlike)
+    growth = _Growth(seed, unlike, ragged)
     wanted = 1 + growth.rng.integers(1, 8)
     while len(growth.shapes) < wanted:
         growth.grow()

@@ -50,8 +50,9 @@ class _Builder:
         ]
         return axes, kernels
 
-    def layer(self, source, axes, kernel, outputs, *, groups=1, target=None, other=None, **more):
-        rng, inputs = self.rng, self.tensors[source].shape[3]
+    def layer(self, source, axes, kernel, outputs, *, groups=1, target=None, other=None, first=0, **more):
+        """It reads the source's channels from `first` on."""
+        rng, inputs = self.rng, self.tensors[source].shape[3] - first
         shape = (*(axis.count for axis in axes), outputs)
         pooled = any(axis.pool > 1 for axis in axes)
         if target is None:
@@ -63,7 +64,7 @@ class _Builder:
             target = self.tensor(shape)
         limit = 1 << self.config.weight_bits - 1
         weights = rng.integers(-limit, limit, (outputs, inputs // groups, *kernel)).astype(np.int16)
-        channels = np.arange(inputs).reshape(groups, -1)
+        channels = first + np.arange(inputs).reshape(groups, -1)
         geometry = Geometry(source, target, tuple(axes), channels, other=other, **more)
         combine = "" if other is None else rng.choice(["add", "multiply"])
         maximum = geometry.pool_padding or bool(pooled and rng.random() < 0.5)
@@ -110,6 +111,27 @@ class _Builder:
             return self.layer(source, axes, (1, 3, 3), outputs)
         return self.layer(source, *self.same_size(source, 3 if kind == "conv" else 1, stride), outputs)
 
+    def grow_ragged(self):
+        """A pool or a depthwise layer on any number of channels, which begin anywhere and may have a gap."""
+        rng, source, sizes = self.rng, self.last, self.tensors[self.last].shape[:3]
+        parts = [int(part) for part in rng.integers(1, 2 * self.config.pes + 4, rng.integers(1, 3))]
+        target = self.tensor((*sizes, sum(parts)))
+        self.joins.add(target)
+        for at, part in enumerate(parts):
+            self.layer(source, *self.same_size(source, 1), part, target=target, target_channel=at * parts[0])
+        first, stride = int(rng.integers(min(sum(parts), 4))), int(rng.integers(1, 3))
+        count = sum(parts) - first
+        if rng.random() < 0.3:
+            return self.layer(target, *self.same_size(source, 3, stride), count, groups=count, first=first)
+        axes = [Axis(-(-n // stride), -1, pool=3, pool_stride=stride) if n > 1 else Axis() for n in sizes]
+        padding = bool(rng.random() < 0.8)
+        return self.layer(target, axes, (1, 1, 1), count, groups=count, first=first, pool_padding=padding)
+
+    def finish(self):
+        self.fetch(self.last)
+        network = self.network()
+        return network, schedule(network, self.config, lambda *_: None, self.frames), self.fed, self.expected
+
 
 @functools.cache
 def random_chain(seed, config, frames=1):
@@ -117,9 +139,14 @@ def random_chain(seed, config, frames=1):
     builder = _Builder(seed, config, frames)
     for _ in range(builder.rng.integers(2, 8)):
         builder.last = builder.grow(builder.rng.choice(KINDS))
-    builder.fetch(builder.last)
-    network = builder.network()
-    return network, schedule(network, config, lambda *_: None, frames), builder.fed, builder.expected
+    return builder.finish()
+
+
+def ragged_chain(seed, config):
+    """The same, of layers whose channels fill no vector."""
+    builder = _Builder(seed, config, 1)
+    builder.last = builder.grow_ragged()
+    return builder.finish()
 
 
 def short_chains(config, count):

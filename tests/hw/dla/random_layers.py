@@ -4,30 +4,13 @@ import functools
 
 import numpy as np
 
+from bench.models.arrays import ARRAYS
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.sw.dla import reference, windows
 from kiwicha.sw.dla.network import Axis, Feed, Fetch, Geometry, Layer, Network, Tensor, View
 from kiwicha.sw.dla.schedule import schedule
 
-# Tiny buffers force tiling, split windows and split pools on layers that simulate in an instant.
-CONFIGS = {
-    "narrow": DlaConfig(vector_size=4, pes=8, data_bits=32, stream_kib=1, filter_kib=1, xbar_words=32),
-    "bytes": DlaConfig(vector_size=8, pes=4, activation_bits=8, stream_kib=1, filter_kib=1, xbar_words=64),
-    "wide": DlaConfig(
-        vector_size=8, pes=8, weight_bits=16, data_bits=128, stream_kib=4, filter_kib=4, xbar_words=32
-    ),
-    "paired": DlaConfig(
-        vector_size=8,
-        pes=8,
-        data_bits=32,
-        stream_kib=4,
-        filter_kib=4,
-        xbar_words=64,
-        winograd=True,
-        max_burst=4,
-    ),
-    "small": DlaConfig(),
-}
+CONFIGS = ARRAYS | {"small": DlaConfig()}
 
 
 def _axis(rng, size, kind):

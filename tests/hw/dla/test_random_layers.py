@@ -9,8 +9,11 @@ from kiwicha.hw.dla import DlaCore
 from kiwicha.sw.device import open_device
 from kiwicha.sw.dla.network import Feed, Fetch, Layer
 from kiwicha.sw.dla.runtime.driver import Driver
-from tests.hw.dla.random_chains import random_chain
+from tests.hw.dla.random_chains import ragged_chain, random_chain
 from tests.hw.dla.random_layers import CONFIGS, random_program
+
+QUICK = ("narrow", "paired", "small")
+NAMES = [name if name in QUICK else pytest.param(name, marks=pytest.mark.long) for name in CONFIGS]
 
 
 def run(driver, network, fed, expected, label=""):
@@ -42,13 +45,19 @@ def check(config, seed, program=None, **memory):
         return driver.profile
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", NAMES)
 def test_random_layers_equal_the_reference(name):
     for seed in range(40):
         check(CONFIGS[name], seed)
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", NAMES)
 def test_random_chains_equal_the_reference(name):
     for seed in range(30):
         check(CONFIGS[name], seed, random_chain(seed, CONFIGS[name], frames=(1, 1, 1, 4, 1, 1, 3)[seed % 7]))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_ragged_chains_equal_the_reference(name):
+    for seed in range(30):
+        check(CONFIGS[name], seed, ragged_chain(seed, CONFIGS[name]))

@@ -132,7 +132,7 @@ class Datapath(wiring.Component):
 
         step, wait = vectorizer.o.payload, activations.latency - filters.latency
         m.d.comb += [activations.i.valid.eq(vectorizer.o.valid), activations.i.p.address.eq(step.address)]
-        m.d.comb += [activations.i.p.mask.eq(step.mask), activations.i.p.meta.eq(self._mark(m, step))]
+        m.d.comb += [activations.i.p.mask.eq(step.mask), activations.i.p.meta.eq(self._mark(m, vectorizer.o))]
         m.d.comb += [filters.i.valid.eq(1), filters.i.p.address.eq(delay(m, step.filter, wait, "filter"))]
 
         marks = activations.o.p.meta
@@ -155,11 +155,11 @@ class Datapath(wiring.Component):
         m.d.comb += self.retired.eq(delay(m, ended, xbar.latency, "retired", reset=True))
         return m
 
-    def _mark(self, m: Module, step: Any) -> Any:
+    def _mark(self, m: Module, steps: Any) -> Any:
         """What the PE array and the Xbar need to know of a step."""
-        config, route = self._isa.config, step.meta
+        config, step, route = self._isa.config, steps.payload, steps.p.meta
         marks = Signal(self._step)
-        window, padding = marks.window, named(m, route.pool_padding & ~step.mask[0], "padding")
+        window, padding = marks.window, named(m, route.pool_padding & _begins_outside(m, steps), "padding")
         m.d.comb += [marks.flush_accumulator.eq(step.flush_accumulator), marks.emit.eq(step.emit)]
         m.d.comb += [marks.keep_maximum.eq(route.array_pools), marks.padding.eq(padding & route.array_pools)]
 
@@ -214,3 +214,15 @@ class Datapath(wiring.Component):
         m.d.sync += out.meta.counted.eq(counted)
         m.d.comb += [xbar.payload.eq(out), xbar.valid.eq(register(m, valid, "xbar_valid", reset=True))]
         return register(m, valid & ending, "ended", reset=True)
+
+
+def _begins_outside(m: Module, steps: Any) -> Signal:
+    """Whether the first value of this step's window is padding.
+
+    Later steps cannot tell: those of a pixel's last channels may begin in the next pixel.
+    """
+    first, earlier = Signal(init=1), Signal(reset_less=True)
+    outside = named(m, Mux(first, ~steps.p.mask[0], earlier), "outside")
+    with m.If(steps.valid):
+        m.d.sync += [first.eq(steps.p.flush_accumulator), earlier.eq(outside)]
+    return outside

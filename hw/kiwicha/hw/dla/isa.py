@@ -18,7 +18,7 @@ from .vectorizer import COUNT_BITS, walk_layout
 from .xbar import coefficient_bits, describe_primitives, settings_layout
 from .xbar.widths import TABLE_BITS
 
-VERSION = 2
+VERSION = 3
 """Of the instruction set. Raise it when the meaning of a field changes; the fingerprint sees the rest."""
 MAGIC = int.from_bytes(b"KDL%d" % VERSION, "little")
 SEQUENCE_BITS = 24
