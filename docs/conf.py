@@ -12,6 +12,8 @@ from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.util.docutils import SphinxDirective
 
+from kiwicha.hw.config import Config
+
 project = html_title = "Kiwicha"
 extensions = ["myst_parser", "sphinx.ext.autodoc"]
 root_doc = "README"
@@ -50,7 +52,8 @@ class TimingDiagram(SphinxDirective):
 
 def _entry(module: str, name: str, value: object) -> str:
     if isinstance(value, type):
-        return f".. autoclass:: {module}.{name}\n{_MEMBERS}"
+        inherited = "   :inherited-members: Config\n" if issubclass(value, Config) else ""
+        return f".. autoclass:: {module}.{name}\n{_MEMBERS}{inherited}"
     if inspect.isroutine(value):
         return f".. autofunction:: {module}.{name}\n"
     return f".. py:data:: {module}.{name}\n   :type: {type(value).__name__}\n"

@@ -6,9 +6,8 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from kiwicha.hw.bus import Queue, Skid
 from kiwicha.hw.lj import gearbox as gears
-from kiwicha.hw.pipeline import Elastic, delay
+from kiwicha.hw.pipeline import Elastic, Queue, Skid, delay
 from tests.formal.proof import Claim, Planted, checks
 from tests.formal.rules import implies, keeps_order, moves, source, steady, within
 

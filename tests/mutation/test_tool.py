@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 from amaranth.hdl import _ir
 
-from kiwicha.hw.bus import Queue
+from kiwicha.hw.pipeline import Queue
 from kiwicha.sw.flow import emit
 from tests.mutation import equivalence, faults
 

@@ -3,24 +3,14 @@
 import dataclasses
 import json
 import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
+
+from .parameters import InputError, require_among
 
 __all__ = ["Config", "InputError"]
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-
-
-class InputError(ValueError):
-    """Refused input. The message names the file, node, atom or field, and what to do."""
-
-
-def added_field(default: Any) -> Any:
-    """A field that, at its default, leaves a configuration's fingerprint as it was without it.
-
-    So programs and bitstreams from before the field existed go on working.
-    """
-    return dataclasses.field(default=default, metadata={"added": True})
 
 
 def _default(defaults: Mapping[str, Any], key: str) -> Any:
@@ -63,7 +53,7 @@ class Config:
         if name not in cls.presets:
             raise InputError(f"there is no preset {name!r}; choose from {', '.join(cls.presets)}")
         for key in changes:
-            cls._default(key)
+            _default(cls._defaults(), key)
         return cls(**{**cls.presets[name], **changes})
 
     @classmethod
@@ -73,35 +63,15 @@ class Config:
 
     @property
     def fingerprint(self) -> int:
-        """32 bits that tell configurations apart. A core shows them in its `config` register."""
-        return zlib.crc32(json.dumps(self._identifying(), sort_keys=True).encode())
+        """32 bits that tell configurations apart.
 
-    def __str__(self) -> str:
-        fields = ", ".join(f"{key}={value!r}" for key, value in self._identifying().items())
-        return f"{type(self).__name__}({fields})"
-
-    def _identifying(self) -> dict[str, Any]:
-        return {
-            field.name: getattr(self, field.name)
-            for field in dataclasses.fields(self)
-            if not field.metadata.get("added") or getattr(self, field.name) != field.default
-        }
+        A core shows them in its `config` register, mixed with the layouts of any program that it runs.
+        """
+        return zlib.crc32(json.dumps(dataclasses.asdict(self), sort_keys=True).encode())
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
         return {field.name: field.default for field in dataclasses.fields(cls)}
 
-    @classmethod
-    def _default(cls, key: str) -> Any:
-        return _default(cls._defaults(), key)
-
-    def _require(self, key: str, allowed: Collection[Any]) -> None:
-        """Refuse a field whose value is not among `allowed`."""
-        value = getattr(self, key)
-        if type(value) is type(self._default(key)) and value in allowed:
-            return
-        if isinstance(allowed, range) and allowed.step == 1:
-            wanted = f"from {allowed.start} to {allowed.stop - 1}"
-        else:
-            wanted = f"one of {', '.join(map(str, allowed))}"
-        raise InputError(f"{key} must be {wanted}, not {value!r}")
+    def _require(self, key: str, allowed: Sequence[Any]) -> None:
+        require_among(key, getattr(self, key), allowed)

@@ -1,18 +1,38 @@
-"""Checks of the plain parameters of a block."""
+"""Checks of parameters and settings. Each error quotes the bad value."""
 
+import numbers
+from collections.abc import Sequence
 from typing import Any
 
-from .config import InputError
+
+class InputError(ValueError):
+    """Refused input. The message names the file, node, atom or field, and what to do."""
+
+
+def powers_of_two(least: int, most: int) -> list[int]:
+    return [1 << power for power in range(least.bit_length() - 1, most.bit_length())]
+
+
+def require(name: str, value: Any, low: float, high: float, *, whole: bool = False) -> None:
+    """Refuse what is not a number from `low` to `high`."""
+    kind: Any = numbers.Integral if whole else numbers.Real
+    if not isinstance(value, kind) or isinstance(value, bool) or not low <= value <= high:
+        what = "whole number" if whole else "number"
+        raise InputError(f"{name} must be a {what} from {low:.10g} to {high:.10g}, not {value!r:.80}")
+
+
+def require_among(name: str, value: Any, allowed: Sequence[Any]) -> None:
+    """Refuse what is not among `allowed` and of their very type: `True` or `1.0` is no size of hardware."""
+    if not (allowed and type(value) is type(allowed[0]) and value in allowed):
+        if isinstance(allowed, range) and allowed.step == 1:
+            wanted = f"from {allowed.start} to {allowed.stop - 1}"
+        else:
+            wanted = f"one of {', '.join(map(str, allowed))}"
+        raise InputError(f"{name} must be {wanted}, not {value!r}")
 
 
 def require_whole(name: str, value: Any, least: int, most: int) -> None:
-    if type(value) is not int or not least <= value <= most:
-        raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
-
-
-def require_power_of_two(name: str, value: Any, least: int, most: int) -> None:
-    if type(value) is not int or not least <= value <= most or value & value - 1:
-        raise InputError(f"{name} must be a power of two from {least} to {most}, not {value!r}")
+    require_among(name, value, range(least, most + 1))
 
 
 def require_divisor(name: str, value: Any, whole_name: str, whole: int) -> None:

@@ -81,4 +81,3 @@ def test_it_is_for_bytes_and_has_a_fingerprint_of_its_own(kind):
     with pytest.raises(InputError, match="activation_bits=8"):
         kind(pack_products=True)
     assert kind(activation_bits=8, pack_products=True).fingerprint != kind(activation_bits=8).fingerprint
-    assert "pack_products" not in str(kind())

@@ -4,7 +4,7 @@ import cocotb
 import pytest
 from cocotb.triggers import RisingEdge
 
-from kiwicha.hw.bus import Queue, Skid
+from kiwicha.hw.pipeline import Queue, Skid
 from kiwicha.sim.bench import parameters
 from kiwicha.sim.drivers import receive, send, start
 from tests.hw.resets import check_reset

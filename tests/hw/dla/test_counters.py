@@ -12,7 +12,7 @@ from tests.hw.dla.random_layers import CONFIGS
 def profile(shape, build, **memory):
     net, frames = Net(), np.random.default_rng(0).normal(size=(2, *shape))
     program = compile_model(net.model(build(net, net.input([1, *shape]))), frames, config=CONFIGS["narrow"])
-    return [layer.cycles for layer in run_both(program, frames[:1], **memory).layers]
+    return [layer.cycles for layer in run_both(program, frames[:1], memory="ideal", **memory).layers]
 
 
 @pytest.mark.parametrize(

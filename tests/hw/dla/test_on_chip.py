@@ -6,8 +6,6 @@ import pytest
 from bench.models.builder import Net
 from bench.models.compare import run_both
 from kiwicha.hw.dla import DlaConfig, DlaCore, isa
-from kiwicha.hw.dla import config as configuration
-from kiwicha.hw.dla.profiler import CAUSES, LOG_STRIDE
 from kiwicha.sw.device import Registers, memory_traffic, open_device
 from kiwicha.sw.dla import Runner, compile_model
 from kiwicha.sw.dla.schedule.assembler import Assembler
@@ -150,22 +148,10 @@ def test_loading_a_program_again_replaces_damaged_weights(core):
     assert core.loads_weights(0)
 
 
-def test_the_log_gives_the_counters_when_each_layer_began(core):
-    first = core.runners[0].run(core.frame).layers[0].cycles
-
-    def entry(layer, cause):
-        core.registers["log_index"] = LOG_STRIDE * layer + CAUSES.index(cause)
-        return core.registers["log_entry"]
-
-    assert entry(0, "computing") == 0
-    assert {cause: entry(1, cause) for cause in CAUSES} == first
-
-
 def test_the_fingerprint_covers_the_layouts(monkeypatch):
-    before = DlaConfig().fingerprint
+    before = isa.fingerprint(DlaConfig())
     monkeypatch.setattr(isa, "LAYER_BITS", isa.LAYER_BITS + 1)
-    monkeypatch.setattr(configuration, "_layouts", configuration._layouts.__wrapped__)
-    assert DlaConfig().fingerprint != before
+    assert isa.fingerprint.__wrapped__(DlaConfig()) != before
 
 
 def test_the_random_chains_reach_every_new_path(monkeypatch):

@@ -33,7 +33,9 @@ def run(driver, network, fed, expected, label=""):
 def check(config, seed, program=None, **memory):
     network, image, fed, expected = program or random_program(seed, config)
     varied = {"stall": (0, 0.3, 0.8)[seed % 3], "seed": seed}
-    varied |= {"memory": "dram"} if seed % 5 < 2 else {"latency": (40, 1, 7, 300)[seed % 4]}
+    varied |= (
+        {"memory": "dram"} if seed % 5 < 2 else {"memory": "ideal", "latency": (40, 1, 7, 300)[seed % 4]}
+    )
     with open_device(DlaCore, config, memory_bytes=image.memory_bytes, **varied | memory) as device:
         device.write_memory(0, np.random.default_rng(seed).bytes(image.memory_bytes))
         driver = Driver(device, config, image)

@@ -12,9 +12,8 @@ from ..pipeline import READ_LATENCY, delay, register, saturate
 from .activation import Activation
 from .config import ActorConfig
 from .lane import DotProduct, Lane, PackedDotProducts
-from .layout import INSTRUCTION, LIMITS, NEURON, RESCALE, VALUE_BITS, WORD_BITS, Region, words
+from .layout import INSTRUCTION, LIMITS, NEURON, RESCALE, VALUE_BITS, WORD_BITS, Region, ceil_div, words
 from .policy_port import POLICY_PORT
-from .schedule import ceil_div
 from .store import PolicyStore
 from .timing import actor_timing
 

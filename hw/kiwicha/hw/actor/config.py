@@ -1,78 +1,24 @@
-"""The parameters of the `actor` and `feedback` generators, and all that follows from them."""
+"""The configurations of `actor` and `feedback`: their sizes, and what follows from the logic's timing."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
-from typing import Any, ClassVar
 
 from amaranth.utils import ceil_log2
 
-from ..config import Config, InputError, added_field
-from .features import FEATURES
-from .layout import INSTRUCTION, LIMITS, NEURON, RESCALE, SEGMENT, VALUE_BITS, WORD_BITS, Region
-from .schedule import Schedule, ceil_div, schedule
+from ..config import InputError
+from ..parameters import powers_of_two
+from .features import FEATURES, WINDOWS
+from .layout import INSTRUCTION, LIMITS, NEURON, RESCALE, SEGMENT, WORD_BITS, Region, ceil_div
+from .schedule import Schedule, schedule
+from .sizes import ActorSizes
 from .timing import actor_timing, cycles_around_actor
-
-MAX_WEIGHT_ROWS = 1 << 16
-MAX_WEIGHTS = 1 << 23
-
-
-def _powers_of_two(low: int, high: int) -> list[int]:
-    return [1 << n for n in range(low.bit_length() - 1, high.bit_length())]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ActorConfig(Config):
-    """The largest policy that the core holds, and the arithmetic that runs it."""
-
-    max_inputs: int = 32
-    """Values in a state."""
-    max_layers: int = 5
-    """Dense layers, the output layer included."""
-    max_width: int = 64
-    """Neurons in a hidden layer."""
-    max_actions: int = 4
-    """Values in an action."""
-    multipliers: int = 128
-    """In the array. `total_multipliers` counts the others too."""
-    weight_bits: int = 8
-    """8 or 16."""
-    activation_bits: int = 16
-    """8 or 16, for the values between layers."""
-    pack_products: bool = added_field(False)
-    """Two of the array's products share a 27-bit multiplier, such as a DSP48E2."""
-    tables: int = 2
-    """Activations that load with a policy, besides ReLU, clips, tanh and the sigmoid."""
-    tlast: bool = added_field(False)
-    """`m_axis_action` ends a packet with each action, as a DMA engine needs."""
-
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "small": {},
-        "large": {"multipliers": 1024},
-        "board": {"multipliers": 32},
-    }
-
-    def __post_init__(self) -> None:
-        self._require("max_inputs", range(1, 1025))
-        self._require("max_layers", range(1, 17))
-        self._require("max_width", range(1, 2049))
-        self._require("max_actions", range(1, 257))
-        self._require("multipliers", _powers_of_two(4, 4096))
-        self._require("weight_bits", (8, 16))
-        self._require("activation_bits", (8, 16))
-        self._require("pack_products", (False, True))
-        self._require("tables", range(17))
-        self._require("tlast", (False, True))
-        if self.pack_products and (self.weight_bits, self.activation_bits) != (8, 8):
-            raise InputError("pack_products is for 8 x 8 bits; set activation_bits=8 and weight_bits=8")
-        limit = min(MAX_WEIGHTS, MAX_WEIGHT_ROWS * self.multipliers)
-        if (weights := self._weight_rows * self.multipliers) > limit:
-            raise InputError(
-                f"max_layers={self.max_layers} and max_width={self.max_width} need {weights:,} weights, and "
-                f"the limit with {self.multipliers} multipliers is {limit:,}; use a smaller network"
-            )
+class ActorConfig(ActorSizes):
+    """The largest policy that the core holds, the arithmetic that runs it, and how long that takes."""
 
     @property
     def fingerprint(self) -> int:
@@ -80,47 +26,6 @@ class ActorConfig(Config):
         layouts = INSTRUCTION, NEURON, LIMITS, RESCALE, SEGMENT
         fields = [(name, field.offset, field.width) for layout in layouts for name, field in layout]
         return zlib.crc32(repr((fields, actor_timing())).encode(), super().fingerprint)
-
-    @property
-    def lanes(self) -> int:
-        """Neurons that are computed side by side."""
-        return 1 << ceil_log2(self.multipliers) // 2
-
-    @property
-    def fan_in(self) -> int:
-        """Inputs that each lane takes in a cycle."""
-        return self.multipliers // self.lanes
-
-    @property
-    def action_lanes(self) -> int:
-        """The lanes that can give an action."""
-        return min(self.lanes, self.max_actions)
-
-    @property
-    def total_multipliers(self) -> int:
-        """The array's, one for each lane's activation, and those that rescale actions."""
-        return self.multipliers + self.lanes + self.action_lanes
-
-    @property
-    def accumulator_bits(self) -> int:
-        """Enough for the largest sum or a state value, plus a bias as large."""
-        terms = max(self.max_inputs, self.max_width)
-        return max(self.weight_bits + VALUE_BITS + ceil_log2(terms), WORD_BITS + 1) + 1
-
-    @property
-    def buffer_rows(self) -> int:
-        """In each half of the activation buffer."""
-        return ceil_div(max(self.max_inputs, self.max_width), self.fan_in)
-
-    @property
-    def max_sizes(self) -> tuple[int, ...]:
-        """The inputs, then each layer's neurons, of the largest network that fits."""
-        return (self.max_inputs, *[self.max_width] * (self.max_layers - 1), self.max_actions)
-
-    @property
-    def _weight_rows(self) -> int:
-        sizes = self.max_sizes
-        return sum(ceil_div(a, self.fan_in) * ceil_div(b, self.lanes) for a, b in pairwise(sizes))
 
     @cached_property
     def memory_shapes(self) -> dict[Region, tuple[int, int]]:
@@ -138,16 +43,6 @@ class ActorConfig(Config):
             region: (rows, 1 << ceil_log2(ceil_div(width, WORD_BITS)))
             for region, (rows, width) in bits.items()
         }
-
-    def needs(self, sizes: Sequence[int]) -> dict[str, int]:
-        """The fields that are too small for a network of these sizes, with the values that it needs."""
-        wanted = {
-            "max_inputs": sizes[0],
-            "max_layers": len(sizes) - 1,
-            "max_width": max(sizes[1:-1], default=1),
-            "max_actions": sizes[-1],
-        }
-        return {key: value for key, value in wanted.items() if value > getattr(self, key)}
 
     def schedule(self, sizes: Sequence[int], tanh: Sequence[bool]) -> Schedule:
         """What the core does in each cycle, for a network that is given as to `latency`."""
@@ -192,10 +87,10 @@ class FeedbackConfig(ActorConfig):
         self._require("max_actions", (2,))
         self._require("tlast", (False,))  # it has no stream of actions
         self._require("pulses", range(1, 9))
-        self._require("window", _powers_of_two(32, 1024))
+        self._require("window", WINDOWS)
         self._require("digitizer_clock", (False, True))
         self._require("max_amplitude", range(32768))
-        self._require("queue_words", _powers_of_two(128, 1 << 16))
+        self._require("queue_words", powers_of_two(128, 1 << 16))
 
     @property
     def total_multipliers(self) -> int:

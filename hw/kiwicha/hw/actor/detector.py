@@ -4,7 +4,7 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
-from ..config import InputError
+from ..parameters import require_whole
 from ..pipeline import Stages, Timed, flow, register, round_half_up, saturate
 from ..pipeline.staged import Staged, staged_sum
 
@@ -55,8 +55,7 @@ class Detector(Staged):
     """The power value on `o` was clipped."""
 
     def __init__(self, *, pulses: int = 8) -> None:
-        if type(pulses) is not int or not 1 <= pulses <= MAX_PULSES:
-            raise InputError(f"pulses must be from 1 to {MAX_PULSES}, not {pulses!r}")
+        require_whole("pulses", pulses, 1, MAX_PULSES)
         self._pulses = pulses
         super().__init__(
             {

@@ -7,7 +7,7 @@ from amaranth.utils import exact_log2
 
 from ..arith.cordic import ANGLE_BITS
 from ..arith.serial import SerialMultiplier, SerialRoot
-from ..config import InputError
+from ..parameters import powers_of_two, require_among
 from ..pipeline import Stages, flow, ram, register, saturate
 from ..pipeline.staged import Staged
 from .detector import POWER_BITS
@@ -20,7 +20,7 @@ PHASE_BITS = STATE_FRACTION + 1  # phases are in half turns
 WEIGHT_BITS = 24
 WEIGHT_FRACTION = 16
 
-WINDOWS = tuple(1 << bits for bits in range(5, 11))
+WINDOWS = powers_of_two(32, 1024)
 
 FEATURE_INPUT = data.StructLayout({"power": signed(POWER_BITS), "modulation_phase": PHASE_BITS})
 FEATURE_SETTINGS = data.StructLayout(
@@ -122,8 +122,7 @@ class Features(Staged):
     reward: stream.Interface
 
     def __init__(self, *, window: int = 64) -> None:
-        if type(window) is not int or window not in WINDOWS:
-            raise InputError(f"window must be one of {', '.join(map(str, WINDOWS))}, not {window!r}")
+        require_among("window", window, WINDOWS)
         self._window = window
         super().__init__(
             {

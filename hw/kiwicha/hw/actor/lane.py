@@ -1,6 +1,6 @@
 """One neuron's path: dot product, accumulator, shift and clip."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
@@ -11,9 +11,7 @@ from ..pipeline import Stages, adder_tree, tree_latency
 from ..pipeline.staged import Staged
 from .activation import PLAIN_CODE, TANH_CODE
 from .layout import CODE_BITS, LIMITS, NEURON, VALUE_BITS, WORD_BITS
-
-if TYPE_CHECKING:
-    from .config import ActorConfig
+from .sizes import ActorSizes
 
 
 def dot_latency(fan_in: int) -> int:
@@ -31,7 +29,7 @@ class DotProduct(wiring.Component):
     activations: Signal
     total: Signal
 
-    def __init__(self, config: "ActorConfig") -> None:
+    def __init__(self, config: ActorSizes) -> None:
         self._config = config
         super().__init__(
             {
@@ -63,7 +61,7 @@ class PackedDotProducts(wiring.Component):
 
     lanes: Any
 
-    def __init__(self, config: "ActorConfig") -> None:
+    def __init__(self, config: ActorSizes) -> None:
         self._config = config
         ports = {
             "weights": In(config.fan_in * 8),

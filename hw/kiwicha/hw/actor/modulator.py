@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from numpy.typing import NDArray
 
 from ..arith.serial import SerialMultiplier
-from ..config import InputError
+from ..parameters import require_whole
 from ..pipeline import Stages, Timed, flow, register, round_half_up
 from ..pipeline.staged import Staged, staged_sum
 from .layout import WORD_BITS
@@ -120,8 +120,7 @@ class Modulator(Staged):
     o: stream.Interface
 
     def __init__(self, *, max_amplitude: int = MAX_AMPLITUDE) -> None:
-        if type(max_amplitude) is not int or not 0 <= max_amplitude <= MAX_AMPLITUDE:
-            raise InputError(f"max_amplitude must be from 0 to {MAX_AMPLITUDE}, not {max_amplitude!r}")
+        require_whole("max_amplitude", max_amplitude, 0, MAX_AMPLITUDE)
         self._max_amplitude = max_amplitude
         super().__init__(
             {

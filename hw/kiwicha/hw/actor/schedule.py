@@ -6,11 +6,8 @@ from dataclasses import dataclass
 
 from ..pipeline import READ_LATENCY
 from .lane import dot_latency
+from .layout import ceil_div
 from .timing import actor_timing
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 @dataclass(frozen=True)

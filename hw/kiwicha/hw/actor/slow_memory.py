@@ -5,7 +5,7 @@ from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
 from ..arith.serial import SerialMultiplier, SerialRoot
-from ..config import InputError
+from ..parameters import require_whole
 from ..pipeline import Stages, Timed, add_rounded, flow, in_halves, round_half_up
 from ..pipeline.staged import Staged, staged_sum
 from .detector import POWER_BITS
@@ -93,8 +93,7 @@ class SlowMemory(Staged):
     penalty: stream.Interface
 
     def __init__(self, *, settle: int = 64) -> None:
-        if type(settle) is not int or not 1 <= settle <= 1 << 16:
-            raise InputError(f"settle must be from 1 to {1 << 16}, not {settle!r}")
+        require_whole("settle", settle, 1, 1 << 16)
         self._settle = settle
         super().__init__(
             {

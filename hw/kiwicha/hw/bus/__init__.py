@@ -3,7 +3,7 @@
 from ..pipeline import Queue, Skid
 from .axi import Axi, AxiLite
 from .control import Control, control_table
-from .dma import BURST_LENGTHS, CACHE_CODES, ReadEngine, WriteEngine
+from .dma import ReadEngine, WriteEngine
 from .register_file import RegisterFile
 from .registers import Access, Field, Register, RegisterTable
 

@@ -12,14 +12,13 @@ from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from ..parameters import powers_of_two, require_among
 from ..pipeline import Queue, Skid
 from .axi import ADDRESS_BITS, Axi
 from .bundle import Bundle
+from .port import BURST_LENGTHS, CACHE_CODES
 
 _INCR, _NORMAL_BUFFERABLE = 0b01, 0b0011
-BURST_LENGTHS = tuple(1 << bits for bits in range(9))
-CACHE_CODES = (0b0000, 0b0001, 0b0010, 0b0011, 0b0110, 0b0111, 0b1010, 0b1011, 0b1110, 0b1111)
-"""The values of AxCACHE that AXI does not reserve."""
 
 
 @dataclass(frozen=True)
@@ -33,14 +32,10 @@ class _Parameters:
     protection: int
 
     def __post_init__(self) -> None:
-        if self.data_bits not in (32, 64, 128, 256, 512, 1024):
-            raise ValueError(f"data_bits must be a power of two, 32 to 1024, not {self.data_bits}")
-        if self.longest_burst not in BURST_LENGTHS:
-            raise ValueError(f"longest_burst must be a power of two, 1 to 256, not {self.longest_burst}")
-        if self.cache not in CACHE_CODES:
-            raise ValueError(f"cache must be one of AXI's codes {CACHE_CODES}, not {self.cache}")
-        if self.protection not in range(8):
-            raise ValueError(f"protection must be from 0 to 7, not {self.protection}")
+        require_among("data_bits", self.data_bits, powers_of_two(32, 1024))
+        require_among("longest_burst", self.longest_burst, BURST_LENGTHS)
+        require_among("cache", self.cache, CACHE_CODES)
+        require_among("protection", self.protection, range(8))
 
 
 def _run_layout(beats_bits: int, meta: Any) -> data.StructLayout:

@@ -1,9 +1,9 @@
 """The CNN accelerator: an overlay that runs a compiled program from memory."""
 
-from .config import DlaConfig
+from .config import DlaConfig, exact_sum_bits
 from .core import DlaCore
 from .filter_buffers import FilterBuffers
-from .pe_array import PEArray, exact_sum_bits, history_depth, winograd_offset
+from .pe_array import PEArray, history_depth, winograd_offset
 from .stream_buffer import StreamBuffer
 from .vectorizer import Vectorizer
 

@@ -1,35 +1,31 @@
-"""The accelerator's parameters, and the sizes that follow from them."""
+"""The accelerator's parameters, and the sizes that follow from them by arithmetic.
 
-import functools
-import json
-import zlib
+What follows from the logic is in `isa.py` and `latencies.py`.
+"""
+
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from ..bus import BURST_LENGTHS, CACHE_CODES
-from ..config import Config, InputError, added_field
-from .pe_array import exact_sum_bits
+from ..bus.port import PortConfig
+from ..config import InputError
+from ..parameters import powers_of_two
 from .xbar import DEFAULT_PRIMITIVES, Primitive, import_primitives, primitive_names
 from .xbar.chain import chain
 from .xbar.primitive import KNOWN
-from .xbar.widths import (  # noqa: F401
-    NORM_BITS,
-    OFFSET_BITS,
-    POOL_BITS,
-    RESIDUAL_FRACTION,
-    SLOPE_FRACTIONS,
-    TABLE_BITS,
-    VALUE_BITS,
-)
+from .xbar.widths import VALUE_BITS
 
 
-def _powers_of_two(least: int, most: int) -> list[int]:
-    return [1 << power for power in range(least.bit_length() - 1, most.bit_length())]
+def exact_sum_bits(*, products: int, activation_bits: int, weight_bits: int, winograd: bool = False) -> int:
+    """The fewest bits that hold any sum of so many `products`, and with `winograd` its offset too."""
+    largest = products << activation_bits + weight_bits - 2
+    if winograd:
+        largest += products // 2 << 2 * weight_bits - 2
+    return largest.bit_length() + 1
 
 
 @dataclass(frozen=True, kw_only=True)
-class DlaConfig(Config):
+class DlaConfig(PortConfig):
     """A configuration of the CNN accelerator. Every size is a power of two."""
 
     vector_size: int = 16
@@ -48,17 +44,11 @@ class DlaConfig(Config):
     """Both halves of the filter buffers together."""
     xbar_words: int = 512
     """Depth of the partial sums. The residual buffer has twice as many words, the norm buffer a quarter."""
-    pack_products: bool = added_field(False)
+    pack_products: bool = False
     """Two of the array's products share a 27-bit multiplier, such as a DSP48E2."""
-    winograd: bool = added_field(False)
+    winograd: bool = False
     """Each of the array's multipliers makes two products, by Winograd's inner product."""
-    max_burst: int = added_field(64)
-    """The most words in a burst. AXI3 needs 16 or fewer."""
-    axi_cache: int = added_field(0b0011)
-    """What the port drives on AxCACHE."""
-    axi_protection: int = added_field(0)
-    """What it drives on AxPROT."""
-    primitives: str = added_field(DEFAULT_PRIMITIVES)
+    primitives: str = DEFAULT_PRIMITIVES
     """The Xbar's, by name, between commas. `+name` adds one to ours, and `-name` leaves one out."""
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
@@ -73,20 +63,18 @@ class DlaConfig(Config):
     }
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         object.__setattr__(self, "primitives", primitive_names(self.primitives))
-        self._require("vector_size", _powers_of_two(2, 64))
-        self._require("pes", _powers_of_two(2, 64))
+        self._require("vector_size", powers_of_two(2, 64))
+        self._require("pes", powers_of_two(2, 64))
         self._require("activation_bits", (8, 16))
         self._require("weight_bits", (8, 16))
-        self._require("data_bits", _powers_of_two(32, 1024))
-        self._require("stream_kib", _powers_of_two(1, 4096))
-        self._require("filter_kib", _powers_of_two(1, 8192))
-        self._require("xbar_words", _powers_of_two(32, 2048))
+        self._require("data_bits", powers_of_two(32, 1024))
+        self._require("stream_kib", powers_of_two(1, 4096))
+        self._require("filter_kib", powers_of_two(1, 8192))
+        self._require("xbar_words", powers_of_two(32, 2048))
         self._require("pack_products", (False, True))
         self._require("winograd", (False, True))
-        self._require("max_burst", BURST_LENGTHS)
-        self._require("axi_cache", CACHE_CODES)
-        self._require("axi_protection", range(8))
         if self.pack_products and self.winograd:
             raise InputError("winograd and pack_products are two ways to the same saving; choose one")
         if self.pack_products and (self.weight_bits, self.activation_bits) != (8, 8):
@@ -123,11 +111,6 @@ class DlaConfig(Config):
     def plug_ins(self) -> tuple[type[Primitive], ...]:
         """The classes of `primitives`."""
         return chain(self.primitives)
-
-    @property
-    def fingerprint(self) -> int:
-        """32 bits that tell configurations apart, and the layouts of their instructions."""
-        return zlib.crc32(_layouts(self), super().fingerprint)
 
     @property
     def multipliers(self) -> int:
@@ -190,10 +173,3 @@ class DlaConfig(Config):
         products = self.filter_vectors * self.vector_size
         widths = {"activation_bits": self.activation_bits, "weight_bits": self.weight_bits}
         return min(exact_sum_bits(products=products, **widths, winograd=self.winograd), self.accumulator_bits)
-
-
-@functools.lru_cache(maxsize=256)
-def _layouts(config: DlaConfig) -> bytes:
-    from .isa import Isa  # The instruction set is built from a configuration.
-
-    return json.dumps(Isa(config).describe()).encode()

@@ -68,7 +68,7 @@ class DlaCore(Core):
         cause = Mux(sequencer.cause.any(), sequencer.cause, 1 << CAUSES.index("program"))
         m.d.comb += profiler.cause.eq(Mux(control.busy | control.start, cause, 0))
         m.d.comb += [profiler.first_logged.eq(value["log_first"]), profiler.index.eq(value["log_index"])]
-        m.d.comb += [value["log_entry"].eq(profiler.began), value["log_spent"].eq(profiler.spent)]
+        m.d.comb += value["log_spent"].eq(profiler.spent)
         m.d.comb += [
             value[f"cycles_{name}"].eq(count) for name, count in zip(CAUSES, profiler.counts, strict=True)
         ]

@@ -6,10 +6,14 @@ compute instructions. Memory addresses count words from the `base` register. Eve
 """
 
 import enum
+import functools
+import json
+import zlib
 from typing import Any
 
 from amaranth import Shape
 from amaranth.lib.data import ArrayLayout, Layout, StructLayout
+from amaranth.utils import ceil_log2
 
 from ..bus.axi import ADDRESS_BITS
 from .config import DlaConfig
@@ -52,10 +56,6 @@ CONSTANTS = (Target.FILTER, Target.COEFFICIENTS, Target.TABLE)
 """What stays the same from frame to frame."""
 
 
-def _bits(limit: int) -> int:
-    return Shape.cast(range(limit)).width
-
-
 def _fields(shape: Any) -> Any:
     """Every field's name, place and width."""
     if isinstance(shape, Layout):
@@ -68,7 +68,7 @@ class Isa:
 
     def __init__(self, config: DlaConfig) -> None:
         self.config = config
-        self.address_bits = ADDRESS_BITS - _bits(config.word_bytes)
+        self.address_bits = ADDRESS_BITS - ceil_log2(config.word_bytes)
         self.groups = config.norm_words // config.window_words
         """Groups of `pes` channels whose coefficients the Xbar holds."""
         self.group_coefficient_words = config.pes * coefficient_bits(config.primitives) // config.data_bits
@@ -111,7 +111,7 @@ class Isa:
         )
         """Runs of words in nested loops, innermost first. When a loop steps, its `jump` is added."""
 
-        self.place = StructLayout({"target": 3, "address": _bits(max(self.capacity.values()))})
+        self.place = StructLayout({"target": 3, "address": ceil_log2(max(self.capacity.values()))})
         """Where a load's first word goes. The rest follow it, and wrap at the buffer's end."""
         self.load = StructLayout(
             {
@@ -126,13 +126,13 @@ class Isa:
 
         self.route = StructLayout(
             {
-                "coefficient_group": _bits(self.groups),
+                "coefficient_group": ceil_log2(self.groups),
                 # With `gate`, every position of a group reads the same residual words.
-                "residual_base": _bits(config.residual_words),
+                "residual_base": ceil_log2(config.residual_words),
                 "gate": 1,
                 # Words of the last group, and values of the last `x` that lie inside the output.
-                "last_words": _bits(config.window_words + 1),
-                "last_values": _bits(self.groups * config.pes + 1),
+                "last_words": ceil_log2(config.window_words + 1),
+                "last_values": ceil_log2(self.groups * config.pes + 1),
                 # A window or a pool that is too large for the buffers spans several instructions.
                 "resume": 1,
                 "suspend": 1,
@@ -180,3 +180,9 @@ class Isa:
         buffers = {target.name: (target.value, words) for target, words in self.capacity.items()}
         primitives = describe_primitives(self.config.primitives)
         return [VERSION, layouts, primitives, buffers, FETCH_QUEUE_WORDS, OUTPUT_QUEUE_WORDS]
+
+
+@functools.lru_cache(maxsize=256)
+def fingerprint(config: DlaConfig) -> int:
+    """32 bits that tell configurations apart, and the layouts of their instructions."""
+    return zlib.crc32(json.dumps(Isa(config).describe()).encode(), config.fingerprint)

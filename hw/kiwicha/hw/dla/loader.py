@@ -6,9 +6,18 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..bus import Skid
-from ..pipeline import flow, register
-from .isa import CONSTANTS, FETCH_QUEUE_WORDS, FETCH_WORDS, IDENTITY_BITS, MAGIC, SEQUENCE_BITS, Isa, Target
+from ..pipeline import Skid, flow, register
+from .isa import (
+    CONSTANTS,
+    FETCH_QUEUE_WORDS,
+    FETCH_WORDS,
+    IDENTITY_BITS,
+    MAGIC,
+    SEQUENCE_BITS,
+    Isa,
+    Target,
+    fingerprint,
+)
 from .transfer import Assembler, RunGenerator, run_layout
 
 
@@ -61,7 +70,7 @@ class Loader(wiring.Component):
         # These tests are a cycle old, so they count only for an instruction that stood then too.
         settled = register(m, loads.o.valid & ~loads.o.ready, "settled", reset=True)
         is_program = register(m, header.magic == MAGIC, "is_program")
-        is_ours = register(m, header.config == isa.config.fingerprint, "is_ours")
+        is_ours = register(m, header.config == fingerprint(isa.config), "is_ours")
         computed = register(m, self.computes >= load.after_computes, "computed")
         stored = register(m, self.stores >= load.after_stores, "stored")
         is_resident = register(m, header.identity == self.resident.payload, "is_resident")

@@ -14,6 +14,7 @@ from ..config import InputError
 from ..parameters import require_divisor, require_whole
 from ..pipeline import delay, flow, named, register
 from . import pe
+from .config import exact_sum_bits
 from .filter_buffers import weights_layout
 
 _DEFAULT_WINDOW_STEPS = 4096
@@ -25,14 +26,6 @@ def history_depth(*, pes: int, vector_size: int, winograd: bool = False, pack_pr
     if pes > vector_size or pack_products:
         return 0
     return vector_size // 2 if winograd else vector_size
-
-
-def exact_sum_bits(*, products: int, activation_bits: int, weight_bits: int, winograd: bool = False) -> int:
-    """The fewest bits that hold any sum of so many `products`, and with `winograd` its offset too."""
-    largest = products << activation_bits + weight_bits - 2
-    if winograd:
-        largest += products // 2 << 2 * weight_bits - 2
-    return largest.bit_length() + 1
 
 
 def winograd_offset(weights: ArrayLike) -> NDArray[np.int64]:

@@ -28,9 +28,8 @@ def counter(m: Module, amount: Any, clear: Any, name: str) -> Signal:
 class Profiler(wiring.Component):
     """Count the cycles of each `cause` since `clear`, and log them for 64 layers from `first_logged`.
 
-    `index` is `8 * (layer - first_logged) + cause`. `began` shows that counter when the layer began,
-    and `spent` what it gained in those turns of the layer that another turn followed.
-    `turns` must be 16 cycles apart.
+    `index` is `8 * (layer - first_logged) + cause`. `spent` shows what that counter gained in those
+    turns of the layer that another turn followed. `turns` must be 16 cycles apart.
     """
 
     clear: Signal
@@ -39,12 +38,11 @@ class Profiler(wiring.Component):
     first_logged: Signal
     index: Signal
     counts: list[Signal]
-    began: Signal
     spent: Signal
 
     def __init__(self) -> None:
         members = {"clear": In(1), "cause": In(len(CAUSES)), "turns": In(flow(TURN)), "first_logged": In(24)}
-        members |= {"index": In(range(LOG_LAYERS * LOG_STRIDE)), "began": Out(32), "spent": Out(32)}
+        members |= {"index": In(range(LOG_LAYERS * LOG_STRIDE)), "spent": Out(32)}
         super().__init__(members | {"counts": Out(32).array(len(CAUSES))})
 
     def elaborate(self, platform: Any) -> Module:
@@ -73,9 +71,6 @@ class Profiler(wiring.Component):
 
         count = register(m, Value.cast(Array(self.counts)[slot]), "count")
         counted = register(m, logging, "counted")
-        begins = counted & coming.logged & ~coming.again
-        write = begins, register(m, Cat(slot, coming.row), "began_address"), count
-        m.d.comb += self.began.eq(ram(m, words, write=write, read=self.index, name="began"))
 
         # The counters at the turn before. The wait for a job's first turn belongs to that turn.
         before = [Signal(32, name=f"{name}_before", reset_less=True) for name in CAUSES]

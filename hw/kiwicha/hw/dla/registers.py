@@ -2,7 +2,7 @@
 
 from ..bus import Access, Field, Register, RegisterTable, control_table
 from .config import DlaConfig
-from .isa import VERSION
+from .isa import VERSION, fingerprint
 from .profiler import CAUSES, LOG_LAYERS, LOG_STRIDE
 
 _CAUSE_DOCS = {
@@ -33,7 +33,6 @@ def register_table(config: DlaConfig) -> RegisterTable:
         Register(0x4C, "instruction_set", read, "Version of the instruction set", init=VERSION),
         Register(0x50, "log_first", write, "The first layer to log", width=24),
         Register(0x54, "log_index", write, "8 x (layer - `log_first`) + counter number", width=index_bits),
-        Register(0x58, "log_entry", read, "That counter's value when that layer began"),
         Register(0x5C, "reuse_weights", write, "Do not load weights that the last job left on chip", width=1),
         *(
             Register(0x60 + 4 * at, f"cycles_{cause}", read, f"Counter {at}: cycles {_CAUSE_DOCS[cause]}")
@@ -41,4 +40,4 @@ def register_table(config: DlaConfig) -> RegisterTable:
         ),
         Register(0x78, "log_spent", read, "What that counter gained in that layer, but for the job's last"),
     ]
-    return control_table(identity=b"KDLA", fingerprint=config.fingerprint, errors=_ERRORS, registers=own)
+    return control_table(identity=b"KDLA", fingerprint=fingerprint(config), errors=_ERRORS, registers=own)

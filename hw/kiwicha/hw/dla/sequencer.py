@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 from ..bus import ReadEngine, WriteEngine
 from ..bus.axi import ADDRESS_BITS, Axi
 from ..bus.bundle import Bundle
+from ..bus.port import burst_options
 from ..pipeline import adder_tree, delay, flow, register
 from .datapath import Datapath
 from .dispatcher import Dispatcher
@@ -153,9 +154,7 @@ class Sequencer(wiring.Component):
             beats_bits=EXTENT_BITS + 1,
             meta=fence.o.p.meta.shape(),
             outstanding=OUTSTANDING,
-            longest_burst=config.max_burst,
-            cache=config.axi_cache,
-            protection=config.axi_protection,
+            **burst_options(config),
         )
         m.d.comb += [fence.base.eq(self.base), fence.size.eq(self.size), fence.halt.eq(halt)]
         wiring.connect(m, runs, fence.i)

@@ -7,7 +7,7 @@ from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..parameters import require_power_of_two, require_whole
+from ..parameters import powers_of_two, require_among, require_whole
 from ..pipeline import READ_LATENCY, delay, flow, named, ram, register
 from .banks import WRITE_CYCLES, deal, fill_flow
 from .xbar.widths import VALUE_BITS
@@ -49,10 +49,10 @@ class StreamBuffer(wiring.Component):
         lanes: int = 4,
         meta: ShapeLike = 0,
     ) -> None:
-        require_power_of_two("vector_size", vector_size, 2, 256)
-        require_power_of_two("values", values, 2 * vector_size, 1 << 24)
+        require_among("vector_size", vector_size, powers_of_two(2, 256))
+        require_among("values", values, powers_of_two(2 * vector_size, 1 << 24))
         require_whole("bits", bits, 2, VALUE_BITS)
-        require_power_of_two("lanes", lanes, 1, vector_size)
+        require_among("lanes", lanes, powers_of_two(1, vector_size))
         self.vector_size, self.values, self.bits, self.lanes = vector_size, values, bits, lanes
 
         turn_bits = range(vector_size.bit_length() - 1)

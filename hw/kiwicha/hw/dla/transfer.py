@@ -6,9 +6,8 @@ from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..bus import Queue, Skid
 from ..bus.axi import ADDRESS_BITS
-from ..pipeline import flow, named, register
+from ..pipeline import Queue, Skid, flow, named, register
 from .isa import EXTENT_BITS, OUTPUT_QUEUE_WORDS, Isa
 from .loops import Loops
 

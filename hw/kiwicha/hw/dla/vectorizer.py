@@ -3,11 +3,13 @@
 
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value, signed
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import ceil_log2
 
+from ..parameters import powers_of_two, require_among
 from ..pipeline import Pipeline, Stages, Timed, flow, named
 from .loops import Loops
 
@@ -28,21 +30,17 @@ AXES: dict[str, tuple[str, ...]] = {
 RESULT_LOOPS: tuple[str, ...] = ("pool_x", "pool_y", "x", "y", "z")
 
 
-def _bits(limit: int) -> int:
-    return Shape.cast(range(limit)).width
-
-
 def walk_layout(
     *, stream_values: int, filter_vectors: int, groups: int, result_words: int, window_words: int
 ) -> data.StructLayout:
     """What a `Vectorizer` with these parameters needs to know of one tile."""
-    stream_bits, filter_bits, result_bits = _bits(stream_values), _bits(filter_vectors), _bits(result_words)
+    stream_bits, filter_bits, result_bits = map(ceil_log2, (stream_values, filter_vectors, result_words))
     counts = dict.fromkeys(LOOPS, COUNT_BITS) | dict.fromkeys(WINDOW_LOOPS, min(filter_bits, COUNT_BITS))
     steps = dict.fromkeys(AXES["x"][1:], stream_bits) | dict.fromkeys(AXES["y"] + AXES["z"], COUNT_BITS)
     return data.StructLayout(
         {
             # Each loop runs `count + 1` times, and moves `step` along its axis.
-            "count": data.StructLayout(counts | {"group": _bits(groups)}),
+            "count": data.StructLayout(counts | {"group": ceil_log2(groups)}),
             "step": data.StructLayout(steps),
             # Coordinates in the tile. x counts values; what lies outside the limits is padding.
             "origin": data.StructLayout(
@@ -65,8 +63,8 @@ def walk_layout(
             # Only a pool's last window gives a result.
             "pool_early": 1,
             # Idle cycles after each result, and in its place after one in the last turn of `pool_x`.
-            "pause": _bits(window_words),
-            "row_pause": _bits(window_words),
+            "pause": ceil_log2(window_words),
+            "row_pause": ceil_log2(window_words),
         }
     )
 
@@ -120,26 +118,25 @@ class Vectorizer(wiring.Component):
         sizes = {"stream_values": stream_values, "filter_vectors": filter_vectors, "groups": groups}
         sizes |= {"result_words": result_words, "window_words": window_words}
         for name, size in (sizes | {"vector_size": vector_size}).items():
-            if size < 1 or size & size - 1:
-                raise ValueError(f"{name} must be a power of two, not {size!r}")
+            require_among(name, size, powers_of_two(1, 1 << 24))
         self._vector_size, self._window_words = vector_size, window_words
         walk: Any = walk_layout(**sizes)
 
         flags = ("flush_accumulator", "emit", "pool_first", "pool_last", "last_group", "last_x", "end")
-        self._marks = data.StructLayout({**dict.fromkeys(flags, 1), "group": _bits(groups), "meta": meta})
+        self._marks = data.StructLayout({**dict.fromkeys(flags, 1), "group": ceil_log2(groups), "meta": meta})
         widths = {axis: walk["origin"].shape[axis].width for axis in AXES}
         self._offsets = {name: widths[axis] for axis, names in AXES.items() for name in names}
         operands: dict[str, Any] = dict(self._offsets)
-        operands |= {f"result_{name}": _bits(result_words) for name in (*RESULT_LOOPS, "group")}
+        operands |= {f"result_{name}": ceil_log2(result_words) for name in (*RESULT_LOOPS, "group")}
         operands |= {f"limit_{axis}": walk["limit"].shape[axis].shape for axis in AXES}
         self._copied = ("stream_base", "row_pitch", "plane_pitch", "wrap_row", "wrapped_base")
         operands |= {name: walk[name].shape for name in self._copied}
-        operands |= {"tap": _bits(filter_vectors), "group_filters": _bits(filter_vectors)}
+        operands |= {"tap": ceil_log2(filter_vectors), "group_filters": ceil_log2(filter_vectors)}
         self._addresses = Pipeline(operands, self._compute_addresses, meta=self._marks)
         self.latency = self._addresses.latency
 
-        step = {"address": _bits(stream_values), "mask": vector_size, "filter": _bits(filter_vectors)}
-        step |= {"result": _bits(result_words), **self._marks.members}
+        step = {"address": ceil_log2(stream_values), "mask": vector_size, "filter": ceil_log2(filter_vectors)}
+        step |= {"result": ceil_log2(result_words), **self._marks.members}
         super().__init__(
             {
                 "i": In(stream.Signature(data.StructLayout({"walk": walk, "meta": meta}))),

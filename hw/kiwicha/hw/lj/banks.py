@@ -9,9 +9,11 @@ from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..bus import Queue, ReadEngine, Skid, WriteEngine
+from ..bus import ReadEngine, WriteEngine
 from ..bus.axi import ADDRESS_BITS
-from .config import OPERANDS, PairConfig, burst_options
+from ..bus.port import burst_options
+from ..pipeline import Queue, Skid
+from .config import OPERANDS, PairConfig
 from .gearbox import group_layout
 
 _BURST_BITS = 4

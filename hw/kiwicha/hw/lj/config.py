@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ..bus import BURST_LENGTHS, CACHE_CODES, Access, Field, Register, RegisterTable, control_table
-from ..config import Config, InputError, added_field
+from ..bus import Access, Field, Register, RegisterTable, control_table
+from ..bus.port import PortConfig
+from ..config import InputError
 
 FORMATS = ("binary32", "binary64", "fixed")
 OPERANDS = ("distance", "epsilon", "sigma")
@@ -15,28 +16,6 @@ BUS_ERRORS = (
     Field("read_error", "Memory answered a read with an error"),
     Field("write_error", "Memory answered a write with an error"),
 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class PortConfig(Config):
-    """How a Lennard-Jones core uses its memory port."""
-
-    max_burst: int = added_field(64)
-    """The most words in a burst. An AXI3 port needs 16 or fewer."""
-    axi_cache: int = added_field(0b0011)
-    """What the port drives on AxCACHE."""
-    axi_protection: int = added_field(0)
-    """What it drives on AxPROT."""
-
-    def __post_init__(self) -> None:
-        self._require("max_burst", BURST_LENGTHS)
-        self._require("axi_cache", CACHE_CODES)
-        self._require("axi_protection", range(8))
-
-
-def burst_options(config: PortConfig) -> dict[str, Any]:
-    """The configuration's fields as the DMA engines take them."""
-    return {"longest_burst": config.max_burst, "cache": config.axi_cache, "protection": config.axi_protection}
 
 
 @dataclass(frozen=True, kw_only=True)

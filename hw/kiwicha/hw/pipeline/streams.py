@@ -8,6 +8,8 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
+from ..parameters import powers_of_two, require_among
+
 
 def flow(shape: ShapeLike) -> stream.Signature:
     """A stream that never stalls: it has `valid` and a `payload` of `shape`, and is always ready."""
@@ -54,8 +56,7 @@ class Queue(wiring.Component):
     o: stream.Interface
 
     def __init__(self, shape: ShapeLike, *, depth: int) -> None:
-        if depth < 2 or depth & depth - 1:
-            raise ValueError(f"depth must be a power of two from 2 up, not {depth!r}")
+        require_among("depth", depth, powers_of_two(2, 1 << 24))
         self._shape, self._depth = shape, depth
         super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(shape))})
 

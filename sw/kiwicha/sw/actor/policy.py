@@ -1,6 +1,5 @@
 """A dense policy in floating point: what the importers give and the quantiser takes."""
 
-import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,18 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kiwicha.hw.config import InputError
+from kiwicha.hw.parameters import require as require
 
 from .curve import NAMED, TANH, Curve, named_curve
 
 Floats = NDArray[np.float64]
-
-
-def require(name: str, value: Any, low: float, high: float, *, whole: bool = False) -> None:
-    """Refuse what is not a number from `low` to `high`."""
-    kind: Any = numbers.Integral if whole else numbers.Real
-    if not isinstance(value, kind) or isinstance(value, bool) or not low <= value <= high:
-        what = "whole number" if whole else "number"
-        raise InputError(f"{name} must be a {what} from {low:.10g} to {high:.10g}, not {value!r:.80}")
 
 
 def checked(values: ArrayLike, what: str, *, infinite: bool = False) -> Floats:

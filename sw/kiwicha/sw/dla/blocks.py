@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kiwicha.hw.config import InputError
-from kiwicha.hw.dla.config import VALUE_BITS
 from kiwicha.hw.dla.pe_array import history_depth, winograd_offset
+from kiwicha.hw.dla.xbar.widths import VALUE_BITS
 
 from .steps import vectorizer_reference
 

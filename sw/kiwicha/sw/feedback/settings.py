@@ -13,8 +13,9 @@ from kiwicha.hw.actor.feedback_registers import MODE
 from kiwicha.hw.actor.modulator import MODULATION_BITS, NOISE_DEVIATION
 from kiwicha.hw.actor.slow_memory import PENALTY_WEIGHTS, RATE_BITS, SLOW_STATE
 from kiwicha.hw.config import InputError
+from kiwicha.hw.parameters import require
 
-from ..actor.policy import Policy, require
+from ..actor.policy import Policy
 from ..actor.quantized import QuantizedPolicy
 from ..actor.quantizer import quantize_policy
 
@@ -77,28 +78,28 @@ class FeedbackSettings:
 
     def __post_init__(self) -> None:
         most = 1 << COUNT_BITS
-        self._require("first_bunch", 0, most - 1, whole=True)
-        self._require("bunches", 1, most - self.first_bunch, whole=True)
-        self._require("baseline", 0, (1 << SAMPLE_BITS) - 1)
-        self._require("decimation", 1, most - 1, whole=True)
-        self._require("average", 1, self.decimation, whole=True)
-        self._require("gain", 1 / 8, 128)
-        self._require("raw_samples", 1, 32, whole=True)
-        self._require("threshold", 0, math.inf)
-        self._require("mean_weight", -127, 127)
-        self._require("deviation_weight", -127, 127)
-        self._require("amplitude_limit", 0, 1)
-        self._require("frequency_low", -0.5, 0.5)
-        self._require("frequency_high", self.frequency_low, 0.5)
-        self._require("amplitude_noise", 0, 1)
-        self._require("frequency_noise", 0, 0.5)
-        self._require("seed", 0, (1 << 32) - 1, whole=True)
-        self._require("timeout", 1, (1 << 32) - 1, whole=True)
-        self._require("interval", 1, most - 1, whole=True)
+        require("first_bunch", self.first_bunch, 0, most - 1, whole=True)
+        require("bunches", self.bunches, 1, most - self.first_bunch, whole=True)
+        require("baseline", self.baseline, 0, (1 << SAMPLE_BITS) - 1)
+        require("decimation", self.decimation, 1, most - 1, whole=True)
+        require("average", self.average, 1, self.decimation, whole=True)
+        require("gain", self.gain, 1 / 8, 128)
+        require("raw_samples", self.raw_samples, 1, 32, whole=True)
+        require("threshold", self.threshold, 0, math.inf)
+        require("mean_weight", self.mean_weight, -127, 127)
+        require("deviation_weight", self.deviation_weight, -127, 127)
+        require("amplitude_limit", self.amplitude_limit, 0, 1)
+        require("frequency_low", self.frequency_low, -0.5, 0.5)
+        require("frequency_high", self.frequency_high, self.frequency_low, 0.5)
+        require("amplitude_noise", self.amplitude_noise, 0, 1)
+        require("frequency_noise", self.frequency_noise, 0, 0.5)
+        require("seed", self.seed, 0, (1 << 32) - 1, whole=True)
+        require("timeout", self.timeout, 1, (1 << 32) - 1, whole=True)
+        require("interval", self.interval, 1, most - 1, whole=True)
         for name in _TIMES:
-            self._require(f"{name}_time", 0, _LONGEST_TIME)
+            require(f"{name}_time", getattr(self, f"{name}_time"), 0, _LONGEST_TIME)
         for name in PENALTY_WEIGHTS:
-            self._require(name, 0, 127)
+            require(name, getattr(self, name), 0, 127)
             if getattr(self, name) and not self.slow:
                 raise InputError(f"{name} weighs a value of the slow memory; set slow too")
         if self.raw and self.slow:
@@ -108,9 +109,6 @@ class FeedbackSettings:
     def is_direct(self) -> bool:
         """Whether the first action is the modulation, and not a sine's amplitude."""
         return bool(self.raw or self.direct)
-
-    def _require(self, name: str, low: float, high: float, *, whole: bool = False) -> None:
-        require(name, getattr(self, name), low, high, whole=whole)
 
     def state_size(self, config: FeedbackConfig) -> int:
         """Values in a transition's state."""

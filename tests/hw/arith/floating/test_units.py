@@ -5,8 +5,8 @@ import cocotb
 import pytest
 from amaranth import Const, signed, unsigned
 
-from kiwicha.hw.arith.elastic import Elastic
 from kiwicha.hw.arith.floating import FloatFormat, bfloat16, binary32
+from kiwicha.hw.pipeline import Elastic
 from kiwicha.sim.drivers import receive, send, start
 from tests.hw.arith.floating.operands import float_pairs, integers
 from tests.hw.arith.floating.rig import Rig, operations

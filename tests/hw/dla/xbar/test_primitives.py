@@ -6,6 +6,7 @@ import pytest
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
+from kiwicha.hw.dla.isa import fingerprint
 from kiwicha.hw.dla.xbar import Primitive, PrimitiveBlock
 from kiwicha.sw.device.sources import design_digest
 from tests.hw.dla.xbar.draws import Larger
@@ -46,8 +47,8 @@ def test_the_fingerprint_covers_names_and_layouts():
         {"settings": {"a": 4}},
         {"coefficients": {"a": 4}},
     ]
-    prints = [DlaConfig().with_primitives(define(**each)).fingerprint for each in fields]
-    assert len({*prints, DlaConfig().fingerprint, DlaConfig(primitives="-table").fingerprint}) == 7
+    prints = [fingerprint(DlaConfig().with_primitives(define(**each))) for each in fields]
+    assert len({*prints, fingerprint(DlaConfig()), fingerprint(DlaConfig(primitives="-table"))}) == 7
 
 
 def test_a_configuration_imports_nothing():

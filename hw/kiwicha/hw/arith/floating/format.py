@@ -8,6 +8,8 @@ from typing import Any
 
 from amaranth.lib import data
 
+from ...parameters import require_whole
+
 
 class Flag(enum.IntFlag):
     """IEEE 754's exceptions, in the bit order of SoftFloat and RISC-V."""
@@ -43,12 +45,8 @@ class FloatFormat(data.StructLayout):
     """
 
     def __init__(self, *, exponent_bits: int, precision: int, flush_subnormals: bool = False) -> None:
-        for name, value, least, most in (
-            ("exponent_bits", exponent_bits, 2, 20),
-            ("precision", precision, 3, 256),
-        ):
-            if not isinstance(value, int) or not least <= value <= most:
-                raise ValueError(f"{name} must be an integer from {least} to {most}, not {value!r}")
+        require_whole("exponent_bits", exponent_bits, 2, 20)
+        require_whole("precision", precision, 3, 256)
         super().__init__({"fraction": precision - 1, "exponent": exponent_bits, "sign": 1})
         self.exponent_bits = exponent_bits
         self.precision = precision

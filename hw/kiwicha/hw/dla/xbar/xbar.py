@@ -11,7 +11,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...config import InputError
-from ...parameters import require_power_of_two, require_whole
+from ...parameters import powers_of_two, require_among, require_whole
 from ...pipeline import READ_LATENCY, Stages, Timed, flow
 from .chain import (
     DEFAULT_PRIMITIVES,
@@ -102,7 +102,7 @@ class Xbar(wiring.Component):
         primitives: Primitives = DEFAULT_PRIMITIVES,
         meta: ShapeLike = 0,
     ) -> None:
-        require_power_of_two("lanes", lanes, 1, 256)
+        require_among("lanes", lanes, powers_of_two(1, 256))
         require_whole("accumulator_bits", accumulator_bits, NORM_BITS, BIAS_BITS)
         require_whole("sum_bits", sum_bits, 2, accumulator_bits)
         require_whole("activation_bits", activation_bits, 2, VALUE_BITS)

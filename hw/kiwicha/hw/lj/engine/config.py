@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ..config import FORMATS, PortConfig
+from ...bus.port import PortConfig
+from ..config import FORMATS
 
 BLOCK = 32
 """Atoms, commands and results move in blocks of this many."""

@@ -8,8 +8,8 @@ from amaranth.lib.wiring import In, Out
 
 from ...bus import ReadEngine
 from ...bus.axi import ADDRESS_BITS
+from ...bus.port import burst_options
 from ...pipeline import Queue, Skid, flow
-from ..config import burst_options
 from ..gearbox import Gearbox
 from .config import BLOCK, EngineConfig
 from .layout import COMMAND, load_layout

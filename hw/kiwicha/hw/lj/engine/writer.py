@@ -8,8 +8,8 @@ from amaranth.lib.wiring import In, Out
 
 from ...bus import WriteEngine
 from ...bus.axi import ADDRESS_BITS
+from ...bus.port import burst_options
 from ...pipeline import Queue, delay, flow, named, register
-from ..config import burst_options
 from .config import BLOCK, EngineConfig
 from .layout import RESULT, joined_layout
 from .registers import ATOM_BLOCK_BITS

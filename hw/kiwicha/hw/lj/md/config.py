@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ..config import PortConfig
+from ...bus.port import PortConfig
 from ..engine.config import BLOCK, EngineConfig
 from .layout import DEEPEST
 

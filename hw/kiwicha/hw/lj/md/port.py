@@ -7,8 +7,8 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...bus import ReadEngine, WriteEngine
+from ...bus.port import burst_options
 from ...pipeline import flow, register
-from ..config import burst_options
 from ..engine.storage import gathered, registered
 from .config import MdConfig
 from .layout import PAGE_BITS, PAGE_SHIFT, RECORD, RECORD_BITS, REQUEST

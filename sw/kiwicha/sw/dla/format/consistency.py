@@ -12,8 +12,8 @@ import numpy as np
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
-from kiwicha.hw.dla.config import TABLE_BITS
 from kiwicha.hw.dla.xbar import coefficient_layout, settings_layout
+from kiwicha.hw.dla.xbar.widths import TABLE_BITS
 
 from ...net.arithmetic import ROUNDINGS, WITH_CONSTANT
 from ...net.onnx import parse_model

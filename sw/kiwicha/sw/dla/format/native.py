@@ -16,7 +16,7 @@ import onnx
 from numpy.typing import ArrayLike
 
 from kiwicha.hw.dla import DlaConfig
-from kiwicha.hw.dla.isa import VERSION
+from kiwicha.hw.dla.isa import VERSION, fingerprint
 
 from ...net import arithmetic
 from ..network import Array, Feed, Fetch, Grid, HostStep, Layer, Network, View
@@ -239,7 +239,7 @@ def native_section(config: DlaConfig, network: Network, image: Image) -> bytes:
         return b""
     counts = len(inputs), len(outputs), len(writer.steps)
     head = _HEADER.pack(
-        VERSION, config.fingerprint, image.memory_bytes, image.batch, writer.workspace, *counts
+        VERSION, fingerprint(config), image.memory_bytes, image.batch, writer.workspace, *counts
     )
     ports = [_PORT.pack(values.start, values.size) for values in (*inputs, *outputs)]
     return b"".join([head, *ports, *writer.steps])

@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 
 from kiwicha.hw.dla import DlaConfig
+from kiwicha.hw.dla.isa import fingerprint
 
 from ..network import Network
 from ..schedule import Image
@@ -30,7 +31,7 @@ def to_sections(config: DlaConfig, network: Network, image: Image) -> Sections:
     texts = {
         "core": {
             "config": schema.CONFIG.write(settings, blob),
-            "fingerprint": config.fingerprint,
+            "fingerprint": fingerprint(config),
             "batch": image.batch,
         },
         "network": schema.NETWORK.write(network, blob),
@@ -52,7 +53,7 @@ def from_sections(sections: Sections) -> Stored:
     config, network = DlaConfig(**settings), schema.NETWORK.read(json.loads(sections["network"]), blob)
     check_network(config, network)
     image = None
-    if core["fingerprint"] == config.fingerprint:
+    if core["fingerprint"] == fingerprint(config):
         image = schema.IMAGE.read(json.loads(sections["schedule"]), blob)
         image = dataclasses.replace(image, data=sections["image"])
         check_image(config, network, image)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from kiwicha.hw.dla.config import POOL_BITS
+from kiwicha.hw.dla.xbar.widths import POOL_BITS
 
 from ..network import Array, Axis, Geometry
 from .arrange import is_gapless, whole

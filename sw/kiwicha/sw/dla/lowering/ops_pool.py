@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from kiwicha.hw.config import InputError
-from kiwicha.hw.dla.config import POOL_BITS
+from kiwicha.hw.dla.xbar.widths import POOL_BITS
 
 from ..network import Array, Axis, Geometry
 from .arrange import MOST_BOXES, image_of

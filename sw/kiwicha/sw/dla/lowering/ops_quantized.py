@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from kiwicha.hw.dla.config import VALUE_BITS
+from kiwicha.hw.dla.xbar.widths import VALUE_BITS
 
 from ...net.onnx import Node
 from ...net.onnx.graph import Rounding, live_nodes

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kiwicha.hw.dla.config import NORM_BITS
+from kiwicha.hw.dla.xbar.widths import NORM_BITS
 
 from ...net.quantize import largest
 from ...net.quantize.ranges import Range, allow_for_chance

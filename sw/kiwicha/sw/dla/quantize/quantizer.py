@@ -6,7 +6,7 @@ import numpy as np
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
-from kiwicha.hw.dla.config import NORM_BITS, OFFSET_BITS, RESIDUAL_FRACTION, SLOPE_FRACTIONS, VALUE_BITS
+from kiwicha.hw.dla.xbar.widths import NORM_BITS, OFFSET_BITS, RESIDUAL_FRACTION, SLOPE_FRACTIONS, VALUE_BITS
 
 from ...net.quantize import largest, quantize_weights
 from ...net.quantize.ranges import Range

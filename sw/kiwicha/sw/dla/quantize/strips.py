@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kiwicha.hw.dla.config import TABLE_BITS, VALUE_BITS
+from kiwicha.hw.dla.xbar.widths import TABLE_BITS, VALUE_BITS
 
 from ...net.quantize.ranges import Range
 from ..lowering.float_layer import Function

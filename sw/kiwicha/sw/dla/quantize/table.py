@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kiwicha.hw.dla.config import VALUE_BITS
+from kiwicha.hw.dla.xbar.widths import VALUE_BITS
 
 from ...net.quantize.ranges import Range
 from ..lowering import FloatLayer

@@ -16,6 +16,7 @@ from kiwicha.hw.dla.isa import (
     RUN_LOOPS,
     Isa,
     Target,
+    fingerprint,
 )
 
 from .buffers import Ring, StreamSpace
@@ -152,7 +153,7 @@ class Assembler:
         loaded = sum(runs.total for _, runs, _ in pieces) + self.load_words + 2 * FETCH_QUEUE_WORDS
         header = {
             "magic": MAGIC,
-            "config": isa.config.fingerprint,
+            "config": fingerprint(isa.config),
             "budget": loaded + sum(compute.steps for compute in self.computes),
             "keeps_constants": all(self._rings[target].holds_all for target in CONSTANTS),
             "identity": self._identity(constants),
