@@ -1,7 +1,9 @@
 """`kiwicha verilog` and `kiwicha synth`."""
 
 import argparse
+import contextlib
 import dataclasses
+import functools
 import logging
 import pkgutil
 from typing import Any
@@ -11,6 +13,7 @@ from amaranth.lib import wiring
 from kiwicha.hw.boards import BOARDS, find_board
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
+from kiwicha.sw.files import side_file
 from kiwicha.sw.flow import build_bitstream, find_part, map_resources, synthesize, write_sources
 from kiwicha.sw.flow.parts import DEFAULT_PART
 from kiwicha.sw.flow.sources import write_block
@@ -64,16 +67,18 @@ def _synth_board(arguments: argparse.Namespace, core: Core) -> None:
     }
     if arguments.memory_kib is not None:
         options["memory_bytes"] = arguments.memory_kib << 10
-    path = arguments.output or f"kiwicha_{core.name.replace('-', '_')}_{board.name}.bit"
     options |= {"folder": arguments.keep, "seed": arguments.seed}
     if arguments.ip is None:
-        built = build_bitstream(core, board, path, **options)
+        build = build_bitstream
     elif given := [key for key in ("baud", "memory_kib") if getattr(arguments, key) is not None]:
         raise InputError(f"--{given[0].replace('_', '-')} is for a serial bitstream; leave it or --ip out")
     else:
         from kiwicha.sw.soc import build_soc_bitstream
 
-        built = build_soc_bitstream(core, board, path, ip=arguments.ip, **options)
+        build = functools.partial(build_soc_bitstream, ip=arguments.ip)
+    default = f"kiwicha_{core.name.replace('-', '_')}_{board.name}.bit"
+    with contextlib.nullcontext(arguments.output) if arguments.output else side_file(default) as path:
+        built = build(core, board, path, **options)
     _log.info("Load it with: openFPGALoader --board %s %s", board.loader_name, built.bitstream)
     if board.advice:
         _log.info(board.advice)

@@ -108,7 +108,25 @@ def test_a_crowded_design_with_a_poor_clock_is_tried_with_few_resets(tmp_path, m
     monkeypatch.setattr(synthesis, "map_ecp5", mapped)
     monkeypatch.setattr(synthesis, "place_and_route", route)
     assert synthesis.synthesize(ToyCore(ToyConfig()), folder=tmp_path).fmax_mhz == best
-    assert seen == [(tmp_path, False, False), (tmp_path / "again", True, True)][: len(clocks)]
+    assert [each[1:] for each in seen] == [(False, False), (True, True)][: len(clocks)]
+    assert [(tmp_path / each / "core.v").exists() for each in (".", "again")] == [True, len(clocks) > 1]
+
+
+@pytest.mark.parametrize("step", ["map_ecp5", "place_and_route"])
+@pytest.mark.parametrize(
+    "error", [OSError("cannot route"), TimeoutError("given up"), InputError("too many LUTs")]
+)
+def test_a_second_try_that_fails_leaves_the_first_result(monkeypatch, step, error):
+    first = SynthesisReport(103, 1, 1, 142, 1)
+
+    def fail_the_second_time(*_, few_resets):
+        if few_resets:
+            raise error
+        return first
+
+    for name in "map_ecp5", "place_and_route":
+        monkeypatch.setattr(synthesis, name, fail_the_second_time if name == step else lambda *_, **__: first)
+    assert synthesis.synthesize(ToyCore(ToyConfig())) == first
 
 
 @pytest.mark.parametrize(("few_resets", "resets"), [(False, 2), (True, 1)])

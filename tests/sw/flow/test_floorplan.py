@@ -7,19 +7,31 @@ import pytest
 
 from kiwicha.sw.flow.floorplan import plan_floor
 
+CLOCK, OTHER_CLOCK, PIN = 9001, 9002, 9003
 
-def _cell(kind, source, target):
+
+def _cell(kind, source, target, clock=CLOCK, **parameters):
     return {
         "type": kind,
         "attributes": {},
-        "port_directions": {"DI": "input", "Q": "output"},
-        "connections": {"DI": [source, "0"], "Q": [target]},
+        "parameters": parameters,
+        "port_directions": {"DI": "input", "CLK": "input", "Q": "output"},
+        "connections": {"DI": [source], "CLK": [clock], "Q": [target]},
+    }
+
+
+def _chain(*stages):
+    """Cells one behind another, each given by its kind and options. The last drives net 2."""
+    nets = [stages[0][1].pop("source", "0"), *range(5000, 4999 + len(stages)), 2]
+    return {
+        f"stage{at}": _cell(kind, nets[at], nets[at + 1], **options)
+        for at, (kind, options) in enumerate(stages)
     }
 
 
 def _planned(cells, folder, **options):
     netlist, top = folder / "netlist.json", {"attributes": {"top": "1"}, "cells": cells, "netnames": {}}
-    netlist.write_text(json.dumps({"modules": {"top": top}}))
+    netlist.write_text(json.dumps({"modules": {"top": top | {"ports": {}}}}))
     plan_floor(netlist, **options)
     return json.loads(netlist.read_text())["modules"]["top"]["cells"]
 
@@ -39,9 +51,27 @@ def test_a_chain_of_blocks_gets_distinct_neighbouring_sites(tmp_path):
     assert np.linalg.norm(np.diff(places, axis=0), axis=1).mean() < 14
 
 
-@pytest.mark.parametrize(("before", "copies"), [("TRELLIS_FF", 4), ("LUT4", 1)])
-def test_a_busy_register_is_copied_unless_logic_drives_it(tmp_path, before, copies):
-    cells = {"before": _cell(before, 0, 1), "busy": _cell("TRELLIS_FF", 1, 2)}
+FF, LUT = ("TRELLIS_FF", {}), ("LUT4", {"clock": "0"})
+FOREIGN, SET_AT_ANY_TIME = ("TRELLIS_FF", {"clock": OTHER_CLOCK}), ("TRELLIS_FF", {"SRMODE": "ASYNC"})
+FEEDS = {
+    "from a register": ([FF, FF], 4),
+    "from a register behind logic": ([FF, LUT, FF, FF], 4),
+    "from logic": ([LUT, FF], 1),
+    "from another clock": ([FOREIGN, FF], 1),
+    "a second stage": ([FOREIGN, FF, FF], 1),
+    "a second stage behind logic": ([FOREIGN, LUT, LUT, FF, FF], 1),
+    "a second stage behind a RAM": ([("DP16KD", {"clock": OTHER_CLOCK}), FF, FF], 1),
+    "a second stage behind a pin": ([("TRELLIS_FF", {"source": PIN}), FF], 1),
+    "a third stage": ([FOREIGN, FF, FF, FF], 4),
+    "a reset's second stage": ([SET_AT_ANY_TIME] * 2, 1),
+    "a reset's third stage": ([SET_AT_ANY_TIME] * 3, 4),
+}
+
+
+@pytest.mark.parametrize(("stages", "copies"), FEEDS.values(), ids=FEEDS)
+def test_a_busy_register_is_copied_unless_logic_drives_it_or_it_synchronises(tmp_path, stages, copies):
+    cells = _chain(*((kind, dict(options)) for kind, options in stages))
+    source = cells[f"stage{len(stages) - 1}"]["connections"]["DI"]
     cells |= {f"ram{n}": _cell("DP16KD", 2, 3 + n) for n in range(40)}
     cells = _planned(cells, tmp_path)
 
@@ -49,12 +79,12 @@ def test_a_busy_register_is_copied_unless_logic_drives_it(tmp_path, before, copi
     assert len(drivers) == len(cells)
     nets = Counter(cells[f"ram{n}"]["connections"]["DI"][0] for n in range(40))
     assert list(nets.values()) == [40 // copies] * copies
-    assert all(drivers[net] == _cell("TRELLIS_FF", 1, net) for net in nets)
+    assert all(drivers[net]["connections"]["DI"] == source for net in nets)
 
 
 @pytest.mark.parametrize(("few_resets", "copies"), [(False, 16), (True, 2)])
 def test_a_reset_gets_fewer_copies_on_request(tmp_path, few_resets, copies):
-    cells = {"before": _cell("TRELLIS_FF", 0, 1), "reset": _cell("TRELLIS_FF", 1, 2)}
+    cells = {"before": _cell("TRELLIS_FF", "0", 1), "reset": _cell("TRELLIS_FF", 1, 2)}
     cells |= {"ram": _cell("DP16KD", 1, 3), "dsp": _cell("MULT18X18D", 3, 4)}
     for n in range(1024):
         cells[f"held{n}"] = held = _cell("TRELLIS_FF", "0", 5 + n)

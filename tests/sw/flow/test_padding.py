@@ -12,7 +12,9 @@ def chain(first, length):
 
 def padded(cells, folder):
     netlist = folder / "netlist.json"
-    netlist.write_text(json.dumps({"modules": {"top": {"attributes": {"top": "1"}, "cells": cells}}}))
+    netlist.write_text(
+        json.dumps({"modules": {"top": {"attributes": {"top": "1"}, "cells": cells, "ports": {}}}})
+    )
     count = pad_deep_logic(netlist)
     after = json.loads(netlist.read_text())["modules"]["top"]["cells"]
     assert {name: after.pop(name) for name in cells} == cells

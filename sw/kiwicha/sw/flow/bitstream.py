@@ -13,7 +13,7 @@ from kiwicha.hw.boards.top import DEFAULT_CLOCK_MHZ
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
 
-from ..files import PathLike, atomic_write, check_writable
+from ..files import PathLike, atomic_write, claim
 from . import tools
 from .backend import without_brackets
 from .constraints import constraint_text
@@ -69,7 +69,6 @@ def build_bitstream(
     board = find_board(board) if isinstance(board, str) else board
     part, platform = find_part(board.part), board.platform()
     tools.require("yosys", "nextpnr_ecp5")
-    check_writable(path)
     memory_bytes = default_memory_bytes(core, board) if memory_bytes is None else memory_bytes
     top = BoardTop(board, core, memory_bytes=memory_bytes, clock_mhz=clock_mhz, baud=baud)
     what = f"{core.name} with {memory_bytes >> 10} KiB of memory" if memory_bytes else core.name
@@ -79,7 +78,7 @@ def build_bitstream(
     refuse_far_too_large(core, part)
 
     _log.info("Building %s for the %s, which takes minutes", what, board.name)
-    with tools.work_folder(folder) as work:
+    with claim(path), tools.work_folder(folder) as work:
         plan = platform.prepare(top, "top", debug_verilog=False, emit_src=False)
         (work / "top.il").write_text(without_brackets(plan.files["top.il"]))
         (work / "top.lpf").write_text(constraint_text(f"{board.name}.lpf"))
@@ -92,10 +91,8 @@ def build_bitstream(
                 f"bitstream was written. {slowest_path(json.loads((work / 'report.json').read_text()))} "
                 "Choose a lower clock, another seed or a smaller configuration"
             )
-        tools.run("ecppack", ["--compress", "--input", "top.config", "--bit", "top.bit"], work)
-        bitstream = (work / "top.bit").read_bytes()
-    with atomic_write(path) as file:
-        file.write(bitstream)
+        with atomic_write(path) as file:
+            file.write(pack((work / "top.config").read_bytes()))
     return BitstreamReport(
         **dataclasses.asdict(routed),
         bitstream=str(Path(path)),
@@ -106,13 +103,25 @@ def build_bitstream(
     )
 
 
+def pack(routed: bytes) -> bytes:
+    """The bitstream for the text that nextpnr wrote. It is made in a private folder, as it may hold a key."""
+    with tools.work_folder(None) as private:
+        (private / "top.config").write_bytes(routed)
+        tools.run("ecppack", ["--compress", "--input", "top.config", "--bit", "top.bit"], private)
+        return (private / "top.bit").read_bytes()
+
+
 def slowest_path(report: dict[str, Any], clock: str = "") -> str:
     """In words, from nextpnr's report: of any clock, or of the one with this name."""
     within = (each for each in report["critical_paths"] if each["from"] == each["to"] != "<async>")
     paths = [each["path"] for each in within if each["to"].endswith(clock)]
     steps = max(paths, key=lambda path: sum(step["delay"] for step in path))
+    return f"The slowest path {describe_path(steps)}."
+
+
+def describe_path(steps: list[dict[str, Any]]) -> str:
     wires = sum(step["delay"] for step in steps if step["type"] == "routing")
     return (
-        f"The slowest path takes {sum(step['delay'] for step in steps):.1f} ns, {wires:.1f} in wires, "
-        f"from {steps[0]['from']['cell'][:100]} to {steps[-1]['to']['cell'][:100]}."
+        f"takes {sum(step['delay'] for step in steps):.1f} ns, {wires:.1f} in wires, "
+        f"from {steps[0]['from']['cell'][:100]} to {steps[-1]['to']['cell'][:100]}"
     )

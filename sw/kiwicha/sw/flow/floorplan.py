@@ -4,7 +4,6 @@ Left alone, nextpnr piles the logic up beside the pins, and a core that needs mo
 reaches them over wires that are too long, and too many to route. Fixed blocks pull the logic to them.
 """
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from .netlist import Cell, connections, top_module
+from .edits import editing
+from .netlist import Cell, connections
 from .replication import replicate_registers
 
 # Blocks lie in rows, in groups of four that are nine columns wide, on both sides of the clock spine.
@@ -100,7 +100,5 @@ def _fix_blocks(cells: Sequence[Cell], seed: int) -> NDArray[np.complex128]:
 
 def plan_floor(netlist: Path, *, seed: int = 1, few_resets: bool = False) -> None:
     """Fix the blocks of a flat netlist in Yosys's JSON, and copy its busiest registers, in place."""
-    design = json.loads(netlist.read_text())
-    top = top_module(design)
-    replicate_registers(top, _fix_blocks(list(top["cells"].values()), seed), few_resets=few_resets)
-    netlist.write_text(json.dumps(design))
+    with editing(netlist) as top:
+        replicate_registers(top, _fix_blocks(list(top["cells"].values()), seed), few_resets=few_resets)

@@ -30,18 +30,24 @@ _COSTS: Mapping[str, Mapping[str, int]] = {
 }
 
 
+def mapping_script(family: str) -> str:
+    """Yosys's command for a family, but for its `-top`."""
+    if family not in _SCRIPTS:
+        raise InputError(f"there is no family {family!r}; choose from {', '.join(_SCRIPTS)}")
+    return _SCRIPTS[family]
+
+
 def map_resources(component: wiring.Component, family: str, *, folder: PathLike | None = None) -> Resources:
     """What `component` takes of an `ultrascale+` or a `cyclonev`, as Yosys maps its Verilog.
 
     With `folder`, the log and `cells.json`, which has the count of each primitive, stay there.
     """
-    if family not in _SCRIPTS:
-        raise InputError(f"there is no family {family!r}; choose from {', '.join(_SCRIPTS)}")
+    script = mapping_script(family)
     tools.require("yosys")
     with tools.work_folder(folder) as work:
         design = emit(component)
         (work / "core.v").write_text(design.text)
-        cells = tools.run_yosys(f"{_SCRIPTS[family]} -top {design.name}", ["core.v"], work)
+        cells = tools.run_yosys(f"{script} -top {design.name}", ["core.v"], work)
 
     def total(costs: Mapping[str, int]) -> int:
         matches = ((kind, cell) for kind in costs for cell in cells if re.fullmatch(kind, cell))

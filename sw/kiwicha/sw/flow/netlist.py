@@ -1,7 +1,8 @@
 """The cells of a flat netlist in Yosys's JSON, and who drives whom."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 Cell = dict[str, Any]
@@ -29,8 +30,27 @@ def connections(cells: Sequence[Cell]) -> tuple[dict[int, int], dict[int, list[P
     return drivers, sinks
 
 
+def inputs_of(cell: Cell) -> dict[str, list[Any]]:
+    """The nets on each port that is no output."""
+    outputs = outputs_of(cell)
+    return {port: nets for port, nets in cell["connections"].items() if port not in outputs}
+
+
+def outputs_of(cell: Cell) -> dict[str, list[Any]]:
+    return {
+        port: nets for port, nets in cell["connections"].items() if cell["port_directions"][port] == "output"
+    }
+
+
 def top_module(design: dict[str, Any]) -> dict[str, Any]:
     return next(module for module in design["modules"].values() if "top" in module["attributes"])
+
+
+def fresh_nets(module: dict[str, Any]) -> Iterator[int]:
+    """Numbers that no net of `module` has."""
+    wires = [wire["bits"] for wire in module["netnames"].values()]
+    wires += [nets for cell in module["cells"].values() for nets in cell["connections"].values()]
+    return itertools.count(1 + max(net for nets in wires for net in nets if isinstance(net, int)))
 
 
 def lut_buffer(source: int, output: int | None) -> Cell:

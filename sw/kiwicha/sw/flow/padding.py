@@ -6,11 +6,11 @@ cannot be routed. An idle LUT takes a site beside the one that it listens to, an
 """
 
 import graphlib
-import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .netlist import connections, lut_buffer, top_module
+from .edits import editing
+from .netlist import Cell, connections, lut_buffer
 
 _DEEP = 5
 
@@ -25,9 +25,13 @@ def _longest_chains(neighbours: Mapping[int, list[int]]) -> dict[int, int]:
 
 def pad_deep_logic(netlist: Path) -> int:
     """Add idle LUTs to a flat netlist in Yosys's JSON, in place. Returns how many."""
-    design = json.loads(netlist.read_text())
-    top = top_module(design)
-    cells = list(top["cells"].values())
+    with editing(netlist) as top:
+        padded = _deep_nets(list(top["cells"].values()))
+        top["cells"] |= {f"padding_{net}": lut_buffer(net, None) for net in padded}
+    return len(padded)
+
+
+def _deep_nets(cells: Sequence[Cell]) -> list[int]:
     _, sinks = connections(cells)
     outputs = {at: cell["connections"]["Z"][0] for at, cell in enumerate(cells) if cell["type"] == "LUT4"}
     after = {lut: [pin.cell for pin in sinks[net] if pin.cell in outputs] for lut, net in outputs.items()}
@@ -38,11 +42,8 @@ def pad_deep_logic(netlist: Path) -> int:
     behind, ahead = _longest_chains(before), _longest_chains(after)
 
     # On a net with more readers, an idle LUT could lie anywhere between them.
-    padded = [
+    return [
         net
         for lut, net in outputs.items()
         if behind[lut] + ahead[lut] - 1 >= _DEEP and after[lut] and len(sinks[net]) <= 2
     ]
-    top["cells"] |= {f"padding_{net}": lut_buffer(net, None) for net in padded}
-    netlist.write_text(json.dumps(design))
-    return len(padded)

@@ -10,7 +10,7 @@ from amaranth.lib import wiring
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
 
-from ..files import PathLike, atomic_write, check_writable
+from ..files import PathLike, check_writable, write_generated
 from .constraints import constraint_text
 from .ipxact import ipxact
 from .platform_designer import hw_tcl
@@ -109,13 +109,7 @@ def _virtual_pins(design: Verilog) -> str:
 
 
 def _write(folder: PathLike, texts: Mapping[str, str]) -> list[Path]:
-    paths = [Path(folder) / file for file in texts]
-    for path in paths:
-        check_writable(path)
-    for path, text in zip(paths, texts.values(), strict=True):
-        with atomic_write(path) as file:
-            file.write(text.encode())
-    return paths
+    return write_generated(folder, {file: text.encode() for file, text in texts.items()})
 
 
 def write_block(block: wiring.Component, folder: PathLike, name: str) -> list[Path]:

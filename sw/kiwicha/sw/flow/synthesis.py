@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from .parts import DEFAULT_PART, FLIP_FLOPS_IN_A_TILE, Part, Resources, find_par
 from .router import run_nextpnr
 from .verilog import Verilog, emit
 
+_log = logging.getLogger("kiwicha")
 _SURELY_TOO_LARGE = 1.25
 _PACKAGE = ["--package", "CABGA381"]
 _WIRE_PS = 1200
@@ -192,5 +194,9 @@ def synthesize(
         if first.fmax_mhz >= _POOR * target_mhz or not _is_crowded(chip, first):
             return first
         # On a crowded chip one unlucky wire, most often a reset, can cost a third of the clock.
-        second = attempt(work / "again", design, few_resets=True)
+        try:
+            second = attempt(work / "again", design, few_resets=True)
+        except (OSError, InputError) as error:
+            _log.info("A second try for a better clock failed, so the first stands: %s", error)
+            return first
         return max(first, second, key=lambda report: report.fmax_mhz)

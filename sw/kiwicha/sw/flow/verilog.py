@@ -13,7 +13,7 @@ from amaranth.lib import data, wiring
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
 
-from ..files import PathLike, atomic_write
+from ..files import PathLike, write_generated
 from .backend import convert
 from .interfaces import clock_parameters, interfaces
 from .keywords import KEYWORDS
@@ -151,7 +151,4 @@ def emit(component: wiring.Component, name: str | None = None) -> Verilog:
 def write_verilog(component: wiring.Component, folder: PathLike = ".", name: str | None = None) -> Path:
     """Write `emit`'s text to `folder/MODULE.v`, and return that path."""
     design = emit(component, name)
-    path = Path(folder) / f"{design.name}.v"
-    with atomic_write(path) as file:
-        file.write(design.text.encode())
-    return path
+    return write_generated(folder, {f"{design.name}.v": design.text.encode()})[0]
