@@ -14,8 +14,9 @@ import pytest
 from kiwicha.hw.actor import ActorConfig, ActorCore, FeedbackConfig, FeedbackCore
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.hw.lj import EngineConfig, EngineCore, MdConfig, MdCore, PairConfig, PairCore
-from kiwicha.sw.device import UdpDevice, simulate_soc, udp_link
+from kiwicha.sw.device import UdpDevice, udp_link
 from kiwicha.sw.device.registers import build_options
+from kiwicha.sw.simulated import simulate_soc
 from tests.support import ROOT, kiwicha
 from tests.sw.dla.helpers import tiny_classifier
 

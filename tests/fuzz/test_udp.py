@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from kiwicha.hw.config import InputError
 from kiwicha.sw.device import UdpDevice
 from tests.hw.soc import reference as ref
-from tests.sw.soc.toy import ADD, TOTAL, open_toy, toy_network, wire_to
+from tests.sw.soc.toy import ADD, TOTAL, open_toy, toy_network
 from tests.sw.soc.wires import DirectWire
 
 WORD = st.integers(0, 2**32 - 1)
@@ -35,7 +35,7 @@ def network():
 
 @pytest.fixture(scope="module")
 def owned(network):
-    device = open_toy(wire_to(network))
+    device = open_toy(network)
     device.write_register(ADD, 7)
     device.write_memory(BASE, MARK)
     return device
@@ -66,13 +66,13 @@ def test_each_request_in_turn_is_answered(other_network, parts):
         assert ref.sealed(reply[:-4]) == reply
         return ref.HEADER.unpack_from(reply)
 
-    expected = ask(ref.request(9, 0, ref.SESSION, data=b""))[2]
-    expected = ask(ref.request(9, expected, ref.SESSION, data=b""))[2]
+    expected = ask(ref.request(9, 0, ref.DESCRIPTION))[2]
+    expected = ask(ref.request(9, expected, ref.SESSION, data=other_network.model.key))[2]
     datagram, (space, address, _, data, _) = ref.request(9, expected, *parts), parts
-    if len(datagram) <= 1044 and (space != ref.DESCRIPTION or data is not None):
+    if len(datagram) <= 1052 and space != ref.SESSION and (space != ref.DESCRIPTION or data is not None):
         *_, following, status, _, moved = answer = ask(datagram)
         count = ref.HEADER.unpack_from(datagram)[-1]
-        broken = ref.is_malformed(space, address, data is not None, count, len(datagram) // 4 - 5)
+        broken = ref.is_malformed(space, address, data is not None, count, len(datagram) // 4 - 7)
         assert (following, status == ref.MALFORMED) == (expected + 1, bool(broken))
         assert moved <= count and ask(datagram) == answer
 
@@ -82,7 +82,7 @@ class Liar(ref.ReferenceBoard):
 
     def __init__(self, honest, changes, length):
         text = (
-            b'{"format":1,"core":"toy","config":{},"clock_hz":1,"memory_bytes":4096,"streams":{"m_axis_a":2}}'
+            b'{"format":2,"core":"toy","config":{},"clock_hz":1,"memory_bytes":4096,"streams":{"m_axis_a":2}}'
         )
         super().__init__(text)
         self.targets.access = lambda *_: (ref.DONE, 0)
@@ -110,7 +110,7 @@ class Liar(ref.ReferenceBoard):
 )
 def test_any_reply_gives_a_value_or_a_plain_error(honest, changes, length):
     with contextlib.suppress(OSError, InputError):
-        device = UdpDevice("the liar", wire=DirectWire(Liar(honest, changes, length)))
+        device = UdpDevice("the liar", wire=DirectWire(Liar(honest, changes, length)), key=ref.KEY)
         if device.memory_bytes >= 3001:
             assert len(device.read_memory(device.memory_base + 1, 3000)) == 3000
         assert 0 <= device.read_register(0) < 2**32

@@ -13,9 +13,10 @@ from kiwicha.hw.boards.protocol import DEFAULT_BAUD
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
 from kiwicha.hw.soc.protocol import DEFAULT_PORT
-from kiwicha.sw.device import BoardDevice, describe_udp_board, simulate_board, simulate_soc
+from kiwicha.sw.device import describe_serial_board, describe_udp_board
 from kiwicha.sw.flow.bitstream import default_memory_bytes
 from kiwicha.sw.selftest import self_test
+from kiwicha.sw.simulated import simulate_board, simulate_soc
 
 from .common import add_command, device_options, progress, report
 from .generate import CORES, core_from
@@ -27,8 +28,8 @@ def _info(arguments: argparse.Namespace) -> None:
         description, state = describe_udp_board(arguments.port.removeprefix("udp:"))
         facts = dataclasses.asdict(description) | {"memory_state": state}
     else:
-        with BoardDevice(arguments.port.removeprefix("serial:"), baud=arguments.baud, reset=False) as board:
-            facts = dataclasses.asdict(board.description)
+        port = arguments.port.removeprefix("serial:")
+        facts = dataclasses.asdict(describe_serial_board(port, baud=arguments.baud))
     if not arguments.json:
         for key in ("config", "streams"):
             facts[key] = [f"{name}={value}" for name, value in facts[key].items()]

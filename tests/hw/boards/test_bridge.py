@@ -41,16 +41,16 @@ async def target(dut, accesses):
 
 @cocotb.test()
 async def follows_the_protocol(dut):
-    dut.i_valid.value = dut.o_ready.value = 0
+    dut.i_valid.value = dut.o_ready.value = dut.hold.value = 0
     await start(dut)
     accesses, sequence = [], 0xFFF0
     cocotb.start_soon(target(dut, accesses))
 
-    async def ask(space, address, count, data=None, *, status=Status.DONE, moved=None, retry=True):
+    async def ask(space, address, count, data=None, *, status=Status.DONE, moved=None, retry=True, session=7):
         nonlocal sequence
         sequence, moved = (sequence + 1) % 65536, count if moved is None else moved
         echoed = struct.pack("<HB", sequence, space << 1 | (data is not None))
-        request = on_line(echoed + struct.pack("<IH", address, count) + (data or b""))
+        request = on_line(echoed + struct.pack("<IHQ", address, count, session) + (data or b""))
         read = bytes(content_at(address, at) for at in range(moved)) if data is None else b""
         reply = on_line(echoed + struct.pack("<BH", status, moved) + read)
 
@@ -70,6 +70,10 @@ async def follows_the_protocol(dut):
 
     await ask(Space.MEMORY, 0, 1, b"a", status=Status.NO_SESSION, moved=0)
     await ask(Space.DESCRIPTION, 0, 3, retry=False)
+    await ask(Space.MEMORY, 0, 1, status=Status.NO_SESSION, moved=0)
+    await ask(Space.SESSION, 0, 0, b"")
+    for bit in 0, 31, 63:
+        await ask(Space.MEMORY, 0, 1, status=Status.NO_SESSION, moved=0, session=7 ^ 1 << bit)
     for _ in range(30):
         count, address = random.choice([0, 1, 2, 9, 30]), random.getrandbits(32)
         data = bytes(random.choice([0x7D, 0x7E, 0x5D, 0x5E, 0, 0xFF]) for _ in range(count))

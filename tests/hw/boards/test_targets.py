@@ -88,8 +88,8 @@ async def board(dut):
     assert await access(dut, "text_port", 0, count=7) == (b"hello  ", None)
     assert await access(dut, "text_port", 0, b"a") == (b"", "refused")
     dut.control_irq.value = 1
-    first, stopped = await access(dut, "control_port", 0, count=10)
-    assert (len(first), first[8], stopped) == (9, 1, "refused")
+    first, stopped = await access(dut, "control_port", 0, count=11)
+    assert (len(first), first[8], stopped) == (10, 1, "refused")
     await ClockCycles(dut.aclk, 300)
     later, _ = await access(dut, "control_port", 0, count=8)
     assert 330 <= int.from_bytes(later, "little") - int.from_bytes(first[:8], "little") <= 366

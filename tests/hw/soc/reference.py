@@ -4,7 +4,9 @@ import struct
 import zlib
 
 HEADER = struct.Struct("<IIIBBH")
-DONE, STALLED, REFUSED, MALFORMED, NO_SESSION, OUT_OF_TURN = range(6)
+"""A reply's, and a request's up to its secret."""
+REQUEST_BYTES, KEY = HEADER.size + 8, bytes(range(200, 216))
+DONE, STALLED, REFUSED, MALFORMED, NO_SESSION, OUT_OF_TURN, WRONG_KEY = range(7)
 DESCRIPTION, CONTROL, REGISTER, MEMORY, STREAM, SESSION = range(6)
 STREAM_ROOM = 3
 
@@ -15,9 +17,11 @@ def sealed(content):
 
 
 def request(session, sequence, space, address=0, count=None, data=None, edges=0xFF):
+    """The low 32 bits of `session` go into the field of that name, and the rest are the secret."""
     count = len(data or b"") if count is None else count
     kind = space << 1 | (data is not None)
-    return sealed(HEADER.pack(session, sequence, address, kind, edges, count) + (data or b""))
+    header = HEADER.pack(session % 2**32, sequence, address, kind, edges, count)
+    return sealed(header + (session >> 32).to_bytes(8, "little") + (data or b""))
 
 
 def is_malformed(space, address, write, count, words):
@@ -35,6 +39,8 @@ class Targets:
         """The status, and the byte that was read. `byte` is `None` for a read."""
         if space == STREAM and index == STREAM_ROOM:
             return STALLED, 0
+        if space == CONTROL:
+            return DONE, 0
         if space not in (REGISTER, STREAM):
             return REFUSED, 0
         self.log.append((space, address, index, byte))
@@ -52,29 +58,33 @@ class ReferenceBoard:
 
     def answer(self, datagram):
         """The reply, or `None`."""
-        if len(datagram) % 4 or not 20 <= len(datagram) <= 1044 or sealed(datagram[:-4]) != datagram:
+        if len(datagram) % 4 or not 28 <= len(datagram) <= 1052 or sealed(datagram[:-4]) != datagram:
             return None
         session, sequence, address, kind, edges, count = HEADER.unpack_from(datagram)
-        space, write, data = kind >> 1, kind & 1, datagram[HEADER.size : -4]
+        space, write, data = kind >> 1, kind & 1, datagram[REQUEST_BYTES:-4]
+        session |= int.from_bytes(datagram[HEADER.size : REQUEST_BYTES], "little") << 32
         if space == DESCRIPTION and not write:
             outcome = DONE, 1024, self.description
+        elif sequence == self.expected and space == SESSION and (write, count, data) != (1, 16, KEY):
+            outcome = WRONG_KEY, 0, b""
         elif sequence == self.expected and (session == self.session or space == SESSION):
             self.session, self.expected = session, (sequence + 1) % 2**32
-            outcome = self._last = self._carry_out(space, address, write, edges, count, data)
+            status, moved, read = self._carry_out(space, address, write, edges, count, data)
+            outcome = self._last = status, moved, b"" if write else read
         elif session != self.session:
             outcome = NO_SESSION, 0, b""
         else:
             outcome = self._last if (sequence + 1) % 2**32 == self.expected else (OUT_OF_TURN, 0, b"")
         status, moved, read = outcome
-        return sealed(
-            HEADER.pack(session, sequence, self.expected, status, 1, moved) + (b"" if write else read)
-        )
+        # What pads the last word is its last byte, and nothing older.
+        read += read[-1:] * (-len(read) % 4)
+        return sealed(HEADER.pack(session % 2**32, sequence, self.expected, status, 1, moved) + read)
 
     def _carry_out(self, space, address, write, edges, count, data):
         if is_malformed(space, address, write, count, len(data) // 4):
             return MALFORMED, 0, b""
         if space == SESSION:
-            return DONE, 0, b""
+            return DONE, count, b""
         if space == MEMORY:
             if address >= len(self.memory):
                 return REFUSED, 0, b""

@@ -19,9 +19,12 @@ TEXT, SIZE, PEER = b'{"core":"none"}', 8192, {"ip": 0xC0000201, "port": 4321}
 
 
 async def serve_port(dut, targets):
+    late = 0
     while True:
         await FallingEdge(dut.aclk)
         dut.port_ready.value = 0
+        dut.key_word.value = late
+        late = int.from_bytes(ref.KEY[4 * int(dut.key_index.value) :][:4], "little")
         if dut.port_valid.value and random.random() < 0.5:
             byte = int(dut.port_write_data.value) if dut.port_write.value else None
             place = (int(signal.value) for signal in (dut.space, dut.port_address, dut.port_index))
@@ -52,9 +55,7 @@ async def expect(dut, wanted):
     assert {(item.user.ip, item.user.port, item.user.length) for item in items} == {
         (*PEER.values(), len(wanted))
     }
-    # The bytes that pad the last word mean nothing.
-    meant = min(ref.HEADER.size + ref.HEADER.unpack_from(wanted)[-1], len(wanted) - 4)
-    assert (found[:meant], ref.sealed(found[:-4])) == (wanted[:meant], found)
+    assert found == wanted
 
 
 def draw(board, earlier):
@@ -63,11 +64,17 @@ def draw(board, earlier):
     if luck < 0.2 and earlier:
         return random.choice(earlier[-3:])
     if luck < 0.3:
-        session, sequence = random.choice([(session + 1, sequence), (session, sequence + 1)])
+        session, sequence = random.choice(
+            [
+                (session ^ 1 << random.randrange(96), sequence),
+                (session, sequence + 1),
+                (session, max(sequence - 1, 0)),
+            ]
+        )
     space = random.choices(range(7), [1, 1, 10, 25, 1, 3 if board.session else 50, 1])[0]
     count, address = random.choice([4, 4, 8, 36]), 4 * random.randrange(SIZE // 4 + 200)
-    if space == ref.SESSION:
-        session, count = random.randrange(1, 2**32), 0
+    if space == ref.SESSION and random.random() < 0.8:
+        return ref.request(random.randrange(1, 2**96), sequence, space, data=ref.KEY)
     if random.random() < 0.2:
         odd = [(0, address), (5, address), (count, address + 1), (8, 4092), (1028, 0)]
         count, address = random.choice(odd)
@@ -92,23 +99,51 @@ async def equals_the_reference(dut):
     for _ in range(120):
         earlier.append(draw(board, earlier))
         await exchange(earlier[-1])
-    for short in ref.sealed(b""), ref.sealed(bytes(12)):
+    for short in ref.sealed(b""), ref.sealed(bytes(20)):
         await exchange(short)
     for arguments in (
         (ref.MEMORY, 3072, None, random.randbytes(1028)),
         (ref.MEMORY, 3072, None, random.randbytes(1024)),
         (ref.MEMORY, 3072, 1024),
         (ref.STREAM, 0, 8),
+        (ref.SESSION, 0, 16),
+        (ref.MEMORY, SIZE, 8),
+        (ref.MEMORY, 1, 8),
+        (ref.MEMORY, 0, None, bytes(64)),
     ):
         await exchange(ref.request(board.session, board.expected, *arguments))
-    assert (bytes(memory.mem), targets.log, statuses) == (board.memory, board.targets.log, set(range(6)))
+    for sequence in board.expected - 1, board.expected + 1:
+        await exchange(ref.request(board.session, sequence, ref.MEMORY, 0, 64))
+    await exchange(ref.request(board.session ^ 1 << 95, board.expected, ref.MEMORY, 0, 64))
+    assert (bytes(memory.mem), targets.log, statuses) == (board.memory, board.targets.log, set(range(7)))
+
+
+@cocotb.test(timeout_time=5, timeout_unit="ms")
+async def only_the_whole_key_opens_a_session(dut):
+    await set_up(dut)
+    board, openings = ref.ReferenceBoard(TEXT, SIZE), []
+
+    async def count_openings():
+        while True:
+            await RisingEdge(dut.opened)
+            openings.append(board.session)
+
+    cocotb.start_soon(count_openings())
+    flipped = [(int.from_bytes(ref.KEY) ^ 1 << bit).to_bytes(16) for bit in range(128)]
+    for key in b"", ref.KEY[:12], ref.KEY[:15], ref.KEY * 2, bytes(16), *flipped, ref.KEY:
+        assert not openings
+        await put(dut, opening := ref.request(7, 0, ref.SESSION, data=key), stall=0)
+        await expect(dut, board.answer(opening))
+    await put(dut, opening)
+    await expect(dut, board.answer(opening))
+    assert len(openings) == 1
 
 
 @cocotb.test(timeout_time=2, timeout_unit="ms")
 async def drops_whole_requests_when_it_is_full(dut):
     """No reply is taken, so the queue fills: first with small requests, then with the words of large ones."""
     (memory, _), board = await set_up(dut), ref.ReferenceBoard(TEXT, SIZE)
-    await put(dut, opening := ref.request(7, 0, ref.SESSION, data=b""))
+    await put(dut, opening := ref.request(7, 0, ref.SESSION, data=ref.KEY))
     await expect(dut, board.answer(opening))
     for size, sent in (4, WINDOW + 4), (1024, 6):
         requests = [

@@ -88,7 +88,8 @@ async def equals_an_array(dut):
         """Nothing outside may wrap onto the memory."""
         for address in DRAM.base - 64, DRAM.end, DRAM.base + 2**20, 0:
             assert (await bus.write(address, b"\xff" * 64)).resp == AxiResp.SLVERR
-            assert (await bus.read(address, 64)).resp == AxiResp.SLVERR
+            answer = await bus.read(address, 64)
+            assert (answer.resp, answer.data) == (AxiResp.SLVERR, bytes(64))
 
     users = [use(buses[n % 2], n * share) for n in range(4)] + [stray(bus) for bus in buses]
     for task in [cocotb.start_soon(each) for each in users]:

@@ -13,11 +13,12 @@ from hypothesis import strategies as st
 
 from kiwicha.hw.actor import ActorConfig, ActorCore
 from kiwicha.hw.boards import BoardSystem
+from kiwicha.hw.boards.protocol import Space, Status
 from kiwicha.hw.config import InputError
 from kiwicha.sim.board import DIVISOR, Cable
-from kiwicha.sw.device import BoardDevice, Registers, board, open_component
-from kiwicha.sw.device.link import Link
-from tests.hw.boards.toy import ToyConfig, ToyCore
+from kiwicha.sw.device import BoardDevice, Registers, board, describe_serial_board, open_component
+from kiwicha.sw.device.link import Link, Reply
+from tests.hw.boards.toy import ToyConfig, ToyCore, leave_traces, traces
 
 MEMORY = 4096
 TABLE = ToyCore.register_table(ToyConfig())
@@ -177,19 +178,18 @@ def test_a_reset_board_does_nothing_until_it_is_opened_again(line):
     line.device.reset()
     with pytest.raises(OSError, match="was reset"):
         registers["add"] = 1
-    assert connect(reset=False)[1]["total"] == 0
+    assert connect()[1]["total"] == 0
 
 
-def test_opening_resets_the_core_unless_told_not_to(line):
-    device, registers = connect()
+def test_a_refusal_or_a_description_disturbs_no_one(line):
+    _, registers = connect()
     registers["add"] = 5
-    device.write_memory(0, b"kept")
-    device.send("s_axis_in", np.ones((2, 3), np.uint8))
     with pytest.raises(InputError, match="holds toy; load it with actor"):
         connect(expect=(ActorCore, ActorConfig()))
     with pytest.raises(InputError, match=r"with colour=red, and this needs colour=blue.* --set colour=blue"):
         connect(expect=(ToyCore, ToyConfig(colour="blue")))
-    assert connect(reset=False)[1]["total"] == 5
+    assert describe_serial_board("the line", baud=10**9).memory_bytes == MEMORY
+    assert registers["total"] == 5
     with (
         mock.patch.object(ToyConfig, "fingerprint", 7),
         pytest.raises(
@@ -197,7 +197,19 @@ def test_opening_resets_the_core_unless_told_not_to(line):
         ),
     ):
         connect(expect=(ToyCore, ToyConfig()))
-    device, registers = connect()
-    assert (registers["total"], device.read_memory(0, 4)) == (0, b"kept")
+
+
+def test_a_session_finds_nothing_of_the_last_one_which_was_never_closed(line):
+    first, registers = connect()
+    first.write_memory(0, b"mine" * (MEMORY // 4))
+    first.send("s_axis_in", np.ones((2, 3), np.uint8))
+    assert all(leave_traces(first))
+    stranger = board.Link(line, baud=10**9, name="the line")
+    assert stranger.read(Space.MEMORY, 0, 4) == Reply(Status.NO_SESSION, 0, b"")
+
+    second, _ = connect()
+    assert (second.read_memory(0, MEMORY), any(traces(second))) == (bytes(MEMORY), False)
     with pytest.raises(TimeoutError):
-        device.receive("m_axis_out", 1, 100)
+        second.receive("m_axis_out", 1, 100)
+    with pytest.raises(OSError, match="taken by another program"):
+        registers["total"]

@@ -11,12 +11,12 @@ from kiwicha.sw.device.udp_link import WAITS, Request, UdpLink
 from tests.hw.soc import reference as ref
 from tests.sw.soc.wires import BadWire, DirectWire
 
-DESCRIPTION = b'{"format":1,"core":"toy","config":{},"clock_hz":1,"memory_bytes":0,"streams":{}}'
+DESCRIPTION = b'{"format":2,"core":"toy","config":{},"clock_hz":1,"memory_bytes":0,"streams":{}}'
 
 
 def opened(wire):
     link = UdpLink(wire, name="the bench")
-    link.open()
+    link.open(ref.KEY)
     return link
 
 
@@ -87,7 +87,7 @@ def test_dram_that_is_not_ready_is_not_used(state, words):
 
 def test_another_version_is_refused():
     with pytest.raises(InputError, match="another version of the protocol"):
-        UdpDevice("the bench", wire=DirectWire(ref.ReferenceBoard(DESCRIPTION.replace(b":1", b":2", 1))))
+        UdpDevice("the bench", wire=DirectWire(ref.ReferenceBoard(DESCRIPTION.replace(b":2", b":1", 1))))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kiwicha.sw.soc.bitstream import add_margins, check_timing
+from kiwicha.sw.soc.timing import add_margins, check_timing
 
 # As the tools name them for the ECPIX-5.
 NETS = {"clk100": 2, "core_clk": 187, "eth_clocks_rx": 47, "eth_tx_clk": 47, "sys_clk": 68}

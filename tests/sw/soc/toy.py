@@ -2,7 +2,7 @@
 
 from kiwicha.sim.soc import SocWire
 from kiwicha.sw.device import UdpDevice
-from kiwicha.sw.device.opening import soc_network
+from kiwicha.sw.simulated import soc_network
 from tests.hw.boards.toy import ToyConfig, ToyCore
 
 MEMORY_BYTES = 32 << 20
@@ -18,5 +18,6 @@ def wire_to(network, port=50_000):
     return SocWire(network, port=port, haste=2000)
 
 
-def open_toy(wire):
-    return UdpDevice("the toy", expect=(ToyCore, ToyConfig()), wire=wire)
+def open_toy(network, wire=None):
+    wire = wire or wire_to(network)
+    return UdpDevice("the toy", expect=(ToyCore, ToyConfig()), wire=wire, key=network.model.key)

@@ -7,6 +7,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..bus.bundle import Bundle
+from ..pipeline import register
 from .framing import Deframer, Framer
 from .protocol import MAX_COUNT, Space, Status
 
@@ -36,12 +37,16 @@ class Bridge(wiring.Component):
 
     A damaged frame gets no reply. A request with the sequence number of the last is a retry: it gets the
     stored reply again, and causes no access. `gave_up` is high for a cycle when a target has not answered.
+
+    `opened` is high for a cycle when a session begins. During `hold`, requests for the core and memory wait.
     """
 
     i: stream.Interface
     o: stream.Interface
     port: Bundle
     space: Signal
+    hold: Signal
+    opened: Signal
     gave_up: Signal
 
     def __init__(self) -> None:
@@ -51,6 +56,8 @@ class Bridge(wiring.Component):
                 "o": Out(stream.Signature(8)),
                 "port": Out(BytePort),
                 "space": Out(7),
+                "hold": In(1),
+                "opened": Out(1),
                 "gave_up": Out(1),
             }
         )
@@ -68,8 +75,12 @@ class Bridge(wiring.Component):
         m.d.comb += [each.index.eq(reply.count) for each in (port, deframer, framer)]
         m.d.comb += framer.byte.eq(port.read_data)
 
-        in_session, waited = Signal(), Signal(range(PATIENCE))
-        opens = (request.space == Space.DESCRIPTION) & ~request.write
+        in_session, session = Signal(), Signal.like(request.session, reset_less=True)
+        ours = register(m, in_session & (request.session == session), "ours")
+        opens = register(m, (request.space == Space.SESSION) & request.write, "opens")
+        describes = register(m, (request.space == Space.DESCRIPTION) & ~request.write, "describes")
+        waited = Signal(range(PATIENCE))
+        m.d.sync += self.opened.eq(0)
         malformed = (request.count > MAX_COUNT) | (length != request.count & request.write.replicate(16))
         malformed |= (request.space == Space.REGISTER) & request.count[:2].any()
 
@@ -79,18 +90,21 @@ class Bridge(wiring.Component):
 
         with m.FSM():
             with m.State("idle"), m.If(deframer.o.valid & ~framer.busy):
-                with m.If(in_session & ~opens & (request.sequence == reply.sequence)):
+                with m.If(ours & (request.sequence == reply.sequence)):
                     m.next = "answer"
                 with m.Else():
                     m.d.sync += [reply[name].eq(request[name]) for name in ("sequence", "write", "space")]
-                    m.d.sync += [reply.count.eq(0), in_session.eq(in_session | opens)]
+                    m.d.sync += reply.count.eq(0)
                     m.next = "check"
             with m.State("check"):
-                with m.If(~in_session):
+                with m.If(~(ours | opens | describes)):
                     end(Status.NO_SESSION)
                 with m.Elif(malformed):
                     end(Status.MALFORMED)
-                with m.Else():
+                with m.Elif(opens):
+                    m.d.sync += [in_session.eq(1), session.eq(request.session), self.opened.eq(1)]
+                    end(Status.DONE)
+                with m.Elif(~self.hold | describes | (request.space == Space.CONTROL)):
                     m.next = "fetch"
             with m.State("fetch"):
                 m.d.sync += waited.eq(0)

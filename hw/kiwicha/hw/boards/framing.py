@@ -10,6 +10,8 @@ from amaranth.lib.wiring import In, Out
 
 from .protocol import CRC_BYTES, ESCAPE, FLAG, FLIP, MAX_COUNT, REPLY, REQUEST
 
+_HEADER_BYTES = REQUEST.size // 8
+
 
 def _checksum() -> Any:
     return CRC32_ISO_HDLC(data_width=8).create()
@@ -48,7 +50,7 @@ class Deframer(wiring.Component):
         write, read = buffer.write_port(), buffer.read_port()
         m.d.comb += [read.addr.eq(self.index), self.byte.eq(read.data)]
 
-        header, header_left = self.o.p.header.as_value(), Signal(range(16), init=REQUEST.size // 8)
+        header, header_left = self.o.p.header.as_value(), Signal(range(_HEADER_BYTES + 1), init=_HEADER_BYTES)
         received, escaped, broken = Signal(range(MAX_COUNT + CRC_BYTES + 1)), Signal(), Signal()
         m.d.comb += crc.data.eq(self.i.payload ^ Mux(escaped, FLIP, 0))
         m.d.comb += [write.addr.eq(received), write.data.eq(crc.data)]

@@ -10,7 +10,7 @@ FLAG, ESCAPE, FLIP = 0x7E, 0x7D, 0x20
 CRC_BYTES = 4
 MAX_COUNT = 1024
 """Bytes of data in a frame."""
-FORMAT = 1
+FORMAT = 2
 """The protocol's version, which the board's description carries."""
 DESCRIPTION_BYTES = 1024
 DEFAULT_BAUD = 1_000_000
@@ -20,7 +20,7 @@ class Space(enum.IntEnum):
     """What a request reads or writes."""
 
     DESCRIPTION = 0
-    """JSON text about the board, padded with spaces. Reading it begins a session."""
+    """JSON text about the board, padded with spaces. Reading it needs no session."""
     CONTROL = 1
     """Reads as `BOARD_STATE`. Writing a byte resets the core and empties its streams."""
     REGISTER = 2
@@ -28,6 +28,8 @@ class Space(enum.IntEnum):
     MEMORY = 3
     STREAM = 4
     """The stream whose number is `address`. Moves as many bytes as it can without waiting."""
+    SESSION = 5
+    """A write opens the request's session and ends any other. The board then wipes the core and memory."""
 
 
 class Status(enum.IntEnum):
@@ -39,11 +41,14 @@ class Status(enum.IntEnum):
     MALFORMED = 3
     """The request's `count` is too large, or does not match its length. Nothing was done."""
     NO_SESSION = 4
-    """The board was reset since its description was read. Nothing was done."""
+    """The request is not of the open session, or a reset has ended that. Nothing was done."""
 
 
-REQUEST = data.StructLayout({"sequence": 16, "write": 1, "space": 7, "address": 32, "count": 16})
+REQUEST = data.StructLayout(
+    {"sequence": 16, "write": 1, "space": 7, "address": 32, "count": 16, "session": 64}
+)
 """`count` bytes follow if `write` is set."""
 REPLY = data.StructLayout({"sequence": 16, "write": 1, "space": 7, "status": 8, "count": 16})
 """`count` bytes were moved, and follow unless `write` is set."""
-BOARD_STATE = data.StructLayout({"cycle": 64, "irq": 8})
+BOARD_STATE = data.StructLayout({"cycle": 64, "irq": 8, "wiping": 8})
+"""While the board is `wiping`, it carries out no request for the core or for memory."""

@@ -16,14 +16,15 @@ from .memory import OnChipMemory
 from .protocol import FORMAT, Space
 from .targets import BoardControl, Description, RegisterTarget, StreamSink, StreamSource
 from .uart import UartReceiver, UartTransmitter
+from .wiper import Wiper
 
 
 class BoardSystem(wiring.Component):
     """`core` behind a UART, whose bits last `divisor` cycles.
 
     A host reaches the core's registers and streams, and `memory_bytes` of block RAM on its `m_axi`. Its
-    other inputs are held at their initial values, and all its clock domains share one clock.
-    `clock_hz` only goes into the description.
+    other inputs are held at their initial values, and all its clock domains share one clock. Each session
+    begins with core and memory wiped. `clock_hz` only goes into the description.
     """
 
     rx: Signal
@@ -56,8 +57,12 @@ class BoardSystem(wiring.Component):
             control.irq.eq(core.irq),
             control.trip.eq(bridge.gave_up & (bridge.space == Space.REGISTER)),
         ]
+        m.submodules.wiper = wiper = Wiper()
+        m.d.comb += [wiper.start.eq(bridge.opened), control.wiping.eq(wiper.busy)]
+        m.d.sync += bridge.hold.eq(control.reset)
         with_core = ResetInserter(control.reset)
-        m.submodules.core = with_core(DomainRenamer(dict.fromkeys(core.extra_domains, "sync"))(core))
+        one_clock = DomainRenamer(dict.fromkeys(core.extra_domains, "sync"))
+        m.submodules.core = with_core(one_clock(wiper.covering(core, platform)))
 
         registers = RegisterTarget(address_bits=core.registers.address_bits)
         m.submodules.registers = with_core(registers)
@@ -67,7 +72,7 @@ class BoardSystem(wiring.Component):
         if self.memory_bytes:
             bus: Any = getattr(core, "m_axi")  # noqa: B009
             memory = OnChipMemory(data_bits=len(bus.rdata), size=self.memory_bytes)
-            m.submodules.memory = with_core(memory)
+            m.submodules.memory = with_core(wiper.covering(memory, platform))
             wiring.connect(m, bus, memory.s_axi)
             targets.append((bridge.space == Space.MEMORY, memory))
 

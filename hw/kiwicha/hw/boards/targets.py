@@ -37,31 +37,33 @@ class Description(wiring.Component):
 
 
 class BoardControl(wiring.Component):
-    """Reads as the cycle count and `irq`, both as they were at the first byte.
+    """Reads as the cycle count, `irq` and `wiping`, all as they were at the first byte.
 
-    A write, or `trip`, raises `reset` for `RESET_CYCLES` cycles: less than any reply takes to send.
+    A write, `trip` or `wiping` raises `reset`, which falls `RESET_CYCLES` cycles after them.
     """
 
     port: Bundle
     irq: Signal
     trip: Signal
+    wiping: Signal
     reset: Signal
 
     def __init__(self) -> None:
-        super().__init__({"port": In(BytePort), "irq": In(1), "trip": In(1), "reset": Out(1, init=1)})
+        members = {"port": In(BytePort), "irq": In(1), "trip": In(1), "wiping": In(1)}
+        super().__init__(members | {"reset": Out(1, init=1)})
 
     def elaborate(self, platform: Any) -> Module:
         m, port = Module(), self.port
         cycle, state = Signal(64), Signal(BOARD_STATE, reset_less=True)
         m.d.sync += cycle.eq(cycle + 1)
         with m.If(~port.valid & (port.index == 0)):
-            m.d.sync += [state.cycle.eq(cycle), state.irq.eq(self.irq)]
+            m.d.sync += [state.cycle.eq(cycle), state.irq.eq(self.irq), state.wiping.eq(self.wiping)]
         m.d.comb += [port.read_data.eq(state.as_value().word_select(port.index[:4], 8)), port.ready.eq(1)]
         m.d.comb += port.refused.eq(port.address.any() | (port.index >= BOARD_STATE.size // 8))
 
         left = Signal(range(RESET_CYCLES + 1), init=RESET_CYCLES)
         m.d.sync += self.reset.eq(left != 0)
-        with m.If(self.trip | port.valid & port.write & ~port.refused):
+        with m.If(self.trip | self.wiping | port.valid & port.write & ~port.refused):
             m.d.sync += left.eq(RESET_CYCLES)
         with m.Elif(left != 0):
             m.d.sync += left.eq(left - 1)

@@ -11,7 +11,7 @@ from ..boards.protocol import MAX_COUNT, Space, Status
 from ..bus import Axi
 from ..pipeline import flow, register
 from .packets import Receiver, Sender
-from .protocol import DATA_WORDS, HEADER_WORDS, INCOMING, OUTGOING, PAGE_BYTES, REQUEST, SESSION, Refusal
+from .protocol import DATA_WORDS, INCOMING, KEY_WORDS, OUTGOING, PAGE_BYTES, REQUEST, REQUEST_WORDS, Refusal
 
 MEMORY_PATIENCE = 1 << 20
 """Cycles that memory may take over one request, or a reset to end."""
@@ -22,8 +22,10 @@ class UdpBridge(wiring.Component):
     """Turns requests into bursts on `m_axi`, a word a cycle, or into accesses of a byte on `port`.
 
     A damaged datagram gets no reply. A repeat of the last request gets the stored reply. Anyone may read
-    `description`, which changes nothing. No request is begun during `hold`. `gave_up` is high for a cycle
-    when a target has not answered.
+    `description`, which changes nothing. During `hold`, requests for the core and memory wait. `gave_up` is
+    high for a cycle when a target has not answered, and `opened` when a session begins.
+
+    A session opens only with the key, of which `key_word` is the word at `key_index`, at most a cycle late.
     """
 
     i: stream.Interface
@@ -34,6 +36,9 @@ class UdpBridge(wiring.Component):
     memory_state: Signal
     hold: Signal
     gave_up: Signal
+    opened: Signal
+    key_index: Signal
+    key_word: Signal
 
     def __init__(self, description: bytes, *, has_memory: bool) -> None:
         self._description, self._has_memory = description, has_memory
@@ -47,6 +52,9 @@ class UdpBridge(wiring.Component):
                 "memory_state": In(2),
                 "hold": In(1),
                 "gave_up": Out(1),
+                "opened": Out(1),
+                "key_index": Out(range(KEY_WORDS)),
+                "key_word": In(32),
             }
         )
 
@@ -64,17 +72,27 @@ class UdpBridge(wiring.Component):
             m.d.sync += [left.eq(left - 1), some_left.eq(left != 1)]
 
         # What the last request in turn left behind.
-        in_session, session = Signal(), Signal(32, reset_less=True)
+        in_session, session, secret = Signal(), Signal(32, reset_less=True), Signal(64, reset_less=True)
         previous, expected = Signal(32, reset_less=True), Signal(32)
-        status, moved = Signal(3), Signal(range(MAX_COUNT + 1))
+        status, moved, wrote = Signal(3), Signal(range(MAX_COUNT + 1)), Signal()
 
-        ours = register(m, in_session & (request.session == session), "ours")
+        ours = register(m, in_session & (request.session == session), "same_session")
+        ours &= register(m, request.secret == secret, "same_secret")
         in_turn = register(m, request.sequence == expected, "in_turn")
         repeated = register(m, request.sequence == previous, "repeated")
-        opens = register(m, request.space == SESSION, "opens")
+        opens = register(m, request.space == Space.SESSION, "opens")
         describes = register(m, (request.space == Space.DESCRIPTION) & ~request.write, "describes")
         for_memory = register(m, (request.space == Space.MEMORY) & self._has_memory, "for_memory")
+        for_board = register(m, request.space == Space.CONTROL, "for_board")
+        has_key = register(
+            m, request.write & (request.count == 4 * KEY_WORDS) & (left == KEY_WORDS), "has_key"
+        )
         malformed = _malformed(m, request, left)
+
+        # Every word of a key is compared, so the time of the reply tells nothing.
+        key_step, wrong_key = Signal(range(4 * KEY_WORDS)), Signal()
+        key_differs = register(m, words.payload != register(m, self.key_word, "key_word"), "key_differs")
+        m.d.comb += self.key_index.eq(key_step[2:])
 
         m.d.comb += [self.space.eq(request.space), port.write.eq(request.write), port.index.eq(moved)]
         m.d.comb += [port.address.eq(request.address), bus.awaddr.eq(request.address)]
@@ -86,17 +104,17 @@ class UdpBridge(wiring.Component):
         m.d.comb += [reply.expected.eq(expected), reply.memory.eq(self.memory_state)]
         m.d.sync += [length.eq(request.count[2:] - 1) for length in (bus.awlen, bus.arlen)]
         m.d.sync += port.write_data.eq(words.payload.word_select(moved[:2], 8))
-        m.d.sync += self.gave_up.eq(0)
+        m.d.sync += [self.gave_up.eq(0), self.opened.eq(0)]
         for valid, ready in (bus.awvalid, bus.awready), (bus.arvalid, bus.arready):
             with m.If(ready):
                 m.d.sync += valid.eq(0)
 
-        waited, header_left = Signal(range(MEMORY_PATIENCE + 1)), Signal(range(HEADER_WORDS))
+        waited, header_left = Signal(range(MEMORY_PATIENCE + 1)), Signal(range(REQUEST_WORDS))
         m.d.sync += waited.eq(waited + 1)
 
         def end(how: Any) -> None:
             m.d.sync += status.eq(how)
-            m.next = "recall"
+            m.next = "conclude"
 
         def give_up_after(cycles: int) -> None:
             with m.If(waited[cycles.bit_length() - 1]):
@@ -110,7 +128,7 @@ class UdpBridge(wiring.Component):
         with m.FSM():
             with m.State("idle"), m.If(packet.valid):
                 m.d.sync += [left.eq(packet.p.words), some_left.eq(packet.p.words != 0)]
-                m.d.sync += header_left.eq(HEADER_WORDS - 1)
+                m.d.sync += header_left.eq(REQUEST_WORDS - 1)
                 m.next = "drain"
                 with m.If(packet.p.whole):
                     m.next = "header"
@@ -124,25 +142,43 @@ class UdpBridge(wiring.Component):
             with m.State("compare"):
                 m.next = "judge"
             with m.State("judge"):
-                m.d.sync += [sender.describe.eq(describes), waited.eq(0)]
+                m.d.sync += [sender.describe.eq(describes), waited.eq(0), wrong_key.eq(~has_key)]
                 with m.If(describes):
                     answer(Status.DONE, 4 * DATA_WORDS)
-                with m.Elif(in_turn & (ours | opens)):
+                with m.Elif(in_turn & opens):
+                    m.next = "key"
+                with m.Elif(in_turn & ours):
                     m.next = "admit"
                 with m.Elif(ours & repeated):
                     m.next = "recall"
                 with m.Else():
                     answer(Mux(ours, Refusal.OUT_OF_TURN, Status.NO_SESSION), 0)
+            with m.State("key"):
+                with m.If(~some_left):
+                    m.next = "unlock"
+                with m.Elif(words.valid):
+                    m.d.sync += key_step.eq(key_step + 1)
+                    with m.If(key_step[:2] == 3):
+                        m.d.comb += words.ready.eq(1)
+                        m.d.sync += wrong_key.eq(wrong_key | key_differs)
+            with m.State("unlock"):
+                m.d.sync += key_step.eq(0)
+                with m.If(wrong_key):
+                    answer(Refusal.WRONG_KEY, 0)
+                with m.Else():
+                    m.d.sync += [in_session.eq(1), self.opened.eq(1)]
+                    m.d.sync += [session.eq(request.session), secret.eq(request.secret)]
+                    m.next = "admit"
             with m.State("admit"):
-                m.d.sync += [in_session.eq(1), session.eq(request.session), moved.eq(0)]
+                m.d.sync += [moved.eq(Mux(opens, 4 * KEY_WORDS, 0)), wrote.eq(request.write)]
                 m.d.sync += [previous.eq(expected), expected.eq(expected + 1)]
                 m.next = "begin"
             with m.State("begin"):
-                with m.If(malformed):
-                    end(Status.MALFORMED)
-                with m.Elif(opens):
+                with m.If(opens):
                     end(Status.DONE)
-                with m.Elif(self.hold):
+                with m.Elif(malformed):
+                    end(Status.MALFORMED)
+                with m.Elif(self.hold & ~for_board):
                     give_up_after(MEMORY_PATIENCE)
                 with m.Elif(~for_memory):
                     m.next = "fetch"
@@ -180,10 +216,11 @@ class UdpBridge(wiring.Component):
                 m.next = "access"
             with m.State("access"):
                 m.d.comb += [port.valid.eq(1), sender.word.eq(port.read_data.replicate(4))]
-                m.d.comb += sender.store.eq(1 << moved[:2])
                 with m.If(port.ready & port.refused):
                     end(Status.REFUSED)
                 with m.Elif(port.ready):
+                    # The rest of the word too, or an earlier reply would show in the padding.
+                    m.d.comb += sender.store.eq(15 << moved[:2])
                     m.d.sync += moved.eq(moved + 1)
                     m.next = "step"
                 with m.Else():
@@ -192,10 +229,15 @@ class UdpBridge(wiring.Component):
                 m.d.comb += words.ready.eq(request.write & (moved[:2] == 0))
                 m.next = "fetch"
 
+            with m.State("conclude"):
+                with m.If(for_memory & (status != Status.DONE)):
+                    m.d.sync += moved.eq(0)
+                m.next = "recall"
             with m.State("recall"):
-                answer(status, Mux(for_memory & (status != Status.DONE), 0, moved))
+                answer(status, moved)
             with m.State("answer"):
-                m.d.sync += sender.words.eq(Mux(request.write, 0, reply.count + 3 >> 2))
+                # After a write the buffer holds an older reply. A read with the same number must not get it.
+                m.d.sync += sender.words.eq(Mux(wrote & ~describes, 0, reply.count + 3 >> 2))
                 m.d.comb += sender.send.eq(1)
                 m.next = "drain"
             with m.State("drain"):

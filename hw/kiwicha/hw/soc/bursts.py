@@ -1,7 +1,7 @@
 """AXI bursts as reads and writes of a DRAM controller's wider words.
 
 Bursts have the ID 0, increment, move whole beats and cross no 4 KiB, as those of every core do. One that lies
-outside the memory touches nothing, and is answered with SLVERR.
+outside the memory touches nothing, and is answered with SLVERR and zeros.
 """
 
 from dataclasses import dataclass
@@ -122,7 +122,8 @@ class BurstReader(wiring.Component):
         now: Any = Signal(note, reset_less=True)
         active, last = Signal(), Signal(reset_less=True)
         m.d.comb += beats.i.valid.eq(active & (now.outside | self.i.valid))
-        m.d.comb += beats.i.p.data.eq(self.i.payload.word_select(now.lane, len(bus.rdata)))
+        with m.If(~now.outside):
+            m.d.comb += beats.i.p.data.eq(self.i.payload.word_select(now.lane, len(bus.rdata)))
         m.d.comb += [beats.i.p.last.eq(last), beats.i.p.outside.eq(now.outside)]
         m.d.comb += self.i.ready.eq(active & ~now.outside & beats.i.ready & (last | now.lane.all()))
         m.d.comb += notes.o.ready.eq(~active)

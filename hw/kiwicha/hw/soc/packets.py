@@ -9,9 +9,9 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from ..pipeline import Queue, Skid, flow, named, register
-from .protocol import DATA_WORDS, HEADER_WORDS, INCOMING, OUTGOING, PEER, REPLY, WINDOW
+from .protocol import DATA_WORDS, INCOMING, OUTGOING, PEER, REPLY, REPLY_WORDS, REQUEST_WORDS, WINDOW
 
-_MOST_WORDS = HEADER_WORDS + DATA_WORDS
+_MOST_WORDS = REQUEST_WORDS + DATA_WORDS
 _ONES = 0xFFFFFFFF
 
 
@@ -67,7 +67,7 @@ class Receiver(wiring.Component):
         m.d.comb += queue.i.valid.eq(valid & ~late.last & ~spoilt & ~longest & notes.i.ready)
         m.d.comb += [queue.i.payload.eq(late.data), notes.i.valid.eq(valid & late.last)]
         m.d.comb += [notes.i.p.peer.eq(late.user), notes.i.p.words.eq(kept)]
-        m.d.comb += notes.i.p.whole.eq(checked & ~spoilt & (kept >= HEADER_WORDS))
+        m.d.comb += notes.i.p.whole.eq(checked & ~spoilt & (kept >= REQUEST_WORDS))
         with m.If(valid & late.last):
             m.d.sync += [kept.eq(0), spoilt.eq(0), longest.eq(0)]
         with m.Elif(queue.i.valid & queue.i.ready):
@@ -129,10 +129,10 @@ class Sender(wiring.Component):
         advance = skid.i.ready
 
         # `at` counts the words of data, so it is negative in the header.
-        at, counting = Signal(range(-HEADER_WORDS, DATA_WORDS + 1), reset_less=True), Signal()
+        at, counting = Signal(range(-REPLY_WORDS, DATA_WORDS + 1), reset_less=True), Signal()
         m.d.comb += [read.addr.eq(Cat(at[: len(self.index)], self.describe)), read.en.eq(advance)]
         with m.If(~counting):
-            m.d.sync += [at.eq(-HEADER_WORDS), counting.eq(self.send)]
+            m.d.sync += [at.eq(-REPLY_WORDS), counting.eq(self.send)]
         with m.Elif(advance):
             m.d.sync += [at.eq(at + 1), counting.eq(at != self.words)]
 
@@ -152,6 +152,6 @@ class Sender(wiring.Component):
         m.d.comb += [self.o.valid.eq(skid.o.valid), skid.o.ready.eq(self.o.ready)]
         m.d.comb += [out.data.eq(skid.o.p.data), out.last.eq(skid.o.p.last)]
         m.d.sync += [out.user.ip.eq(self.peer.ip), out.user.port.eq(self.peer.port)]
-        m.d.sync += out.user.length.eq(4 * (self.words + HEADER_WORDS + 1))
+        m.d.sync += out.user.length.eq(4 * (self.words + REPLY_WORDS + 1))
         m.d.sync += self.busy.eq(self.send | counting | valid.any() | skid.o.valid)
         return m

@@ -11,12 +11,14 @@ from amaranth.lib.wiring import In, Out
 from ..boards.protocol import Space
 from ..boards.system import decode, stream_ends
 from ..boards.targets import BoardControl, RegisterTarget
+from ..boards.wiper import Wiper
 from ..core import Core
 from ..pipeline import delay, flow
 from .bridge import UdpBridge
 from .bursts import Dram
+from .dram_wiper import DramWiper
 from .memory import MemoryPort, controller_ports
-from .protocol import FORMAT, INCOMING, OUTGOING, MemoryState
+from .protocol import FORMAT, INCOMING, KEY_WORDS, OUTGOING, MemoryState
 
 
 class UdpSystem(wiring.Component):
@@ -24,19 +26,25 @@ class UdpSystem(wiring.Component):
 
     The core's other inputs are held at their initial values, and all its clock domains share one clock.
     `clock_hz` only goes into the description, and `memory_state` into each reply.
+
+    The key is no part of this Verilog: `key_word` must be its word at `key_index`, at most a cycle late. Each
+    session begins with core and memory wiped. `starts_clear` is that of `DramWiper`.
     """
 
     s_axis_packet: stream.Interface
     m_axis_packet: stream.Interface
     memory_state: Signal
+    key_index: Signal
+    key_word: Signal
     irq: Signal
 
-    def __init__(self, core: Core, dram: Dram | None, *, clock_hz: int) -> None:
+    def __init__(self, core: Core, dram: Dram | None, *, clock_hz: int, starts_clear: bool = False) -> None:
         if (dram is None) == ("m_axi" in core.signature.members):
             raise ValueError(f"{core.name} {'has no memory port' if dram else 'needs memory'}")
-        self.core, self.dram, self.clock_hz = core, dram, clock_hz
+        self.core, self.dram, self.clock_hz, self._starts_clear = core, dram, clock_hz, starts_clear
         members = {"s_axis_packet": In(flow(INCOMING)), "m_axis_packet": Out(stream.Signature(OUTGOING))}
         members |= {"memory_state": In(2, init=MemoryState.READY), "irq": Out(1)}
+        members |= {"key_index": Out(range(KEY_WORDS)), "key_word": In(32)}
         super().__init__(members | (controller_ports(dram) if dram else {}))
 
     def elaborate(self, platform: Any) -> Module:
@@ -47,7 +55,8 @@ class UdpSystem(wiring.Component):
         m.domains += domain
         m.d.comb += [domain.clk.eq(ClockSignal()), domain.rst.eq(delay(m, control.reset, 2, "reset"))]
         with_core = DomainRenamer(dict.fromkeys(("sync", *core.extra_domains), "core"))
-        m.submodules.core = with_core(core)
+        m.submodules.wiper = wiper = Wiper()
+        m.submodules.core = with_core(wiper.covering(core, platform))
         m.d.sync += [self.irq.eq(core.irq), control.irq.eq(core.irq)]
 
         ends = stream_ends(m, core)
@@ -55,6 +64,8 @@ class UdpSystem(wiring.Component):
         wiring.connect(m, wiring.flipped(self.s_axis_packet), bridge.i)
         wiring.connect(m, bridge.o, wiring.flipped(self.m_axis_packet))
         m.d.sync += [bridge.memory_state.eq(self.memory_state), bridge.hold.eq(control.reset | domain.rst)]
+        m.d.comb += [self.key_index.eq(bridge.key_index), bridge.key_word.eq(self.key_word)]
+        m.d.comb += wiper.start.eq(bridge.opened)
 
         registers = RegisterTarget(address_bits=core.registers.address_bits)
         m.submodules.registers = with_core(registers)
@@ -67,17 +78,30 @@ class UdpSystem(wiring.Component):
 
         # A stream that has stopped is no fault. A reset lasts until the DRAM has answered all that it owes.
         trip = bridge.gave_up & (bridge.space != Space.STREAM)
+        wiping = wiper.busy
         if self.dram:
-            bus: Any = getattr(core, "m_axi")  # noqa: B009
-            m.submodules.memory = memory = MemoryPort(self.dram, data_bits=len(bus.rdata), host=True)
-            wiring.connect(m, bus, memory.s_axi)
-            wiring.connect(m, bridge.m_axi, memory.host)
-            for name in controller_ports(self.dram):
-                wiring.connect(m, wiring.flipped(getattr(self, name)), getattr(memory, name))
-            m.d.comb += memory.flush.eq(domain.rst)
+            memory, dram_wiper = self._add_memory(m, self.dram, bridge.m_axi)
+            m.d.comb += [memory.flush.eq(domain.rst), dram_wiper.start.eq(wiper.busy)]
             trip |= control.reset & memory.busy
-        m.d.comb += control.trip.eq(trip)
+            wiping |= dram_wiper.busy
+        m.d.comb += [control.trip.eq(trip), control.wiping.eq(wiping)]
         return m
+
+    def _add_memory(self, m: Module, dram: Dram, host: Any) -> tuple[MemoryPort, DramWiper]:
+        bus: Any = getattr(self.core, "m_axi")  # noqa: B009
+        m.submodules.memory = memory = MemoryPort(dram, data_bits=len(bus.rdata), host=True)
+        m.submodules.dram_wiper = wiper = DramWiper(dram, starts_clear=self._starts_clear)
+        commands, read, written = (wiring.flipped(getattr(self, name)) for name in controller_ports(dram))
+        wiring.connect(m, bus, memory.s_axi)
+        wiring.connect(m, host, memory.host)
+        wiring.connect(m, memory.m_axis_command, wiper.i)
+        wiring.connect(m, wiper.o, commands)
+        wiring.connect(m, read, memory.s_axis_read)
+        wiring.connect(m, written, wiper.written)
+        wiring.connect(m, wiper.others_written, memory.s_axis_written)
+        # A DRAM that is being trained drops what is written to it.
+        m.d.sync += wiper.quiet.eq(~memory.busy & (self.memory_state == MemoryState.READY))
+        return memory, wiper
 
     def _describe(self, ends: dict[str, Any]) -> bytes:
         facts = {

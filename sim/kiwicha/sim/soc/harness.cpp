@@ -1,6 +1,7 @@
 // A SoC's three clocks, and the cable on its Ethernet pins. Times are in picoseconds.
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <deque>
 #include <vector>
 
@@ -34,10 +35,11 @@ struct Soc {
     size_t fed = 0;
     int gap = 0, resetting = RESET_BYTES;
 
-    Soc(uint64_t system_period, uint64_t core_period)
+    Soc(uint64_t system_period, uint64_t core_period, const uint8_t *key)
         : clocks{{&top.eth_rx_clock, BYTE_TIME, BYTE_TIME},
                  {&top.sys_clock, system_period, system_period},
                  {&top.core_clock, core_period, core_period}} {
+        std::memcpy(top.key.data(), key, sizeof top.key);
         top.reset = 1;
         top.eval();
     }
@@ -77,9 +79,9 @@ struct Soc {
 
 }  // namespace
 
-EXPORT Soc *kiwicha_soc_open(uint64_t system_period, uint64_t core_period) {
+EXPORT Soc *kiwicha_soc_open(uint64_t system_period, uint64_t core_period, const uint8_t *key) {
     try {
-        return new Soc(system_period, core_period);
+        return new Soc(system_period, core_period, key);
     } catch (const std::bad_alloc &) {
         return nullptr;
     }

@@ -1,11 +1,14 @@
 """The Verilog of a SoC as a shared library, with bytes on its Ethernet pins."""
 
 import ctypes
+import secrets
 import shutil
 from collections.abc import Callable, Mapping
 from ctypes import c_char_p, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
+
+from kiwicha.hw.soc.protocol import KEY_WORDS
 
 from .. import verilator
 from ..cache import cached
@@ -16,7 +19,7 @@ _LONGEST_FRAME = 2048
 # Migen writes combinational logic with delayed assignments.
 _OPTIONS = [*LIBRARY_OPTIONS, "-Wno-COMBDLY", "-Wno-INITIALDLY", "-Wno-TIMESCALEMOD", "-Wno-LATCH"]
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
-    "open": (c_void_p, c_uint64, c_uint64),
+    "open": (c_void_p, c_uint64, c_uint64, c_char_p),
     "close": (None, c_void_p),
     "reset": (None, c_void_p),
     "send": (None, c_void_p, c_char_p, c_size_t, c_uint64),
@@ -44,14 +47,18 @@ def build_soc_library(key: object, emit: Callable[[], Mapping[str, str]]) -> Pat
 
 
 class SocModel:
-    """A SoC whose time, `now` in seconds, passes only inside `run`. Frames are as on the wire."""
+    """A SoC whose time, `now` in seconds, passes only inside `run`. Frames are as on the wire.
+
+    Each has a new random `key`, on pins: so no key is in the Verilog, or in the cache that holds that.
+    """
 
     def __init__(self, library: Path, *, system_mhz: float, core_mhz: float) -> None:
         self._handle, loaded = None, ctypes.CDLL(str(library))
         self._functions = {name: getattr(loaded, f"kiwicha_soc_{name}") for name in _PROTOTYPES}
         for name, (result, *arguments) in _PROTOTYPES.items():
             self._functions[name].restype, self._functions[name].argtypes = result, arguments
-        self._handle = self._functions["open"](round(1e6 / system_mhz), round(1e6 / core_mhz))
+        self.key = secrets.token_bytes(4 * KEY_WORDS)
+        self._handle = self._functions["open"](round(1e6 / system_mhz), round(1e6 / core_mhz), self.key)
         if not self._handle:
             raise MemoryError("the simulated DRAM does not fit")
         self.now, self._frame = 0.0, ctypes.create_string_buffer(_LONGEST_FRAME)

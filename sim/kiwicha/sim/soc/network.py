@@ -23,22 +23,23 @@ def _ip_sum(header: bytes) -> int:
     return sum(struct.unpack("!10H", header)) % 0xFFFF
 
 
-def ethernet_frame(mac: bytes, kind: bytes, content: bytes) -> bytes:
-    """From the host to `mac`, as it is on the wire."""
+def ethernet_frame(mac: bytes, kind: bytes, content: bytes, preamble: int = 7) -> bytes:
+    """From the host to `mac`, as it is on the wire, with so many bytes of `preamble` before the delimiter."""
     body = (mac + _HOST_MAC + kind + content).ljust(_LEAST_FRAME, b"\0")
-    return _PREAMBLE + body + zlib.crc32(body).to_bytes(4, "little")
+    return _PREAMBLE[-1 - preamble :] + body + zlib.crc32(body).to_bytes(4, "little")
 
 
 class SocNetwork:
     """Carries datagrams to and from `board_port` of `model` in Ethernet frames, after `delay` seconds.
 
     It finds the board by ARP, and drops whatever a real host would. `bad_frames` counts those.
+    `preamble` is how many of its 7 bytes the switch leaves before each datagram.
     """
 
     def __init__(self, model: SocModel, board_port: int, *, delay: float = 0) -> None:
         self.model, self._board_port, self._delay = model, board_port, delay
         self._arriving: deque[tuple[float, int, bytes]] = deque()
-        self._mac, self.bad_frames = b"", 0
+        self._mac, self.bad_frames, self.preamble = b"", 0, 7
         model.send(ethernet_frame(_EVERYONE, _ARP, _ARP_REQUEST + _HOST_MAC + _HOST + bytes(6) + _BOARD), 0)
         if frame := model.run(model.now + _ARP_SECONDS):
             self._take(frame)
@@ -53,7 +54,7 @@ class SocNetwork:
         before = 0x45, 0, _IP_HEADER.size + len(datagram), 0x4000, 64, _UDP
         checksum = -_ip_sum(_IP_HEADER.pack(*before, 0, _HOST, _BOARD)) % 0xFFFF
         packet = _IP_HEADER.pack(*before, checksum, _HOST, _BOARD) + datagram
-        self.model.send(ethernet_frame(self._mac, _IP, packet), self.model.now + self._delay)
+        self.model.send(ethernet_frame(self._mac, _IP, packet, self.preamble), self.model.now + self._delay)
 
     def receive(self, seconds: float) -> tuple[int, bytes] | None:
         """Run until a datagram reaches a port of the host, or for `seconds` of the SoC's time."""

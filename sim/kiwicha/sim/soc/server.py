@@ -17,7 +17,10 @@ _QUIET_SLICES = 1000
 
 
 class SimulatedSoc:
-    """Runs a SoC in a thread. `device` is the name to open, and only this machine can reach it."""
+    """Runs a SoC in a thread. `device` is the name to open, and only this machine can reach it.
+
+    What is put on `closing` is undone while the port is still this board's.
+    """
 
     def __init__(self, network: SocNetwork, *, port: int = 0) -> None:
         self.network, self._socket = network, socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -27,8 +30,8 @@ class SimulatedSoc:
             self._socket.close()
             raise InputError(f"cannot listen on UDP port {port}: {error}") from None
         self._socket.setblocking(False)
-        self.port: int = self._socket.getsockname()[1]
-        self.device = f"udp:{_LOOPBACK}:{self.port}"
+        self.host, self.port = _LOOPBACK, int(self._socket.getsockname()[1])
+        self.device, self.closing = f"udp:{self.host}:{self.port}", contextlib.ExitStack()
         self._stopping, self._pressed = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._serve, name="simulated SoC", daemon=True)
         self._thread.start()
@@ -44,7 +47,8 @@ class SimulatedSoc:
             self._stopping.set()
             self._thread.join()
             self.network.model.close()
-            self._socket.close()
+            with self._socket:
+                self.closing.close()
 
     def press_reset(self) -> None:
         """Do what the board's button does, before any datagram that is sent from now on."""

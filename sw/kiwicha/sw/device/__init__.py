@@ -1,6 +1,6 @@
 """How drivers reach a core: the `Device` protocol, and the devices that implement it."""
 
-from .board import BoardDevice
+from .board import BoardDevice, describe_serial_board
 from .linux import LinuxDevice
 from .memory_check import MemoryFault, check_memory
 from .opening import (
@@ -10,8 +10,6 @@ from .opening import (
     memory_traffic,
     open_component,
     open_device,
-    simulate_board,
-    simulate_soc,
 )
 from .protocol import Device, memory_base
 from .registers import CoreError, Registers, build_options
@@ -29,10 +27,9 @@ __all__ = [
     "UdpDevice",
     "check_device",
     "check_memory",
+    "describe_serial_board",
     "describe_udp_board",
     "device_library",
     "open_component",
     "open_device",
-    "simulate_board",
-    "simulate_soc",
 ]

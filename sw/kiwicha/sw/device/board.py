@@ -10,7 +10,7 @@ from kiwicha.hw.config import Config, InputError
 from kiwicha.hw.core import Core
 
 from .link import Link
-from .remote import RemoteDevice, parse_description
+from .remote import BoardDescription, RemoteDevice, parse_description
 
 
 def _open_port(port: str, baud: int) -> Any:
@@ -40,34 +40,38 @@ def _other_ports(port: str) -> str:
     return f". The other USB serial ports are {', '.join(others)}" if others else ""
 
 
+def _describe(link: Link, port: str) -> BoardDescription:
+    try:
+        return parse_description(link.read(Space.DESCRIPTION, 0, DESCRIPTION_BYTES).data, port, FORMAT)
+    except TimeoutError as error:
+        raise TimeoutError(f"{error}{_other_ports(port)}") from None
+
+
+def describe_serial_board(port: str, *, baud: int = DEFAULT_BAUD) -> BoardDescription:
+    """What the board on `port` holds. This opens no session, and changes nothing."""
+    with contextlib.closing(_open_port(port, baud)) as line:
+        return _describe(Link(line, baud=baud, name=port), port)
+
+
 class BoardDevice(RemoteDevice):
     """A `Device` on the serial port `port`. Needs pyserial.
 
-    Opening resets the core, unless `reset` is false; memory keeps its content. With `expect`, a board that
-    holds another core or configuration is refused. The board's clock never stops, and time-outs count
-    its cycles from the last byte that moved on a stream.
+    Opening wipes the core and the memory. With `expect`, a board that holds another core or configuration
+    is refused first. The board's clock never stops, and time-outs count its cycles from the last byte that
+    moved on a stream.
     """
 
     def __init__(
-        self,
-        port: str,
-        *,
-        baud: int = DEFAULT_BAUD,
-        expect: tuple[type[Core], Config] | None = None,
-        reset: bool = True,
+        self, port: str, *, baud: int = DEFAULT_BAUD, expect: tuple[type[Core], Config] | None = None
     ) -> None:
         self.port, self._line = port, _open_port(port, baud)
-        self._link = Link(self._line, baud=baud, name=port)
+        self._link = link = Link(self._line, baud=baud, name=port)
         try:
-            text = self._checked(self._link.read(Space.DESCRIPTION, 0, DESCRIPTION_BYTES), "its description")
-            self._learn(parse_description(text.data, port, FORMAT), expect)
-            if reset:
-                self.reset()
+            self._learn(_describe(link, port), expect)
+            self._checked(link.write(Space.SESSION, 0, b""), "a session")
+            self._await_wiping()
             if expect:
                 self._require_fingerprint(*expect)
-        except TimeoutError as error:
-            self.close()
-            raise TimeoutError(f"{error}{_other_ports(port)}") from None
         except BaseException:
             self.close()
             raise

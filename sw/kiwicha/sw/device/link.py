@@ -76,7 +76,7 @@ class Link:
         self._line, self._baud, self._name, self._waits = line, baud, name, waits
         self._frames = Frames()
         # A reply to an earlier session may still be on its way.
-        self._sequence = secrets.randbits(16)
+        self._sequence, self._session = secrets.randbits(16), secrets.randbits(64)
         self.retries = 0
 
     def read(self, space: Space, address: int, count: int) -> Reply:
@@ -88,7 +88,7 @@ class Link:
     def _exchange(self, space: Space, address: int, count: int, data: bytes | None) -> Reply:
         self._sequence = (self._sequence + 1) % (1 << 16)
         echoed = {"sequence": self._sequence, "write": int(data is not None), "space": int(space)}
-        header = REQUEST.const({**echoed, "address": address, "count": count})
+        header = REQUEST.const({**echoed, "address": address, "count": count, "session": self._session})
         request = frame(header.as_bits().to_bytes(_REQUEST_BYTES, "little") + (data or b""))
         on_line = 10 * (len(request) + 2 * (_REPLY_BYTES + CRC_BYTES + (0 if data else count))) / self._baud
 

@@ -29,7 +29,8 @@ def _compare(device: Device, address: int, written: bytes) -> None:
 def check_wiring(device: Device) -> None:
     """Raise `MemoryFault` if a line of data, of address or of the byte mask is stuck, open or shorted.
 
-    The values are new each time, so that those of an earlier check cannot hide a write that failed.
+    The values are new each time, so that those of an earlier check cannot hide a write that failed. It
+    leaves zeros in their place.
     """
     base, size, random = memory_base(device), device.memory_bytes, np.random.default_rng()
     walking = np.packbits(np.eye(64, dtype=np.uint8)).tobytes()
@@ -46,6 +47,8 @@ def check_wiring(device: Device) -> None:
         device.write_memory(address, block)
     for address, block in blocks.items():
         _compare(device, address, block)
+    for address, block in (*blocks.items(), (base, patterns)):
+        device.write_memory(address, bytes(len(block)))
 
 
 def check_memory(device: Device, length: int | None = None, *, progress: Progress = quiet) -> None:

@@ -19,6 +19,9 @@ from ..closing import Closing
 from .link import Reply
 from .registers import build_options
 
+_WIPING_CYCLES, _WIPING_CYCLES_A_BYTE = 1 << 25, 16
+"""Far more than the slowest memory needs."""
+
 
 @dataclass(frozen=True)
 class BoardDescription:
@@ -65,7 +68,6 @@ class RemoteDevice(Closing):
     """What messages call its link."""
     _link: Requests
     _build_options = "--board BOARD"
-    _lost = "was reset, and has lost its state"
 
     def _learn(self, description: BoardDescription, expect: tuple[type[Core], Config] | None) -> None:
         self.description = description
@@ -143,6 +145,15 @@ class RemoteDevice(Closing):
     def wait(self, timeout: int) -> None:
         self._await(timeout, "its interrupt", bool, lambda: 0)
 
+    def _await_wiping(self) -> None:
+        """A new session can do nothing else until the board has cleared what the last one left."""
+        end = self.cycle + _WIPING_CYCLES + _WIPING_CYCLES_A_BYTE * self.memory_bytes
+        while (state := self._state())["wiping"]:
+            if state["cycle"] > end:
+                raise TimeoutError(
+                    f"the board on {self.port} cannot clear its memory; press its reset button"
+                )
+
     def _require(self, core: type[Core], config: Config) -> None:
         held, wanted = self.description, dataclasses.asdict(config)
         if held.core != core.name:
@@ -168,7 +179,7 @@ class RemoteDevice(Closing):
 
     def _checked(self, reply: Reply, what: str) -> Reply:
         if reply.status == Status.NO_SESSION:
-            raise OSError(f"the board on {self.port} {self._lost}; start again")
+            raise OSError(f"the board on {self.port} was reset or taken by another program; start again")
         if reply.status == Status.STALLED:
             raise TimeoutError(f"the core timed out on {what}, and was reset")
         if reply.status != Status.DONE:

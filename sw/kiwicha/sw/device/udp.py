@@ -1,13 +1,14 @@
 """A board on the network, as a `Device`."""
 
 from kiwicha.hw.boards.protocol import Space
-from kiwicha.hw.config import Config
+from kiwicha.hw.config import Config, InputError
 from kiwicha.hw.core import Core
 from kiwicha.hw.soc.protocol import FORMAT, MemoryState
 
+from .keys import find_key, key_file
 from .memory_check import check_wiring
 from .remote import BoardDescription, RemoteDevice, parse_description
-from .udp_link import Request, SocketWire, UdpLink, Wire
+from .udp_link import Request, SocketWire, UdpLink, Wire, WrongKeyError
 
 _TRAINING_SECONDS, _ASK_EVERY_SECONDS = 20, 0.05
 _BATCH = 4096
@@ -26,26 +27,31 @@ def describe_udp_board(address: str) -> tuple[BoardDescription, str]:
 
 
 class UdpDevice(RemoteDevice):
-    """A `Device` at `address`, which is `HOST` or `HOST:PORT`. The link has no authentication.
+    """A `Device` at `address`, which is `HOST` or `HOST:PORT`. The link is not encrypted.
 
-    Opening takes the board from any other program, resets the core, waits until the DRAM is trained, and
-    checks its wiring, which overwrites parts of it. With `expect`, a board that holds another core or
-    configuration is refused first. `wire` stands in for the socket.
+    Opening needs the board's `key`, by default the one among this user's settings. It waits until the DRAM is
+    trained, takes the board from any other program, wipes the core and the memory, and checks the memory's
+    wiring. With `expect`, a board that holds another core or configuration is refused first. `wire` stands in
+    for the socket.
     """
 
     _build_options = "--board BOARD --ip ADDRESS"
-    _lost = "was reset or taken by another program, and has lost its state"
 
     def __init__(
-        self, address: str, *, expect: tuple[type[Core], Config] | None = None, wire: Wire | None = None
+        self,
+        address: str,
+        *,
+        expect: tuple[type[Core], Config] | None = None,
+        wire: Wire | None = None,
+        key: bytes | None = None,
     ) -> None:
         self.port, self._wire = address, wire or SocketWire(address)
         self._link = self._udp = UdpLink(self._wire, name=address)
         try:
             self._learn(parse_description(self._udp.describe(), address, FORMAT), expect)
             self._await_training()
-            self._udp.open()
-            self.reset()
+            self._open_session(key)
+            self._await_wiping()
             if expect:
                 self._require_fingerprint(*expect)
             if self.memory_bytes:
@@ -79,6 +85,19 @@ class UdpDevice(RemoteDevice):
                 requests.append(Request(Space.MEMORY, at - before, len(words), words, edges))
             for reply in self._udp.exchange(requests):
                 self._checked(reply, "a write to memory")
+
+    def _open_session(self, key: bytes | None) -> None:
+        if key is not None:
+            return self._udp.open(key)
+        if not isinstance(self._wire, SocketWire):
+            raise InputError("a wire has no address by which to find the board's key; give the key too")
+        try:
+            self._udp.open(find_key(*self._wire.peer))
+        except WrongKeyError as error:
+            raise InputError(
+                f"{error} than the one in {key_file(*self._wire.peer)}; copy that file from whoever built "
+                "its bitstream, or load a bitstream of your own"
+            ) from None
 
     def _await_training(self) -> None:
         deadline = self._wire.now() + _TRAINING_SECONDS

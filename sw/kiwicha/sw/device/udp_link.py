@@ -13,16 +13,20 @@ from typing import NamedTuple, Protocol
 
 from kiwicha.hw.boards.protocol import CRC_BYTES, MAX_COUNT, Space, Status
 from kiwicha.hw.config import InputError
-from kiwicha.hw.soc.protocol import DEFAULT_PORT, SESSION, WINDOW, MemoryState, Refusal
+from kiwicha.hw.soc.protocol import DEFAULT_PORT, WINDOW, MemoryState, Refusal
 
 from .link import Reply
 
 WAITS = (0.05, 0.1, 0.2, 0.4, 0.8, *[1.0] * 8)
 """Seconds that each attempt waits for any of its requests to be answered."""
 # `REQUEST` and `REPLY` of the protocol. Their own layouts take too long to pack for every datagram.
-_REQUEST = _REPLY = struct.Struct("<IIIBBH")
+_REQUEST, _REPLY = struct.Struct("<IIIBBHQ"), struct.Struct("<IIIBBH")
 _NUMBERS = 1 << 32
 _OPENINGS = 3
+
+
+class WrongKeyError(InputError):
+    """A board would not open a session with the key that it was given."""
 
 
 class Wire(Protocol):
@@ -43,7 +47,7 @@ def split_address(address: str) -> tuple[str, int]:
 
 
 class SocketWire:
-    """A socket that hears only the board at `address`."""
+    """A socket that hears only the board at `address`. `peer` is that board's IPv4 address and port."""
 
     def __init__(self, address: str) -> None:
         target, self._socket = split_address(address), socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -52,6 +56,7 @@ class SocketWire:
         except (OSError, ValueError, TypeError) as error:
             self.close()
             raise InputError(f"cannot reach {address}: {getattr(error, 'strerror', None) or error}") from None
+        self.peer: tuple[str, int] = self._socket.getpeername()
 
     def now(self) -> float:
         return time.monotonic()
@@ -97,9 +102,9 @@ def seal(content: bytes) -> bytes:
     return content + zlib.crc32(content).to_bytes(CRC_BYTES, "little")
 
 
-def pack(session: int, sequence: int, request: Request) -> bytes:
+def pack(session: int, secret: int, sequence: int, request: Request) -> bytes:
     kind = request.space << 1 | (request.data is not None)
-    header = _REQUEST.pack(session, sequence, request.address, kind, request.edges, request.size)
+    header = _REQUEST.pack(session, sequence, request.address, kind, request.edges, request.size, secret)
     return seal(header + (request.data or b""))
 
 
@@ -132,7 +137,7 @@ class UdpLink:
 
     def __init__(self, wire: Wire, *, name: str) -> None:
         self._wire, self._name, self._waits = wire, name, WAITS
-        self._session = self._next = 0
+        self._session = self._secret = self._next = 0
         # A number that has been sent keeps its request, since a late copy might yet be carried out.
         self._pending: dict[int, tuple[int, Request]] = {}
         self.retries, self.memory_state = 0, int(MemoryState.TRAINING)
@@ -141,12 +146,13 @@ class UdpLink:
         """The board's description. Asking for it disturbs no one who uses the board."""
         return self._describe().data
 
-    def open(self) -> None:
+    def open(self, key: bytes) -> None:
         """Take the board, from any program that has it and is not using it at this moment."""
         for _ in range(_OPENINGS):
             self._pending.clear()
-            self._session, self._next = secrets.randbits(32), self._describe().expected
-            if self.exchange([Request(SESSION, 0, 0, b"")])[0].status == Status.DONE:
+            self._session, self._secret = secrets.randbits(32), secrets.randbits(64)
+            self._next = self._describe().expected
+            if self.write(Space.SESSION, 0, key).status == Status.DONE:
                 return
         raise InputError(f"cannot open the board on {self._name}: another program is using it")
 
@@ -185,6 +191,8 @@ class UdpLink:
                 self._resend(next(reversed(pending)))
             elif answer.sequence not in pending:
                 continue
+            elif answer.status == Refusal.WRONG_KEY:
+                raise WrongKeyError(f"the board on {self._name} has another key")
             elif answer.status == Refusal.OUT_OF_TURN:
                 self._requeue(answer.expected, waiting)
                 # Every request after a lost one is refused, and the first refusal is enough.
@@ -211,7 +219,7 @@ class UdpLink:
 
     def _send(self, *numbers: int) -> None:
         for number in numbers:
-            self._wire.send(pack(self._session, number, self._pending[number][1]))
+            self._wire.send(pack(self._session, self._secret, number, self._pending[number][1]))
 
     def _resend(self, *numbers: int) -> None:
         self.retries += len(numbers)
@@ -232,7 +240,7 @@ class UdpLink:
         session, request = secrets.randbits(32), Request(Space.DESCRIPTION, 0, MAX_COUNT)
         for attempt, wait in enumerate(self._waits):
             self.retries += attempt > 0
-            self._wire.send(pack(session, 0, request))
+            self._wire.send(pack(session, 0, 0, request))
             answer = self._receive(session, self._wire.now() + wait)
             if answer and answer.status == Status.DONE and _reply(answer, request):
                 self.memory_state = answer.memory

@@ -2,6 +2,7 @@
 
 import ipaddress
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 from litex.gen import LiteXModule
@@ -17,7 +18,9 @@ from kiwicha.hw.soc import MemoryPort, UdpSystem
 from kiwicha.hw.soc.protocol import DEFAULT_PORT, MemoryState
 
 from ..flow.verilog import module_name
+from .clocks import ClockConstraints
 from .instance import Emitted
+from .key import add_key_memory, fill_when_built
 from .udp_stack import udp_stack
 from .wiring import join_memory, join_network, open_memory
 
@@ -45,6 +48,7 @@ def add_core(
     origin: int | None = None,
     clock_domain: str = "sys",
     extra_domains: Mapping[str, str] | None = None,
+    clock_mhz: float | None = None,
 ) -> Any:
     """Add `core` to a LiteX SoC as the module `name`, such as `kiwicha_dla`, and return that.
 
@@ -53,7 +57,8 @@ def add_core(
     attribute of the module, as a LiteX endpoint, and each other port as a signal.
 
     `clock_domain` must be reset whenever `sys` is, and only then. `extra_domains` gives the SoC's domain for
-    each of the core's further ones, which otherwise share its clock.
+    each of the core's further ones, which otherwise share its clock. All these clocks are declared unrelated
+    to `sys`. Give the core's `clock_mhz` if the tools cannot derive it, as they do from a PLL.
     """
     name = _check_name(soc, core, name)
     if unknown := set(extra_domains or ()) - set(core.extra_domains):
@@ -62,6 +67,8 @@ def add_core(
     domains = dict.fromkeys(("sync", *core.extra_domains), clock_domain) | dict(extra_domains or {})
     block: Any = Emitted(soc.platform, core, name, domains)
     soc.add_module(name=name, module=block)
+    rates = dict.fromkeys(domains.values()) | {clock_domain: clock_mhz and clock_mhz * 1e6}
+    block.submodules += ClockConstraints(soc, rates)
 
     size = 1 << core.registers.address_bits
     if origin is None and soc.cpu_type is None:
@@ -73,6 +80,8 @@ def add_core(
     block.irq = Signal()
     block.specials += MultiReg(block.ports["irq"], block.irq)
     if soc.irq.enabled:
+        # LiteX takes a module's interrupt from here. The core has its own registers to mask and clear it.
+        block.ev = SimpleNamespace(irq=block.irq)
         soc.irq.add(name, use_loc_if_exists=True)
 
     if memory:
@@ -136,8 +145,31 @@ def add_udp_core(
 
     `phy` is one of LiteEth's, and gets LiteEth's UDP stack to itself. All of `main_ram` is the host's and the
     core's. Give `clock_mhz` with any `clock_domain` but `sys`; it must be reset whenever `sys` is, and only
-    then. The link has no authentication.
+    then.
+
+    Building the SoC puts this user's key for the address into it, and makes the folder of its gateware
+    private. The link is not encrypted.
     """
+    block = add_udp_system(
+        soc, core, phy, ip=ip, port=port, name=name, clock_domain=clock_domain, clock_mhz=clock_mhz
+    )
+    fill_when_built(soc.platform, add_key_memory(block, clock_domain), ip, port)
+    return block
+
+
+def add_udp_system(
+    soc: Any,
+    core: Core,
+    phy: Any,
+    *,
+    ip: str,
+    clock_domain: str,
+    clock_mhz: float | None,
+    port: int = DEFAULT_PORT,
+    name: str | None = None,
+    starts_clear: bool = False,
+) -> Any:
+    """All of `add_udp_core` but the key, whose ports the caller drives."""
     name, address = _check_name(soc, core, name), check_address(ip)
     if not 0 < port < 1 << 16:
         raise InputError(f"a UDP port is from 1 to 65535, not {port}")
@@ -148,9 +180,10 @@ def add_udp_core(
         raise InputError(f"Ethernet needs clocks of {LEAST_CLOCK_MHZ} MHz or more, not {slowest:g}")
 
     memory = open_memory(soc, name, bits) if (bits := _beat_bits(core)) else None
-    system = UdpSystem(core, memory[0] if memory else None, clock_hz=clock_hz)
+    system = UdpSystem(core, memory[0] if memory else None, clock_hz=clock_hz, starts_clear=starts_clear)
     block: Any = Emitted(soc.platform, system, name, {"sync": clock_domain})
     soc.add_module(name=name, module=block)
+    block.submodules += ClockConstraints(soc, {clock_domain: clock_hz}, phy)
     block.irq = block.ports["irq"]
     if memory:
         join_memory(block, *memory, clock_domain)

@@ -1,17 +1,20 @@
 """The ECPIX-5's SoC: litex-boards's own, with a clock for the core, and the link."""
 
+import itertools
 from typing import Any
 
 from liteeth.phy.ecp5rgmii import LiteEthPHYRGMII
+from litex.build.generic_platform import IOStandard, Misc, Pins
 from litex.soc.cores.clock import ECP5PLL
 from litex_boards.targets.lambdaconcept_ecpix5 import BaseSoC
-from migen import ClockDomain, ResetSignal, Signal
+from migen import ClockDomain, If, Instance, Module, ResetSignal, Signal
 from migen.genlib.resetsync import AsyncResetSynchronizer
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
 
-from .cores import LEAST_CLOCK_MHZ, add_udp_core
+from .cores import LEAST_CLOCK_MHZ, add_udp_system
+from .key import add_key_memory
 from .quiet import quiet_litex
 
 SYSTEM_MHZ = 75
@@ -20,6 +23,23 @@ ETHERNET_MHZ = 125
 DEFAULT_CLOCK_MHZ = 90
 _OSCILLATOR_HZ = 100e6
 _MARGIN = 1e-4
+_SECOND_RESET = "second_reset", 0, Pins("AB1"), IOStandard("LVCMOS33"), Misc("PULLMODE=UP")
+_LEDS = 3, 2, 1, 0
+"""litex-boards's number for each LED, in the order of amaranth-boards and so of the serial bitstreams."""
+
+
+class _LongerResetSynchronizer:
+    """LiteX's two stages, and a third: the flow may copy that one to wherever the reset's loads lie."""
+
+    @staticmethod
+    def lower(synchronizer: Any) -> Module:
+        m: Any = Module()
+        stages, domain = [0, Signal(), Signal(), synchronizer.cd.rst], synchronizer.cd
+        for before, after in itertools.pairwise(stages):
+            m.specials += Instance(
+                "FD1S3BX", i_D=before, i_PD=synchronizer.async_reset, i_CK=domain.clk, o_Q=after
+            )
+        return m
 
 
 def check_clock(clock_mhz: float) -> None:
@@ -37,7 +57,10 @@ def check_clock(clock_mhz: float) -> None:
 
 
 def board_soc(core: Core, *, ip: str, clock_mhz: float) -> Any:
-    """The smallest processor that can run LiteX's BIOS is there only to train the DRAM."""
+    """The smallest processor that can run LiteX's BIOS is there only to train the DRAM.
+
+    The key is a stand-in, for `with_key` to replace.
+    """
     soc: Any = BaseSoC(
         sys_clk_freq=SYSTEM_MHZ * 1e6,
         cpu_type="vexriscv",
@@ -51,6 +74,13 @@ def board_soc(core: Core, *, ip: str, clock_mhz: float) -> Any:
     for option in "BIOS_NO_BOOT", "BIOS_NO_PROMPT":
         soc.add_config(option)
     platform = soc.platform
+    toolchain = platform.toolchain
+    toolchain.special_overrides = toolchain.special_overrides | {
+        AsyncResetSynchronizer: _LongerResetSynchronizer
+    }
+    # litex-boards resets from N5, and amaranth-boards from AB1.
+    platform.add_extension([_SECOND_RESET])
+    soc.comb += If(~platform.request("second_reset"), soc.crg.rst.eq(1))
 
     soc.cd_core, soc.core_pll = ClockDomain("core"), ECP5PLL()
     soc.core_pll.register_clkin(platform.lookup_request("clk100"), _OSCILLATOR_HZ)
@@ -59,14 +89,16 @@ def board_soc(core: Core, *, ip: str, clock_mhz: float) -> Any:
     soc.specials += AsyncResetSynchronizer(soc.cd_core, ~soc.core_pll.locked | ResetSignal("sys"))
 
     # The board's PHY delays the received clock itself.
-    soc.ethphy = LiteEthPHYRGMII(platform.request("eth_clocks"), platform.request("eth"), rx_delay=0)
-    block = add_udp_core(soc, core, soc.ethphy, ip=ip, clock_domain="core", clock_mhz=clock_mhz)
+    pins = platform.request("eth_clocks"), platform.request("eth")
+    soc.ethphy = LiteEthPHYRGMII(*pins, rx_delay=0, with_inband_status=False)
+    block = add_udp_system(soc, core, soc.ethphy, ip=ip, clock_domain="core", clock_mhz=clock_mhz)
+    add_key_memory(block, "core")
 
     # The LEDs are lit by a low level.
     state = block.ports["memory_state"]
     lit = {(0, "g"): state[0], (0, "r"): state[1], (1, "b"): block.irq}
-    for number in range(4):
-        led = platform.request("rgb_led", number)
+    for number, litex_number in enumerate(_LEDS):
+        led = platform.request("rgb_led", litex_number)
         soc.comb += [
             getattr(led, colour).eq(~lit[number, colour] if (number, colour) in lit else 1)
             for colour in "rgb"

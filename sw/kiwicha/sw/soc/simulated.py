@@ -13,12 +13,13 @@ from litex.gen import LiteXModule
 from litex.gen.fhdl.verilog import convert
 from litex.soc.integration.soc_core import SoCMini
 from litex_boards.platforms.lambdaconcept_ecpix5 import Platform
-from migen import ClockDomain, ClockDomainsRenamer, ClockSignal, Record, ResetSignal, Signal
+from migen import Array, ClockDomain, ClockDomainsRenamer, ClockSignal, Record, ResetSignal, Signal
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
 
-from .cores import add_udp_core
+from ..device.keys import KEY_BYTES
+from .cores import add_udp_system
 from .ecpix5 import SYSTEM_MHZ, check_clock
 from .quiet import quiet_litex
 
@@ -86,5 +87,10 @@ def simulated_soc(core: Core, *, ip: str, memory_bytes: int | None, clock_mhz: f
         for name, _ in pins.layout:
             getattr(pins, name).name_override = name
         soc.ethphy = _Wire(pins)
-        add_udp_core(soc, core, soc.ethphy, ip=ip, clock_domain="core", clock_mhz=clock_mhz)
-        return soc_sources(soc, [*ports, *pins.flatten()])
+        block = add_udp_system(
+            soc, core, soc.ethphy, ip=ip, clock_domain="core", clock_mhz=clock_mhz, starts_clear=True
+        )
+        key = Signal(8 * KEY_BYTES, name_override="key")
+        words = Array(key[first : first + 32] for first in range(0, len(key), 32))
+        soc.sync.core += block.ports["key_word"].eq(words[block.ports["key_index"]])
+        return soc_sources(soc, [*ports, *pins.flatten(), key])

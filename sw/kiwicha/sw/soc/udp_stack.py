@@ -13,8 +13,9 @@ from liteeth.core.ip import LiteEthIP
 from liteeth.core.udp import LiteEthUDP
 from liteeth.mac.common import LiteEthMACCrossbar, LiteEthMACDepacketizer, LiteEthMACPacketizer
 from liteeth.mac.core import LiteEthMACCore
+from liteeth.mac.preamble import LiteEthMACPreambleChecker
 from litex.soc.interconnect import stream
-from migen import Module
+from migen import ClockDomainsRenamer, Module
 
 # At this width the stack keeps up in `sys`, which leaves little logic at the 125 MHz of the wire.
 _BITS = 32
@@ -37,12 +38,22 @@ def _lower_layer(owner: Any, crossbar: Any) -> Any:
     return SimpleNamespace(crossbar=SimpleNamespace(get_port=get_port))
 
 
+def _find_delimiter_by_bytes(mac: Any, phy: Any) -> None:
+    """A switch may leave any number of the preamble's bytes, and LiteEth looks for its end in whole words."""
+    stages = mac.rx_datapath.pipeline
+    for checker in [stage for stage in stages if isinstance(stage, LiteEthMACPreambleChecker)]:
+        stages.remove(checker)
+        mac.submodules.delimiter = ClockDomainsRenamer("eth_rx")(LiteEthMACPreambleChecker(phy.dw))
+        stages.insert(stages.index(phy) + 1, mac.delimiter)
+
+
 def udp_stack(phy: Any, *, mac: int, ip: int, port: int, clock_hz: float) -> tuple[Any, Any]:
     """A module that answers ARP and ping, and LiteEth's streams of its one UDP `port`."""
     m: Any = Module()
     m.submodules.core = LiteEthMACCore(
         phy, _BITS, with_sys_datapath=True, tx_cdc_buffered=True, rx_cdc_buffered=True
     )
+    _find_delimiter_by_bytes(m.core, phy)
     m.submodules.crossbar = LiteEthMACCrossbar(_BITS)
     m.submodules.packetizer = LiteEthMACPacketizer(_BITS)
     m.submodules.depacketizer = LiteEthMACDepacketizer(_BITS)

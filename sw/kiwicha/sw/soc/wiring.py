@@ -28,6 +28,11 @@ def _queue(owner: Any, layout: Any, source: str, sink: str, depth: int) -> Any:
 def open_memory(soc: Any, name: str, beat_bits: int) -> tuple[Dram, Any]:
     """The SoC's `main_ram`, and a port to it: one of LiteDRAM's own if it has that, or else its bus."""
     region = soc.bus.regions.get("main_ram")
+    if getattr(soc.cpu, "category", None) == "hardcore" and not hasattr(soc, "sdram"):
+        raise InputError(
+            f"{name} needs memory, and this SoC's is its processor's, which LiteX does not reach; put the "
+            "core on a high-performance port, as docs/linux.md describes for a Zynq or Kria"
+        )
     if region is None:
         raise InputError(f"{name} needs memory, and the SoC has no main_ram; add its SDRAM first")
     if hasattr(soc, "l2_cache"):
