@@ -53,7 +53,7 @@ def run_both(program: Program, frames: Any, **memory: Any) -> Result:
     The Verilog runs the program from its saved file. So does the C library, unless the host has nodes.
     """
     loaded, file = through_file(program)
-    memory.setdefault("memory_bytes", program.memory_bytes)
+    memory = {"memory_bytes": program.memory_bytes, "memory": "ideal", **memory}
     with open_device(DlaCore, program.config, **memory) as device:
         result = Runner(loaded, record := Recorder(device)).run(frames)
     if set(program.host_ops) <= {"Softmax"}:

@@ -13,13 +13,13 @@ from onnx.backend.test.loader import load_model_tests
 
 from kiwicha.hw.config import InputError
 from kiwicha.sw.dla import compile_model
-from kiwicha.sw.dla.lowering.functions import TABLE_OPS
-from kiwicha.sw.dla.lowering.lower import OPS
 from kiwicha.sw.net.onnx import FloatModel
+from kiwicha.sw.net.onnx.functions import CURVED
+from kiwicha.sw.net.onnx.importer import FORMS
 
 from .compare import run_both
 
-CLAIMED = {*OPS, *TABLE_OPS, "QLinearConv", "QLinearMatMul"}
+CLAIMED = {*FORMS, *CURVED, "QLinearConv", "QLinearMatMul"}
 _ALL_INPUTS_VARY = {"Add", "Sub", "Mul", "Sum", "Mean", "Concat"}
 TOLERANCE = 0.02
 """Of the largest expected magnitude. Integers may be one step off."""

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..net.onnx import FloatModel, Graph, Node
+from ..net.node import Node
+from ..net.onnx import FloatModel, Graph
 from ..net.onnx.runtime import submodel
 from .curve import Curve
 

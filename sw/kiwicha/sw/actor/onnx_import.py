@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from kiwicha.hw.config import InputError
 
 from ..files import PathLike
-from ..net.onnx import FloatModel, Graph, Node, read_graph
-from ..net.onnx.graph import Port
+from ..net.node import Node, Port
+from ..net.onnx import FloatModel, Graph, read_graph
 from ..net.onnx.runtime import submodel
 from .branches import Branch, concatenate, weighted_sum
 from .curve import Curve

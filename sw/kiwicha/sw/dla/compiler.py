@@ -8,15 +8,16 @@ from typing import Any
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
 
-from ..net.frames import Inputs, as_frames
-from ..net.onnx import Graph, Node, read_graph
-from ..net.onnx.specialize import BatchError, Specialized, specialize
+from ..net.frames import Inputs
+from ..net.node import Node
+from ..net.onnx import Graph, read_graph
+from ..net.onnx.specialize import Specialized, specialize_for
 from ..progress import Progress, quiet
 from .format.consistency import check_batch
-from .lowering import Lowered, lower
+from .lowering import Lowered
 from .network import Array, Feed, Fetch, Network
 from .program import Program, scheduled
-from .quantize.fitting import Sample, Task, accuracy_warning, attempt, placed, without_outliers
+from .quantize.fitting import Sample, Task, accuracy_warning, attempt, lowered_for, placed, without_outliers
 from .quantize.guard import float_results, judge_all, output_criteria
 
 _log = logging.getLogger("kiwicha")
@@ -36,47 +37,17 @@ def _graph(model: Any) -> Graph:
     return model if isinstance(model, Graph) else read_graph(model)
 
 
-def _specialize(
-    graph: Graph, inputs: Inputs | None, source: str
-) -> tuple[Specialized, dict[str, Array] | None]:
-    """The graph for the shapes of `inputs`, or else for its own, and those inputs as frames."""
-
-    def attempt(split: bool) -> tuple[Specialized, dict[str, Array] | None]:
-        if inputs is not None:
-            frames = as_frames(graph.inputs, inputs, source, split=split)
-            return specialize(graph, {name: array.shape[1:] for name, array in frames.items()}), frames
-        shapes: dict[str, Any] = {}
-        for port in graph.inputs:
-            if port.shape is None or None in port.shape[1:]:
-                raise InputError(
-                    f"{graph.source}: the input {port.name!r} has a dynamic shape; "
-                    "fix it with calibration frames"
-                )
-            shapes[port.name] = port.shape and (1 if split else port.shape[0] or 1, *port.shape[1:])
-        return specialize(graph, shapes), None
-
-    if not graph.inputs:
-        raise InputError(f"{graph.source} has no inputs")
-    try:
-        return attempt(split=True)
-    except BatchError as error:
-        try:
-            return attempt(split=False)
-        except InputError:
-            raise error from None
-
-
 def _samples(
     graph: Graph, calibration: Inputs | None, example: Inputs | None, names: Mapping[str, str]
 ) -> tuple[Specialized, Sample | None, Sample | None]:
     """The model with the shapes that it will run on, and the calibration and the example, if given."""
     typical = None
     if calibration is not None:
-        shaped, frames = _specialize(graph, calibration, names["calibration"])
-        typical = Sample(shaped, frames or {})
+        shaped, frames = specialize_for(graph, calibration, names["calibration"])
+        typical = Sample(shaped, frames)
         if example is None:
             return shaped, typical, None
-    model, frames = _specialize(graph, example, names["example"])
+    model, frames = specialize_for(graph, example, names["example"])
     if typical and typical.model.shapes == model.shapes:
         typical = Sample(model, typical.frames)
     return model, typical, Sample(model, frames) if frames else None
@@ -170,7 +141,7 @@ def compile_model(
     fixed, typical, shown = _samples(graph, calibration, example, names)
     task = Task(fixed, config, typical, shown, names["example"], _pinned(fixed, on_host), progress)
     if not allow_host:
-        _refuse_host_nodes(fixed, lower(fixed, task.on_host, config.plug_ins))
+        _refuse_host_nodes(fixed, lowered_for(fixed, config, task.on_host))
 
     fit = attempt(task)
     fit = without_outliers(placed(fit) if allow_host else fit, allow_host)
@@ -191,9 +162,9 @@ def check_outputs(
 
     Returns the SNR, in dB, of the weakest output, channel or frame. `name` is what messages call the inputs.
     """
-    fixed, frames = _specialize(_graph(model), inputs, name)
+    fixed, frames = specialize_for(_graph(model), inputs, name)
     criteria = output_criteria(fixed)
-    truths, results = float_results(fixed.graph, frames or {}, criteria), dict[str, Array]()
+    truths, results = float_results(fixed.graph, frames, criteria), dict[str, Array]()
     for output, truth in truths.items():
         if output not in outputs or outputs[output].size != truth.size:
             raise InputError(
@@ -219,12 +190,10 @@ def inspect_model(
     Calibration may still move nodes to the host, if the core would lose accuracy on them.
     """
 
-    fixed, _ = _specialize(_graph(model), example, "the input")
+    fixed, _ = specialize_for(_graph(model), example, "the input")
     reasons = {
         (node.name, node.outputs[0].partition(":real")[0]): why
-        for node, why in lower(
-            fixed, _pinned(fixed, on_host), (config or DlaConfig()).plug_ins
-        ).reasons.items()
+        for node, why in lowered_for(fixed, config or DlaConfig(), _pinned(fixed, on_host)).reasons.items()
     }
     keys = [(node, (node.name, node.outputs[0])) for node in fixed.graph.nodes]
     return [NodePlace(node.name, node.op, key in reasons, reasons.get(key, "")) for node, key in keys]

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ...net.ops import places
 from ..network import Array, Axis, Geometry
 from .builder import Builder
-from .values import Image, UnsupportedError, Value, as_image, places
+from .values import Image, UnsupportedError, Value, as_image
 
 MOST_BOXES = 256
 _LARGEST_SELECTION = 1 << 22

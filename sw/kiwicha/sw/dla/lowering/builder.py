@@ -1,31 +1,23 @@
-"""The network under construction: its tensors, its steps, and the value of each ONNX name."""
+"""The layers under construction: the core's tensors, the steps, and the value of each tensor of the net."""
 
 import dataclasses
 import math
-from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
-from kiwicha.hw.config import InputError
-
-from ...net.onnx import Node
-from ...net.onnx.specialize import Specialized
+from ...net import ops
+from ...net.net import Net
+from ...net.ops import places
 from ..network import Array, Axis, Feed, Geometry
 from .float_layer import FloatLayer
-from .values import Image, UnsupportedError, Value, places
+from .values import Image, UnsupportedError, Value
 
 
 class Builder:
-    def __init__(self, model: Specialized, careful: Collection[str]) -> None:
-        self.graph, self.shapes, self.dtypes = model.graph, model.shapes, model.dtypes
-        self.constants = model.graph.constants
-        self.uses = Counter(
-            [*(name for node in self.graph.nodes for name in node.inputs), *self.graph.outputs]
-        )
-        self.readers = {name: node for node in reversed(self.graph.nodes) for name in node.inputs}
-        """The first node that reads each name."""
+    def __init__(self, net: Net, careful: Collection[str], wide: Collection[str]) -> None:
+        self.net, self.shapes, self.constants = net, dict(net.shapes), dict(net.constants)
         self.values: dict[str, Value] = {}
         self.tensors: list[tuple[int, ...]] = []
         self.writers: list[list[FloatLayer]] = []
@@ -34,49 +26,46 @@ class Builder:
         self.norms: dict[str, FloatLayer] = {}
         self.careful = careful
         """The norms that take two passes."""
-        self.node: Node
+        self.wide = wide
+        """The convolutions and dense layers whose weights get two bytes."""
+        self.op: ops.Op
         """The one being lowered."""
         self._feeds: dict[tuple, int] = {}
-
-    def constant(self, at: int, default: Any = None) -> Any:
-        """The node's input `at`, which must be a constant, or `default` if it is left out."""
-        name = self.node.inputs[at] if at < len(self.node.inputs) else ""
-        if not name:
-            return default
-        if name not in self.constants:
-            raise UnsupportedError(f"its input {name!r} is not a constant")
-        if self.constants[name].dtype.kind == "f" and np.isnan(self.constants[name]).any():
-            raise InputError(
-                f"{self.graph.source}: the constant {name!r} of {self.node} holds NaN; export it again"
-            )
-        return self.constants[name]
 
     def value(self, name: str) -> Value:
         return self.values.get(name) or Value(name, places(self.shapes[name]))
 
     def input(self, at: int = 0) -> Value:
-        """The node's input `at`, as real numbers."""
-        name = self.node.inputs[at]
+        """The operation's input `at`, as real numbers."""
+        name = self.op.inputs[at]
         value = self.value(name)
-        if self.dtypes[name].kind != "f" and value.grid is None:
-            raise UnsupportedError(f"its input {name!r} is of type {self.dtypes[name]}")
+        if self.net.dtypes[name].kind != "f" and value.grid is None:
+            raise UnsupportedError(f"its input {name!r} is of type {self.net.dtypes[name]}")
         if not value.index.size:
             raise UnsupportedError(f"its input {name!r} is empty")
         return value
 
     @property
-    def _op(self) -> str:
-        return self.node.op.removeprefix("kiwicha.")
+    def label(self) -> str:
+        """What reports call the operation."""
+        return self.op.nodes[0].op if len(self.op.nodes) == 1 else type(self.op).__name__
 
     @property
     def output_shape(self) -> tuple[int, ...]:
-        return self.shapes[self.node.outputs[0]]
+        return self.shapes[self.op.output]
 
-    def bind(self, value: Value, at: int = 0) -> None:
-        """Make `value` the node's output `at`."""
-        name = self.node.outputs[at]
-        index = value.index if value.pads else value.index.reshape(self.shapes[name])
-        self.values[name] = dataclasses.replace(value, index=index, sole=value.sole and self.uses[name] == 1)
+    def bind(self, value: Value) -> None:
+        """Make `value` the operation's output."""
+        name, index = self.op.output, value.index.reshape(self.output_shape)
+        self.values[name] = dataclasses.replace(
+            value, index=index, sole=value.sole and self.net.uses[name] == 1
+        )
+
+    def constant(self, array: Array, role: str) -> Value:
+        """An array that the host holds from the start."""
+        name = f"{self.op.output}:{role}"
+        self.constants[name], self.shapes[name] = array.astype(np.float32), array.shape
+        return self.value(name)
 
     def tensor(self, shape: tuple[int, ...]) -> int:
         self.tensors.append(tuple(map(int, shape)))
@@ -90,8 +79,9 @@ class Builder:
 
     def layer(self, geometry: Geometry, weights: Array, bias: Any = 0.0, macs: int = 0) -> FloatLayer:
         weights = weights.astype(np.float32, copy=False)
-        node = self.node
-        return self.add(FloatLayer(node.name, geometry, weights, bias, macs, [self._op], [node.outputs[0]]))
+        return self.add(
+            FloatLayer(self.op.name, geometry, weights, bias, macs, [self.label], [self.op.output])
+        )
 
     def copy(self, image: Image, target: int | None = None, axes: Any = None, **geometry: Any) -> FloatLayer:
         """A layer that passes the image's channels on, by default unmoved and into a new tensor."""
@@ -131,17 +121,17 @@ class Builder:
         sizes = [1, 1, 1, *sizes] if len(sizes) <= 3 else [math.prod(sizes[:-2]), *sizes[-2:]]
         tensor = self.feed(value, moved.reshape(*sizes[-3:], moved.shape[-1]))
         index = np.moveaxis(places(moved.shape), -1, axis).reshape(value.shape)
-        return Value(tensor, index, grid=value.grid, pads=value.pads)
+        return Value(tensor, index, grid=value.grid)
 
     def _likely_channel_axis(self, rank: int) -> int:
-        """The last, if the nodes that follow treat it as such, or else ONNX's usual one."""
-        node: Node | None = self.node
-        while node is not None and "Conv" not in node.op and len(self.shapes[node.outputs[0]]) == rank:
-            if node.op == "MatMul":
+        """The last, if the operations that follow treat it as such, or else ONNX's usual one."""
+        op: ops.Op | None = self.op
+        while op is not None and not isinstance(op, ops.Conv) and len(self.shapes[op.output]) == rank:
+            if isinstance(op, ops.Dense | ops.MatMul):
                 return rank - 1
-            if node.op == "Transpose" and rank > 1:
-                return node.attributes.get("perm", range(rank)[::-1])[1]
-            node = self.readers.get(node.outputs[0])
+            if isinstance(op, ops.Transpose) and rank > 1:
+                return op.order[1]
+            op = self.net.readers.get(op.output)
         return min(1, rank - 1)
 
     def is_whole(self, value: Value) -> bool:
@@ -158,9 +148,9 @@ class Builder:
         """Apply an element-wise operator to a whole value: in its own layer if possible, or a new one."""
         layer = self.open_layer(value)
         if layer is not None and fuse(layer, value):
-            layer.ops.append(self._op)
-            layer.nodes.append(self.node.outputs[0])
-            layer.appended.append(self.node.outputs[0])
+            layer.ops.append(self.label)
+            layer.nodes.append(self.op.output)
+            layer.appended.append(self.op.output)
             return Value(value.source, value.index, sole=True)
         assert isinstance(value.source, int)
         *sizes, channels = self.tensors[value.source]
@@ -168,7 +158,7 @@ class Builder:
         result = Value(layer.geometry.target, value.index, sole=True)
         if not fuse(layer, result):
             raise UnsupportedError("its constant differs within a channel")
-        layer.appended.append(self.node.outputs[0])
+        layer.appended.append(self.op.output)
         return result
 
     def move_to_end(self, layer: FloatLayer) -> None:

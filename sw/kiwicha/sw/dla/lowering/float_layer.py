@@ -74,6 +74,8 @@ class FloatLayer:
     room: Room | None = None
     power: float = 0
     """If not 0, `function` raises its input to this."""
+    completes: "FloatLayer | None" = None
+    """This layer sums what rounding leaves of that one's weights, so in floats its own are zero."""
 
     def __post_init__(self) -> None:
         self.bias = np.broadcast_to(self.bias, len(self.weights)).astype(np.float64)

@@ -1,34 +1,30 @@
-"""Walk the graph, and give each node to the core if it can take it, or else to the host."""
+"""Walk the net, and give each operation to the core if it can take it, or else to the host."""
 
-import dataclasses
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kiwicha.hw.dla.xbar import Primitive
-
-from ...net.onnx import Node
+from ...net import ops
+from ...net.net import Net
+from ...net.node import Node
 from ...net.onnx.runtime import submodel
-from ...net.onnx.specialize import Specialized
 from ..network import Array, Feed, Fetch, HostStep
 from . import ops_elementwise, ops_linear, ops_movement, ops_norm, ops_pool, ops_quantized, ops_resize
 from .arrange import whole
 from .builder import Builder
 from .float_layer import FloatLayer
-from .functions import TABLE_OPS, gather_functions
-from .norms import gather_norms
-from .plug_ins import gather_plug_ins
-from .rewrites import split_wide_concats
 from .values import UnsupportedError
 from .work import work
 
-OPS = ops_linear.OPS | ops_pool.OPS | ops_elementwise.OPS | ops_movement.OPS | ops_quantized.OPS
-OPS |= ops_norm.OPS | ops_resize.OPS | ops_quantized.QONNX_OPS
-_FREE = {ops_movement.reshape, ops_movement.transpose, ops_movement.cast, *ops_quantized.OPS.values()}
-_FREE.add(ops_quantized.clip_integers)
-_STAYING = {*ops_linear.OPS.values(), *ops_norm.OPS.values()}
-"""Nodes that take values back to the core, where others would follow an imprecise node to the host."""
+OPS: dict[type, Callable[[Builder, Any], None]] = {
+    kind: handler
+    for module in (ops_elementwise, ops_linear, ops_movement, ops_norm, ops_pool, ops_quantized, ops_resize)
+    for kind, handler in module.OPS.items()
+}
+_FREE = (ops.View, ops.Transpose, ops.Quantize, ops.Dequantize)
+"""Operations that cost nothing where the host holds their input."""
+_PRODUCTS = ops.Conv | ops.Dense | ops.MatMul
 IMPRECISE = "the core's activations are too coarse for it"
 
 
@@ -65,7 +61,7 @@ def _fetch(b: Builder, name: str) -> None:
     value = b.values[name]
     if isinstance(value.source, int):
         value = whole(b, value)
-    fetch = Fetch(value.view, name, b.dtypes[name].name)
+    fetch = Fetch(value.view, name, b.net.dtypes[name].name)
     joins = isinstance(value.source, int) and bool(b.steps) and isinstance(b.steps[-1], _HostNodes)
     b.steps.insert(len(b.steps) - joins, fetch)
 
@@ -81,8 +77,8 @@ def _to_host(b: Builder, node: Node) -> None:
 def _host_step(b: Builder, nodes: list[Node]) -> HostStep:
     made = [name for node in nodes for name in node.outputs if name]
     known = {"", *made, *b.constants}
-    inputs = {name: b.dtypes[name] for node in nodes for name in node.inputs if name not in known}
-    model = submodel(b.graph.model, (node.proto for node in nodes), inputs, made, b.constants)
+    inputs = {name: b.net.dtypes[name] for node in nodes for name in node.inputs if name not in known}
+    model = submodel(b.net.model.graph.model, (node.proto for node in nodes), inputs, made, b.constants)
     ops, names = zip(*((node.op, node.name) for node in nodes), strict=True)
     return HostStep(
         model.SerializeToString(), tuple(inputs), ops, names, sum(work(b.shapes, each) for each in nodes)
@@ -106,71 +102,78 @@ def _needed(steps: list[Any]) -> list[Any]:
     return kept[::-1]
 
 
-def lower(
-    model: Specialized,
-    on_host: Mapping[str, str],
-    primitives: Sequence[type[Primitive]],
-    careful: Collection[str] = (),
-) -> Lowered:
-    """`on_host` says why the host must make some tensors. The norms that make `careful` take two passes."""
-    graph = dataclasses.replace(model.graph, constants=dict(model.graph.constants))
-    model = Specialized(graph, dict(model.shapes), dict(model.dtypes), model.varying)
-    nodes = split_wide_concats(model, ops_quantized.expand_integer_ops(model))
-    nodes = gather_plug_ins(model, nodes, on_host, primitives)
-    for gather in (ops_quantized.gather_quantizers, gather_norms, gather_functions):
-        nodes = gather(model, nodes, on_host)
-    b = Builder(dataclasses.replace(model, graph=dataclasses.replace(graph, nodes=tuple(nodes))), careful)
+class _Placer:
+    """Knows what the host has made so far, and why."""
 
-    before_products: set[str] = set()
-    for node in reversed(nodes):
-        if node.op in ops_linear.OPS or before_products.intersection(node.outputs):
-            before_products.update(node.inputs)
-    reasons: dict[Node, str] = {}
-    from_host: set[str] = set()
-    too_fine: set[str] = set()
-    for node in nodes:
-        b.node, handler = node, OPS.get(node.op)
-        if node.op == "Clip" and b.dtypes[node.outputs[0]].kind != "f":
-            handler = ops_quantized.clip_integers
-        sources = {
-            b.values[name].source if name in b.values else name
-            for name in node.inputs
-            if name and name not in b.constants
-        }
+    def __init__(self, b: Builder, on_host: Mapping[str, str]) -> None:
+        self._b, self._on_host = b, on_host
+        self.reasons: dict[Node, str] = {}
+        self._from_host: set[str] = set()
+        self._too_fine: set[str] = set()
+        """What follows from a node that was `IMPRECISE`."""
+        self._before_products: set[str] = set()
+        for op in reversed(b.net.ops):
+            if isinstance(op, _PRODUCTS) or self._before_products.intersection(op.outputs):
+                self._before_products.update(op.inputs)
+
+    def _objection(self, op: ops.Op) -> str:
+        """Why the core should not even try it, if it should not."""
+        b = self._b
+        for name in (op.output, *(node.outputs[0] for node in op.nodes)):
+            if name in self._on_host:
+                return self._on_host[name]
+        if type(op) not in OPS:
+            return op.reason if isinstance(op, ops.Foreign) else "the core has no such operator"
+        variables = [name for name in op.inputs if name not in b.constants]
+        if not self._from_host.issuperset(
+            b.values[name].source if name in b.values else name for name in variables
+        ):
+            return ""
+        if type(op) not in _FREE and self._before_products.isdisjoint(op.inputs):
+            return "its inputs are on the host, and no convolution follows"
+        takes_values_back = isinstance(op, _PRODUCTS | ops.Norm)
+        return "" if takes_values_back or self._too_fine.isdisjoint(op.inputs) else IMPRECISE
+
+    def place(self, op: ops.Op) -> None:
+        b = self._b
+        b.op = op
         try:
-            if node.outputs[0] in on_host:
-                raise UnsupportedError(on_host[node.outputs[0]])
-            if model.varying.intersection(node.outputs):
-                raise UnsupportedError("its shape depends on the frame's values")
-            if node.op in TABLE_OPS:
-                raise UnsupportedError("it is no function of one float tensor and single numbers")
-            if handler is None:
-                raise UnsupportedError("the core has no such operator")
-            if handler not in _FREE and sources <= from_host and before_products.isdisjoint(node.inputs):
-                raise UnsupportedError("its inputs are on the host, and no convolution follows")
-            if sources <= from_host and not (too_fine.isdisjoint(node.inputs) or handler in _STAYING):
-                raise UnsupportedError(IMPRECISE)
-            if 0 in b.output_shape:
-                raise UnsupportedError("its output is empty")
-            handler(b)
+            if objection := self._objection(op):
+                raise UnsupportedError(objection)
+            OPS[type(op)](b, op)
         except UnsupportedError as reason:
-            for part in node.attributes["body"] if node.op.startswith("kiwicha.") else [node]:
-                if part.outputs[0] not in from_host and part.outputs[0] not in b.values:
-                    reasons[part] = str(reason)
-                    from_host.update(part.outputs)
-                    if str(reason) == IMPRECISE or not too_fine.isdisjoint(part.inputs):
-                        too_fine.update(part.outputs)
-                    _to_host(b, part)
-    for name in graph.outputs:
+            for node in op.nodes:
+                if node not in self.reasons and (
+                    op.output in node.outputs or node.outputs[0] not in b.values
+                ):
+                    self.reasons[node] = str(reason)
+                    self._from_host.update(node.outputs)
+                    if str(reason) == IMPRECISE or not self._too_fine.isdisjoint(node.inputs):
+                        self._too_fine.update(node.outputs)
+                    _to_host(b, node)
+
+
+def lower(
+    net: Net, on_host: Mapping[str, str], careful: Collection[str] = (), wide: Collection[str] = ()
+) -> Lowered:
+    """`on_host` says why the host must make some tensors.
+
+    The norms that make `careful` take two passes, and the products that make `wide` get weights of two bytes.
+    """
+    b = Builder(net, careful, wide)
+    placer = _Placer(b, on_host)
+    for op in net.ops:
+        placer.place(op)
+    for name in net.outputs:
         _fetch(b, name)
 
     steps = [_host_step(b, step.nodes) if isinstance(step, _HostNodes) else step for step in _needed(b.steps)]
-    read = {*graph.outputs, *(step.view.source for step in steps if isinstance(step, Feed | Fetch))}
+    read = {*net.outputs, *(step.view.source for step in steps if isinstance(step, Feed | Fetch))}
     return Lowered(
         b.tensors,
         steps,
         {name: array for name, array in b.constants.items() if name in read},
-        reasons,
+        placer.reasons,
         b.joins,
         {name: layer for name, layer in b.norms.items() if layer in steps},
     )

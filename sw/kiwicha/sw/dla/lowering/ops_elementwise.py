@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ...net import ops
 from ..network import Array, Axis, Geometry
 from .arrange import image_of, is_gapless, take, whole
 from .builder import Builder
-from .float_layer import FloatLayer, PlugIn
+from .float_layer import FloatLayer
+from .plug_ins import ByPlugIn
 from .values import Image, UnsupportedError, Value
 
 
@@ -111,7 +113,7 @@ def _gate(b: Builder, value: Value, model: Value) -> int | None:
     return b.copy(Image(value.source, (1, 1, 1), places.astype(np.int64), ())).geometry.target
 
 
-def _operand(b: Builder, value: Value, model: Value) -> int:
+def operand(b: Builder, value: Value, model: Value) -> int:
     """A tensor that a layer which makes `model` can add or multiply, to broadcast `value`."""
     gate = _gate(b, value, model)
     return _like(b, value, model) if gate is None else gate
@@ -125,144 +127,81 @@ def _combine(b: Builder, value: Value, other: int, how: str, gain: float = 1) ->
     return result
 
 
-def _constant_like(b: Builder, constant: Array, model: Value, role: str) -> int:
-    """A constant in a tensor of its own, in the order that `model` has."""
-    name = f"{b.node.outputs[0]}:{role}"
-    b.constants[name], b.shapes[name] = constant.astype(np.float32), constant.shape
-    return _like(b, b.value(name), model)
-
-
 def affine_everywhere(b: Builder, value: Value, gain: Array, shift: Array) -> Value:
     """Like `affine`, for constants that may also differ within a channel."""
-    if _per_output(b, None, value, gain) is None:
-        value, gain = _combine(b, value, _constant_like(b, gain, value, "gain"), "multiply"), np.ones(1)
-    if _per_output(b, None, value, shift) is not None:
-        return affine(b, value, gain, shift)
-    return _combine(b, affine(b, value, gain, 0), _constant_like(b, shift, value, "shift"), "add")
+    # Fusing changes a layer for good, so all that can still be refused comes first.
+    factor, term = (
+        _like(b, b.constant(constant, role), value) if _per_output(b, None, value, constant) is None else None
+        for constant, role in ((gain, "gain"), (shift, "shift"))
+    )
+    if factor is not None:
+        value = _combine(b, value, factor, "multiply")
+    gain, shift = gain if factor is None else np.ones(()), shift if term is None else np.zeros(())
+    if (factor is None and term is None) or (gain != 1).any() or shift.any():
+        value = affine(b, value, gain, shift)
+    return value if term is None else _combine(b, value, term, "add")
 
 
-def arithmetic(b: Builder) -> None:
-    node = b.node
-    if b.dtypes[node.outputs[0]].kind != "f":
-        raise UnsupportedError(f"it computes in {b.dtypes[node.outputs[0]]}")
-    how, names = "multiply" if node.op in ("Mul", "Div") else "add", node.inputs
-    variables = [at for at, name in enumerate(names) if name not in b.constants]
-    if node.op == "Div" and variables != [0]:
-        raise UnsupportedError("it divides by a tensor")
+def scale(b: Builder, op: ops.Affine) -> None:
+    b.bind(affine_everywhere(b, laid_out_for(b, 0, op.gain + op.shift), op.gain, op.shift))
+
+
+def first_operand(b: Builder, op: ops.Elementwise) -> int:
+    """The input in whose layer to work: one whose own layer is still open if possible, and then the later."""
 
     def cost(at: int) -> tuple[bool, bool, int]:
-        """Work in the operand's own layer if possible, and then in the later one's."""
-        value = b.value(names[at])
+        value = b.value(op.inputs[at])
         layer = b.open_layer(value)
-        return (
-            value.index.size != math.prod(b.output_shape),
-            layer is None,
-            -b.steps.index(layer) if layer else 0,
-        )
+        broadcasts = value.index.size != math.prod(b.output_shape)
+        return broadcasts, layer is None, -b.steps.index(layer) if layer else 0
 
-    first = min(variables, key=cost)
-    others = [at for at in range(len(names)) if at != first]
-    constants = [b.constant(at) for at in others if at not in variables]
-    value = laid_out_for(b, first, constants[0] if constants else 0)
-    signs = [1, -1] if node.op == "Sub" else [1] * len(names)
-    # Fusing changes a layer for good, so all that can still be refused comes first.
-    operands: list[tuple[int, Any]] = []
-    for at in others:
-        constant = None if at in variables else np.asarray(b.constant(at), np.float64)
-        if constant is not None and node.op == "Div":
-            if not constant.all():
-                raise UnsupportedError("it divides by zero")
-            constant = 1 / constant
-        if constant is None:
-            operands.append((at, _operand(b, b.value(names[at]), value)))
-        elif _per_output(b, None, value, constant) is None:
-            operands.append((at, _constant_like(b, constant, value, f"constant{at}")))
-        else:
-            operands.append((at, constant))
-
-    if signs[first] < 0:
-        value = affine(b, value, -1, 0)
-    for at, operand in operands:
-        if isinstance(operand, int):
-            value = _combine(b, value, operand, how, signs[at])
-        else:
-            value = (
-                affine(b, value, operand, 0)
-                if how == "multiply"
-                else affine(b, value, 1, signs[at] * operand)
-            )
-    b.bind(affine(b, value, 1 / len(names), 0) if node.op == "Mean" else value)
+    return min((at for at, name in enumerate(op.inputs) if name not in b.constants), key=cost)
 
 
-def batch_norm(b: Builder) -> None:
-    if b.node.attributes.get("training_mode") or any(b.node.outputs[1:]):
-        raise UnsupportedError("it is in training mode")
-    scale, shift, mean, variance = (np.asarray(b.constant(at), np.float64) for at in range(1, 5))
-    with np.errstate(all="ignore"):
-        gain = scale / np.sqrt(variance + b.node.attributes.get("epsilon", 1e-5))
-        shift = shift - mean * gain
-    shape = gain.shape + (1,) * (len(b.output_shape) - 1 - gain.ndim)
-    b.bind(
-        affine(
-            b, laid_out_for(b, 0, (gain * shift).reshape(shape)), gain.reshape(shape), shift.reshape(shape)
-        )
-    )
+def elementwise(b: Builder, op: ops.Elementwise) -> None:
+    first = first_operand(b, op)
+    value = laid_out_for(b, first, 0)
+    others = {at: operand(b, b.input(at), value) for at in range(len(op.inputs)) if at != first}
+    if op.gains[first] != 1:
+        value = affine(b, value, op.gains[first], 0)
+    for at, other in others.items():
+        value = _combine(b, value, other, op.kind, float(op.gains[at]))
+    b.bind(value)
 
 
-def negate(b: Builder) -> None:
-    b.bind(affine(b, laid_out_for(b, 0, 0), -1, 0))
+def relu(b: Builder, op: ops.Relu) -> None:
+    b.bind(_with_constants(b, laid_out_for(b, 0, op.slope), FloatLayer.fuse_leaky, op.slope))
 
 
-def leaky(b: Builder) -> None:
-    if b.dtypes[b.node.outputs[0]].kind != "f":
+def clip(b: Builder, op: ops.Clip) -> None:
+    if b.net.dtypes[op.output].kind != "f":
         raise UnsupportedError("it acts on integers")
-    op = b.node.op
-    slope = (
-        b.constant(1) if op == "PRelu" else b.node.attributes.get("alpha", 0.01) if op == "LeakyRelu" else 0
-    )
-    b.bind(_with_constants(b, laid_out_for(b, 0, slope), FloatLayer.fuse_leaky, slope))
-
-
-def clip(b: Builder) -> None:
-    node, at = b.node, 0
-    if b.dtypes[node.outputs[0]].kind != "f":
-        raise UnsupportedError("it acts on integers")
-    if node.op == "Clip":
-        bounds = [
-            node.attributes.get(name, b.constant(1 + side, default))
-            for side, (name, default) in enumerate((("min", -math.inf), ("max", math.inf)))
-        ]
-    elif len(node.inputs) == 2:
-        at = int(node.inputs[0] in b.constants)
-        bounds = [b.constant(1 - at), math.inf] if node.op == "Max" else [-math.inf, b.constant(1 - at)]
-    else:
-        raise UnsupportedError("it does not have two inputs")
-    if any(np.size(bound) != 1 for bound in bounds):
+    if op.low.size != 1 or op.high.size != 1:
         raise UnsupportedError("its bound is not one number")
-    low, high = (float(np.ravel(bound)[0]) for bound in bounds)
-    b.bind(b.append(laid_out_for(b, at, 0), lambda layer, _: layer.fuse_clip(low, high)))
+    b.bind(b.append(laid_out_for(b, 0, 0), lambda layer, _: layer.fuse_clip(op.low.item(), op.high.item())))
 
 
 def _bind_gathered(b: Builder, value: Value) -> FloatLayer:
     """The layer that has taken a node which stands for several lists those in its place."""
     assert isinstance(value.source, int)
-    layer, body = b.writers[value.source][0], b.node.attributes["body"]
+    layer, body = b.writers[value.source][0], b.op.nodes
     layer.ops[-1:], layer.appended[-1:] = [part.op for part in body], [part.outputs[0] for part in body]
     layer.nodes += layer.appended
     b.bind(value)
     return layer
 
 
-def function(b: Builder) -> None:
-    evaluate = b.node.attributes["evaluate"]
-    _bind_gathered(b, b.append(laid_out_for(b, 0, 0), lambda layer, _: layer.fuse_function(evaluate)))
+def function(b: Builder, op: ops.Function) -> None:
+    if not op.continuous:
+        raise UnsupportedError("it may jump, and the table would interpolate across that")
+    _bind_gathered(b, b.append(laid_out_for(b, 0, 0), lambda layer, _: layer.fuse_function(op.evaluate)))
 
 
-def plug_in(b: Builder) -> None:
-    found: PlugIn = b.node.attributes["plug_in"]
+def plug_in(b: Builder, op: ByPlugIn) -> None:
+    found = op.plug_in
     constants = [np.asarray(constant, np.float64) for constant in found.constants.values()]
     value = laid_out_for(b, 0, sum(constants))
-    other = _like(b, b.input(1), value) if len(b.node.inputs) > 1 else None
+    other = _like(b, b.input(1), value) if len(op.inputs) > 1 else None
 
     def fuse(layer: FloatLayer, *per_output: Array) -> bool:
         own = dict(zip(found.constants, per_output, strict=True))
@@ -273,25 +212,21 @@ def plug_in(b: Builder) -> None:
         b.move_to_end(layer)
 
 
-def lrn(b: Builder) -> None:
+def lrn(b: Builder, op: ops.Lrn) -> None:
     """Three passes: square; sum over neighbouring channels, through the table; multiply."""
-    get, size = b.node.attributes.get, b.node.attributes["size"]
-    alpha, beta, bias = get("alpha", 1e-4), get("beta", 0.75), get("bias", 1.0)
     value = dataclasses.replace(whole(b, b.input(), 1), sole=False)
     image = image_of(b, _combine(b, value, _like(b, value, value), "multiply"), 1)
     distance = np.arange(len(image.channels)) - np.arange(len(image.channels))[:, None]
-    band = (distance >= -((size - 1) // 2)) & (distance <= size // 2)
+    band = (distance >= -((op.size - 1) // 2)) & (distance <= op.size // 2)
     target = b.tensor((*image.sizes, len(band)))
     geometry = Geometry(image.tensor, target, tuple(map(Axis, image.sizes)), image.channels[None])
     layer = b.layer(geometry, band[..., None, None, None])
     layer.fuse_clip(0, math.inf)
-    layer.fuse_function(lambda sums: (bias + alpha / size * sums) ** -beta)
-    layer.appended.append(b.node.outputs[0])
+    layer.fuse_function(lambda sums: (op.bias + op.alpha / op.size * sums) ** -op.beta)
+    layer.appended.append(op.output)
     factors = b.result(image, target)
     b.bind(_combine(b, factors, _like(b, value, factors), "multiply"))
 
 
-OPS = dict.fromkeys(("Add", "Sub", "Mul", "Div", "Sum", "Mean"), arithmetic)
-OPS |= dict.fromkeys(("Relu", "LeakyRelu", "PRelu"), leaky) | dict.fromkeys(("Clip", "Min", "Max"), clip)
-OPS |= {"BatchNormalization": batch_norm, "Neg": negate, "LRN": lrn, "kiwicha.Function": function}
-OPS |= {"kiwicha.PlugIn": plug_in}
+OPS = {ops.Affine: scale, ops.Elementwise: elementwise, ops.Relu: relu, ops.Clip: clip, ops.Lrn: lrn}
+OPS |= {ops.Function: function, ByPlugIn: plug_in}

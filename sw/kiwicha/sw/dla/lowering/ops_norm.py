@@ -14,12 +14,13 @@ import numpy as np
 
 from kiwicha.hw.dla.xbar.widths import POOL_BITS
 
+from ...net.ops import Norm, places
 from ..network import Array, Axis, Geometry
 from .arrange import is_gapless, whole
 from .builder import Builder
 from .float_layer import FloatLayer, Room
 from .ops_elementwise import affine_everywhere
-from .values import Image, UnsupportedError, Value, places
+from .values import Image, UnsupportedError, Value
 
 _HEADROOM = 4
 
@@ -132,7 +133,7 @@ def _normalised(b: Builder, value: Value, rows: Array, epsilon: float) -> Value:
         tensor = passes.copy(tensor).geometry.target
     deviations = passes.held(passes.combine(tensor, passes.mean(tensor).geometry.target, "add"), _HEADROOM)
     scaled_epsilon = None
-    if b.node.outputs[0] in b.careful:
+    if b.op.output in b.careful:
         magnitude = passes.mean(deviations, _HEADROOM, magnitudes=True)
         rough = passes.power(magnitude, math.sqrt(epsilon), -1, rough=True)
         deviations = passes.held(passes.combine(deviations, rough, "multiply"), _HEADROOM)
@@ -143,7 +144,7 @@ def _normalised(b: Builder, value: Value, rows: Array, epsilon: float) -> Value:
     if scaled_epsilon is not None:
         variance.fuse_combine("add", scaled_epsilon)
     last = passes.combine(deviations, passes.power(variance, epsilon, -0.5), "multiply")
-    b.norms[b.node.outputs[0]] = variance
+    b.norms[b.op.output] = variance
     for layer in b.steps[first:]:
         layer.in_norm = True
     return Value(last.geometry.target, value.index, sole=True)
@@ -160,42 +161,15 @@ def _input(b: Builder, channel_axis: int) -> Value:
     return whole(b, value, channel_axis)
 
 
-def _norm(b: Builder, value: Value, rows: Array, gain: Any, shift: Any) -> None:
-    gain, shift = np.asarray(gain, np.float64), np.asarray(shift, np.float64)
-    if not (np.isfinite(gain).all() and np.isfinite(shift).all()):
-        raise UnsupportedError("its constant is not finite")
-    result = _normalised(b, value, rows, b.node.attributes.get("epsilon", 1e-5))
-    b.bind(affine_everywhere(b, result, gain, shift))
+def norm(b: Builder, op: Norm) -> None:
+    rank = len(b.output_shape)
+    if op.axes == (rank - 1,) and not op.groups:
+        value = whole(b, b.input(), rank - 1)
+    else:
+        value = _input(b, min(1, rank - 1))
+    rows = np.moveaxis(value.index, op.axes, range(-len(op.axes), 0))
+    rows = rows.reshape(-1, math.prod(value.shape[axis] for axis in op.axes) // (op.groups or 1))
+    b.bind(affine_everywhere(b, _normalised(b, value, rows, op.epsilon), op.gain, op.shift))
 
 
-def by_channels(b: Builder) -> None:
-    """InstanceNormalization and GroupNormalization."""
-    constants, value = [np.ravel(b.constant(at)) for at in (1, 2)], _input(b, 1)
-    frames, channels, *sizes = value.shape
-    # Before opset 21, GroupNormalization has a gain and a shift for each group.
-    gain, shift = (each.repeat(channels // len(each)).reshape(-1, *[1] * len(sizes)) for each in constants)
-    rows = value.index.reshape(frames * b.node.attributes.get("num_groups", channels), -1)
-    _norm(b, value, rows, gain, shift)
-
-
-def layer_norm(b: Builder) -> None:
-    if any(b.uses[name] for name in b.node.outputs[1:] if name):
-        raise UnsupportedError("its statistics are used")
-    gain, shift, rank = b.constant(1), b.constant(2, 0.0), len(b.output_shape)
-    axis = b.node.attributes.get("axis", -1) % rank
-    value = whole(b, b.input(), max(axis, min(1, rank - 1)))
-    _norm(b, value, value.index.reshape(math.prod(value.shape[:axis]), -1), gain, shift)
-
-
-def written_out(b: Builder) -> None:
-    get, rank = b.node.attributes.__getitem__, len(b.output_shape)
-    value = _input(
-        b, rank - 1 if get("axes") == (rank - 1,) and b.node.inputs[0] not in b.values else min(1, rank - 1)
-    )
-    moved = np.moveaxis(value.index, get("axes"), range(-len(get("axes")), 0))
-    rows = moved.reshape(-1, math.prod(value.shape[axis] for axis in get("axes")))
-    _norm(b, value, rows, get("gain"), get("shift"))
-
-
-OPS = dict.fromkeys(("InstanceNormalization", "GroupNormalization"), by_channels)
-OPS |= {"LayerNormalization": layer_norm, "kiwicha.Norm": written_out}
+OPS = {Norm: norm}

@@ -6,13 +6,12 @@ import math
 
 import numpy as np
 
-from kiwicha.hw.config import InputError
 from kiwicha.hw.dla.xbar.widths import POOL_BITS
 
+from ...net.ops import Pool, Reduce
 from ..network import Array, Axis, Geometry
 from .arrange import MOST_BOXES, image_of
 from .builder import Builder
-from .ops_linear import pads_before, spatial_attribute
 from .values import Image, UnsupportedError, Value
 
 
@@ -38,8 +37,8 @@ def _fuse(b: Builder, value: Value, image: Image, axes: list[Axis], kind: str) -
         for own, axis in zip(layer.geometry.axes, axes, strict=True)
     )
     layer.geometry = dataclasses.replace(layer.geometry, axes=pooled)
-    layer.ops.append(b.node.op)
-    layer.nodes.append(b.node.outputs[0])
+    layer.ops.append(b.label)
+    layer.nodes.append(b.op.output)
     b.tensors[image.tensor] = (*(axis.count for axis in axes), len(image.channels))
     return True
 
@@ -89,85 +88,33 @@ def _pool(b: Builder, value: Value, image: Image, kind: str, by_axis: dict[int, 
     b.bind(b.result(image, target, grid=value.grid if kind == "max" else None))
 
 
-def windowed(b: Builder) -> None:
-    if any(b.uses[name] for name in b.node.outputs[1:] if name):
-        raise UnsupportedError("the indices of its maxima are used")
-    value, get, counts = b.input(), b.node.attributes.get, b.output_shape[2:]
-    kernel, rank, sizes = b.node.attributes["kernel_shape"], len(counts), value.shape[2:]
-    strides, dilations = (spatial_attribute(b, name, 1, rank) for name in ("strides", "dilations"))
-    if get("auto_pad", "").startswith("SAME") and any(
-        gap > 1 < taps for gap, taps in zip(dilations, kernel, strict=True)
-    ):
-        raise InputError(
-            f"{b.graph.source}: {b.node} has both auto_pad and dilations, "
-            "on which ONNX and onnxruntime disagree; "
-            "give it explicit pads"
-        )
-    totals = [
-        (-(-size // stride) - 1) * stride + taps - size
-        for size, stride, taps in zip(sizes, strides, kernel, strict=True)
-    ]
-    before, mode = pads_before(b, totals), get("auto_pad", "NOTSET")
-    after = (
-        np.subtract(totals, before) * (mode != "VALID")
-        if mode != "NOTSET"
-        else (get("pads") or [0] * 2 * rank)[rank:]
-    )
-    by_axis = {}
-    for at in range(rank):
-        axis = Axis(
-            counts[at], -before[at], pool=kernel[at], pool_stride=strides[at], pool_dilation=dilations[at]
-        )
-        read = (
-            axis.origin + np.arange(axis.count)[:, None] * strides[at] + np.arange(kernel[at]) * dilations[at]
-        )
-        # A stride far above the kernel makes an automatic padding negative, which runtimes treat differently.
-        if (mode.startswith("SAME") and totals[at] < -1) or (
-            read.max() >= sizes[at] + after[at] and not get("ceil_mode")
-        ):
-            raise UnsupportedError("its window does not fit its padded input")
-        counted = (read >= 0) & (read < sizes[at])
-        if not counted.any(axis=1).all() and not get("count_include_pad"):
-            raise UnsupportedError("one of its windows holds only padding")
-        if get("count_include_pad"):
-            counted = read < sizes[at] + after[at]
-        by_axis[2 + at] = (
-            axis,
-            counted.sum(axis=1) if b.node.op == "AveragePool" else np.ones(axis.count, int),
-        )
-    _pool(b, value, image_of(b, value, 1), "max" if b.node.op == "MaxPool" else "average", by_axis)
-
-
-def reduction(b: Builder) -> None:
-    value, op = b.input(), b.node.op
-    rank = len(value.shape)
-    listed = range(2, rank) if op.startswith("Global") else b.node.attributes.get("axes", b.constant(1, ()))
-    if not len(listed) and (b.node.attributes.get("noop_with_empty_axes") or op.startswith("Global")):
-        return b.bind(value)
+def windowed(b: Builder, op: Pool) -> None:
     axes = [
-        axis for axis in sorted({int(axis) % rank for axis in listed}) or range(rank) if value.shape[axis] > 1
+        Axis(each.count, -each.before, pool=each.taps, pool_stride=each.stride, pool_dilation=each.dilation)
+        for each in op.windows
     ]
-    kept = [axis for axis in (1, *reversed(range(rank))) if axis < rank and axis not in axes]
-    if not axes:
-        return b.bind(value)
+    value, by_axis = b.input(), dict(enumerate(zip(axes, op.divisors, strict=True), start=2))
+    _pool(b, value, image_of(b, value, 1), "max" if op.kind == "max" else "average", by_axis)
+
+
+def reduction(b: Builder, op: Reduce) -> None:
+    value, mean = b.input(), op.kind == "mean"
+    rank = len(value.shape)
+    kept = [axis for axis in (1, *reversed(range(rank))) if axis < rank and axis not in op.axes]
     if not kept:
         raise UnsupportedError("it reduces every axis")
     image = image_of(b, value, kept[0] if isinstance(value.source, str) else None)
-    mean = op in ("ReduceMean", "GlobalAveragePool")
-    if [image.axes[axis] for axis in axes] == [3] and "Max" not in op:
+    if [image.axes[axis] for axis in op.axes] == [3] and op.kind != "max":
         target, count = b.tensor((*image.sizes, 1)), len(image.channels)
         geometry = Geometry(image.tensor, target, tuple(map(Axis, image.sizes)), image.channels[None])
         b.layer(geometry, np.full((1, count, 1, 1, 1), 1 / count if mean else 1))
         return b.bind(b.result(image, target))
-    if any(image.axes[axis] == 3 for axis in axes):
+    if any(image.axes[axis] == 3 for axis in op.axes):
         raise UnsupportedError("it takes a maximum over channels, or reduces them together with space")
     by_axis = {
-        axis: (Axis(pool=value.shape[axis]), np.array([value.shape[axis] if mean else 1])) for axis in axes
+        axis: (Axis(pool=value.shape[axis]), np.array([value.shape[axis] if mean else 1])) for axis in op.axes
     }
-    _pool(b, value, image, "max" if "Max" in op else "average", by_axis)
+    _pool(b, value, image, "max" if op.kind == "max" else "average", by_axis)
 
 
-OPS = dict.fromkeys(("MaxPool", "AveragePool"), windowed)
-OPS |= dict.fromkeys(
-    ("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax", "ReduceSum"), reduction
-)
+OPS = {Pool: windowed, Reduce: reduction}

@@ -4,17 +4,14 @@ import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
 
-from ...net.onnx import FloatModel
-from ...net.onnx.runtime import submodel
+from ...net.ops import Resample
 from ..network import Array, Axis
 from .arrange import image_of, take
 from .builder import Builder
-from .ops_movement import pick
 from .values import Image, UnsupportedError, Value
 
-_MOST_RUNS, _LONGEST_PERIOD, _LARGEST_MATRIX = 64, 16, 1 << 26
+_MOST_RUNS, _LONGEST_PERIOD = 64, 16
 
 
 @dataclass(frozen=True)
@@ -23,41 +20,6 @@ class _Run:
 
     axis: Axis
     taps: Array
-
-
-def _matrices(b: Builder, shape: tuple[int, ...]) -> dict[int, Array]:
-    """For each axis that changes, the weights as (output, input).
-
-    onnxruntime runs the node on impulses, so every mode and rule for coordinates is its own.
-    """
-    node, matrices = b.node, {}
-    attributes = {key: item for key, item in node.attributes.items() if key in _RULES}
-    given = [b.constant(at) for at in range(1, len(node.inputs))]
-    scales = np.ones(len(shape), np.float32)
-    listed = node.attributes.get("scales", [*given, None][1 if node.op == "Resize" and len(given) > 1 else 0])
-    by_scale = listed is not None and np.size(listed) > 0
-    if by_scale:
-        scales[list(node.attributes.get("axes", range(len(shape))))] = listed
-    elif node.attributes.get("keep_aspect_ratio_policy", "stretch") != "stretch":
-        raise UnsupportedError("it keeps the aspect ratio")
-    if b.graph.opset < 11:
-        attributes["coordinate_transformation_mode"] = "asymmetric"
-    parent = onnx.ModelProto(opset_import=[onnx.helper.make_opsetid("", 19)])
-    for axis, (size, count) in enumerate(zip(shape, b.output_shape, strict=True)):
-        if size == count and scales[axis] == 1:
-            continue
-        if size * max(size, count) > _LARGEST_MATRIX:
-            raise UnsupportedError("one of its axes is too long")
-        amount = np.array([1, scales[axis]], np.float32) if by_scale else np.array([size, count])
-        reads = ["x", "", *(["amount"] if by_scale else ["", "amount"])]
-        probe = onnx.helper.make_node("Resize", reads, ["y"], **attributes)
-        model = FloatModel(submodel(parent, [probe], {"x": np.dtype("f4")}, ["y"], {"amount": amount}))
-        matrix = model({"x": np.eye(size, dtype=np.float32)})["y"].T
-        matrices[axis] = np.where(np.abs(matrix) > 1e-5, matrix, 0)
-    return matrices
-
-
-_RULES = ("mode", "coordinate_transformation_mode", "antialias", "cubic_coeff_a", "exclude_outside")
 
 
 def _ends(matrix: Array) -> tuple[Array, Array]:
@@ -105,7 +67,7 @@ def _convolved(b: Builder, image: Image, along: int, runs: list[_Run], count: in
 def _blended(b: Builder, value: Value, axis: int, matrix: Array) -> Value:
     """For weights that never repeat, as with `align_corners`: a product with a constant for each tap."""
     firsts, lasts = _ends(matrix)
-    total, name = None, f"{b.node.outputs[0]}:weights{axis}"
+    total = None
     for tap in range(int((lasts - firsts).max()) + 1):
         inputs = np.minimum(firsts + tap, matrix.shape[1] - 1)
         taken = take(b, value, {axis: inputs})
@@ -114,8 +76,7 @@ def _blended(b: Builder, value: Value, axis: int, matrix: Array) -> Value:
             image = image_of(b, b.result(image, b.copy(image).geometry.target), None)
         along = image.axes[axis]
         weights = matrix[np.arange(len(matrix)), inputs] * (firsts + tap <= lasts)
-        b.constants[f"{name}:{tap}"], b.shapes[f"{name}:{tap}"] = weights.astype(np.float32), weights.shape
-        line = b.value(f"{name}:{tap}")
+        line = b.constant(weights, f"weights{axis}:{tap}")
         fed = b.feed(line, line.index.reshape([-1 if at == along else 1 for at in range(4)]))
         spread = Image(fed, b.tensors[fed][:3], np.zeros_like(image.channels), ())
         layer = b.copy(
@@ -130,14 +91,8 @@ def _blended(b: Builder, value: Value, axis: int, matrix: Array) -> Value:
     return total
 
 
-def resize(b: Builder) -> None:
-    get = b.node.attributes.get
-    if get("coordinate_transformation_mode") == "tf_crop_and_resize":
-        raise UnsupportedError("it crops")
-    if get("mode", "nearest") == "nearest":
-        return pick(b)
-    value = b.input()
-    matrices = _matrices(b, value.shape)
+def resize(b: Builder, op: Resample) -> None:
+    value, matrices = b.input(), op.matrices
     kept = [axis for axis in (1, *reversed(range(len(value.shape)))) if axis not in matrices]
     if not kept:
         raise UnsupportedError("it resizes every axis")
@@ -156,4 +111,4 @@ def resize(b: Builder) -> None:
     b.bind(value)
 
 
-OPS = dict.fromkeys(("Resize", "Upsample"), resize)
+OPS = {Resample: resize}

@@ -8,15 +8,21 @@ import numpy as np
 
 from kiwicha.hw.dla.xbar import Primitive
 
-from ...net.onnx import FloatModel, Node
-from ...net.onnx.graph import live_nodes
+from ...net.node import Node
+from ...net.onnx import FloatModel
 from ...net.onnx.runtime import submodel
 from ...net.onnx.specialize import Specialized
+from ...net.ops import Op, operation
 from ..network import Array
 from .float_layer import PlugIn
 
 _COMMUTING = frozenset(("Add", "Mul", "Sum", "Mean", "Min", "Max", "And", "Or", "Xor", "Equal"))
 _VARIABLES = ("x", "other")
+
+
+@operation
+class ByPlugIn(Op):
+    plug_in: PlugIn
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,9 +33,9 @@ class _Match:
 
 
 class _Matcher:
-    def __init__(self, model: Specialized, nodes: list[Node]) -> None:
+    def __init__(self, model: Specialized) -> None:
         self._constants = model.graph.constants
-        self._makers = {node.outputs[0]: node for node in nodes}
+        self._makers = {node.outputs[0]: node for node in model.graph.nodes}
 
     def matches(self, pattern: Any, tensor: str, so_far: _Match) -> Iterator[_Match]:
         """Each way in which `tensor` is made as `pattern` says."""
@@ -56,14 +62,14 @@ class _Matcher:
             yield from self._each(patterns[1:], tensors[1:], match)
 
 
-def _replacement(model: Specialized, kind: type[Primitive], match: _Match, nodes: list[Node]) -> Node | None:
-    """One node in the place of a match's, unless the primitive cannot or will not do them."""
+def _replacement(model: Specialized, kind: type[Primitive], match: _Match) -> ByPlugIn | None:
+    """One operation in the place of a match's nodes, unless the primitive cannot or will not do them."""
     root, tensors, graph = match.nodes[0], match.tensors, model.graph
     variables = tuple(tensors[name] for name in _VARIABLES if name in tensors)
     floats = all(model.dtypes[name].kind == "f" for name in (*variables, root.outputs[0]))
     if not floats or model.shapes[tensors["x"]] != model.shapes[root.outputs[0]]:
         return None
-    body = [node for node in nodes if node in match.nodes]
+    body = [node for node in graph.nodes if node in match.nodes]
     attributes = {name: value for node in body for name, value in node.attributes.items()}
     constants = {name: graph.constants[tensor] for name, tensor in tensors.items() if name not in _VARIABLES}
     if not kind().accepts(attributes | constants):
@@ -84,24 +90,23 @@ def _replacement(model: Specialized, kind: type[Primitive], match: _Match, nodes
             }
         return session(feeds)[root.outputs[0]].astype(arrays["x"].dtype).reshape(spread[0].shape)
 
-    found = {"plug_in": PlugIn(kind, attributes, constants, evaluate), "body": body}
-    return Node("kiwicha.PlugIn", root.name, variables, root.outputs[:1], found, root.proto)
+    plug_in = PlugIn(kind, attributes, constants, evaluate)
+    return ByPlugIn(inputs=variables, output=root.outputs[0], nodes=tuple(body), plug_in=plug_in)
 
 
-def gather_plug_ins(
-    model: Specialized, nodes: list[Node], on_host: Collection[str], primitives: Sequence[type[Primitive]]
-) -> list[Node]:
-    """The nodes, with `kiwicha.PlugIn` for each tensor that one of the `primitives` can make."""
-    matcher, barred = _Matcher(model, nodes), {*on_host, *model.varying}
-
-    def replaced(node: Node) -> Node:
+def find_plug_ins(
+    primitives: Sequence[type[Primitive]], model: Specialized, barred: Collection[str]
+) -> dict[str, Op]:
+    """For each tensor that one of the `primitives` can make, by making none of those that are `barred`."""
+    matcher, found = _Matcher(model), dict[str, Op]()
+    for node in model.graph.nodes:
         replacements = (
-            _replacement(model, kind, match, nodes)
+            _replacement(model, kind, match)
             for kind in primitives
             for pattern in kind.patterns
             for match in matcher.matches(pattern, node.outputs[0], _Match({}))
-            if barred.isdisjoint(part.outputs[0] for part in match.nodes)
+            if not any(part.outputs[0] in barred for part in match.nodes)
         )
-        return next(filter(None, replacements), node)
-
-    return live_nodes(map(replaced, nodes), model.graph.outputs)
+        if replacement := next(filter(None, replacements), None):
+            found[replacement.output] = replacement
+    return found

@@ -6,15 +6,16 @@ from collections import Counter
 import numpy as np
 import onnx
 
-from ...net.onnx import Node
+from ...net.node import Node
 from ...net.onnx.specialize import Specialized
 
 _NARROW = 256
 
 
-def split_wide_concats(model: Specialized, nodes: list[Node]) -> list[Node]:
+def split_wide_concats(given: Specialized) -> Specialized:
     """Turn a dense layer on joined, flattened tensors into the sum of one dense layer for each."""
-    constants, result = model.graph.constants, []
+    model, result = given.with_nodes(nodes := given.graph.nodes), []
+    constants = model.graph.constants
     uses = Counter([*(name for node in nodes for name in node.inputs), *model.graph.outputs])
     joins = {
         node.outputs[0]: node
@@ -43,4 +44,4 @@ def split_wide_concats(model: Specialized, nodes: list[Node]) -> list[Node]:
         result.append(
             Node("Sum", node.name, tuple(sums), (output,), {}, onnx.helper.make_node("Sum", sums, [output]))
         )
-    return result
+    return model.with_nodes(result)

@@ -1,25 +1,24 @@
-"""ONNX tensors as views of the core's tensors, so that reshapes and transposes cost nothing."""
+"""A network's tensors as views of the core's tensors, so that reshapes and transposes cost nothing."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from ...net.ops import places
 from ..network import Array, View
 
 
 class UnsupportedError(Exception):
-    """The core cannot do this node, for the reason given. Raise it before changing any layer."""
+    """The core cannot do this operation, for the reason given. Raise it before changing any layer."""
 
 
 @dataclass(frozen=True)
 class Value(View):
-    """A view whose `index` has the ONNX tensor's shape, and names no place twice."""
+    """A view whose `index` has the network's tensor's shape, and names no place twice."""
 
     sole: bool = False
     """Nothing else reads the source, so the layer that writes it may still change."""
-    pads: tuple[tuple[int, int], ...] = ()
-    """Zeros before and after each axis, which the one Conv that follows will add."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -28,10 +27,6 @@ class Value(View):
     @property
     def view(self) -> View:
         return View(self.source, self.index, self.decode, self.grid)
-
-
-def places(shape: tuple[int, ...]) -> Array:
-    return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from ...net.onnx import Node
+from ...net.node import Node
 
 _MOVES = frozenset(("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Shape", "Size"))
 

@@ -1,8 +1,9 @@
 """Search for a network that is true to its model: where each node runs, and which frames calibrate."""
 
 import dataclasses
+import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +11,11 @@ import numpy as np
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
 
+from ...net.onnx.importer import to_net
 from ...net.onnx.specialize import Specialized
 from ...net.quantize.accuracy import Verdict
 from ...progress import Progress
-from ..lowering import IMPRECISE, FloatLayer, Lowered, lower
+from ..lowering import IMPRECISE, FloatLayer, Lowered, find_plug_ins, lower, split_wide_concats
 from ..network import Array, Feed, Network, Port
 from .calibration import (
     bound_ranges,
@@ -83,6 +85,13 @@ class Fit:
         return gain >= _WORTHWHILE_DB or (other.verdict.poor and not self.verdict.poor and gain >= 3)
 
 
+def lowered_for(
+    model: Specialized, config: DlaConfig, on_host: Mapping[str, str], careful: Collection[str] = ()
+) -> Lowered:
+    net = to_net(split_wide_concats(model), on_host, functools.partial(find_plug_ins, config.plug_ins))
+    return lower(net, on_host, careful)
+
+
 def _ranges(task: Task, lowered: Lowered, careful: set[str]) -> tuple[Ranges, list[str]]:
     """From the calibration, or else the model's own grids, or else the example. Also what to warn of."""
     sample, warnings, graph = task.calibration, list[str](), task.model.graph
@@ -103,7 +112,7 @@ def _ranges(task: Task, lowered: Lowered, careful: set[str]) -> tuple[Ranges, li
     shaped = (
         lowered
         if sample.model is task.model
-        else lower(sample.model, task.on_host, task.config.plug_ins, careful)
+        else lowered_for(sample.model, task.config, task.on_host, careful)
     )
     return transfer_ranges(calibrate(shaped, sample.frames, task.progress), shaped, lowered), warnings
 
@@ -125,7 +134,7 @@ def attempt(task: Task) -> Fit:
     """Lower, calibrate, quantise and judge. Begins again if the ranges call for another lowering."""
     careful: set[str] = set()
     while True:
-        lowered = lower(task.model, task.on_host, task.config.plug_ins, careful)
+        lowered = lowered_for(task.model, task.config, task.on_host, careful)
         ranges, warnings = _ranges(task, lowered, careful)
         if wide := wide_norms(lowered, ranges) - careful:
             careful |= wide

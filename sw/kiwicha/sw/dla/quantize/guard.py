@@ -11,8 +11,8 @@ import numpy as np
 from kiwicha.hw.config import InputError
 
 from ...net.frames import batches
+from ...net.node import Node
 from ...net.onnx import Graph
-from ...net.onnx.graph import Node
 from ...net.onnx.specialize import Specialized, float_model
 from ...net.quantize.accuracy import (
     EXACT_DB,

@@ -1,5 +1,5 @@
-"""The ONNX reader that the cores share, and the graph that it gives."""
+"""ONNX and QONNX files: reading them, fixing their shapes, and finding what their nodes compute."""
 
-from .graph import Graph, Node, Port
+from .graph import Graph
 from .reader import parse_model, read_graph, read_model
 from .runtime import FloatModel

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
 
-from .graph import Node
+from ..node import Node
 from .runtime import FloatModel, submodel
 
 MAX_MODEL_BYTES = (2 << 30) - (1 << 20)  # protobuf's own limit, with room to spare

@@ -16,9 +16,10 @@ from onnx.version_converter import ConvertError, convert_version
 from kiwicha.hw.config import InputError
 
 from ...files import PathLike
+from ..node import Node, Port, live_nodes
 from .folding import MAX_MODEL_BYTES, check_tensor_size, fold_constants
-from .graph import Graph, Node, Port, Rounding, live_nodes
-from .qonnx import is_channels_last, is_quantizer, spell_channels_last, spell_quantizer
+from .graph import Graph
+from .qonnx import without_qonnx
 from .runtime import tensors_read
 from .spelling import widen_types
 
@@ -114,12 +115,12 @@ def read_graph(model: PathLike | onnx.ModelProto, outputs: Sequence[str] | slice
     wanted = [value.name for value in model.graph.output][outputs] if isinstance(outputs, slice) else outputs
     known = {"", *constants, *(port.name for port in inputs)}
     nodes = live_nodes(_in_order(nodes, known, wanted, source), wanted)
-    nodes, roundings = _without_qonnx(model, widen_types(nodes, constants), constants, source)
+    nodes, quantizers = without_qonnx(model, inputs, widen_types(nodes, constants), constants, source)
     for node in nodes:
         if node.op == "Loop":
             _check_loop(node, constants, source)
     nodes = fold_constants(model, nodes, constants, wanted, source)
-    return Graph(source, opset, tuple(inputs), tuple(wanted), tuple(nodes), constants, model, roundings)
+    return Graph(source, opset, tuple(inputs), tuple(wanted), tuple(nodes), constants, model, quantizers)
 
 
 def _port(value: onnx.ValueInfoProto, source: str) -> Port:
@@ -180,24 +181,6 @@ def _constants(model: onnx.ModelProto, nodes: list[Node], source: str) -> dict[s
         elif node.op == "Constant" and "sparse_value" in node.attributes:
             constants[node.outputs[0]] = _dense(node.attributes["sparse_value"], source)
     return constants
-
-
-def _without_qonnx(
-    model: onnx.ModelProto, nodes: list[Node], constants: dict[str, NDArray[Any]], source: str
-) -> tuple[list[Node], dict[str, Rounding]]:
-    """The nodes in standard operators, and the roundings of QONNX's quantisers among them."""
-    parameters = [name for node in nodes if is_quantizer(node) for name in node.inputs[1:]]
-    makers = [node for node in live_nodes(nodes, parameters) if not is_quantizer(node)]
-    fold_constants(model, makers, constants, parameters, source)
-    standard, roundings = list[Node](), dict[str, Rounding]()
-    for node in nodes:
-        if is_quantizer(node):
-            spelled, rounding = spell_quantizer(node, constants, source)
-            roundings |= {node.outputs[0]: rounding} if rounding else {}
-            standard += spelled
-        elif node.outputs[0] not in constants:
-            standard += spell_channels_last(node, constants, source) if is_channels_last(node) else [node]
-    return standard, roundings
 
 
 def _check_loop(node: Node, constants: dict[str, NDArray[Any]], source: str) -> None:

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
 
+from ..frames import Inputs, as_frames
+from ..node import Node, live_nodes
 from .folding import SHAPED_BY, checked_shapes
-from .graph import Graph, Node, live_nodes
+from .graph import Graph
 from .runtime import FloatModel, submodel
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -35,6 +37,11 @@ class Specialized:
     dtypes: dict[str, np.dtype[Any]]
     varying: frozenset[str]
     """Tensors whose shape may depend on the frame's values, so that `shapes` has only an example."""
+
+    def with_nodes(self, nodes: Iterable[Node]) -> "Specialized":
+        """A copy, to whose constants, shapes and types a rewrite may add."""
+        graph = dataclasses.replace(self.graph, nodes=tuple(nodes), constants=dict(self.graph.constants))
+        return Specialized(graph, dict(self.shapes), dict(self.dtypes), self.varying)
 
 
 def float_model(graph: Graph, tensors: list[str]) -> FloatModel:
@@ -157,3 +164,39 @@ def specialize(graph: Graph, shapes: Shapes) -> Specialized:
         {name: array.dtype for name, array in arrays.items()},
         frozenset(varying - {""}),
     )
+
+
+def _declared_shapes(graph: Graph, split: bool) -> Shapes:
+    shapes: dict[str, Any] = {}
+    for port in graph.inputs:
+        if port.shape is None or None in port.shape[1:]:
+            raise InputError(
+                f"{graph.source}: the input {port.name!r} has a dynamic shape; fix it with calibration frames"
+            )
+        shapes[port.name] = port.shape and (1 if split else port.shape[0] or 1, *port.shape[1:])
+    return shapes
+
+
+def specialize_for(
+    graph: Graph, inputs: Inputs | None, source: str
+) -> tuple[Specialized, dict[str, NDArray[Any]]]:
+    """The graph for the shapes of `inputs`, or else for its own, and those inputs as frames, if any.
+
+    A frame is one entry of the model's batch axis, or a whole batch if the model mixes its entries.
+    """
+
+    def attempt(split: bool) -> tuple[Specialized, dict[str, NDArray[Any]]]:
+        if inputs is None:
+            return specialize(graph, _declared_shapes(graph, split)), {}
+        frames = as_frames(graph.inputs, inputs, source, split=split)
+        return specialize(graph, {name: array.shape[1:] for name, array in frames.items()}), frames
+
+    if not graph.inputs:
+        raise InputError(f"{graph.source} has no inputs")
+    try:
+        return attempt(split=True)
+    except BatchError as error:
+        try:
+            return attempt(split=False)
+        except InputError:
+            raise error from None

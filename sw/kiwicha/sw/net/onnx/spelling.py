@@ -1,15 +1,19 @@
 """Write one node as several, and do so for the types that numpy lacks."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from .graph import Node
+from ..arithmetic import ROUNDINGS, Step
+from ..node import Node
 
 _TYPES = onnx.TensorProto
 _NIBBLES: dict[Any, tuple[Any, int, int]] = {_TYPES.INT4: (np.int8, -8, 7), _TYPES.UINT4: (np.uint8, 0, 15)}
+_NO_FRACTION = np.float64(1.5 * 2.0**52)
+"""Adding this to a double rounds it to a whole number, ties to even."""
 
 
 class Speller:
@@ -29,6 +33,29 @@ class Speller:
         }
         self._calls.append((op, names, made, attributes))
         return made
+
+    def steps(self, values: str, steps: Iterable[Step]) -> str:
+        for each in steps:
+            if each.op in ROUNDINGS:
+                values = self.rounded(values, each.op)
+            else:
+                values = self(each.op.title(), values, each.constant)
+        return values
+
+    def rounded(self, values: str, rounding: str) -> str:
+        """One of `arithmetic.ROUNDINGS`, in operators that opset 9 has."""
+        if rounding in ("floor", "ceil"):
+            return self(rounding.title(), values)
+        if rounding == "not_negative":
+            return self("Cast", self("Not", self("Less", values, np.float32(0))), to=_TYPES.FLOAT)
+        if rounding == "round":
+            lifted = self("Add", self("Cast", values, to=_TYPES.DOUBLE), _NO_FRACTION)
+            return self("Cast", self("Sub", lifted, _NO_FRACTION), to=_TYPES.FLOAT)
+        half = np.float32({"half_up": 0.5, "half_down": -0.5}.get(rounding, 0))
+        size = self(
+            "Floor" if rounding in ("down", "half_up") else "Ceil", self("Add", self("Abs", values), half)
+        )
+        return self("Mul", self("Sign", values), size)
 
     def finish(self) -> list[Node]:
         nodes, name = [], self._node.name

@@ -4,17 +4,17 @@ Exporters spell them in many ways, so the nodes are not matched but tried: if th
 into `gain * (x - mean) / sqrt(variance + epsilon) + shift`, they are that norm.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Collection
-from typing import Any
 
 import numpy as np
 
-from ...net.onnx import FloatModel, Node
-from ...net.onnx.graph import live_nodes
-from ...net.onnx.runtime import submodel
-from ...net.onnx.specialize import Specialized
-from ..network import Array
+from ..arithmetic import Array
+from ..node import Node, live_nodes
+from ..ops import Norm
+from .forms_linear import reduced_axes
+from .reading import Reading
+from .runtime import FloatModel, submodel
+from .specialize import Specialized
 
 _MEANS = frozenset(("ReduceMean", "ReduceSum", "GlobalAveragePool"))
 _ROOTS = frozenset(("Sqrt", "Pow", "Reciprocal", "ReduceL2"))
@@ -33,14 +33,6 @@ _PARTS |= {
     "ReduceSumSquare",
 }
 _MOST_NODES, _TOLERANCE = 32, 2e-3
-
-
-def _axes(model: Specialized, mean: Node) -> tuple[int, ...]:
-    rank = len(model.shapes[mean.inputs[0]])
-    listed = mean.attributes.get("axes", model.graph.constants.get((*mean.inputs, "")[1], ()))
-    if mean.op == "GlobalAveragePool":
-        listed = range(2, rank)
-    return tuple(sorted({int(axis) % rank for axis in listed}) or range(rank))
 
 
 def _collapsed(values: Array) -> Array:
@@ -86,39 +78,37 @@ def _runner(model: Specialized, body: list[Node], argument: str) -> Callable[[Ar
     return lambda values: session({argument: values.astype(dtype)})[result].astype(np.float64)
 
 
-def _norm_after(model: Specialized, mean: Node, later: list[Node], on_host: Collection[str]) -> Node | None:
+def _norm_after(
+    model: Specialized, mean: Node, later: tuple[Node, ...], barred: Collection[str]
+) -> Norm | None:
     """The norm that begins with the node `mean`, among the `later` nodes that depend on its input."""
     argument, constants = mean.inputs[0], model.graph.constants
     shape, inside, made = model.shapes[argument], list[Node](), {argument}
     for node in later:
         name, variables = node.outputs[0], {name for name in node.inputs if name and name not in constants}
-        if node.op not in _PARTS or not variables <= made or name in on_host or name in model.varying:
+        if node.op not in _PARTS or not variables <= made or name in barred:
             continue
         inside.append(node)
         made.add(name)
         body = live_nodes(inside, [name])
         whole = node.op in _ARITHMETIC and model.shapes[name] == shape and mean in body
         if whole and sum(part.op in _MEANS | _ROOTS for part in body) > 2:
-            found: Any = _as_norm(_runner(model, body, argument), shape, _axes(model, mean))
-            if found:
-                return Node(
-                    "kiwicha.Norm", node.name, (argument,), (name,), found | {"body": body}, node.proto
-                )
+            axes = reduced_axes(Reading(model, mean, set()))
+            if found := _as_norm(_runner(model, body, argument), shape, axes):
+                return Norm(inputs=(argument,), output=name, nodes=tuple(body), **found)
         if len(inside) > _MOST_NODES:
             break
     return None
 
 
-def gather_norms(model: Specialized, nodes: list[Node], on_host: Collection[str]) -> list[Node]:
-    """The nodes, with `kiwicha.Norm` for each norm that is written out, unless a part is `on_host`."""
-    first_reader, norms = defaultdict[str, int](int), dict[str, Node]()
-    for at, node in reversed(list(enumerate(nodes))):
-        first_reader |= dict.fromkeys(node.inputs, at)
-    taken: set[Node] = set()
+def find_norms(model: Specialized, barred: Collection[str]) -> dict[str, Norm]:
+    """Each norm that is written out, by its result, unless it makes one of the `barred` tensors."""
+    nodes, norms, taken = model.graph.nodes, dict[str, Norm](), set[Node]()
+    first_reader = {name: at for at, node in reversed(list(enumerate(nodes))) for name in node.inputs}
     for node in nodes:
-        if node.op in _MEANS and node not in taken and model.dtypes[node.inputs[0]].kind == "f":
-            later = nodes[first_reader[node.inputs[0]] :]
-            if norm := _norm_after(model, node, later, on_host):
-                norms[norm.outputs[0]] = norm
-                taken.update(norm.attributes["body"])
-    return live_nodes([norms.get(node.outputs[0], node) for node in nodes], model.graph.outputs)
+        if node.op not in _MEANS or node in taken or model.dtypes[node.inputs[0]].kind != "f":
+            continue
+        if norm := _norm_after(model, node, nodes[first_reader[node.inputs[0]] :], barred):
+            norms[norm.output] = norm
+            taken.update(norm.nodes)
+    return norms

@@ -1,0 +1,108 @@
+"""From a model's nodes to a `Net`."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..frames import Inputs
+from ..net import Net, live_ops
+from ..node import Node
+from ..ops import Clip, Conv, Foreign, Op, Quantize, Recurrence, Take
+from . import forms_linear, forms_movement, forms_pointwise
+from .functions import NEED_A_FUNCTION, find_function
+from .graph import Graph
+from .integer_ops import expand_integer_ops
+from .norms import find_norms
+from .reader import read_graph
+from .reading import NoFormError, Reading
+from .specialize import Specialized, specialize_for
+
+Finder = Callable[[Specialized, Collection[str]], Mapping[str, Op]]
+"""Gives operations that stand for several nodes, by their results. None makes a tensor that is barred."""
+
+FORMS: dict[str, Callable[[Reading], Any]] = {
+    **forms_linear.FORMS,
+    **forms_pointwise.FORMS,
+    **forms_movement.FORMS,
+}
+_RECURRENT = ("LSTM", "GRU", "RNN", "Scan")
+
+
+def _form(model: Specialized, node: Node, used: set[str]) -> list[Op]:
+    try:
+        if model.varying.intersection(node.outputs):
+            raise NoFormError("its shape depends on the frame's values")
+        if node.op in NEED_A_FUNCTION:
+            raise NoFormError("it is no function of one float tensor and single numbers")
+        if node.op not in FORMS:
+            raise NoFormError("the core has no such operator")
+        if 0 in model.shapes[node.outputs[0]]:
+            raise NoFormError("its output is empty")
+        made = FORMS[node.op](Reading(model, node, used))
+    except NoFormError as reason:
+        kind, inputs = Recurrence if node.op in _RECURRENT else Foreign, tuple(filter(None, node.inputs))
+        made = kind(inputs=inputs, output=next(filter(None, node.outputs)), nodes=(node,), reason=str(reason))
+    return made if isinstance(made, list) else [made]
+
+
+def _merged(first: Op, second: Op, net: Net) -> Op | None:
+    """One operation in the place of two, for the pairs that exporters write apart."""
+    both = {"inputs": first.inputs, "nodes": (*first.nodes, *second.nodes)}
+    if isinstance(first, Quantize) and isinstance(second, Clip) and second.low.size == second.high.size == 1:
+        # Brevitas's QCDQ narrows the integers with a Clip.
+        low, high = max(first.low, second.low.item()), min(first.high, second.high.item())
+        if net.dtypes[first.output].kind != "f" and low <= high:
+            return dataclasses.replace(first, output=second.output, low=low, high=high, **both)
+    if isinstance(first, Take) and isinstance(second, Conv) and first.nodes[0].op == "Pad" and not first.fill:
+        windows = list(second.windows)
+        for axis, size in enumerate(net.shapes[first.inputs[0]]):
+            entries = first.entries[axis]
+            before = int(np.argmax(entries >= 0))
+            after = len(entries) - size - before
+            if after < 0 or entries.tolist() != [-1] * before + list(range(size)) + [-1] * after:
+                return None
+            if before or after:
+                if axis < 2 or windows[axis - 2].up > 1:
+                    return None
+                windows[axis - 2] = dataclasses.replace(
+                    windows[axis - 2], before=windows[axis - 2].before + before
+                )
+        return dataclasses.replace(second, windows=tuple(windows), **both)
+    return None
+
+
+def to_net(given: Specialized, apart: Collection[str] = (), finder: Finder | None = None) -> Net:
+    """The model's operations. Nodes that make the tensors `apart` are not merged with others.
+
+    `finder` has the first look at the nodes, so that a core can claim those that it has hardware for.
+    """
+    model = expand_integer_ops(given)
+    nodes, barred = model.graph.nodes, {*apart, *model.varying}
+    barred |= {node.outputs[0] for op in model.graph.quantizers.values() for node in op.nodes}
+    found = {**model.graph.quantizers, **(finder(model, barred) if finder else {})}
+    found |= find_norms(model, barred | found.keys())
+    barred |= found.keys()
+    positions = {name: at for at, node in enumerate(nodes) for name in node.outputs}
+
+    used, backwards = set(model.graph.outputs), list[Op]()
+    for at, node in reversed(list(enumerate(nodes))):
+        if used.intersection(node.outputs):
+            several = found.get(node.outputs[0]) or find_function(model, at, positions, barred)
+            for op in [several] if several else _form(model, node, used)[::-1]:
+                backwards.append(op)
+                used.update(op.inputs)
+
+    net = Net(model, live_ops(backwards[::-1], model.graph.outputs))
+    ops = {op.output: op for op in net.ops}
+    for op in net.ops:
+        first = ops.get(op.inputs[0]) if op.inputs else None
+        if first and net.uses[first.output] == 1 and first.output not in apart and op.output not in apart:
+            ops[op.output] = _merged(first, op, net) or op
+    return Net(model, live_ops(ops.values(), net.outputs))
+
+
+def read_net(model: Any, frames: Inputs | None = None, source: str = "the input") -> Net:
+    """From an ONNX file, `onnx.ModelProto` or `Graph`. `frames`, called `source`, fix dynamic shapes."""
+    return to_net(specialize_for(model if isinstance(model, Graph) else read_graph(model), frames, source)[0])
