@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from kiwicha.hw.bus import Skid
+from kiwicha.hw.pipeline import Skid
 from kiwicha.sw.flow import synthesize
 from tests.support import ROOT, kiwicha
 

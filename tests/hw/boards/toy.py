@@ -6,10 +6,10 @@ from amaranth import Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from kiwicha.hw.bus import Access, Axi, Control, Register, Skid, control_table
+from kiwicha.hw.bus import Access, Axi, Control, Register, control_table
 from kiwicha.hw.config import Config
 from kiwicha.hw.core import Core
-from kiwicha.hw.pipeline import ram
+from kiwicha.hw.pipeline import Skid, ram
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,8 +10,8 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from kiwicha.hw.boards import BOARDS
-from kiwicha.hw.bus import Skid
 from kiwicha.hw.config import InputError
+from kiwicha.hw.pipeline import Skid
 from kiwicha.sw.flow import (
     Resources,
     SynthesisReport,

@@ -8,10 +8,13 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
+from types import MappingProxyType
 
 import pyslang
 import pytest
 import systemrdl
+from amaranth import Module
+from amaranth.lib import stream, wiring
 from lxml import etree
 from systemrdl import warnings as rdl_warnings
 
@@ -98,8 +101,8 @@ def check_icarus(folder, work):
     icarus = toolchain.find("iverilog")
     run(icarus, "-g2012", "-o", "all", "together.v", *sorted(folder.glob("*.v")), cwd=work)
     shown = run(icarus.with_name("vvp"), "all", cwd=work)
-    for name, (_, config) in CORES.items():
-        assert f"{name} {config.fingerprint}\n" in shown
+    for name, (core, config) in CORES.items():
+        assert f"{name} {core.register_table(config)['config'].init}\n" in shown
     names, changes = (work / "all.vcd").read_text().split("$enddefinitions")
     assert names.count("$var") > 10_000
     unknown = set(re.findall(r"^(?:b[01]*[xz][01xz]* |[xz])(\S+)$", changes, re.MULTILINE))
@@ -145,7 +148,8 @@ def check_rdl(table, path):
 def check_headers(folder, work):
     lines = [f'#include "{name}_registers.h"' for name in CORES]
     for name, (core, config) in CORES.items():
-        lines.append(f'_Static_assert({name.upper()}_CONFIG_INIT == {config.fingerprint}u, "");')
+        fingerprint = core.register_table(config)["config"].init
+        lines.append(f'_Static_assert({name.upper()}_CONFIG_INIT == {fingerprint}u, "");')
         for register in core.register_table(config):
             lines.append(f'_Static_assert({name.upper()}_{register.name.upper()} == {register.offset}, "");')
     (work / "all.c").write_text("\n".join([*lines, ""]))
@@ -220,6 +224,10 @@ def check_ipxact(folder, name, table):
     assert [int(text, 16) for text in find("//spirit:addressOffset/text()")] == [
         each.offset for each in table
     ]
+    for port in find("//spirit:busInterface[spirit:name='m_axi']"):
+        values = {each[0].text: each[1].text for each in find(".//spirit:parameter", port)}
+        assert min(int(values[f"NUM_{way}_OUTSTANDING"]) for way in ("READ", "WRITE")) >= 16
+        assert 1 <= int(values["MAX_BURST_LENGTH"]) <= 256
     assert all((path.parent / file).is_file() for file in find("//spirit:file/spirit:name/text()"))
 
 
@@ -308,3 +316,23 @@ def test_texts_and_keywords_survive_systemrdl(tmp_path):
     table = RegisterTable([Register(8, "type", Access.READ_WRITE, 'say "hi"; \\ }', fields, init=0b1010)])
     (tmp_path / "a.rdl").write_text(rdl_text(table, "a"))
     check_rdl(table, tmp_path / "a.rdl")
+
+
+class Wire(wiring.Component):
+    """A top level with streams and no registers."""
+
+    name, config, registers = "wire", "a wire", None
+    extra_domains, port_domains = (), MappingProxyType({})
+    s_axis_in: wiring.In(stream.Signature(8))
+    m_axis_out: wiring.Out(stream.Signature(8))
+
+    def elaborate(self, platform):
+        wiring.connect(m := Module(), wiring.flipped(self.s_axis_in), wiring.flipped(self.m_axis_out))
+        return m
+
+
+def test_a_top_level_with_no_registers_gets_no_description_of_them(tmp_path):
+    paths = write_sources(Wire(), tmp_path)
+    assert paths[0].name == "kiwicha_wire.v" and not {".rdl", ".h"} & {path.suffix for path in paths}
+    assert "registers" not in (tmp_path / "kiwicha_wire.core").read_text()
+    check_ipxact(tmp_path, "kiwicha_wire", [])

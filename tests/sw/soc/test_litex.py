@@ -19,12 +19,12 @@ from kiwicha.hw.bus import (
     Control,
     ReadEngine,
     Register,
-    Skid,
     WriteEngine,
     control_table,
 )
 from kiwicha.hw.config import Config, InputError
 from kiwicha.hw.core import Core
+from kiwicha.hw.pipeline import Skid
 from kiwicha.sim.library import build_library
 from kiwicha.sim.virtual import VirtualDevice
 from kiwicha.sw.flow import Verilog

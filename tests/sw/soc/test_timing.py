@@ -13,12 +13,17 @@ WIRE, OSCILLATOR = "$glbnet$eth_clocks_rx$TRELLIS_IO_IN", "$glbnet$clk100$TRELLI
 GOOD = {CORE: 114.2, SYSTEM: 76.0, WIRE: 142.2, OSCILLATOR: 361.3}
 
 
-def judge(folder, rates):
+def judge(folder, rates, crossings=()):
     step = {"type": "routing", "delay": 16.0, "from": {"cell": "here"}, "to": {"cell": "there"}}
     report = {
         "fmax": {clock: {"achieved": mhz, "constraint": 100} for clock, mhz in rates.items()},
         "critical_paths": [{"from": clock, "to": clock, "path": [step]} for clock in rates],
     }
+    for source, target, delay in crossings:
+        ends = (clock if clock == "<async>" else f"posedge {clock}" for clock in (source, target))
+        report["critical_paths"].append(
+            dict(zip(("from", "to"), ends, strict=True), path=[step | {"delay": delay}])
+        )
     names = {name: {"bits": [net]} for name, net in NETS.items()}
     (folder / "report.json").write_text(json.dumps(report))
     (folder / "netlist.json").write_text(json.dumps({"modules": {"top": {"netnames": names}}}))
@@ -42,6 +47,17 @@ def test_any_slow_clock_refuses_the_bitstream(tmp_path, clock, needed):
 def test_a_lower_clock_is_advised_if_the_core_has_little_to_spare(tmp_path, core, cure):
     with pytest.raises(OSError, match=f"Choose {cure}"):
         judge(tmp_path, GOOD | {CORE: core, SYSTEM: 70})
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "period"), [(WIRE, SYSTEM, 8), (SYSTEM, WIRE, 13.33), (CORE, SYSTEM, 11.11)]
+)
+def test_a_path_between_clocks_must_end_within_its_sources_period(tmp_path, source, target, period):
+    assert judge(
+        tmp_path, GOOD, [(source, target, period - 0.1), ("<async>", target, 30), (source, "<async>", 30)]
+    )
+    with pytest.raises(OSError, match=rf"period of {period:.1f} ns, so no bitstream .* from here to there"):
+        judge(tmp_path, GOOD, [(source, target, period + 0.1)])
 
 
 def test_a_clock_that_was_not_timed_is_no_pass(tmp_path):

@@ -8,10 +8,10 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In
 from amaranth.utils import exact_log2
 
-from ..bus import Axi, Queue
+from ..bus import Axi
 from ..bus.axi import ADDRESS_BITS, OKAY, SLVERR
 from ..bus.bundle import Bundle
-from ..pipeline import delay, register
+from ..pipeline import Queue, delay, register
 from .bridge import BytePort
 
 _INCR = 0b01

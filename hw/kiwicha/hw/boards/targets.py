@@ -7,8 +7,9 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from ..bus import AxiLite, Queue
+from ..bus import AxiLite
 from ..bus.bundle import Bundle
+from ..pipeline import Queue
 from .bridge import BytePort
 from .protocol import BOARD_STATE, DESCRIPTION_BYTES
 

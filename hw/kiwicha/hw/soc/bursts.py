@@ -13,6 +13,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ..bus import Axi
+from ..parameters import powers_of_two, require_among
 from ..pipeline import Queue, Skid
 from .protocol import PAGE_BYTES
 
@@ -28,8 +29,7 @@ class Dram:
     size: int
 
     def __post_init__(self) -> None:
-        if self.word_bits not in (32, 64, 128, 256, 512, 1024):
-            raise ValueError(f"word_bits must be a power of two, 32 to 1024, not {self.word_bits}")
+        require_among("word_bits", self.word_bits, powers_of_two(32, 1024))
         if self.base % PAGE_BYTES or self.size % PAGE_BYTES or not 0 <= self.base < self.end <= 1 << 32:
             raise ValueError(f"memory must be whole pages below 4 GiB, not {self.size} at {self.base:#x}")
 

@@ -2,11 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
-
-from kiwicha.hw.core import Core
+from typing import Any, Literal, Protocol, runtime_checkable
 
 Kind = Literal["clock", "reset", "interrupt", "axi4lite", "axi4", "axi4stream", "wire"]
+BURSTS_IN_FLIGHT = 16
+"""What an interconnect is told to take each way. At its default of one or two, a core would mostly wait."""
+
+
+@runtime_checkable
+class Generated(Protocol):
+    """What the flow needs to know of a `Core`, or of another top level, whose `registers` may be `None`."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def config(self) -> Any: ...
+    @property
+    def registers(self) -> Any: ...
+    @property
+    def extra_domains(self) -> tuple[str, ...]: ...
+    @property
+    def port_domains(self) -> Mapping[str, str]: ...
 
 
 @dataclass(frozen=True)
@@ -37,7 +53,7 @@ def _bus_kind(name: str) -> Kind | None:
     return "axi4lite" if name == "s_axil" else "axi4" if name == "m_axi" else None
 
 
-def interfaces(core: Core, ports: Mapping[str, object]) -> list[Interface]:
+def interfaces(core: Generated, ports: Mapping[str, object]) -> list[Interface]:
     """Each of the emitted `ports` in exactly one interface."""
     found: list[Interface] = []
     buses: dict[str, dict[str, str]] = {}

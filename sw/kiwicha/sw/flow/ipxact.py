@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from kiwicha.hw.bus import Access, Register
+from kiwicha.hw.bus import Access, Register, RegisterTable
 from kiwicha.hw.bus.axi import ADDRESS_BITS
-from kiwicha.hw.core import Core
 
-from .interfaces import Interface, clock_parameters, interfaces
+from .interfaces import BURSTS_IN_FLIGHT, Generated, Interface, clock_parameters, interfaces
 from .verilog import Verilog
 
 _NAMESPACES = {
@@ -41,18 +40,24 @@ def _record(parent: Element, tag: str, /, **children: object) -> Element:
     return element
 
 
-def _parameters(interface: Interface, among: list[Interface]) -> Mapping[str, str]:
+def _parameters(core: Generated, interface: Interface, among: list[Interface]) -> Mapping[str, object]:
     if interface.kind == "clock":
         return clock_parameters(interface, among)
     return {
         "reset": {"POLARITY": "ACTIVE_LOW"},
         "interrupt": {"SENSITIVITY": "LEVEL_HIGH"},
         "axi4lite": {"PROTOCOL": "AXI4LITE"},
-        "axi4": {"PROTOCOL": "AXI4", "SUPPORTS_NARROW_BURST": "0"},
+        "axi4": {
+            "PROTOCOL": "AXI4",
+            "SUPPORTS_NARROW_BURST": 0,
+            "MAX_BURST_LENGTH": getattr(core.config, "max_burst", 256),
+            "NUM_READ_OUTSTANDING": BURSTS_IN_FLIGHT,
+            "NUM_WRITE_OUTSTANDING": BURSTS_IN_FLIGHT,
+        },
     }.get(interface.kind, {})
 
 
-def _bus_interface(parent: Element, interface: Interface, among: list[Interface]) -> None:
+def _bus_interface(parent: Element, interface: Interface, values: Mapping[str, object]) -> None:
     element = _record(parent, "busInterface", name=interface.name)
     library, bus = _XILINX_BUSES[interface.kind]
     _add(element, "busType", vendor="xilinx.com", library=library, name=bus, version="1.0")
@@ -67,7 +72,7 @@ def _bus_interface(parent: Element, interface: Interface, among: list[Interface]
         pair = _add(maps, "portMap")
         _record(pair, "logicalPort", name=role.upper())
         _record(pair, "physicalPort", name=port)
-    if values := _parameters(interface, among):
+    if values:
         parameters = _add(element, "parameters")
         for name, value in values.items():
             identifier = f"BUSIFPARAM_VALUE.{interface.name.upper()}.{name}"
@@ -86,6 +91,14 @@ def _register(block: Element, register: Register) -> None:
         if register.access is Access.STICKY:
             _add(described, "modifiedWriteValue", "oneToClear")
         offset += field.width
+
+
+def _memory_map(component: Element, registers: RegisterTable) -> None:
+    memory_map = _record(_add(component, "memoryMaps"), "memoryMap", name="s_axil")
+    span = {"baseAddress": 0, "range": 1 << registers.address_bits, "width": 32, "usage": "register"}
+    block = _record(memory_map, "addressBlock", name="registers", **span)
+    for register in registers:
+        _register(block, register)
 
 
 def _model(component: Element, design: Verilog) -> None:
@@ -107,7 +120,7 @@ def _model(component: Element, design: Verilog) -> None:
             _record(wire, "vector", left=bits - 1, right=0)
 
 
-def ipxact(core: Core, design: Verilog, *, file: str, version: str) -> str:
+def ipxact(core: Generated, design: Verilog, *, file: str, version: str) -> str:
     """The text of `component.xml`. `file` is the path from there to the Verilog."""
     component = Element("spirit:component", _NAMESPACES)
     for tag, text in {
@@ -120,7 +133,7 @@ def ipxact(core: Core, design: Verilog, *, file: str, version: str) -> str:
     found = [each for each in interfaces(core, design.widths) if each.kind != "wire"]
     buses = _add(component, "busInterfaces")
     for interface in found:
-        _bus_interface(buses, interface, found)
+        _bus_interface(buses, interface, _parameters(core, interface, found))
     if bits := design.widths.get("m_axi_rdata") or design.widths.get("m_axi_wdata"):
         _record(
             _add(component, "addressSpaces"),
@@ -129,11 +142,8 @@ def ipxact(core: Core, design: Verilog, *, file: str, version: str) -> str:
             range=1 << ADDRESS_BITS,
             width=bits,
         )
-    memory_map = _record(_add(component, "memoryMaps"), "memoryMap", name="s_axil")
-    span = {"baseAddress": 0, "range": 1 << core.registers.address_bits, "width": 32, "usage": "register"}
-    block = _record(memory_map, "addressBlock", name="registers", **span)
-    for register in core.registers:
-        _register(block, register)
+    if core.registers is not None:
+        _memory_map(component, core.registers)
     _model(component, design)
     file_sets = _add(component, "fileSets")
     for view in _VIEWS:

@@ -4,14 +4,15 @@ import importlib.metadata
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from amaranth.lib import wiring
 
 from kiwicha.hw.config import InputError
-from kiwicha.hw.core import Core
 
 from ..files import PathLike, check_writable, write_generated
 from .constraints import constraint_text
+from .interfaces import Generated
 from .ipxact import ipxact
 from .platform_designer import hw_tcl
 from .systemrdl import systemrdl
@@ -41,11 +42,7 @@ filesets:
     files:
       - {vlt}: {{file_type: vlt}}
       - {v}: {{file_type: verilogSource-2005}}
-  registers:
-    files:
-      - {rdl}: {{file_type: systemRDL}}
-      - {header}: {{file_type: user}}
-  vivado:
+{registers}  vivado:
     files:
       - {xdc}: {{file_type: xdc}}
       - {vivado}: {{file_type: tclSource}}
@@ -57,7 +54,7 @@ filesets:
 targets:
   default:
     description: What a design that depends on this core gets
-    filesets: [rtl, registers]
+    filesets: [{usual}]
     toplevel: {top}
   lint:
     description: Lint with Verilator
@@ -85,6 +82,21 @@ targets:
         family: Cyclone V
         device: 5CSEBA6U23I7
 """
+_FUSESOC_REGISTERS = """\
+  registers:
+    files:
+      - {rdl}: {{file_type: systemRDL}}
+      - {header}: {{file_type: user}}
+"""
+
+
+def _fusesoc(facts: Mapping[str, str], *, has_registers: bool) -> str:
+    quoted = {key: json.dumps(text) for key, text in facts.items()}
+    if has_registers:
+        return _FUSESOC.format(
+            **quoted, registers=_FUSESOC_REGISTERS.format(**quoted), usual="rtl, registers"
+        )
+    return _FUSESOC.format(**quoted, registers="", usual="rtl")
 
 
 def _waiver(file: str) -> str:
@@ -94,7 +106,7 @@ def _waiver(file: str) -> str:
     return "\n".join([*lines, ""])
 
 
-def _clocks(core: Core, suffix: str, clock_mhz: float) -> str:
+def _clocks(core: Generated, suffix: str, clock_mhz: float) -> str:
     period = f"{1000 / clock_mhz:.3f}"
     crossings = (
         constraint_text(f"crossing.{suffix}", PERIOD_NS=period, CLOCK=f"{domain}_aclk")
@@ -118,13 +130,14 @@ def write_block(block: wiring.Component, folder: PathLike, name: str) -> list[Pa
 
 
 def write_sources(
-    core: Core, folder: PathLike = ".", name: str | None = None, *, clock_mhz: float = 100
+    core: Any, folder: PathLike = ".", name: str | None = None, *, clock_mhz: float = 100
 ) -> list[Path]:
     """Write the Verilog of `core` into `folder`, with its register descriptions, constraints for
     `clock_mhz`, lint waiver, and files for FuseSoC, Vivado and Platform Designer.
     Returns their paths, the Verilog's first.
 
-    Each path in `folder` begins with the module's `name`, and its text is the same on every run.
+    Each path in `folder` begins with the module's `name`, and its text is the same on every run. If one
+    would replace a file that Kiwicha did not write, or that was edited since, none is written.
     """
     if not 1 <= clock_mhz <= 2000:
         raise InputError(f"the clock must be from 1 to 2000 MHz, not {clock_mhz}")
@@ -146,14 +159,14 @@ def write_sources(
     texts = {
         "v": design.text,
         "vlt": _waiver(files["v"]),
-        "rdl": systemrdl(core.registers, name),
         "xdc": _clocks(core, "xdc", clock_mhz),
         "sdc": _clocks(core, "sdc", clock_mhz),
-        "core": _FUSESOC.format_map({key: json.dumps(text) for key, text in (files | facts).items()}),
-        "header": core.registers.c_header(name),
+        "core": _fusesoc(files | facts, has_registers=core.registers is not None),
         "vivado": constraint_text("vivado.tcl"),
         "quartus": _virtual_pins(design),
         "hw_tcl": hw_tcl(core, design, file=files["v"], version=release),
         "ipxact": ipxact(core, design, file=f"../{files['v']}", version=release.rpartition(".")[0]),
     }
-    return _write(folder, {file: texts[role] for role, file in files.items()})
+    if core.registers is not None:
+        texts |= {"rdl": systemrdl(core.registers, name), "header": core.registers.c_header(name)}
+    return _write(folder, {file: texts[role] for role, file in files.items() if role in texts})

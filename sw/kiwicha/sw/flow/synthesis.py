@@ -43,7 +43,7 @@ class SynthesisReport:
     brams: int
 
 
-class _Harness(wiring.Component):
+class Harness(wiring.Component):
     """A shift register behind every input, and a signature register after every output: nothing is pruned."""
 
     serial_in: Signal
@@ -139,20 +139,26 @@ def place_and_route(
     *,
     insist: bool = False,
     few_resets: bool = False,
+    router_options: Sequence[str] | None = None,
 ) -> SynthesisReport:
-    """Run nextpnr on the `netlist.json` of `map_ecp5`, with further `options`, as `run_nextpnr` does."""
+    """Run nextpnr on the `netlist.json` of `map_ecp5`, with further `options`, as `run_nextpnr` does.
+
+    `router_options` stand in place of the floor plan, and of the placer's and router's usual settings.
+    """
     arguments = [*part.nextpnr_options, *options, "--json", "netlist.json", "--quiet"]
     arguments += ["--freq", str(target_mhz), "--seed", str(seed), "--timing-allow-fail"]
-    # The first router finds the better clock, but is very slow on a design that spans the chip.
-    crowded = _is_crowded(part, used)
-    if crowded and "-85F" in part.name:
-        from .floorplan import plan_floor  # It needs scipy, and emitting Verilog must not.
+    if router_options is not None:
+        arguments += router_options
+    elif _is_crowded(part, used):
+        if "-85F" in part.name:
+            from .floorplan import plan_floor  # It needs scipy, and emitting Verilog must not.
 
-        plan_floor(folder / "netlist.json", seed=seed, few_resets=few_resets)
-    arguments += ["--router", "router2" if crowded else "router1"]
-    if crowded:
-        # Left at 10, the placer lets a few paths of control logic cross the chip twice.
-        arguments += ["--placer-heap-timingweight", "40"]
+            plan_floor(folder / "netlist.json", seed=seed, few_resets=few_resets)
+        # Left at 10, the weight lets a few paths of control logic cross the chip twice.
+        arguments += ["--router", "router2", "--placer-heap-timingweight", "40"]
+    else:
+        # The first router finds the better clock, but is very slow on a design that spans the chip.
+        arguments += ["--router", "router1"]
     run_nextpnr([*arguments, "--report", "report.json"], folder, insist=insist)
     report = json.loads((folder / "report.json").read_text())
     cells = {cell: counts["used"] for cell, counts in report["utilization"].items()}
@@ -184,7 +190,7 @@ def synthesize(
     def attempt(work: Path, design: Verilog, *, few_resets: bool) -> SynthesisReport:
         work.mkdir(exist_ok=True)
         (work / "core.v").write_text(design.text)
-        (work / "harness.v").write_text(emit(_Harness(design), "harness").text)
+        (work / "harness.v").write_text(emit(Harness(design), "harness").text)
         used = map_ecp5(work, "harness", ["core.v", "harness.v"], chip, design.name, few_resets=few_resets)
         return place_and_route(work, chip, used, _PACKAGE, target_mhz, seed, few_resets=few_resets)
 

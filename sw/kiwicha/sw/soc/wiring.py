@@ -14,6 +14,9 @@ from kiwicha.hw.soc.protocol import DESTINATION, PEER
 
 from .instance import fields
 
+_ZYNQS = "xc7z", "xczu", "xck2"
+"""How the names of their parts begin. The last are the Krias."""
+
 
 def _queue(owner: Any, layout: Any, source: str, sink: str, depth: int) -> Any:
     """A queue of `depth` items and one more, from one clock domain to another or the same."""
@@ -28,7 +31,7 @@ def _queue(owner: Any, layout: Any, source: str, sink: str, depth: int) -> Any:
 def open_memory(soc: Any, name: str, beat_bits: int) -> tuple[Dram, Any]:
     """The SoC's `main_ram`, and a port to it: one of LiteDRAM's own if it has that, or else its bus."""
     region = soc.bus.regions.get("main_ram")
-    if getattr(soc.cpu, "category", None) == "hardcore" and not hasattr(soc, "sdram"):
+    if region is None and soc.platform.device.lower().startswith(_ZYNQS):
         raise InputError(
             f"{name} needs memory, and this SoC's is its processor's, which LiteX does not reach; put the "
             "core on a high-performance port, as docs/linux.md describes for a Zynq or Kria"
