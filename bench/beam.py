@@ -30,7 +30,7 @@ from kiwicha.sw.beam import (
     evaluate_bursts,
     evaluate_policy,
     simulate,
-    train_burst_policy,
+    train_beam_policy,
 )
 from kiwicha.sw.beam.evaluation import compare
 from kiwicha.sw.beam.solver import settled
@@ -185,7 +185,7 @@ def scratch() -> Rows:
     yield "Seed", "slow_ratio", "Seconds of training"
     for seed in range(3):
         start = time.process_time()
-        policy = train_burst_policy(generations=0, seed=seed, device="reference").policy
+        policy = train_beam_policy(generations=0, seed=seed, device="reference").policy
         took = time.process_time() - start
         yield seed, f"{evaluate_bursts(policy, device='reference').slow_ratio:.3f}", round(took)
 
@@ -195,7 +195,7 @@ def picture() -> None:
     before, closed, after, steps = 80, 150, 170, GRIDS[256].steps
     bunch = settled(275, None, GRIDS[256], 500)
     lead_in = bunch.advance(np.zeros(before * steps))
-    run = compare(BeamPolicy.load(goal="bursts"), bunch, closed, FeedbackConfig(), "rtl", noise=16)
+    run = compare(BeamPolicy.load(), bunch, closed, FeedbackConfig(), "rtl", noise=16)
     assert run.bunch is not None
     power = np.concatenate([lead_in, run.power, run.bunch.advance(np.zeros(after * steps))])
     periods = np.arange(len(power)) / steps - before

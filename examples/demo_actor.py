@@ -1,4 +1,4 @@
-"""Emit `feedback`, and on that Verilog time the paper's network, then calm a simulated bunch of KARA."""
+"""Emit `feedback`, and on that Verilog time the paper's network, then stop a simulated bunch's bursts."""
 
 import sys
 from itertools import pairwise
@@ -7,14 +7,14 @@ import numpy as np
 
 from kiwicha.hw.actor import FeedbackConfig, FeedbackCore
 from kiwicha.sw.actor import Policy
-from kiwicha.sw.beam import evaluate_policy
+from kiwicha.sw.beam import evaluate_bursts
 from kiwicha.sw.beam.plots import plot_evaluation
 from kiwicha.sw.device import open_device
 from kiwicha.sw.feedback import FeedbackDriver, FeedbackSettings, quantize_for_feedback
 from kiwicha.sw.flow import write_verilog
 
 PAPER, PAPER_CYCLES = (8, 64, 64, 64, 64, 2), 4233
-PERIODS, PLOT = 150, "build/beam.png"
+PERIODS, COMPARED, PLOT = 240, 40, "build/beam.png"
 
 config, settings, rng = FeedbackConfig(), FeedbackSettings(), np.random.default_rng(0)
 print(f"feedback: wrote {write_verilog(FeedbackCore(config), 'build')}")
@@ -36,10 +36,14 @@ with open_device(FeedbackCore, config) as device:
     cycles = driver.registers["latency"]
 print(f"The paper's network on the eight features: {cycles} cycles; the paper estimated {PAPER_CYCLES:,}")
 
-print(f"The shipped policy against micro-bunching at 260 uA, for {PERIODS} synchrotron periods:", flush=True)
-result, reference = (evaluate_policy(periods=PERIODS, device=device) for device in ("rtl", "reference"))
+print(f"The shipped policy against KARA's bursts at 275 uA, for {PERIODS} synchrotron periods:", flush=True)
+result = evaluate_bursts(periods=PERIODS)
 plot_evaluation(result, PLOT)
-print(f"  the power's standard deviation falls to {result.std_ratio:.2f} of its own; see {PLOT}")
-if not (np.array_equal(result.modulation, reference.modulation) and result.std_ratio < 0.6):
-    sys.exit("The RTL did not match its reference, or did not calm the beam")
-print("  every modulation value equals the numpy reference's")
+print(
+    f"  through a cavity and a noisy detector, the bursts fall to {result.slow_ratio:.2f} of their size, "
+    f"with {result.u_rms:.2%} of modulation; see {PLOT}"
+)
+reference = evaluate_bursts(periods=COMPARED, device="reference").modulation
+if not (np.array_equal(result.modulation[: len(reference)], reference) and result.slow_ratio < 0.2):
+    sys.exit("The RTL did not match its reference, or did not stop the bursts")
+print(f"  in the {COMPARED} periods compared, every modulation value equals the numpy reference's")

@@ -24,7 +24,7 @@ def read(path):
 
 
 def test_the_trace_has_inovesas_columns_and_follows_its_start():
-    assert kiwicha(*SIMULATE, "--json").json["plot"] == "trace.png"
+    assert kiwicha(*SIMULATE, "--points", 128, "--json").json["plot"] == "trace.png"
     assert Path("trace.png").read_bytes().startswith(b"\x89PNG")
     found, expected = read("trace.csv"), read(shared("inovesa/n128_260uA.csv"))[:250]
     assert found.dtype.names == expected.dtype.names
@@ -32,11 +32,24 @@ def test_the_trace_has_inovesas_columns_and_follows_its_start():
         np.testing.assert_allclose(found[name][:250], expected[name], atol=tolerance)
 
 
+def test_a_users_picture_is_not_replaced_by_a_plot():
+    Path("trace.png").write_text("the user's")
+    for _ in range(2):
+        assert kiwicha(*SIMULATE, "--periods", 1, "--json").json["plot"] == "trace-2.png"
+    assert Path("trace.png").read_text() == "the user's"
+    assert sorted(os.listdir()) == ["trace-2.png", "trace.csv", "trace.png"]
+
+
 def test_another_machine_and_a_modulation_change_the_run():
     Path("ring.toml").write_text("gap_m = 0.04\nharmonic_number = 184.0\n")
-    runs = [(), ("--machine", "ring.toml"), ("--current-ua", 100, "--modulation", 0.05, 3, "--periods", 300)]
+    runs = [
+        (),
+        ("--machine", "ring.toml"),
+        ("--current-ua", 100, "--points", 128, "--modulation", 0.05, 3, "--periods", 300),
+    ]
     kara, wider, driven = (kiwicha(*SIMULATE, *more, "--no-plot", "--json").json for more in runs)
     assert wider["mean_power_w"] > 1.5 * kara["mean_power_w"]
+    assert (kara["points"], kara["steps_per_period"], driven["steps_per_period"]) == (256, 400, 200)
     assert driven["line"] == 3
     assert not Path("trace.png").exists()
 
@@ -64,9 +77,9 @@ def test_a_refused_simulation_writes_nothing(options, words):
 
 
 def test_evaluate_gives_the_same_figures_on_the_verilog_and_the_reference():
-    command = ("beam", "evaluate", "--periods", 6, "--json", "--seed")
+    command = ("beam", "evaluate", "--goal", "ripple", "--periods", 6, "--json", "--seed")
     rtl = kiwicha(*command, 3).json
-    quantized = BeamPolicy.load().quantize(config := FeedbackConfig())
+    quantized = BeamPolicy.load(goal="ripple").quantize(config := FeedbackConfig())
     assert rtl.pop("cycles") == config.loop_latency(quantized.sizes, quantized.tanh, raw=True)
     assert rtl == kiwicha(*command, 3, "--device", "reference", "--plot", "beam-evaluation.png").json
     assert rtl.keys() >= {"std_ratio", "mean_ratio", "u_mean", "u_peak"}
@@ -83,7 +96,7 @@ def test_evaluate_gives_the_same_figures_on_the_verilog_and_the_reference():
         (("--seed", -1), "seed"),
         (("--noise", -1), "noise"),
         (("--set", "window=32"), "window=64"),
-        (("--set", "max_width=8"), "does not fit"),
+        (("--goal", "ripple", "--set", "max_width=8"), "does not fit"),
     ],
 )
 def test_a_refused_evaluation_writes_nothing(options, words):
@@ -102,8 +115,18 @@ def test_a_policy_on_the_features_trains_and_evaluates():
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("in_the_way", [[], ["mine.policy.checkpoint.search"]])
+def test_the_searchs_checkpoint_goes_and_a_users_file_stays(in_the_way):
+    for name in in_the_way:
+        Path(name).write_text("the user's")
+    options = "--generations", 1, "--steps", 0, "--periods", 4, "--device", "reference", "--no-plot"
+    assert kiwicha("beam", "train", "--goal", "ripple", "-o", "mine.policy", *options).status == 0
+    assert sorted(os.listdir()) == ["mine.policy", *in_the_way]
+
+
+@pytest.mark.long
 def test_the_bursts_are_evaluated_with_a_trace():
-    command = "beam", "evaluate", "--goal", "bursts", "--points", 192, "--periods", 16, "--json"
+    command = "beam", "evaluate", "--points", 192, "--periods", 16, "--json"
     figures = kiwicha(*command, "--output", "trace.csv").json
     trace = np.genfromtxt("trace.csv", delimiter=",", names=True)
     assert (trace.dtype.names, len(trace)) == (("t_Ts", "csr_power_W", "free_power_W", "u"), 16 * 25)

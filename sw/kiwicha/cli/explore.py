@@ -7,13 +7,14 @@ from typing import Any
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
-from kiwicha.sw.files import check_writable
+from kiwicha.sw.files import is_special, named_or_side_file
 from kiwicha.sw.flow import Part, find_part
 from kiwicha.sw.flow.parts import DEFAULT_PART
 from kiwicha.sw.plots import check_plot
 
 from .common import add_command, print_table, progress, report
 
+_TABLE = "explore.csv"
 _COLUMNS = {
     "estimated_cycles": "cycles",
     "estimated_luts": "LUTs",
@@ -44,19 +45,20 @@ def _explore(arguments: argparse.Namespace) -> None:
     from kiwicha.sw.net.images import read_inputs
     from kiwicha.sw.net.onnx import read_graph
 
-    part, table = find_part(arguments.part), Path(arguments.output)
-    check_writable(table)
-    plot = Path(arguments.plot or table.with_suffix(".png"))
-    check_plot(plot)
-    if table.resolve() == plot.resolve():
-        raise InputError(f"the outputs {table} and {plot} need names of their own")
+    part = find_part(arguments.part)
+    if arguments.plot is not None:
+        check_plot(arguments.plot)
+    elif arguments.output is not None and Path(arguments.output).suffix == ".png":
+        raise InputError(f"the table {arguments.output} and its plot need names of their own")
     configs, graph = _configs(arguments, part), read_graph(arguments.model)
     frames = arguments.calibration and read_inputs(arguments.calibration, graph.inputs, None)
     options = {key: getattr(arguments, key) for key in ("route", "seed", "jobs", "scheduler", "cache")}
-    with progress() as update:
-        points = explore(graph, part.name, configs, calibration=frames, progress=update, **options)
-    write_csv(points, table)
-    plot_pareto(points, plot, f"{Path(arguments.model).name} on the {part.name}")
+    with named_or_side_file(arguments.output, _TABLE) as table:
+        beside = Path(_TABLE) if is_special(table) else table
+        with named_or_side_file(arguments.plot, beside.with_suffix(".png")) as plot, progress() as update:
+            points = explore(graph, part.name, configs, calibration=frames, progress=update, **options)
+            write_csv(points, table)
+            plot_pareto(points, plot, f"{Path(arguments.model).name} on the {part.name}")
 
     front = sorted((point for point in points if point.pareto), key=lambda point: point.cycles or 0)
     figures: dict[str, Any] = {"part": part.name, "csv": str(table), "plot": str(plot), "points": len(points)}
@@ -92,7 +94,7 @@ def register(subparsers: Any) -> None:
         "--route", type=int, default=0, metavar="N", help="place and route the N quickest of the Pareto front"
     )
     add("--seed", type=int, default=1, help="of the placer (default: 1)")
-    add("-o", "--output", default="explore.csv", metavar="FILE.csv", help="(default: %(default)s)")
+    add("-o", "--output", metavar="FILE.csv", help=f"(default: {_TABLE})")
     add("--plot", metavar="FILE.png", help="(default: beside the CSV file)")
     add("--jobs", type=int, metavar="N", help="local processes (default: one for each processor)")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead")

@@ -4,11 +4,8 @@ import argparse
 import contextlib
 import dataclasses
 import importlib
-import ipaddress
-import logging
 import os
 import statistics
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +13,15 @@ from kiwicha.hw.actor import ActorConfig
 from kiwicha.hw.config import InputError
 from kiwicha.sw.actor import StoredPolicy
 from kiwicha.sw.actor.policy import require
-from kiwicha.sw.files import check_writable
+from kiwicha.sw.files import is_special, side_file
 from kiwicha.sw.learning import DdpgSettings, PolicyServer, play_remote, train_policy
+from kiwicha.sw.learning.checkpoints import passing_checkpoint
 from kiwicha.sw.learning.protocol import DEFAULT_PORT
 from kiwicha.sw.plots import check_plot
 
 from .common import add_command, config_from, device_options, progress, report
 
-_log = logging.getLogger("kiwicha")
+_SERVED = "served.policy"
 
 
 def add_learning_options(parser: argparse.ArgumentParser) -> None:
@@ -46,39 +44,25 @@ def add_plot_options(parser: argparse.ArgumentParser, what: str, default: str) -
     group.add_argument("--no-plot", action="store_true", help="draw nothing")
 
 
-def plot_path(arguments: argparse.Namespace, output: str | None) -> str | None:
-    """Where to draw, checked: by default beside `output`, or with none in the current folder."""
-
-    if output is not None:
-        check_writable(output)
-    beside = Path(output or "beam-evaluation")
+def plot_path(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[Path | None]:
+    """Where to draw: by default beside the output, or with none in the current folder."""
+    if arguments.plot is not None:
+        check_plot(arguments.plot)
+        return contextlib.nullcontext(Path(arguments.plot))
+    beside = Path(arguments.output or "beam-evaluation")
     # A plot that nobody asked for must not fail the run, nor land beside a device such as /dev/null.
-    unfit = (beside.exists() and not beside.is_file()) if output else not os.access(".", os.W_OK)
-    if arguments.no_plot or (arguments.plot is None and unfit):
-        return None
-    path = arguments.plot or str(beside.with_suffix(".png"))
-    if output is not None and Path(path).resolve() == Path(output).resolve():
-        raise InputError(f"the plot would overwrite {output}; give --plot another name")
-    check_plot(path)
-    return path
+    if arguments.no_plot or (is_special(beside) if arguments.output else not os.access(".", os.W_OK)):
+        return contextlib.nullcontext()
+    if beside.suffix == ".png":
+        raise InputError(f"the plot would overwrite {beside}; give --plot another name")
+    return side_file(beside.with_suffix(".png"))
 
 
-@contextlib.contextmanager
-def checkpoint_path(arguments: argparse.Namespace) -> Iterator[str]:
+def checkpoint_path(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[Path | None]:
     """The given checkpoint; or one beside the output, which goes once the run has ended well."""
-    path = arguments.checkpoint or f"{arguments.output}.checkpoint"
-    if Path(path).resolve() == Path(arguments.output).resolve():
-        raise InputError(f"the policy would overwrite the checkpoint {path}; give them different names")
-    files = Path(path), Path(f"{path}.search")
-    try:
-        yield path
-    except KeyboardInterrupt:
-        if any(file.exists() for file in files):
-            _log.info("Interrupted; the same command resumes from %s", path)
-        raise
     if arguments.checkpoint is None:
-        for file in files:
-            file.unlink(missing_ok=True)
+        return passing_checkpoint(arguments.output)
+    return contextlib.nullcontext(Path(arguments.checkpoint))
 
 
 def _environment(name: str) -> Any:
@@ -96,9 +80,9 @@ def _train(arguments: argparse.Namespace) -> None:
     from kiwicha.sw.learning.plot import plot_learning
 
     config, options = config_from(arguments, ActorConfig), device_options(arguments)
-    settings, plot = settings_from(arguments, DdpgSettings()), plot_path(arguments, arguments.output)
-    with checkpoint_path(arguments) as checkpoint, _environment(arguments.environment) as environment:
-        with progress() as update:
+    settings = settings_from(arguments, DdpgSettings())
+    with plot_path(arguments) as plot, checkpoint_path(arguments) as checkpoint:
+        with _environment(arguments.environment) as environment, progress() as update:
             training = train_policy(
                 environment,
                 arguments.steps,
@@ -112,8 +96,8 @@ def _train(arguments: argparse.Namespace) -> None:
                 **options,
             )
         training.best.save(arguments.output)
-    if plot is not None:
-        plot_learning(training, plot)
+        if plot is not None:
+            plot_learning(training, plot)
     step, best = max(training.validations, key=lambda validation: validation[1])
     figures = {"return": best, "best_step": step, "steps": training.episodes[-1][0]}
     report(arguments, figures | {"episodes": len(training.episodes), "plot": plot})
@@ -122,25 +106,25 @@ def _train(arguments: argparse.Namespace) -> None:
 def _serve(arguments: argparse.Namespace) -> None:
     config, options = config_from(arguments, ActorConfig), device_options(arguments)
     settings = settings_from(arguments, DdpgSettings()) if arguments.ddpg or arguments.paper else None
-    with PolicyServer(
-        None if arguments.policy is None else StoredPolicy.load(arguments.policy),
-        host=arguments.host,
-        port=arguments.port,
-        timeout=arguments.timeout,
-        settings=settings,
-        seed=arguments.seed,
-        output=arguments.output,
-        checkpoint=arguments.checkpoint,
-        config=config,
-        device=arguments.device,
-        **options,
-    ) as server:
-        if not ipaddress.ip_address(server.address[0]).is_loopback:
-            _log.warning("the server has no authentication; anyone who reaches this port can use it")
-        if not (arguments.policy or arguments.output or arguments.checkpoint):
-            _log.warning("what the server learns will be lost; keep it with --output or --checkpoint")
+    unkept = not (arguments.policy or arguments.output or arguments.checkpoint)
+    with (
+        side_file(_SERVED, precious=True) if unkept else contextlib.nullcontext(arguments.output) as output,
+        PolicyServer(
+            None if arguments.policy is None else StoredPolicy.load(arguments.policy),
+            host=arguments.host,
+            port=arguments.port,
+            timeout=arguments.timeout,
+            settings=settings,
+            seed=arguments.seed,
+            output=output,
+            checkpoint=arguments.checkpoint,
+            config=config,
+            device=arguments.device,
+            **options,
+        ) as server,
+    ):
         server.serve()
-    report(arguments, server.counts)
+    report(arguments, server.counts | ({"policy": output} if unkept and output.exists() else {}))
 
 
 def _connect(arguments: argparse.Namespace) -> None:
@@ -171,7 +155,9 @@ def register(commands: Any) -> None:
     add_plot_options(train, "the learning curve", "a PNG beside the policy")
 
     serve.add_argument("policy", nargs="?", metavar="POLICY", help="a trained policy (default: learn one)")
-    serve.add_argument("-o", "--output", metavar="POLICY", help="keep the latest learnt policy here")
+    serve.add_argument(
+        "-o", "--output", metavar="POLICY", help=f"the latest learnt policy (default: {_SERVED})"
+    )
     serve.add_argument(
         "--timeout", type=float, default=600, metavar="SECONDS", help="drop a silent client (default: 600)"
     )

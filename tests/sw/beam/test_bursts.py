@@ -10,12 +10,12 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from kiwicha.hw.config import InputError
-from kiwicha.sw.beam import BeamPolicy, Grid, Machine, evaluate_bursts, simulate, train_burst_policy
+from kiwicha.sw.beam import BeamPolicy, Grid, Machine, evaluate_bursts, simulate, train_beam_policy
 from kiwicha.sw.beam.behaviour import slow_rms, threshold_ua
-from kiwicha.sw.beam.burst_training import REFINING, _search
-from kiwicha.sw.beam.bursts import TRAINING_GRID
+from kiwicha.sw.beam.burst_goal import BurstGoal, _search
+from kiwicha.sw.beam.grids import ripple_grid
 
-# The default grid bursts at this current, and costs a third of the training grid.
+# The coarsest grid bursts at this current, and costs a third of the training grid.
 CHEAP = {"current_ua": 400, "grid": Grid(), "periods": 9, "device": "reference"}
 
 
@@ -49,8 +49,22 @@ def test_the_thresholds_law_gives_karas_published_current():
 def test_a_grid_that_hides_the_bursts_is_warned_of(current_ua, points, hidden):
     with warnings.catch_warnings(record=True, action="always") as caught:
         simulate(current_ua, 1, grid=Grid(points=points, steps=points * 25 // 16))
-    advice = "shows a ripple, where a finer one shows bursts; use --points 256 --steps-per-period 400"
+    advice = "shows a ripple, where a finer one shows bursts"
     assert [advice in str(warning.message) for warning in caught] == [True] * hidden
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("error")
+def test_the_default_grids_show_the_bursts():
+    trace = simulate(280, 300)
+    power = trace.power[trace.tail]
+    assert slow_rms(power, 100) > 0.05 * power.mean()
+    assert [ripple_grid(current, Machine()).points for current in (150, 260, 280, 400)] == [
+        128,
+        128,
+        256,
+        256,
+    ]
 
 
 def test_the_search_walks_downhill_and_then_halves_its_step():
@@ -74,17 +88,19 @@ def test_the_environment_passes_gymnasiums_checker():
 @pytest.mark.filterwarnings("ignore:.*grid's edge")
 def test_training_resumes_to_the_same_policy_and_it_rests_with_the_beam(tmp_path, monkeypatch):
     monkeypatch.setattr("kiwicha.sw.learning.training.CHECKPOINT_SECONDS", 0)
-    quick = dataclasses.replace(REFINING, width=8, warm_up=200, critic_lead=20, actor_rate=1e-2)
+    quick = dataclasses.replace(
+        BurstGoal.defaults.refining, width=8, warm_up=200, critic_lead=20, actor_rate=1e-2
+    )
     options = CHEAP | {"generations": 1, "steps": 400, "settings": quick}
 
     def interrupt(what, *_):
         if what == "DDPG":
             raise KeyboardInterrupt
 
-    whole = train_burst_policy(**options)
+    whole = train_beam_policy(**options)
     with pytest.raises(KeyboardInterrupt):
-        train_burst_policy(**options, checkpoint=tmp_path / "run", progress=interrupt)
-    resumed = train_burst_policy(**options, checkpoint=tmp_path / "run")
+        train_beam_policy(**options, checkpoint=tmp_path / "run", progress=interrupt)
+    resumed = train_beam_policy(**options, checkpoint=tmp_path / "run")
     assert (resumed.episodes, resumed.validations) == (whole.episodes, whole.validations)
     assert len({score for _, score in whole.validations}) == 3
     assert whole.policy.policy([300, 0, 0, 7000, 0, 50, 100, 100]) == pytest.approx(0, abs=1e-9)
@@ -93,13 +109,13 @@ def test_training_resumes_to_the_same_policy_and_it_rests_with_the_beam(tmp_path
 @pytest.mark.long
 def test_a_beam_without_bursts_is_refused():
     with pytest.raises(InputError, match="a steady power, and no bursts"):
-        train_burst_policy(**CHEAP | {"current_ua": 150})
+        train_beam_policy(**CHEAP | {"current_ua": 150})
 
 
 @pytest.mark.long
 def test_the_shipped_policy_stops_the_bursts_on_the_verilog():
-    assert BeamPolicy.load(goal="bursts").goal == "bursts"
-    result = evaluate_bursts(grid=TRAINING_GRID, periods=200, seed=7).last(75)
+    assert BeamPolicy.load().goal == "bursts"
+    result = evaluate_bursts(grid=Grid(points=192, steps=300), periods=200, seed=7).last(75)
     assert result.slow_ratio <= 0.1
     assert result.std_ratio <= 0.5
     assert result.mean_ratio == pytest.approx(1, abs=0.03)

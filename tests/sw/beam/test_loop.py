@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from kiwicha.hw.actor import FeedbackConfig
 from kiwicha.hw.config import InputError
 from kiwicha.sw.actor import Policy
-from kiwicha.sw.beam import BeamEnv, BeamPolicy, Bunch, Machine, evaluate_policy
+from kiwicha.sw.beam import BeamEnv, BeamPolicy, Bunch, Grid, Machine, evaluate_policy
 from kiwicha.sw.beam.ring import Ring
 from kiwicha.sw.feedback import FeedbackReference, power_values
 
@@ -41,7 +41,7 @@ def random_policy(environment, **changes):
 @settings(max_examples=10)
 @given(st.integers(1, 20), st.integers(1, 13))
 def test_the_ring_delays_the_modulation_and_samples_every_turn(delay, turns):
-    start = Bunch(260)
+    start = Bunch(260, grid=Grid())
     ring, powers = Ring([start.copy()], delay, record=True), []
     for _ in range(60 // turns):
         ring.modulate(np.full(turns, 2.0**-5))
@@ -55,7 +55,7 @@ def test_the_ring_delays_the_modulation_and_samples_every_turn(delay, turns):
 
 def test_the_cavity_fills_with_its_time_constant():
     ring, filling = (
-        Ring([Bunch(260)], 1, record=True, cavity_s=7.3e-6),
+        Ring([Bunch(260, grid=Grid())], 1, record=True, cavity_s=7.3e-6),
         7.3e-6 * Machine().revolution_frequency_hz,
     )
     for turns in 1, 30, 69:
@@ -135,7 +135,7 @@ def test_the_verilog_closes_the_loop_as_its_reference_does(raw):
 
 
 def test_no_action_comes_sooner_than_the_core_could_give_it():
-    shipped = BeamPolicy.load()
+    shipped = BeamPolicy.load(goal="ripple")
     hasty = dataclasses.replace(shipped, loop=dataclasses.replace(shipped.loop, delay_turns=1))
     with pytest.warns(UserWarning, match="trained with 1"):
         result = evaluate_policy(hasty, periods=3, device="reference")
@@ -157,7 +157,7 @@ def test_the_shipped_policy_halves_the_fluctuation_on_the_verilog():
 
 
 def test_a_soft_start_raises_the_limit_in_steps():
-    loop = BeamPolicy.load().loop
+    loop = BeamPolicy.load(goal="ripple").loop
     limits = [loop.settings_for(value).amplitude_limit for value in range(1, 200)]
     assert limits == pytest.approx(
         [0.05 / 8] * 63 + [0.05 * (n // 8 + 1) / 8 for n in range(64)] + [0.05] * 72

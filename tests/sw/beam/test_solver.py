@@ -92,11 +92,11 @@ def test_the_compiled_steps_are_the_equations(grid, current, modulation):
 
 
 def test_below_the_threshold_it_settles_to_the_haissinski_equilibrium():
-    assert simulate(150, 400).summary()["bunch_length"] == pytest.approx(1.0712, rel=0.005)
+    assert simulate(150, 400, grid=Grid()).summary()["bunch_length"] == pytest.approx(1.0712, rel=0.005)
 
 
 def test_a_stronger_rf_shortens_the_bunch_as_its_square_root():
-    bunch = Bunch(0, Machine(damping_time_s=6e-4))
+    bunch = Bunch(0, Machine(damping_time_s=6e-4), Grid())
     bunch.advance(np.full(40 * 200, 0.21))
     assert bunch.moments() == pytest.approx((1 / 1.1, 1, 0), abs=0.003)
 
@@ -104,7 +104,7 @@ def test_a_stronger_rf_shortens_the_bunch_as_its_square_root():
 @settings(max_examples=10)
 @given(st.lists(st.integers(0, 450), max_size=4))
 def test_how_the_steps_are_grouped_changes_nothing(cuts):
-    modulation, whole = 0.05 * np.sin(np.arange(450) / 7), Bunch(260)
+    modulation, whole = 0.05 * np.sin(np.arange(450) / 7), Bunch(260, grid=Grid())
     twin = whole.copy()
     parts = [twin.advance(part) for part in np.split(modulation, sorted(cuts))]
     np.testing.assert_array_equal(np.concatenate(parts), whole.advance(modulation))
@@ -115,11 +115,11 @@ def test_how_the_steps_are_grouped_changes_nothing(cuts):
     [
         (260, {"grid": Grid(points=64)}, "too coarse.*128 points"),
         (260, {"grid": Grid(extent=9)}, "too coarse.*192 points"),
-        (260, {"machine": Machine(gap_m=0.016)}, "too coarse"),
+        (260, {"machine": Machine(gap_m=0.016), "grid": Grid()}, "too coarse"),
         (260, {"grid": Grid(steps=50)}, "too few.*100"),
-        (260, {"machine": Machine(damping_time_s=1e-4)}, "too few"),
-        (900, {}, "too high.*extent of 9 with 192"),
-        (5000, {}, "too high.*400 steps"),
+        (260, {"machine": Machine(damping_time_s=1e-4), "grid": Grid()}, "too few"),
+        (900, {"grid": Grid()}, "too high.*192 points over an extent of 9"),
+        (5000, {"grid": Grid()}, "too high.*400 steps"),
     ],
 )
 def test_a_grid_that_cannot_tell_the_truth_is_refused(current, options, words):
@@ -135,10 +135,22 @@ def test_structure_finer_than_the_cells_is_refused(monkeypatch):
 
 def test_charge_that_leaves_is_made_up_with_a_warning():
     with pytest.warns(UserWarning, match="grid's edge") as caught:
-        bunch = simulate(550, 10).bunch
+        bunch = simulate(550, 10, grid=Grid()).bunch
     assert len(caught) == 1
     assert 0.01 < bunch.charge_lost < 0.1
     assert bunch.density.sum() * bunch.grid.cell**2 == pytest.approx(1, abs=1.1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_default_grid_grows_with_the_bunch():
+    bunch = simulate(550, 10).bunch
+    assert (bunch.grid.points, bunch.grid.extent) == (384, 9)
+    assert bunch.charge_lost < 1e-3
+
+
+@pytest.mark.parametrize("machine", [Machine(gap_m=0.016), Machine(damping_time_s=1e-4)])
+def test_the_default_grid_suits_another_machine(machine):
+    assert simulate(0, 0.2, machine=machine).summary()["bunch_length"] == pytest.approx(1, abs=0.01)
 
 
 @pytest.mark.parametrize("modulation", [[np.nan], [np.inf], [[0.0]]])

@@ -9,7 +9,7 @@ import pytest
 from kiwicha.hw.actor import FeedbackConfig
 from kiwicha.hw.config import InputError
 from kiwicha.sw.actor import StoredPolicy
-from kiwicha.sw.beam import BeamPolicy, Loop, search, train_beam_policy
+from kiwicha.sw.beam import BeamPolicy, Grid, Loop, search, train_beam_policy
 from kiwicha.sw.beam.evaluation import compare
 from kiwicha.sw.beam.solver import settled
 from kiwicha.sw.learning import DdpgSettings
@@ -18,7 +18,9 @@ QUICK = DdpgSettings(width=8, layers=2, warm_up=900, critic_lead=50, actor_rate=
 
 
 def train(**options):
-    return train_beam_policy(**{"settings": QUICK, "periods": 4, "device": "reference", **options})
+    return train_beam_policy(
+        **{"goal": "ripple", "settings": QUICK, "periods": 4, "device": "reference", **options}
+    )
 
 
 def test_the_search_improves_a_filter_that_the_core_then_runs(monkeypatch):
@@ -29,10 +31,10 @@ def test_the_search_improves_a_filter_that_the_core_then_runs(monkeypatch):
         found.append(search.search_filter(*arguments, **options))
         return found[0]
 
-    monkeypatch.setattr("kiwicha.sw.beam.training.search_filter", spy)
+    monkeypatch.setattr("kiwicha.sw.beam.ripple_goal.search_filter", spy)
     result = train(generations=10, steps=0)
     assert result.search[-1] < min(0.7 * result.search[0], 1)
-    start, loop, (best,) = settled(260, None, None, 401), result.policy.loop, found
+    start, loop, (best,) = settled(260, None, Grid(), 401), result.policy.loop, found
     _, expected = search._trials(start, loop, best.taps[None] * loop.counts_a_watt, np.array([best.bias]), 5)
     abrupt = dataclasses.replace(result.policy, loop=dataclasses.replace(loop, soft_start=0))  # as in a trial
     on_core = compare(abrupt, start, 5, FeedbackConfig(), "reference").modulation
@@ -62,7 +64,7 @@ def test_a_run_that_is_interrupted_in_either_stage_resumes_to_the_same_policy(tm
 
 
 def test_a_candidate_that_wrecks_its_bunch_does_not_end_the_others():
-    bunch = settled(260, None, None, 401)
+    bunch = settled(260, None, Grid(), 401)
     loop = Loop.for_bunch(bunch, raw=True)
     loop = dataclasses.replace(loop, settings=dataclasses.replace(loop.settings, amplitude_limit=1))
     power, _ = search._trials(bunch, loop, np.zeros((2, 32)), np.array([0, -5.0]), 6)

@@ -183,6 +183,15 @@ def command(tmp_path, monkeypatch):
     return lambda *options: kiwicha("explore", "model.onnx", "--calibration", "frames.npy", *options)
 
 
+def test_the_default_names_spare_the_users_files(command, tmp_path):
+    for name in "explore.csv", "explore-2.png":
+        (tmp_path / name).write_text("the user's")
+    for _ in range(2):
+        figures = command("--sweep", "pes=3", "--json").json
+        assert (figures["csv"], figures["plot"]) == ("explore-2.csv", "explore-2-2.png")
+    assert {(tmp_path / name).read_text() for name in ("explore.csv", "explore-2.png")} == {"the user's"}
+
+
 def test_the_command_writes_a_csv_and_a_plot(command, known):
     fixed = [f"--set={key}={value}" for key, value in NARROW.items() if key not in ("pes", "filter_kib")]
     sweeps = "--sweep", "pes=3,8,64", "--sweep", "filter_kib=1"

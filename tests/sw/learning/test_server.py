@@ -14,19 +14,29 @@ from hypothesis import strategies as st
 
 from kiwicha.hw.config import InputError
 from kiwicha.sw.actor import StoredPolicy
+from kiwicha.sw.files import forget_secret, secret_path
 from kiwicha.sw.learning import Controller, PolicyServer, mean_return, play_remote
-from kiwicha.sw.learning.server import MAX_CLIENTS
+from kiwicha.sw.learning.server import MAX_CLIENTS, MAX_STRANGERS
+from kiwicha.sw.learning.tokens import secret_name
 from tests.sw.actor.test_stored import POLICY, TINY, VALUES
 from tests.sw.learning.environments import SMALL, Aim
 
-HELLO = {"type": "hello", "protocol": 1, "state_size": 2, "action_low": [-3], "action_high": [3]}
+TOKEN = "known to these tests"
+HELLO = {
+    "type": "hello",
+    "protocol": 1,
+    "token": TOKEN,
+    "state_size": 2,
+    "action_low": [-3],
+    "action_high": [3],
+}
 RESET = {"type": "reset", "state": [1, -0.5]}
 STEP = {"type": "step", "state": [0, 0], "reward": 1.5, "terminated": False, "truncated": False}
 
 
 @contextlib.contextmanager
 def serving(policy=None, **options):
-    with PolicyServer(policy, **{"port": 0, "device": "reference", **options}) as server:
+    with PolicyServer(policy, **{"port": 0, "token": TOKEN, "device": "reference", **options}) as server:
         thread = threading.Thread(target=server.serve)
         thread.start()
         try:
@@ -88,7 +98,7 @@ def test_it_learns_from_a_client_and_resumes(tmp_path):
         ([b"GET / HTTP/1.1\r\n\r\n"], "one line of JSON"),
         ([b"[" * 60_000 + b"\n"], "one line of JSON"),
         ([b"x" * 1_000_000], "longer than 65536"),
-        ([RESET], "expected hello"),
+        ([RESET | {"token": TOKEN}], "expected hello"),
         ([HELLO, STEP], "expected reset"),
         ([HELLO | {"protocol": 2}], "speaks"),
         ([HELLO | {"state_size": 3}], "takes 2 values"),
@@ -163,8 +173,66 @@ def test_clients_that_vanish_or_stall_block_no_other(server):
 def test_the_number_of_clients_is_bounded():
     with serving() as server, contextlib.ExitStack() as stack:
         for _ in range(MAX_CLIENTS):
-            stack.enter_context(socket.create_connection(server.address))
+            link = stack.enter_context(socket.create_connection(server.address, 30))
+            link.sendall(json.dumps(HELLO).encode() + b"\n")
+            assert b"ready" in link.recv(1000)
         assert "16 clients already" in talk(server, HELLO)[0]["message"]
+
+
+@pytest.mark.parametrize("token", [None, "", TOKEN[:-1], TOKEN + "!", "\ud800", 7, [TOKEN], True])
+def test_a_client_without_the_token_neither_fixes_the_sizes_nor_trains(token):
+    with serving(settings=TINY) as server:
+        (answer,) = talk(server, HELLO | {"token": token, "state_size": 5}, RESET, STEP)
+        assert "token" in answer["message"]
+        assert server.counts["steps"] == 0
+        assert_healthy(server)
+
+
+def test_connections_without_the_token_block_no_client(caplog):
+    with serving(settings=TINY) as server, contextlib.ExitStack() as stack:
+        links = []
+        for number in range(MAX_STRANGERS + 5):
+            links.append(stack.enter_context(socket.create_connection(server.address, 30)))
+            if number % 50 == 0:  # so that the system's queue of connections does not fill
+                assert "token" in talk(server, RESET)[0]["message"]
+        assert_healthy(server)
+        assert links[0].recv(1) == b""
+    assert caplog.text.count("dropped a client") == 1
+
+
+def test_the_token_is_random_private_and_found_by_the_same_user(monkeypatch):
+    with serving(token=None, settings=TINY) as server, serving(token=None) as other:
+        port, path = server.address[1], secret_path(secret_name(*server.address))
+        assert (path.read_text().strip(), path.stat().st_mode & 0o777) == (server.token, 0o600)
+        assert server.token != other.token
+        assert len(play_remote(Aim(), [0], port=port)) == 1
+        forget_secret(secret_name(*server.address))  # as on another machine
+        with pytest.raises(InputError, match="KIWICHA_TOKEN"):
+            play_remote(Aim(), [0], port=port)
+        monkeypatch.setenv("KIWICHA_TOKEN", f"{server.token}\n")
+        assert len(play_remote(Aim(), [0], port=port)) == 1
+    assert not secret_path(secret_name(*other.address)).exists()
+    with pytest.raises(InputError, match="16 or more"):
+        PolicyServer(port=0, token="short")
+
+
+def test_a_trained_policy_is_kept(tmp_path):
+    (output := tmp_path / "swing.policy").write_bytes(trained := POLICY.read_bytes())
+    output.chmod(0o600)
+    quick = dataclasses.replace(TINY, warm_up=10, publish_every=5)
+    options = {"output": output, "checkpoint": tmp_path / "checkpoint", "settings": quick}
+    with serving(**options) as server:
+        talk(server, HELLO, RESET, STEP)
+        with pytest.raises(InputError, match="another run is writing"):
+            PolicyServer(port=0, output=output)
+    assert output.read_bytes() == trained
+    # The second time, the output is the checkpoint's own policy, and needs no copy.
+    for _ in range(2):
+        with serving(**options) as server:
+            talk(server, HELLO, RESET, *[STEP] * 20)
+    (earlier,) = tmp_path.glob("swing.earlier*")
+    assert earlier.read_bytes() == trained != output.read_bytes()
+    assert {path.stat().st_mode & 0o777 for path in (earlier, output)} == {0o600}
 
 
 def test_a_silent_client_is_dropped():

@@ -6,7 +6,6 @@ Importing it registers `BeamEnv` and `BurstEnv` with gymnasium, as `kiwicha/Beam
 
 import gymnasium
 
-from .burst_training import train_burst_policy
 from .bursts import BurstEnv
 from .environment import BeamEnv
 from .evaluation import Evaluation, evaluate_bursts, evaluate_policy
@@ -33,7 +32,6 @@ __all__ = [
     "evaluate_policy",
     "simulate",
     "train_beam_policy",
-    "train_burst_policy",
 ]
 
 gymnasium.register("kiwicha/Beam-v0", f"{__name__}:BeamEnv")

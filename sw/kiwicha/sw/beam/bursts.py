@@ -14,6 +14,7 @@ from kiwicha.hw.config import InputError
 from ..actor.policy import Floats, require
 from ..feedback import FeedbackSettings, power_values
 from ..learning.agent import bounded
+from .grids import settled_on_a_grid_that_holds
 from .loop import BASELINE, DELAY_S, HostLoop, Loop
 from .machine import Machine
 from .ring import Ring, lookahead
@@ -24,14 +25,19 @@ CAVITY_S = 7.3e-6
 """KARA's filling time, for an assumed coupling of 2.5."""
 NOISE, FULL_SCALE_W = 16, 0.3
 """Counts in each sample at that full scale, which make 0.2 mW in a power value."""
-TRAINING_GRID = Grid(points=192, steps=300)
-"""The coarsest on which KARA bursts as it does on finer ones."""
 SETTLING_PERIODS = 200
 """Training starts within `_STARTS` pairs of periods after this, long before any start of an evaluation."""
 
 _STARTS, _START_SPACING = 12, 2  # which span a cycle of the bursts
+_FINENESS = 1.5  # 192 points: the fewest on which KARA bursts as it does on more
 _VALUES_A_PERIOD = 25
 _LARGEST_STATE = 2.0**17
+
+
+def training_grid(highest_ua: float, machine: Machine) -> Grid:
+    """One that shows the bursts, and holds them up to this current."""
+    grid = Grid.for_machine(machine, fineness=_FINENESS)
+    return settled_on_a_grid_that_holds(highest_ua, machine, grid, SETTLING_PERIODS).grid
 
 
 def burst_loop(bunch: Bunch, *, window: int = 64) -> Loop:
@@ -98,7 +104,8 @@ class BurstEnv(gymnasium.Env[Floats, Any]):
         require("noise", noise, 0, 2048)
         require("periods", periods, 1e-3, 1e6)
         require("the number of currents", len(currents_ua), 1, 8, whole=True)
-        self._starts = [_starts(current, machine, grid or TRAINING_GRID) for current in currents_ua]
+        grid = grid or training_grid(max(currents_ua), machine or Machine())
+        self._starts = [_starts(current, machine, grid) for current in currents_ua]
         self.loop, self._most_noise = loop or burst_loop(self._starts[0][0]), 2 * noise
         settings = self.loop.settings
         if not (settings.slow and settings.direct):

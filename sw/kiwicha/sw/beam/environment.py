@@ -11,15 +11,24 @@ from kiwicha.hw.actor import FeedbackConfig
 from ..actor.policy import Floats, require
 from ..feedback import power_values
 from ..learning.agent import bounded
+from .grids import ripple_grid, settled_on_a_grid_that_holds
 from .loop import HostLoop, Loop
 from .machine import Machine
 from .ring import Ring, lookahead
-from .solver import Grid, settled
+from .solver import Bunch, Grid, settled
 
 SETTLING_PERIODS = 401
 """Past every start of `evaluate_policy`, so that none of those is trained on."""
 _START_SPREAD = 20  # periods
 _LARGEST_STATE = 2.0**17
+
+
+def ripple_start(current_ua: float, machine: Machine, grid: Grid | None) -> Bunch:
+    """The bunch that training starts from, by default on a grid that shows what it does."""
+    if grid is not None:
+        return settled(current_ua, machine, grid, SETTLING_PERIODS)
+    grid = ripple_grid(current_ua, machine)
+    return settled_on_a_grid_that_holds(current_ua, machine, grid, SETTLING_PERIODS)
 
 
 class BeamEnv(gymnasium.Env[Floats, Any]):
@@ -43,7 +52,7 @@ class BeamEnv(gymnasium.Env[Floats, Any]):
     ) -> None:
         require("noise", noise, 0, 4096)
         require("periods", periods, 1e-3, 1e6)
-        self._start = settled(current_ua, machine, grid, SETTLING_PERIODS)
+        self._start = ripple_start(current_ua, machine or Machine(), grid)
         self.loop, self._noise = loop or Loop.for_bunch(self._start, raw=raw), noise
         require("delay_turns", self.loop.delay_turns, math.floor(lookahead(self._start)) + 1, math.inf)
         settings = self.loop.settings

@@ -16,17 +16,17 @@ from ..actor.policy import Floats, require
 from ..files import PathLike, atomic_write
 from ..progress import Progress
 from . import bursts
-from .behaviour import CALM, check_grid, slow_rms
+from .behaviour import CALM, slow_rms
 from .controllers import open_controller
-from .loop import CLOCK_HZ
+from .grids import check_grid, on_a_grid_that_holds, ripple_grid
+from .loop import CLOCK_HZ, Loop
 from .machine import Machine
 from .policy import BeamPolicy
 from .ring import Ring, lookahead
 from .solver import ROWS_A_PERIOD, Bunch, Grid, settled
 
 MAX_STEPS = 4_000_000
-BURST_GRID = Grid(points=256, steps=400)
-_RIPPLE_START, _BURST_START, _START_SPREAD = 300, 500, 100  # periods
+_FREE_PERIODS, _START_SPREAD = {"ripple": 300, "bursts": 500}, 100
 _JUDGED_SHARE = 5 / 8  # of a run against the bursts, after the loop has caught them
 
 
@@ -92,6 +92,13 @@ class Evaluation:
 def delay_turns(cycles: int, bunch: Bunch) -> int:
     """The least delay at which no part of an action reaches the solver before a core could give it."""
     return math.ceil(cycles / CLOCK_HZ * bunch.machine.revolution_frequency_hz + lookahead(bunch))
+
+
+def allow_for(cycles: int, loop: Loop, bunch: Bunch) -> Loop:
+    """`loop`, slowed down if a core of that latency needs it."""
+    delay = max(loop.delay_turns, delay_turns(cycles, bunch))
+    turns = max(loop.settings.decimation, delay)
+    return replace(loop, settings=replace(loop.settings, decimation=turns, average=turns), delay_turns=delay)
 
 
 def _loop_delay(policy: BeamPolicy, start: Bunch, cycles: int) -> int:
@@ -174,19 +181,12 @@ def evaluate_policy(
     The policy is by default the shipped one, and the current, machine and cavity are by default those that it
     was trained for. `device` is `rtl` for the `feedback` core's Verilog, a board that holds it, `reference`
     for its numpy model, or `float` for the policy unquantised. `noise` is in counts a sample; `options` are
-    those of `open_device`.
+    those of `open_device`. The default grid has 128 points at KARA, and more where those hide the motion.
     """
-    policy, grid = _with_cavity(policy or BeamPolicy.load(), cavity_s), grid or Grid()
-    _check_run(seed, periods, noise, grid)
-    config = config or FeedbackConfig(window=policy.loop.window)
-    current_ua = policy.current_ua if current_ua is None else current_ua
-    start = settled(current_ua, machine or policy.machine, grid, _RIPPLE_START)
-    start.wait(np.random.default_rng(seed).uniform(0, _START_SPREAD))
-    result = compare(
-        policy, start, periods, config, device, noise=noise, seed=seed, progress=progress, **options
-    )
-    _warn_of_doubts(result, policy, start)
-    return result
+    policy = _with_cavity(policy or BeamPolicy.load(goal="ripple"), cavity_s)
+    current_ua, machine = policy.current_ua if current_ua is None else current_ua, machine or policy.machine
+    run = {"noise": noise, "seed": seed, "progress": progress, **options}
+    return _evaluate("ripple", policy, current_ua, machine, grid, periods, config, device, run)
 
 
 def evaluate_bursts(
@@ -210,44 +210,59 @@ def evaluate_bursts(
     points, a cavity of 7.3 us and noise of 16 counts. A policy for the ripple runs at 275 uA, with as much
     noise in watts.
     """
-    policy, grid = policy or BeamPolicy.load(goal="bursts"), grid or BURST_GRID
-    policy = _with_cavity(policy, bursts.CAVITY_S if cavity_s is None else cavity_s)
+    policy = _with_cavity(policy or BeamPolicy.load(), bursts.CAVITY_S if cavity_s is None else cavity_s)
+    for_bursts = policy.goal == "bursts"
     if noise is None:
-        noise = bursts.NOISE * (
-            1 if policy.goal == "bursts" else bursts.FULL_SCALE_W / policy.loop.full_scale_w
-        )
+        noise = bursts.NOISE * (1 if for_bursts else bursts.FULL_SCALE_W / policy.loop.full_scale_w)
     if current_ua is None:
-        current_ua = policy.current_ua if policy.goal == "bursts" else bursts.CURRENT_UA
-    _check_run(seed, periods, noise, grid)
-    config, beam = (
-        config or FeedbackConfig(window=policy.loop.window),
-        (current_ua, machine or policy.machine, grid),
+        current_ua = policy.current_ua if for_bursts else bursts.CURRENT_UA
+    run = {"noise": noise, "seed": seed, "progress": progress, "judged": periods * _JUDGED_SHARE, **options}
+    return _evaluate(
+        "bursts", policy, current_ua, machine or policy.machine, grid, periods, config, device, run
     )
+
+
+def _evaluate(
+    goal: str,
+    policy: BeamPolicy,
+    current_ua: float,
+    machine: Machine,
+    grid: Grid | None,
+    periods: int,
+    config: FeedbackConfig | None,
+    device: str,
+    run: dict[str, Any],
+) -> Evaluation:
+    """`run` has the keywords of `compare`."""
+    require("seed", run["seed"], 0, 2**63, whole=True)
+    require("noise", run["noise"], 0, 4096)
+    config = config or FeedbackConfig(window=policy.loop.window)
     policy.quantize(config)  # so that a core which it does not fit is refused at once
-    start, late = (
-        settled(*beam, _BURST_START),
-        round(np.random.default_rng(seed).uniform(0, _START_SPREAD) * grid.steps),
-    )
-    start.advance(np.zeros(late))
-    free = _free_run(*beam, periods)[late : late + periods * grid.steps]
-    run = {
-        "noise": noise,
-        "seed": seed,
-        "progress": progress,
-        "free": free,
-        "judged": periods * _JUDGED_SHARE,
-    }
-    result = compare(policy, start, periods, config, device, **run, **options)
-    _warn_of_doubts(result, policy, start)
+
+    def run_on(grid: Grid) -> Evaluation:
+        require("periods", periods, 1, MAX_STEPS // grid.steps, whole=True)
+        beam = current_ua, machine, grid, _FREE_PERIODS[goal]
+        late = round(np.random.default_rng(run["seed"]).uniform(0, _START_SPREAD) * grid.steps)
+        start = settled(*beam)
+        start.advance(np.zeros(late))
+        free = _free_run(*beam, periods)[late : late + periods * grid.steps]
+        return compare(policy, start, periods, config, device, free=free, **run)
+
+    if grid is None:
+        first = Grid.for_machine(machine) if goal == "bursts" else ripple_grid(current_ua, machine)
+        result = on_a_grid_that_holds(run_on, first)
+    else:
+        result = run_on(grid)
+        check_grid(current_ua, machine, grid)
+    _warn_of_doubts(result, policy, current_ua)
     return result
 
 
 @functools.lru_cache(maxsize=2)
-def _free_run(current_ua: float, machine: Machine, grid: Grid, periods: int) -> Floats:
+def _free_run(current_ua: float, machine: Machine, grid: Grid, before: int, periods: int) -> Floats:
     """The power without control, long enough for every seed's start."""
-    power = settled(current_ua, machine, grid, _BURST_START).advance(
-        np.zeros((_START_SPREAD + periods) * grid.steps)
-    )
+    start = settled(current_ua, machine, grid, before)
+    power = start.advance(np.zeros((_START_SPREAD + periods) * grid.steps))
     power.flags.writeable = False
     return power
 
@@ -256,22 +271,15 @@ def _with_cavity(policy: BeamPolicy, cavity_s: float | None) -> BeamPolicy:
     return policy if cavity_s is None else replace(policy, loop=replace(policy.loop, cavity_s=cavity_s))
 
 
-def _check_run(seed: int, periods: int, noise: float, grid: Grid) -> None:
-    require("seed", seed, 0, 2**63, whole=True)
-    require("periods", periods, 1, MAX_STEPS // grid.steps, whole=True)
-    require("noise", noise, 0, 4096)
-
-
-def _warn_of_doubts(result: Evaluation, policy: BeamPolicy, start: Bunch) -> None:
-    check_grid(start.current_ua, start.machine, start.grid)
+def _warn_of_doubts(result: Evaluation, policy: BeamPolicy, current_ua: float) -> None:
     if result.free_power.std() <= CALM * result.free_power.mean():
         warnings.warn(
-            f"at {start.current_ua:g} uA the beam is calm without control, so std_ratio says little",
-            stacklevel=3,
+            f"at {current_ua:g} uA the beam is calm without control, so std_ratio says little",
+            stacklevel=4,
         )
     if result.power.max() > policy.loop.full_scale_w:
         warnings.warn(
             f"the power passed the detector's full scale of {policy.loop.full_scale_w:.3g} W; "
             "train a policy for this beam",
-            stacklevel=3,
+            stacklevel=4,
         )

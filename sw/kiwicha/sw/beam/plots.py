@@ -1,5 +1,8 @@
 """Pictures of a simulation, an evaluation and a training run."""
 
+import dataclasses
+import warnings
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -21,9 +24,11 @@ def plot_trace(trace: Trace, path: PathLike) -> None:
     bunch, figure = trace.bunch, Figure((10, 7), layout="constrained")
     axes = figure.subplot_mosaic([["density", "structure"], ["power", "tail"]], height_ratios=(3, 2))
     later, mean = bunch.copy(), np.zeros_like(bunch.density)
-    for _ in range(100):
-        later.wait(0.04)
-        mean += later.density / 100
+    later.grid = dataclasses.replace(later.grid, max_loss=1)  # these periods are no part of the result
+    with warnings.catch_warnings(action="ignore"):
+        for _ in range(100):
+            later.wait(0.04)
+            mean += later.density / 100
     structure, reach = bunch.density - mean, bunch.grid.extent
     most = abs(structure).max()
     for name, values, title, style in (

@@ -55,8 +55,8 @@ class BeamPolicy:
         StoredPolicy(self.policy, self.calibration, {**self.notes, "beam": beam}).save(path)
 
     @classmethod
-    def load(cls, path: PathLike | None = None, *, goal: str = "ripple") -> Self:
-        """From a file; by default the policy for KARA that Kiwicha ships for `goal`, `ripple` or `bursts`."""
+    def load(cls, path: PathLike | None = None, *, goal: str = "bursts") -> Self:
+        """From a file; by default the policy for KARA that Kiwicha ships for `goal`, `bursts` or `ripple`."""
         if goal not in SHIPPED:
             raise InputError(f"there is no goal {goal!r}; choose {' or '.join(SHIPPED)}")
         stored = StoredPolicy.load(SHIPPED[goal] if path is None else path)

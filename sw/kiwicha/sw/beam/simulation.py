@@ -7,7 +7,7 @@ import numpy as np
 from ..actor.policy import Floats, require
 from ..files import PathLike, atomic_write
 from ..progress import Progress
-from .behaviour import check_grid
+from .grids import check_grid, on_a_grid_that_holds
 from .machine import Machine
 from .solver import ROWS_A_PERIOD, Bunch, Grid
 
@@ -65,8 +65,25 @@ def simulate(
     frequency: float = 0,
     progress: Progress | None = None,
 ) -> Trace:
-    """From the Gaussian start, with the RF modulated by `amplitude * sin(2 pi frequency t)`, t in periods."""
-    bunch = Bunch(current_ua, machine, grid)
+    """From the Gaussian start, with the RF modulated by `amplitude * sin(2 pi frequency t)`, t in periods.
+
+    The default grid is fine enough for bursts, and grows if the bunch outgrows it.
+    """
+    machine = machine or Machine()
+
+    def run(grid: Grid) -> Trace:
+        return _run(Bunch(current_ua, machine, grid), periods, amplitude, frequency, progress)
+
+    if grid is None:
+        return on_a_grid_that_holds(run, Grid.for_machine(machine))
+    trace = run(grid)
+    check_grid(current_ua, machine, grid)
+    return trace
+
+
+def _run(
+    bunch: Bunch, periods: float, amplitude: float, frequency: float, progress: Progress | None
+) -> Trace:
     require("periods", periods, 1 / ROWS_A_PERIOD, MAX_PERIODS)
     require("the modulation's amplitude", amplitude, 0, 1)
     require("the modulation's frequency", frequency, 0, bunch.grid.steps / 4)
@@ -80,6 +97,5 @@ def simulate(
         row[:] = *bunch.moments(), bunch.power
         if progress is not None and number % ROWS_A_PERIOD == 0:
             progress("Periods", number // ROWS_A_PERIOD, len(rows) // ROWS_A_PERIOD)
-    check_grid(current_ua, bunch.machine, bunch.grid)
     length, spread, centroid, power = rows.T
     return Trace(np.arange(len(rows)) / ROWS_A_PERIOD, length, spread, power, centroid, bunch)

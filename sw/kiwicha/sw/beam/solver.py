@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -21,19 +21,25 @@ from .vectors import LANES
 
 ROWS_A_PERIOD = 25
 """In a trace."""
+MAX_POINTS = 1024
+HARMLESS_LOSS = 1e-3
+"""The share of the charge that may cross the grid's edge without changing the result."""
 
 _PADDING = 8  # of the profile, so that the wake does not wrap around
 # At 260 uA KARA's fluctuation is 18% too low with cells of 0.108, and 55% too low with 0.126.
 _LARGEST_CELL = 0.1
 _SHIELDING_MULTIPLE = 10  # that the grid's highest frequency must reach
 _FEWEST_STEPS = 100  # with fewer, a vector's columns drift more than a cell apart
-_LOSS_TO_WARN, _LOSS_TO_REFUSE = 1e-3, 0.1
 # The Gaussian start of a strong bunch bursts far harder than the bunch ever does again.
 _START_PERIODS, _NEGATIVE_AT_START, _NEGATIVE_LATER = 50, 0.05, 2e-3
 
 
 class GridError(InputError):
-    """The grid cannot give a true answer for this beam."""
+    """The grid cannot give a true answer for this beam. `better` is the one to try next, if there is one."""
+
+    def __init__(self, message: str, better: "Grid | None" = None) -> None:
+        super().__init__(message)
+        self.better = better
 
 
 def largest_cell(machine: Machine) -> float:
@@ -53,11 +59,50 @@ class Grid:
     points: int = 128
     steps: int = 200
     extent: float = 6.0
+    max_loss: float = 0.1
+    """The share of the charge that may cross the edge before a run is refused."""
 
     def __post_init__(self) -> None:
-        require("points", self.points, 2, 1024, whole=True)
+        require("points", self.points, 2, MAX_POINTS, whole=True)
         require("steps", self.steps, 1, 100_000, whole=True)
         require("extent", self.extent, 4, 48)
+        require("max_loss", self.max_loss, 0, 1)
+
+    def __str__(self) -> str:
+        return f"{self.points} points over an extent of {self.extent:g}, with {self.steps} steps a period"
+
+    @classmethod
+    def for_machine(
+        cls, machine: Machine, *, fineness: float = 2, extent: float = 6.0, points: int | None = None
+    ) -> Self:
+        """With cells `fineness` times as fine as the machine needs at least, or with these `points`.
+
+        At KARA the default has 256 points. The 128 of a fineness of 1 hide its bursts from 270 to 300 uA.
+        """
+        require("extent", extent, 4, 48)
+        if points is None:
+            points = min(points_for(extent, largest_cell(machine) / fineness), MAX_POINTS)
+        grid = cls(points=points, extent=extent)
+        return replace(
+            grid, steps=max(grid.steps, points // LANES * ROWS_A_PERIOD, grid._fewest_steps(machine))
+        )
+
+    def _fewest_steps(self, machine: Machine) -> int:
+        diffusion = 2 / (machine.synchrotron_frequency_hz * machine.damping_time_s * self.cell**2)
+        needed = max(_FEWEST_STEPS, 1.5 * math.pi * self.points / kernel.MAX_SHIFT, 4 * diffusion)
+        return math.ceil(needed / ROWS_A_PERIOD) * ROWS_A_PERIOD
+
+    def enlarged(self, *, points: float = 1, steps: float = 1, extent: float = 1) -> Self | None:
+        """By these factors, unless that passes the limits."""
+        try:
+            return replace(
+                self,
+                points=math.ceil(self.points * points / LANES) * LANES,
+                steps=math.ceil(self.steps * steps / ROWS_A_PERIOD) * ROWS_A_PERIOD,
+                extent=self.extent * extent,
+            )
+        except InputError:
+            return None
 
     def check(self, machine: Machine) -> None:
         """Refuse a grid that would smooth the instability away, or that the time step does not suit."""
@@ -69,9 +114,7 @@ class Grid:
             )
         if self.points % LANES:
             raise InputError(f"points must be a multiple of {LANES}, not {self.points}")
-        diffusion = 2 / (machine.synchrotron_frequency_hz * machine.damping_time_s * self.cell**2)
-        needed = math.ceil(max(_FEWEST_STEPS, 1.5 * math.pi * self.points / kernel.MAX_SHIFT, 4 * diffusion))
-        if self.steps < (needed := needed + -needed % ROWS_A_PERIOD):
+        if self.steps < (needed := self._fewest_steps(machine)):
             raise GridError(f"{self.steps} steps a period are too few for this grid; use {needed} or more")
         if self.steps % ROWS_A_PERIOD:
             raise InputError(f"steps must be a multiple of {ROWS_A_PERIOD}, not {self.steps}")
@@ -139,7 +182,8 @@ class Bunch:
 
     def __init__(self, current_ua: float, machine: Machine | None = None, grid: Grid | None = None) -> None:
         require("the current in uA", current_ua, 0, 1e7)
-        self.current_ua, self.machine, self.grid = current_ua, machine or Machine(), grid or Grid()
+        self.current_ua, self.machine = current_ua, machine or Machine()
+        self.grid = grid or Grid.for_machine(self.machine)
         self.grid.check(self.machine)
         grid, amperes = self.grid, current_ua * 1e-6
         wake, power = _responses(self.machine, grid)
@@ -207,7 +251,7 @@ class Bunch:
             self.steps, self.power, done = self.steps + end - done, float(power[end - 1]), end
             if self._restored == math.inf and not (abs(part) <= 1).all():
                 raise InputError("the modulation must be a share of the RF amplitude, from -1 to 1")
-            if self.steps % period == 0 or not self._restored <= _LOSS_TO_REFUSE:
+            if self.steps % period == 0 or not self._restored <= self.grid.max_loss:
                 self._check()
         return power
 
@@ -217,26 +261,28 @@ class Bunch:
         for left in range(round(periods * self.grid.steps), 0, -(1 << 16)):
             self.advance(np.zeros(min(left, 1 << 16)))
 
+    def _outgrown(self, how: str, better: Grid | None) -> GridError:
+        when = f"by period {self.steps / self.grid.steps:.3g}"
+        cure = f"try {better}" if better else "no grid can follow it"
+        return GridError(f"{self.current_ua:g} uA is too high for this grid: {when} {how}; {cure}", better)
+
     def _check(self) -> None:
         grid = self.grid
-        beam = f"{self.current_ua:g} uA is too high for this grid: by period {self.steps / grid.steps:.3g}"
-        wider = f"an extent of {1.5 * grid.extent:g} with {grid.points * 3 // 2 // LANES * LANES} points"
         if self._restored == math.inf:
-            raise GridError(f"{beam} the wake moves charge too far in a step; try {2 * grid.steps} steps")
-        if not self._restored <= _LOSS_TO_REFUSE:
-            raise GridError(f"{beam} over {_LOSS_TO_REFUSE:.0%} of the charge has left it; try {wider}")
+            raise self._outgrown("the wake moves charge too far in a step", grid.enlarged(steps=2))
+        if not self._restored <= grid.max_loss:
+            wider = grid.enlarged(points=1.5, steps=1.5, extent=1.5)
+            raise self._outgrown(f"over {100 * grid.max_loss:g}% of the charge has left it", wider)
         allowed = _NEGATIVE_AT_START if self.steps < _START_PERIODS * grid.steps else _NEGATIVE_LATER
         if (negative := -np.minimum(self._cells, 0).sum()) > allowed:
-            raise GridError(
-                f"{beam} its structure is finer than a cell, and {negative:.1%} of the charge is negative; "
-                f"try {2 * grid.points} points and {2 * grid.steps} steps"
-            )
-        if self._restored > _LOSS_TO_WARN and not self._warned:
+            how = f"its structure is finer than a cell, and {negative:.1%} of the charge is negative"
+            raise self._outgrown(how, grid.enlarged(points=2, steps=2))
+        if self._restored > HARMLESS_LOSS and not self._warned:
             self._warned = True
             warnings.warn(
                 f"at {self.current_ua:g} uA the bunch reaches the grid's edge in period "
                 f"{self.steps // grid.steps}, and the charge that leaves is made up by rescaling; "
-                f"check the result on {wider}",
+                f"check the result on an extent of {1.5 * grid.extent:g}, or leave the grid to Kiwicha",
                 stacklevel=3,
             )
 
@@ -248,6 +294,6 @@ def _settled(current_ua: float, machine: Machine, grid: Grid, periods: int) -> B
     return bunch
 
 
-def settled(current_ua: float, machine: Machine | None, grid: Grid | None, periods: int) -> Bunch:
+def settled(current_ua: float, machine: Machine | None, grid: Grid, periods: int) -> Bunch:
     """A bunch after `periods` with no modulation. The last few are remembered."""
-    return _settled(current_ua, machine or Machine(), grid or Grid(), periods).copy()
+    return _settled(current_ua, machine or Machine(), grid, periods).copy()

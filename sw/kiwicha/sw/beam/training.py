@@ -1,43 +1,29 @@
-"""Train a policy for a beam: a search for a linear filter, then DDPG."""
+"""Train a policy for a beam: a search for a simple one, then DDPG. A `Goal` says what to calm."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from kiwicha.hw.actor import ActorConfig, FeedbackConfig
 from kiwicha.hw.config import InputError
 
-from ..actor import StoredPolicy
-from ..actor.policy import Floats, require
+from ..actor.policy import require
+from ..actor.stored import StoredPolicy
 from ..device import check_device
-from ..feedback import power_values
-from ..files import PathLike, check_writable
-from ..learning import Agent, Controller, DdpgSettings
-from ..learning.training import spaces, train_agent
+from ..files import PathLike
+from ..learning import Controller, DdpgSettings
+from ..learning.training import claimed, train_agent
 from ..progress import Progress
-from .behaviour import CALM, check_grid
-from .environment import SETTLING_PERIODS, BeamEnv
-from .evaluation import MAX_STEPS, Evaluation, compare, delay_turns
-from .loop import HostLoop, Loop
+from .burst_goal import BurstGoal
+from .evaluation import MAX_STEPS, compare
+from .goal import Goal, Search, Task
 from .machine import Machine
 from .policy import BeamPolicy
-from .ring import Ring
-from .search import search_filter
-from .solver import Bunch, Grid, GridError, settled
+from .ripple_goal import RippleGoal
+from .solver import Grid, GridError
 
-GENERATIONS, STEPS = 400, 24_000
-
-# The critic must know the filter's worth before the actor may leave it.
-REFINING = DdpgSettings(gamma=0.98, actor_rate=1e-7, batch=128, critic_lead=10_000, publish_every=1000)
-FROM_SCRATCH = DdpgSettings(actor_rate=1e-4, publish_every=1000)
-
-_NEIGHBOURS = (0.96, 1.08)  # of the current
-_VALIDATIONS = 6
-_MEAN_MODULATION, _MEAN_POWER = 1e-3, 0.02  # the limits of a valid policy
-_CALIBRATION_VALUES = 128
+GOALS: dict[str, type[Goal]] = {"bursts": BurstGoal, "ripple": RippleGoal}
 _FAILED = -1e3
 
 
@@ -46,57 +32,24 @@ class BeamTraining:
     policy: BeamPolicy
     """The best that was validated."""
     search: list[float]
-    """Each generation's median `std_ratio`, from its short runs; or for bursts, its best `slow_ratio`."""
+    """Each generation's best `slow_ratio`; or for the ripple, its median `std_ratio`, from its short runs."""
     episodes: list[tuple[int, float]]
     """The step at which each of DDPG's episodes ended, and its return."""
     validations: list[tuple[int, float]]
-    """Steps of DDPG from 0, and `std_ratio` or `slow_ratio`, plus any excess over the means' limits."""
-
-
-class _CutShort(gymnasium.Wrapper[Floats, Floats, Floats, Floats]):
-    """Every reward here is negative, so passing the threshold must not look like the end of all cost."""
-
-    def step(self, action: Floats) -> tuple[Floats, Any, bool, bool, dict[str, Any]]:
-        state, reward, terminated, truncated, info = self.env.step(action)
-        return state, reward, False, terminated or truncated, info
-
-
-def search_checkpoint(checkpoint: PathLike) -> Path:
-    return Path(f"{checkpoint}.search")
-
-
-def _free_states(bunch: Bunch, loop: Loop) -> Floats:
-    """What the core sees of the bunch without control."""
-    turns = loop.settings.decimation * (loop.window + _CALIBRATION_VALUES)
-    ring, host = Ring([bunch.copy()], loop.delay_turns + turns), HostLoop(loop)
-    values = power_values(loop.digitize(ring.advance(turns)[0], 0, np.random.default_rng(0)), loop.settings)
-    return np.array([seen[0] for value in values.tolist() if (seen := host.observe(value))])
-
-
-def _cost(result: Evaluation) -> float:
-    excess = abs(result.u_mean) / _MEAN_MODULATION, abs(result.mean_ratio - 1) / _MEAN_POWER
-    return result.std_ratio + sum(max(share - 0.8, 0) for share in excess)
-
-
-def check_run(device: str, checkpoint: PathLike | None, **counts: int) -> None:
-    """Refuse now what would otherwise fail after the search."""
-    for name, value in counts.items():
-        require(name, value, 0, 2**62, whole=True)
-    check_device(device)
-    if checkpoint is not None:
-        check_writable(checkpoint)
+    """Steps of DDPG from 0, and `slow_ratio` or `std_ratio`, plus any excess over the means' limits."""
 
 
 def train_beam_policy(
-    current_ua: float = 260,
+    current_ua: float | None = None,
     *,
+    goal: str = "bursts",
     machine: Machine | None = None,
     grid: Grid | None = None,
     raw: bool = True,
-    noise: float = 0,
-    generations: int = GENERATIONS,
-    steps: int = STEPS,
-    periods: int = 500,
+    noise: float | None = None,
+    generations: int | None = None,
+    steps: int | None = None,
+    periods: int | None = None,
     settings: DdpgSettings | None = None,
     seed: int = 0,
     config: FeedbackConfig | None = None,
@@ -105,98 +58,98 @@ def train_beam_policy(
     progress: Progress | None = None,
     **options: Any,
 ) -> BeamTraining:
-    """`generations` of search, in raw mode only, then `steps` of DDPG, with validations of `periods`.
+    """`generations` of search, then `steps` of DDPG, with validations of `periods`.
 
-    DDPG acts through the `actor` core on `device`, and validations run on the `feedback` core's reference.
-    The run resumes from `checkpoint`, and from a second file whose name adds `.search`.
+    The `goal` is `bursts` or `ripple`, and gives the defaults. Without `raw`, a policy for the ripple sees
+    the eight features, and there is no search. DDPG acts through the `actor` core on `device`, and
+    validations run on the `feedback` core's reference. The run resumes from `checkpoint`.
     """
-    machine, grid, config = machine or Machine(), grid or Grid(), config or FeedbackConfig()
-    check_run(device, checkpoint, generations=generations, steps=steps, seed=seed)
-    require("periods", periods, 1, MAX_STEPS // grid.steps, whole=True)
-    generations = generations if raw else 0
-    settings = settings or (REFINING if generations else FROM_SCRATCH)
-
-    nominal = settled(current_ua, machine, grid, SETTLING_PERIODS)
-    loop = Loop.for_bunch(nominal, raw=raw, window=config.window)
-    # A reward for mean power would pay the actor for raising the RF voltage.
-    loop = dataclasses.replace(loop, settings=dataclasses.replace(loop.settings, mean_weight=0))
-    sizes = (loop.settings.state_size(config), *[settings.width] * settings.layers, 1 if raw else 2)
-    loop = allow_for(config.loop_latency(sizes, [False] * settings.layers + [True], raw=raw), loop, nominal)
-    deviation = float(nominal.copy().advance(np.zeros(50 * grid.steps)).std()) * loop.counts_a_watt
-    if deviation < CALM * nominal.power * loop.counts_a_watt:
-        raise InputError(f"at {current_ua:g} uA the beam is calm without control; raise the current")
-    check_grid(current_ua, machine, grid)
-    environment = BeamEnv(current_ua, machine=machine, grid=grid, noise=noise, periods=30, loop=loop)
-    neighbours = [settled(current_ua * share, machine, grid, SETTLING_PERIODS) for share in _NEIGHBOURS]
-    free = [_free_states(bunch, loop) for bunch in (nominal, *neighbours)]
-
-    run = {
-        "seed": seed,
-        "current_ua": current_ua,
-        "machine": dataclasses.asdict(machine),
-        "grid": dataclasses.asdict(grid),
-        "raw": raw,
-        "window": loop.window,
-        "delay_turns": loop.delay_turns,
-        "generations": generations,
-    }
-
-    def for_core(stored: StoredPolicy, **notes: Any) -> BeamPolicy:
-        low, high = loop.action_range
-        return BeamPolicy(
-            policy=stored.policy.then_scale((high - low) / 2, (high + low) / 2),
-            calibration=np.concatenate([stored.calibration, *free]),
-            loop=loop,
-            machine=machine,
-            current_ua=current_ua,
-            notes=notes,
-        )
-
-    def score(controller: Controller) -> float:
-        try:
-            return -_cost(
-                compare(for_core(controller.stored), nominal, periods, config, "reference", noise=noise)
+    if goal not in GOALS:
+        raise InputError(f"there is no goal {goal!r}; choose {' or '.join(GOALS)}")
+    if goal == "bursts" and not raw:
+        raise InputError("a policy for the bursts sees the slow memory; the features are for the goal ripple")
+    given = {"current_ua": current_ua, "noise": noise, "steps": steps, "periods": periods}
+    given["generations"] = generations if raw else 0
+    plan = dataclasses.replace(GOALS[goal].defaults, **{k: v for k, v in given.items() if v is not None})
+    for name, count in ("generations", plan.generations), ("steps", plan.steps), ("seed", seed):
+        require(name, count, 0, 2**62, whole=True)
+    require("periods", plan.periods, GOALS[goal].fewest_periods, MAX_STEPS, whole=True)
+    check_device(device)
+    task = Task(
+        current_ua=plan.current_ua,
+        machine=machine or Machine(),
+        grid=grid,
+        noise=plan.noise,
+        config=config or FeedbackConfig(),
+        settings=settings or (plan.refining if plan.generations else plan.from_scratch),
+        raw=raw,
+    )
+    with claimed(checkpoint):
+        problem = GOALS[goal](task)
+        judge = _Judge(problem, task, plan.periods)
+        run = {"goal": goal, "seed": seed, "generations": plan.generations, **_identity(problem, task)}
+        settings = _with_values_near_one(task.settings, problem.reward_size)
+        core = _actor_of(task.config)
+        with problem.agent(settings, seed=seed, config=core, device=device, **options) as agent:
+            common = {"score": judge.score, "checkpoint": checkpoint, "progress": progress}
+            search = Search(generations=plan.generations, run=run, **common)
+            ratios = problem.search(agent, search) if plan.generations else []
+            training = train_agent(
+                agent,
+                problem.environment,
+                plan.steps,
+                validate_every=max(problem.validate_every(plan.steps, settings), 1),
+                run=run | {"noise": plan.noise, "periods": plan.periods},
+                **common,
             )
-        except GridError:  # the policy drove the bunch off the grid
-            return _FAILED
-
-    # Values near 1 suit the critic's initial weights and its learning rate.
-    scale = settings.reward_scale * max(1 - settings.gamma, 1e-3) / deviation
-    settings = dataclasses.replace(settings, reward_scale=float(f"{scale:.2g}"))
-    core = actor_of(config)
-    with Agent(*spaces(environment), settings, seed=seed, config=core, device=device, **options) as agent:
-        ratios = []
-        if generations:
-            file = None if checkpoint is None else search_checkpoint(checkpoint)
-            found = search_filter(
-                nominal, neighbours, loop, generations, run=run, checkpoint=file, progress=progress
-            )
-            agent.start_from(found.taps, found.bias, free[0])
-            ratios = found.ratios
-        training = train_agent(
-            agent,
-            _CutShort(environment),
-            steps,
-            score=score,
-            validate_every=max(steps // _VALIDATIONS, 1),
-            run=run | {"noise": noise, "periods": periods},
-            checkpoint=checkpoint,
-            progress=progress,
-        )
-    validations = [(step, -value) for step, value in training.validations]
-    policy = for_core(training.best, seed=seed, generations=generations, validations=validations)
+    validations = [(step, -score) for step, score in training.validations]
+    policy = judge.for_core(training.best, seed=seed, generations=plan.generations, validations=validations)
     return BeamTraining(policy, ratios, training.episodes, validations)
 
 
-def actor_of(config: FeedbackConfig) -> ActorConfig:
+class _Judge:
+    """Validates the agent's policies on the `feedback` core's reference."""
+
+    def __init__(self, goal: Goal, task: Task, periods: int) -> None:
+        require("periods", periods, 1, MAX_STEPS // goal.start.grid.steps, whole=True)
+        self._goal, self._task, self._periods = goal, task, periods
+        self._free = goal.start.copy().advance(np.zeros(periods * goal.start.grid.steps))
+
+    def for_core(self, stored: StoredPolicy, **notes: Any) -> BeamPolicy:
+        low, high = self._goal.loop.action_range
+        return BeamPolicy(
+            policy=stored.policy.then_scale((high - low) / 2, (high + low) / 2),
+            calibration=np.concatenate([stored.calibration, *self._goal.calibration]),
+            loop=self._goal.loop,
+            machine=self._task.machine,
+            current_ua=self._task.current_ua,
+            notes=notes,
+        )
+
+    def score(self, controller: Controller) -> float:
+        policy, start, task = self.for_core(controller.stored), self._goal.start, self._task
+        try:
+            run = compare(
+                policy, start, self._periods, task.config, "reference", noise=task.noise, free=self._free
+            )
+        except GridError:  # the policy drove the bunch off the grid
+            return _FAILED
+        return -self._goal.cost(run)
+
+
+def _identity(goal: Goal, task: Task) -> dict[str, Any]:
+    """What a checkpoint must match."""
+    machine, grid = dataclasses.asdict(task.machine), dataclasses.asdict(goal.start.grid)
+    return {"current_ua": task.current_ua, "machine": machine, "grid": grid, **goal.identity}
+
+
+def _with_values_near_one(settings: DdpgSettings, reward_size: float) -> DdpgSettings:
+    """Those suit the critic's initial weights and its learning rate."""
+    scale = settings.reward_scale * max(1 - settings.gamma, 1e-3) / reward_size
+    return dataclasses.replace(settings, reward_scale=float(f"{scale:.2g}"))
+
+
+def _actor_of(config: FeedbackConfig) -> ActorConfig:
     """An `actor` core with the loop's arithmetic."""
     shared = ("multipliers", "weight_bits", "activation_bits", "max_layers", "max_width")
     return ActorConfig(**{name: getattr(config, name) for name in shared})
-
-
-def allow_for(cycles: int, loop: Loop, bunch: Bunch) -> Loop:
-    """`loop`, slowed down if a core of that latency needs it."""
-    delay = max(loop.delay_turns, delay_turns(cycles, bunch))
-    turns = max(loop.settings.decimation, delay)
-    settings = dataclasses.replace(loop.settings, decimation=turns, average=turns)
-    return dataclasses.replace(loop, settings=settings, delay_turns=delay)

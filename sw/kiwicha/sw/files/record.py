@@ -26,6 +26,12 @@ def remember(path: Path) -> None:
         record.touch()
 
 
+def forget(path: Path) -> None:
+    """Drop the record of a file that is about to go."""
+    with contextlib.suppress(OSError):
+        _record(path).unlink()
+
+
 def is_the_users(path: Path) -> bool:
     """Whether anything is there but a file that Kiwicha wrote, unchanged."""
     with contextlib.suppress(OSError):

@@ -25,14 +25,17 @@ def _is_free(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def side_file(wanted: PathLike) -> Iterator[Path]:
+def side_file(wanted: PathLike, *, precious: bool = False) -> Iterator[Path]:
     """The name for a file that the block writes and the user did not name, claimed against other runs.
 
     That is `wanted`, or with the user's `a.png` in the way, `a-2.png`. Write it with `atomic_write`.
+    A `precious` file cannot be made again, so it does not replace an earlier run's either.
     """
     with contextlib.ExitStack() as held:
         path = Path(wanted)
         for path in filter(_is_free, numbered_names(Path(wanted))):
+            if precious and path.exists():
+                continue
             with contextlib.suppress(BusyError):
                 held.enter_context(claimed_throughout([path]))
                 break
@@ -40,6 +43,11 @@ def side_file(wanted: PathLike) -> Iterator[Path]:
             _log.info("%s is not this run's to replace, so it writes %s", wanted, path)
         with unnamed(path):
             yield path
+
+
+def named_or_side_file(named: PathLike | None, wanted: PathLike) -> contextlib.AbstractContextManager[Path]:
+    """The file that the user `named`, or else a `side_file`."""
+    return side_file(wanted) if named is None else contextlib.nullcontext(Path(named))
 
 
 def write_generated(folder: PathLike, files: Mapping[str, bytes]) -> list[Path]:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
 
-from .record import is_the_users, remember
+from .record import forget, is_the_users, remember
 
 PathLike = str | os.PathLike[str]
 
@@ -38,9 +38,9 @@ def protecting(inputs: Iterable[PathLike]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def unnamed(path: Path) -> Iterator[None]:
-    """Within the block, `atomic_write` knows that Kiwicha chose this name, and the user did not."""
-    token = _unnamed.set((*_unnamed.get(), path.absolute()))
+def unnamed(*paths: Path) -> Iterator[None]:
+    """Within the block, `atomic_write` knows that Kiwicha chose these names, and the user did not."""
+    token = _unnamed.set((*_unnamed.get(), *(path.absolute() for path in paths)))
     try:
         yield
     finally:
@@ -140,6 +140,8 @@ def atomic_write(path: PathLike, *, mode: int = 0o666) -> Iterator[BinaryIO]:
     with _naming_a_full_disk(path):
         with open(path, "wb") if is_special(path) else _replacing(Path(path).resolve(), mode) as file:
             yield file
+            if is_unnamed:
+                forget(Path(path))
     if is_unnamed:
         remember(Path(path))
 

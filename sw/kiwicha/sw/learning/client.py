@@ -13,6 +13,7 @@ from ..progress import Progress
 from . import protocol
 from .agent import bounded
 from .protocol import DEFAULT_PORT, MAX_LINE_BYTES, Message
+from .tokens import chosen_token, stored_token
 from .training import MAX_EPISODE_STEPS, flat_state, spaces, to_space
 
 _PATIENCE_SECONDS = 600  # the first answer may wait for the server to build its core
@@ -24,10 +25,15 @@ def play_remote(
     *,
     host: str = "127.0.0.1",
     port: int = DEFAULT_PORT,
+    token: str | None = None,
     learn: bool = True,
     progress: Progress | None = None,
 ) -> list[float]:
-    """The return of an episode for each seed. Without `learn`, the server neither explores nor learns."""
+    """The return of an episode for each seed. Without `learn`, the server neither explores nor learns.
+
+    The token of a server that this user runs here is found by itself. For another, give `token` or set
+    `KIWICHA_TOKEN`.
+    """
     require("port", port, 1, 65535, whole=True)
     (size, low, high), seeds, returns = spaces(environment), list(seeds), []
     try:
@@ -51,7 +57,8 @@ def play_remote(
             return flat_state(environment, observation).astype(np.float64).tolist()
 
         ends = {"action_low": low.tolist(), "action_high": high.tolist()}
-        ask("hello", protocol=protocol.VERSION, state_size=size, **ends)
+        token = chosen_token(token) or stored_token(link)
+        ask("hello", protocol=protocol.VERSION, token=token, state_size=size, **ends)
         for seed in seeds:
             answer, steps = ask("reset", state=state(environment.reset(seed=seed)[0]), learn=learn), 0
             while answer["type"] != "end":

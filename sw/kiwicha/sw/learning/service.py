@@ -1,5 +1,6 @@
 """What the controller answers, apart from how the messages travel."""
 
+import contextlib
 import logging
 import time
 from pathlib import Path
@@ -12,10 +13,11 @@ from kiwicha.hw.config import InputError
 from ..actor.policy import Floats, require
 from ..actor.stored import StoredPolicy, read_archive
 from ..device import check_device
-from ..files import PathLike, check_writable
+from ..files import PathLike, claim
 from . import protocol
 from .agent import Agent, Controller, bounded
 from .ddpg import DdpgSettings
+from .output import PolicyOutput
 from .protocol import Message, encode, flag, numbers
 from .screen import Screen
 from .training import CHECKPOINT_SECONDS, Training, resume, save_checkpoint
@@ -47,9 +49,7 @@ class Service:
             raise InputError("a given policy is served as it is; to learn, give no policy")
         require("seed", seed, 0, 2**63, whole=True)
         check_device(options.get("device", "rtl"))
-        for path in files:
-            check_writable(path)
-        self._output, self._checkpoint, self._saved = output, checkpoint, time.monotonic()
+        self._checkpoint, self._saved = checkpoint, time.monotonic()
         self._options = {"settings": settings, "seed": seed, **options}
         self.controller = None if policy is None else Controller(policy, **options)
         self.agent: Agent | None = None
@@ -58,14 +58,22 @@ class Service:
         self._reviewed = -1
         self.steps = self.episodes = 0
         """Since it was made."""
-        if checkpoint is not None and Path(checkpoint).is_file():
-            with read_archive(checkpoint, "checkpoint") as (header, _):
-                known = header["agent"]["identity"]
-                self._begin(known["state_size"], known["action_low"], known["action_high"])
-            assert self.agent is not None
-            self._training = resume(checkpoint, self.agent, _RUN)
-            if self.agent.steps >= self.agent.settings.warm_up:
-                self._review()
+        with contextlib.ExitStack() as claims:
+            for path in files:
+                claims.enter_context(claim(path))
+            resumed = self._resume(checkpoint) if checkpoint and Path(checkpoint).is_file() else None
+            self._output = None if output is None else PolicyOutput(output, resumed)
+            self._claims = claims.pop_all()
+
+    def _resume(self, checkpoint: PathLike) -> StoredPolicy:
+        with read_archive(checkpoint, "checkpoint") as (header, _):
+            known = header["agent"]["identity"]
+            self._begin(known["state_size"], known["action_low"], known["action_high"])
+        assert self.agent is not None
+        self._training = resume(checkpoint, self.agent, _RUN)
+        if self.agent.steps >= self.agent.settings.warm_up:
+            self._review()
+        return self.agent.controller.stored
 
     def _begin(self, state_size: Any, low: list[float], high: list[float]) -> None:
         self.agent = Agent(state_size, low, high, **self._options)
@@ -125,14 +133,15 @@ class Service:
         if self._checkpoint is not None:
             save_checkpoint(self._checkpoint, self.agent, self._training, _RUN)
         if self._output is not None:
-            self._training.best.save(self._output)
+            settings = self.agent.settings
+            first_learnt = settings.warm_up + settings.critic_lead + settings.publish_every
+            self._output.save(self._training.best, has_learnt=self.agent.steps >= first_learnt)
 
     def close(self) -> None:
-        try:
+        with self._claims, self.controller or contextlib.nullcontext():
             self.save()
-        finally:
-            if self.controller is not None:
-                self.controller.close()
+        if self._output is not None and self._output.holds_earlier:
+            _log.info("Nothing has been learnt yet, so %s stays as it was", self._output.path)
 
 
 class Session:

@@ -1,5 +1,6 @@
 """Train an `Agent` on a gymnasium environment, with checkpoints."""
 
+import contextlib
 import logging
 import math
 import time
@@ -23,7 +24,7 @@ from ..actor.stored import (
     under,
     write_archive,
 )
-from ..files import PathLike, check_writable
+from ..files import PathLike, claim
 from ..progress import Progress
 from .agent import Agent, Controller, require_same
 from .ddpg import DdpgSettings
@@ -100,6 +101,10 @@ def mean_return(environment: Any, controller: Controller, seeds: range) -> float
     return float(np.mean([play_episode(environment, seed, controller.act) for seed in seeds]))
 
 
+def claimed(checkpoint: PathLike | None) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext() if checkpoint is None else claim(checkpoint)
+
+
 def save_checkpoint(path: PathLike, agent: Agent, training: Training, run: Mapping[str, Any]) -> None:
     header, arrays = agent.state()
     curves = {
@@ -112,8 +117,6 @@ def save_checkpoint(path: PathLike, agent: Agent, training: Training, run: Mappi
 
 def resume(path: PathLike | None, agent: Agent, run: Mapping[str, Any]) -> Training:
     """Restore `agent` from the checkpoint of the same `run`, if there is one."""
-    if path is not None:
-        check_writable(path)
     if path is None or not Path(path).is_file():
         return Training(agent.controller.stored)
     with read_archive(path, "checkpoint") as (header, arrays):
@@ -186,7 +189,7 @@ def train_policy(
     """
     require("steps", steps, 1, 1e12, whole=True)
     require("validate_every", validate_every, 1, 1e12, whole=True)
-    with Agent(*spaces(environment), settings, seed=seed, **options) as agent:
+    with claimed(checkpoint), Agent(*spaces(environment), settings, seed=seed, **options) as agent:
         return train_agent(
             agent,
             environment,
