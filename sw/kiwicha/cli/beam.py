@@ -5,7 +5,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from kiwicha.hw.actor import FeedbackConfig
-from kiwicha.sw.actor.policy import require
+from kiwicha.hw.parameters import require
 
 from .common import add_command, config_from, device_options, progress, report
 from .learning import add_learning_options, add_plot_options, checkpoint_path, plot_path, settings_from

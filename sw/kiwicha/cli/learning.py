@@ -11,8 +11,8 @@ from typing import Any
 
 from kiwicha.hw.actor import ActorConfig
 from kiwicha.hw.config import InputError
+from kiwicha.hw.parameters import require
 from kiwicha.sw.actor import StoredPolicy
-from kiwicha.sw.actor.policy import require
 from kiwicha.sw.files import is_special, side_file
 from kiwicha.sw.learning import DdpgSettings, PolicyServer, play_remote, train_policy
 from kiwicha.sw.learning.checkpoints import passing_checkpoint

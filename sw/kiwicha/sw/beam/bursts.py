@@ -10,8 +10,9 @@ import numpy as np
 
 from kiwicha.hw.actor.slow_memory import SLOW_STATE
 from kiwicha.hw.config import InputError
+from kiwicha.hw.parameters import require
 
-from ..actor.policy import Floats, require
+from ..actor.policy import Floats
 from ..feedback import FeedbackSettings, power_values
 from ..learning.agent import bounded
 from .grids import settled_on_a_grid_that_holds

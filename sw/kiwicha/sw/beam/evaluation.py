@@ -11,8 +11,9 @@ import numpy as np
 
 from kiwicha.hw.actor import FeedbackConfig
 from kiwicha.hw.config import InputError
+from kiwicha.hw.parameters import require
 
-from ..actor.policy import Floats, require
+from ..actor.policy import Floats
 from ..files import PathLike, atomic_write
 from ..progress import Progress
 from . import bursts

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from kiwicha.hw.parameters import require
 from kiwicha.sim.cache import cached
 
-from ..actor.policy import require
 from . import behaviour, kernel, solver
 from .behaviour import BURSTS, STEADY, behaviour_of, threshold_ua
 from .machine import Machine

@@ -11,8 +11,9 @@ from kiwicha.hw.actor import FeedbackConfig
 from kiwicha.hw.actor.detector import SAMPLE_BITS, SAMPLES_A_PULSE
 from kiwicha.hw.actor.modulator import MODULATION_BITS
 from kiwicha.hw.config import InputError
+from kiwicha.hw.parameters import require
 
-from ..actor.policy import Floats, require
+from ..actor.policy import Floats
 from ..actor.quantized import Integers
 from ..feedback import FeedbackSettings
 from ..feedback.modulator import ModulatorReference

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import constants, special
 
 from kiwicha.hw.config import InputError
+from kiwicha.hw.parameters import require
 
-from ..actor.policy import require
 from ..files import PathLike, decode_text
 
 MAX_FILE_BYTES = 1 << 20

@@ -7,9 +7,10 @@ from typing import Any, Self
 
 from kiwicha.hw.actor import FeedbackConfig
 from kiwicha.hw.config import InputError
+from kiwicha.hw.parameters import require
 
 from ..actor import Policy, QuantizedPolicy, StoredPolicy
-from ..actor.policy import Floats, require
+from ..actor.policy import Floats
 from ..feedback import quantize_for_feedback
 from ..feedback.settings import check_policy
 from ..files import PathLike

@@ -4,7 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from ..actor.policy import Floats, require
+from kiwicha.hw.parameters import require
+
+from ..actor.policy import Floats
 from ..files import PathLike, atomic_write
 from ..progress import Progress
 from .grids import check_grid, on_a_grid_that_holds

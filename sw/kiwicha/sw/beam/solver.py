@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from scipy import constants
 
 from kiwicha.hw.config import InputError
+from kiwicha.hw.parameters import require
 
-from ..actor.policy import require
 from . import kernel
 from .kernel import MARGIN, Doubles, Singles
 from .machine import Machine

@@ -7,8 +7,8 @@ import numpy as np
 
 from kiwicha.hw.actor import ActorConfig, FeedbackConfig
 from kiwicha.hw.config import InputError
+from kiwicha.hw.parameters import require
 
-from ..actor.policy import require
 from ..actor.stored import StoredPolicy
 from ..device import check_device
 from ..files import PathLike

@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from kiwicha.hw.actor import ActorConfig, ActorCore
 from kiwicha.hw.config import InputError
+from kiwicha.hw.parameters import require
 
 from ..actor.driver import ActorDriver
-from ..actor.policy import Floats, as_states, checked, per_value, require
+from ..actor.policy import Floats, as_states, checked, per_value
 from ..actor.quantizer import quantize_policy
 from ..actor.run import fit_config
 from ..actor.stored import Arrays, StoredPolicy, policy_arrays, policy_from_arrays, prefixed, under

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from kiwicha.hw.config import InputError
+from kiwicha.hw.parameters import require
 
-from ..actor.policy import require
 from ..progress import Progress
 from . import protocol
 from .agent import bounded

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kiwicha.hw.config import Config, InputError
+from kiwicha.hw.parameters import require
 
-from ..actor.policy import Floats, Policy, require
+from ..actor.policy import Floats, Policy
 from .network import Adam, Network, Singles
 
 MAX_REPLAY_BYTES = 2 << 30

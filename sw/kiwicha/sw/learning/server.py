@@ -12,8 +12,8 @@ import threading
 from typing import Any
 
 from kiwicha.hw.config import InputError
+from kiwicha.hw.parameters import require
 
-from ..actor.policy import require
 from ..actor.stored import StoredPolicy
 from ..closing import Closing
 from ..files import forget_secret, secret_path, store_secret

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from kiwicha.hw.config import InputError
+from kiwicha.hw.parameters import require
 
-from ..actor.policy import Floats, require
+from ..actor.policy import Floats
 from ..actor.stored import StoredPolicy, read_archive
 from ..device import check_device
 from ..files import PathLike, claim

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
+from kiwicha.hw.parameters import require
 
-from ..actor.policy import Floats, require
+from ..actor.policy import Floats
 from ..actor.stored import (
     StoredPolicy,
     policy_arrays,
