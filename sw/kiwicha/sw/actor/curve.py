@@ -41,6 +41,11 @@ class Curve:
     def __call__(self, values: ArrayLike) -> Floats:
         return np.interp(np.asarray(values, np.float64), self.x, self.y)
 
+    def where_defined(self, values: Floats) -> Floats:
+        """The same, but NaN past an end where the function itself ends, as a logarithm does."""
+        on_the_grid = np.clip(values, GRID[0], GRID[-1])
+        return np.interp(on_the_grid, self.x, self.y, left=np.nan, right=np.nan)
+
     def __neg__(self) -> "Curve":
         return Curve(f"-{self.name}", self.x, -self.y)
 

@@ -19,14 +19,14 @@ from kiwicha.hw.actor.activation import (
 from kiwicha.hw.actor.layout import VALUE_BITS
 from kiwicha.hw.config import InputError
 
-from .curve import Curve, Floats
+from ..net.quantize.tables import Interval, Span, find_span, fit_segments
+from .curve import GRID, Curve, Floats
 
 Integers = NDArray[np.int64]
 
 _HALF = 1 << VALUE_BITS - 1
 _ZONE = TABLE_SEGMENTS // 2
 _OUTER_WIDTH, _INNER_WIDTH = (1 << VALUE_BITS) // _ZONE, (1 << INNER_BITS) // _ZONE
-_FIT_POINTS = 32
 
 
 def fixed_tanh(values: Integers) -> Integers:
@@ -56,74 +56,69 @@ def activate(values: Integers, codes: Integers, tables: Integers) -> Integers:
     return results
 
 
-@dataclass(frozen=True)
-class Domain:
-    """The inputs that a table provides for, and whether the curve is level past each end."""
-
-    low: float
-    high: float
-    level_below: bool
-    level_above: bool
-
-    @property
-    def origin(self) -> float:
-        """Where the fine segments lie: at zero, where activations bend, unless that is far away."""
-        middle = (self.low + self.high) / 2
-        return middle if abs(middle) > 2 * (self.high - self.low) else 0.0
-
-
 @dataclass(frozen=True, eq=False)
 class Table:
-    """An input is `domain.origin + step * integer`, and a result `result_origin + result_step * integer`."""
+    """An input is `origin + step * integer`, and a result `result_origin + result_step * integer`."""
 
     code: int
     curve: Curve
-    domain: Domain
+    span: Span
     step: float
+    origin: float
     result_step: float
     result_origin: float
     rows: Integers
 
 
-def _domain(curve: Curve, seen: Floats, headroom: float) -> Domain:
-    """Wider than the inputs `seen`, as far as the results stay of their size and have not levelled out."""
-    least, most = float(seen.min()), float(seen.max())
+def _span(curve: Curve, seen: Interval, headroom: float) -> Span:
+    """`headroom` times as wide as the inputs `seen`, as far as the results stay of their size."""
+    least, most = seen
     room = (headroom - 1) / 2 * (most - least) + 1e-6 * max(abs(least), abs(most), 1e-6)
-    low, high = least - room, most + room
     results = curve(np.linspace(least, most, 1024))
     swing = float(np.ptp(results))
-    wild = curve.x[abs(curve.y - (results.min() + swing / 2)) > 2 * headroom * swing + abs(results).max()]
-    low, high = wild[wild < least].max(initial=low), wild[wild > most].min(initial=high)
-
-    unlike_first, unlike_last = (
-        np.flatnonzero(abs(curve.y - end) > swing / 2**17) for end in curve.y[[0, -1]]
+    middle, reach = results.min() + swing / 2, 2 * headroom * swing + abs(results).max()
+    return find_span(
+        curve.where_defined,
+        GRID,
+        wanted=(least - room, most + room),
+        seen=seen,
+        results=(middle - reach, middle + reach),
+        tolerance=swing / 2**17,
     )
-    if not len(unlike_first):
-        return Domain(low, high, True, True)
-    start, end = curve.x[max(unlike_first[0] - 1, 0)], curve.x[min(unlike_last[-1] + 1, len(curve.x) - 1)]
-    # A curve that ends, as a logarithm does, is not level there.
-    below, above = bool(low <= start > curve.x[0]), bool(high >= end < curve.x[-1])
-    return Domain(min(start, high) if below else low, max(end, low) if above else high, below, above)
 
 
-def _fit(code: int, curve: Curve, domain: Domain, step: float) -> Table:
-    """Fit a line to each segment by least squares."""
-    signed = np.roll(np.arange(-_ZONE // 2, _ZONE // 2), _ZONE // 2)
+def _origin(span: Span) -> float:
+    """Where the fine segments lie: at zero, where activations bend, unless that is far away."""
+    middle = (span.low + span.high) / 2
+    return middle if abs(middle) > 2 * (span.high - span.low) else 0.0
+
+
+def _fit(code: int, curve: Curve, span: Span, least_step: float) -> Table:
+    origin = _origin(span)
+    reach = max(origin - span.low, span.high - origin)
+    # With a power of two, a kink at a whole number falls between two segments.
+    step = 2.0 ** np.ceil(np.log2(max(reach / (_HALF - 1), least_step)))
+    # A curve may be steeper than one segment. The next segment outside then has its true limit.
+    if span.level_below:
+        span = replace(span, low=span.low - _INNER_WIDTH * step)
+    if span.level_above:
+        span = replace(span, high=span.high + _INNER_WIDTH * step)
+
+    # The coarse segments and then the fine ones, each in two's complement order: the negative ones last.
+    numbers = np.roll(np.arange(-_ZONE // 2, _ZONE // 2), _ZONE // 2)
     widths = np.repeat([_OUTER_WIDTH, _INNER_WIDTH], _ZONE) * step
-    starts = domain.origin + np.tile(signed, 2) * widths
-    shares = (np.arange(_FIT_POINTS) + 0.5) / _FIT_POINTS
-    rise, first = np.polyfit(shares, curve(starts + np.outer(shares, widths)), 1)
+    starts = origin + np.tile(numbers, 2) * widths
+    used = (starts <= span.high + step) & (starts + widths >= span.low - step)
+    ends = np.stack(fit_segments(curve, starts[used], widths[used]))
 
-    used = (starts <= domain.high + step) & (starts + widths >= domain.low - step)
-    ends = np.stack([first, first + rise])
-    bottom, top = ends[:, used].min(), ends[:, used].max()
     # A rise has no more bits than a value, so a curve that jumps gets a coarser step.
-    span = max(top - bottom, 2 * abs(rise[used]).max(), 1e-9 * abs(top), 1e-30)
-    result_step, result_origin = span / (2 * _HALF - 512), (top + bottom) / 2
-    first, last = np.rint(np.where(used, ends - result_origin, 0) / result_step).astype(np.int64)
-    return Table(
-        code, curve, domain, step, result_step, result_origin, np.column_stack([first, last - first])
-    )
+    bottom, top, steepest = ends.min(), ends.max(), abs(ends[1] - ends[0]).max()
+    result_step = max(top - bottom, 2 * steepest, 1e-9 * abs(top), 1e-30) / (2 * _HALF - 512)
+    result_origin = (top + bottom) / 2
+    first, last = np.rint((ends - result_origin) / result_step)
+    rows = np.zeros((TABLE_SEGMENTS, 2), np.int64)
+    rows[used] = np.column_stack([first, last - first])
+    return Table(code, curve, span, step, origin, result_step, result_origin, rows)
 
 
 class Tables:
@@ -131,14 +126,18 @@ class Tables:
 
     def __init__(self, inputs: Iterable[tuple[Curve, Floats]], headroom: float, most: int) -> None:
         """`inputs` has each neuron's curve, with the values that the calibration gives it."""
-        seen: defaultdict[Curve, list[float]] = defaultdict(list)
+        self._seen: defaultdict[Curve, list[float]] = defaultdict(list)
         for curve, values in inputs:
-            seen[curve] += [values.min(), values.max()]
-        self._seen, self._headroom, self._most = seen, headroom, most
+            self._seen[curve] += [float(values.min()), float(values.max())]
+        self._headroom, self._most = headroom, most
         self._tables: list[Table] = []
 
-    def domain(self, curve: Curve) -> Domain:
-        return _domain(curve, np.array(self._seen[curve]), self._headroom)
+    def _span(self, curve: Curve) -> Span:
+        return _span(curve, (min(self._seen[curve]), max(self._seen[curve])), self._headroom)
+
+    def origin(self, curve: Curve) -> float:
+        """Of the input of any table for `curve`."""
+        return _origin(self._span(curve))
 
     def table(self, curve: Curve, least_step: float) -> Table:
         """One for `curve` whose input's step is no finer than the sums that feed it."""
@@ -150,14 +149,7 @@ class Tables:
                 f"{curve.name} needs a table, and the core's {self._most} are taken; "
                 f"set tables={self._most + 1}"
             )
-        domain = self.domain(curve)
-        reach = max(domain.origin - domain.low, domain.high - domain.origin) / (_HALF - 1)
-        # With a power of two, a kink at a whole number falls between two segments.
-        step = 2.0 ** np.ceil(np.log2(max(reach, least_step)))
-        # A curve may be steeper than one segment. The next segment outside then has its true limit.
-        below, above = (level * _INNER_WIDTH * step for level in (domain.level_below, domain.level_above))
-        domain = replace(domain, low=domain.low - below, high=domain.high + above)
-        self._tables.append(_fit(FIRST_TABLE + len(self._tables), curve, domain, step))
+        self._tables.append(_fit(FIRST_TABLE + len(self._tables), curve, self._span(curve), least_step))
         return self._tables[-1]
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 from kiwicha.hw.dla.xbar.widths import TABLE_BITS, VALUE_BITS
 
 from ...net.quantize.ranges import Range
-from ..lowering.float_layer import Function
+from ...net.quantize.tables import Function, fit_joined_segments
 from ..network import Array
 
 SEGMENTS = 1 << TABLE_BITS
@@ -44,12 +44,17 @@ class Strip:
     def entries(self) -> Array:
         return np.rint((self.values - self.zero) / self.scale)
 
+    @property
+    def knots(self) -> Array:
+        return np.linspace(self.start, self.end, len(self.values))
+
+    def __call__(self, points: Array) -> Array:
+        return np.interp(points, self.knots, self.values)
+
     def error(self, points: Array, truth: Array) -> Array:
         """The mean square error over each row of `points`, with the rounding before and after the table."""
-        knots = np.linspace(self.start, self.end, len(self.values))
-        missed = np.interp(points, knots, self.values) - truth
-        rise = np.interp(points, knots, np.gradient(self.values)) / PER_SEGMENT
-        return (missed**2 + rise**2 / 12 + self.scale**2 / 8).mean(axis=1)
+        rise = np.interp(points, self.knots, np.gradient(self.values)) / PER_SEGMENT
+        return ((self(points) - truth) ** 2 + rise**2 / 12 + self.scale**2 / 8).mean(axis=1)
 
 
 @np.errstate(all="ignore")
@@ -68,47 +73,45 @@ def choose_strips(
     # The norm confines a channel to a power of two of its own steps, which may be half of the strip.
     margin = _HEADROOM * np.maximum(seen.half, seen.peak / 16)
     widths = np.maximum(4 * margin, least_width)
-    strips, owner, untried = list[Strip](), np.full(len(noise), -1), np.ones(len(noise), bool)
-    for _ in range(3 * _MOST_STRIPS):
-        worst = int((noise * untried).argmax())
-        if noise[worst] * untried[worst] < 10 * _ENOUGH or len(strips) == _MOST_STRIPS:
-            break
-        best = None
-        for width in widths[worst] * 2.0 ** np.arange(0.1, 10):
-            strip = _strip(function, seen.middle[worst], width, main.scale, may_offset)
+
+    def best_strip_for(channel: int) -> tuple[Strip, Array] | None:
+        """Of the strips around a channel that help it, that which helps all most, and their noise then."""
+        best, most_gained = None, -np.inf
+        for width in widths[channel] * 2.0 ** np.arange(0.1, 10):
+            strip = _strip(function, seen.middle[channel], width, main.scale, may_offset)
             # One segment at each end keeps rounding from reaching the next strip.
-            inside = (seen.middle - margin >= strip.start + strip.step) & (widths <= width)
-            inside &= seen.middle + margin <= strip.end - strip.step
-            if not inside[worst]:
+            fits = (seen.middle - margin >= strip.start + strip.step) & (widths <= width)
+            fits &= seen.middle + margin <= strip.end - strip.step
+            if not fits[channel]:
                 continue
             after = noise.copy()
-            after[inside] = np.fmin(strip.error(points[inside], truth[inside]) / power[inside], noise[inside])
-            gain = (np.sqrt(np.maximum(noise, _ENOUGH)) - np.sqrt(np.maximum(after, _ENOUGH))).sum()
-            if after[worst] < noise[worst] / 4 and (best is None or gain > best[0]):
-                best = gain, strip, after
-        untried[worst] = best is not None
-        if best:
-            moved = (best[2] < noise / 2) & (noise > _ENOUGH)
-            owner[moved], noise[moved] = len(strips), best[2][moved]
-            strips.append(best[1])
-    return [(strip, owner == at) for at, strip in enumerate(strips) if (owner == at).any()]
+            after[fits] = np.fmin(strip.error(points[fits], truth[fits]) / power[fits], noise[fits])
+            gained = (np.sqrt(np.maximum(noise, _ENOUGH)) - np.sqrt(np.maximum(after, _ENOUGH))).sum()
+            if after[channel] < noise[channel] / 4 and gained > most_gained:
+                best, most_gained = (strip, after), gained
+        return best
 
-
-def tabulate(function: Function, knots: Array) -> Array:
-    """Values at even `knots`, between which straight lines follow the function without bias."""
-    values = np.nan_to_num(function(knots), posinf=1e30, neginf=-1e30)
-    # A chord misses a curve to one side, by a twelfth of the second difference on average.
-    bends = np.pad(np.diff(values, 2), 2)
-    near = np.array([bends[:-2], bends[1:-1], bends[2:]])
-    smooth = np.maximum(near.min(axis=0), 0) + np.minimum(near.max(axis=0), 0)
-    return values - smooth / 12
+    strips, strip_of = list[Strip](), np.full(len(noise), -1)
+    hopeful = np.ones(len(noise), bool)
+    for _ in range(3 * _MOST_STRIPS):
+        worst = int((noise * hopeful).argmax())
+        if not hopeful[worst] or noise[worst] < 10 * _ENOUGH or len(strips) == _MOST_STRIPS:
+            break
+        if (best := best_strip_for(worst)) is None:
+            hopeful[worst] = False
+            continue
+        strip, after = best
+        moved = (after < noise / 2) & (noise > _ENOUGH)
+        strip_of[moved], noise[moved] = len(strips), after[moved]
+        strips.append(strip)
+    return [(strip, strip_of == at) for at, strip in enumerate(strips) if (strip_of == at).any()]
 
 
 def _strip(function: Function, middle: float, width: float, coarsest: float, may_offset: bool) -> Strip:
     step = width / (STRIP_ENTRIES - 3)
     # With an entry at zero, where most corners are.
     knots = step * (np.rint(middle / step) + np.arange(STRIP_ENTRIES) - STRIP_ENTRIES // 2)
-    values = tabulate(function, knots)
+    values = fit_joined_segments(function, knots)
     low, high = values.min(), values.max()
     zero = (low + high) / 2 if may_offset and max(low, -high) > high - low else 0.0
     scale = max(np.abs(values - zero).max() / LARGEST_ENTRY, coarsest * 2.0**-30)

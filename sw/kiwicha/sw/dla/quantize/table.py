@@ -8,15 +8,16 @@ import numpy as np
 from kiwicha.hw.dla.xbar.widths import VALUE_BITS
 
 from ...net.quantize.ranges import Range
+from ...net.quantize.tables import Span, find_span, fit_joined_segments
 from ..lowering import FloatLayer
 from ..network import Array
 from .coding import Coding
 from .slopes import NORM, Slopes, Sums, linear_slopes
-from .strips import LARGEST_ENTRY, PER_SEGMENT, SEGMENTS, STRIP_ENTRIES, Strip, choose_strips, tabulate
+from .strips import LARGEST_ENTRY, PER_SEGMENT, SEGMENTS, STRIP_ENTRIES, Strip, choose_strips
 
 TOLERANCE = 0.02
 """Of the function's peak. A function that the table misses by more runs on the host."""
-_HEADROOM, _SAMPLES = 2, 8193
+_SAMPLES = 8193
 _HALF = 1 << VALUE_BITS - 1
 _KNEE = 2.0**-5
 """A negative power is steep near zero, so half of its table is for this share of its range."""
@@ -32,85 +33,88 @@ class Table:
     """The largest over the calibrated range, as a share of the function's peak there."""
 
 
-def _domain(layer: FloatLayer, seen: Range, coding: Coding) -> tuple[float, float, tuple[bool, bool]]:
-    """The range `seen` with headroom, less the ends at which the function is flat, and which those are."""
-    function, resolution, zero = layer.function, coding.scale[0], coding.zero[0]
-    assert function is not None
-    least, most = seen.low.min(), seen.high.max()
-    margin = (_HEADROOM - 1) * (seen.peak.max() or 1)
+def _span(layer: FloatLayer, seen: Range, coding: Coding, headroom: float) -> Span:
+    """The range `seen` with headroom, within the layer's clip, as far as the function needs a table."""
+    assert layer.function is not None
+    least, most = float(seen.low.min()), float(seen.high.max())
+    margin = (headroom - 1) * (seen.peak.max() or 1)
+    # Inputs that were never negative, or never positive, are taken to stay so.
     low = max(least - margin if least < 0 else 0, layer.low)
     high = min(most + margin if most > 0 or least == 0 else 0, layer.high)
-    points = np.linspace(low, high, _SAMPLES)
-    values = function(points)
-    far = function(
-        np.clip(np.outer([low - margin, high + margin], 4.0 ** np.arange(8)), layer.low, layer.high)
+    far = np.outer([low - margin, high + margin], 4.0 ** np.arange(8)).clip(layer.low, layer.high)
+    step, zero = coding.scale[0], coding.zero[0]
+    return find_span(
+        layer.function,
+        np.append(np.linspace(low, high, _SAMPLES), far),
+        wanted=(float(low), float(high)),
+        seen=(least, most),
+        results=(zero - LARGEST_ENTRY * step, zero + LARGEST_ENTRY * step),
+        tolerance=step / 2,
     )
 
-    # Stop short of where the function is undefined, or leaves the range of the results.
-    wild = ~(np.abs(values - zero) <= LARGEST_ENTRY * resolution)
-    first = int(np.flatnonzero(wild & (points < least)).max(initial=-1)) + 1
-    last = int(np.flatnonzero(wild & (points > most)).min(initial=_SAMPLES)) - 1
-    low = min(points[first], least) if first else low
-    high = max(points[last], most) if last < _SAMPLES - 1 else high
-    flat = [
-        bool(uncut and (np.abs(far[side] - values[end]) <= resolution / 2).all())
-        for side, (uncut, end) in enumerate(((first == 0, 0), (last == _SAMPLES - 1, -1)))
-    ]
-    changing = [np.flatnonzero(~(np.abs(values - values[end]) <= resolution / 2)) for end in (0, -1)]
-    if flat[0] and len(changing[0]):
-        low = points[changing[0][0] - 1]
-    if flat[1] and len(changing[1]):
-        high = points[changing[1][-1] + 1]
-    return float(low), float(high), (flat[0], flat[1])
 
-
-def _sampled(layer: FloatLayer, low: float, high: float, segments: int, coding: Coding) -> Strip:
+def _main_strip(layer: FloatLayer, span: Span, segments: int, coding: Coding) -> Strip:
+    """The part of the table that covers the whole span."""
     assert layer.function is not None
-    # Most functions that have a corner have it at zero, so put the end of a segment there.
-    step = (high - low) / (segments - (low < 0 < high)) or 1.0
-    start = np.floor(low / step) * step if low < 0 < high else low
+    start, step = span.low, (span.high - span.low) / segments or 1.0
+    if span.low < 0 < span.high:
+        # Most functions that have a corner have it at zero, so one segment is spent on putting a knot there.
+        step = (span.high - span.low) / (segments - 1)
+        start = np.floor(span.low / step) * step
     knots = start + step * np.arange(segments + 1)
-    values = tabulate(layer.function, knots)
+    values = fit_joined_segments(layer.function, knots)
     return Strip(float(start), float(knots[-1]), values, coding.scale[0], coding.zero[0])
+
+
+def _largest_error(layer: FloatLayer, main: Strip, seen: Range) -> float:
+    """Over the range `seen`, as a share of the function's peak there."""
+    assert layer.function is not None
+    points = np.linspace(seen.low.min(), seen.high.max(), _SAMPLES)
+    truth = layer.function(points)
+    missed = np.abs(main(np.clip(points, layer.low, layer.high)) - truth).max()
+    peak = max(np.abs(truth - main.zero).max(), main.scale)
+    return float(np.nan_to_num(missed / peak, nan=np.inf))
 
 
 @np.errstate(all="ignore")
 def fit_table(
-    layer: FloatLayer, sums: Sums, seen: Range, coding: Coding, size: Array | None, may_offset: bool
+    layer: FloatLayer,
+    sums: Sums,
+    seen: Range,
+    coding: Coding,
+    size: Array | None,
+    may_offset: bool,
+    headroom: float = 2,
 ) -> Table:
-    """For inputs in the range `seen`, and entries with `coding`, which is the same for all channels.
+    """For inputs up to `headroom` times the range `seen`, and entries with one `coding` for all channels.
 
     With `size`, the change in each channel's result that matters, small channels get strips of their own.
     """
-    function, count = layer.function, len(layer.weights)
-    assert function is not None
-    low, high, flat = _domain(layer, seen, coding)
-    main, strips = _sampled(layer, low, high, SEGMENTS, coding), []
-    plain = not (layer.relu or layer.combine or layer.has_slopes or layer.clips or layer.geometry.flat)
-    if size is not None and plain and (sums.step < 4 * main.step / PER_SEGMENT).all():
-        strips = choose_strips(function, main, seen, size, 2 * NORM * sums.step, may_offset)
-    if strips:
-        main = _sampled(layer, low, high, SEGMENTS - STRIP_ENTRIES * len(strips), coding)
+    assert layer.function is not None
+    span = _span(layer, seen, coding, headroom)
+    main = _main_strip(layer, span, SEGMENTS, coding)
 
-    checked = np.linspace(seen.low.min(), seen.high.max(), _SAMPLES)
-    knots, truth = np.linspace(main.start, main.end, len(main.values)), function(checked)
-    missed = np.abs(np.interp(np.clip(checked, layer.low, layer.high), knots, main.values) - truth).max()
-    error = float(np.nan_to_num(missed / max(np.abs(truth - main.zero).max(), main.scale), nan=np.inf))
-    if strips and error > TOLERANCE:
-        return fit_table(layer, sums, seen, coding, None, may_offset)
-    if strips:
-        return dataclasses.replace(_with_strips(sums, main, strips, flat), error=error)
+    # Strips take each channel's slopes and offset, so the layer must have no other use for them.
+    slopes_taken = layer.relu or layer.combine or layer.has_slopes or layer.clips or layer.geometry.flat
+    sums_are_fine = (sums.step < 4 * main.step / PER_SEGMENT).all()
+    if size is not None and sums_are_fine and not slopes_taken:
+        strips = choose_strips(layer.function, main, seen, size, 2 * NORM * sums.step, may_offset)
+        if strips:
+            rest = _main_strip(layer, span, SEGMENTS - STRIP_ENTRIES * len(strips), coding)
+            if (error := _largest_error(layer, rest, seen)) <= TOLERANCE:
+                return dataclasses.replace(_with_strips(sums, rest, strips, span), error=error)
+
+    count = len(layer.weights)
     into = Coding(np.full(count, main.step / PER_SEGMENT), np.full(count, (main.start + main.end) / 2))
-    return Table(main.entries, linear_slopes(layer, sums, into, (-_HALF, _HALF - 1), flat), coding, error)
+    slopes = linear_slopes(layer, sums, into, (-_HALF, _HALF - 1), (span.level_below, span.level_above))
+    return Table(main.entries, slopes, coding, _largest_error(layer, main, seen))
 
 
-def _with_strips(
-    sums: Sums, main: Strip, strips: list[tuple[Strip, Array]], flat: tuple[bool, bool]
-) -> Table:
+def _with_strips(sums: Sums, main: Strip, strips: list[tuple[Strip, Array]], span: Span) -> Table:
     """The strips come first in the table. No channel may stray from its own part into another."""
     count, first = len(sums.step), STRIP_ENTRIES * len(strips) * PER_SEGMENT - _HALF
     positive, width = np.full(count, PER_SEGMENT / main.step), main.end - main.start
-    if flat[0]:
+    if span.level_below:
         # A slope of zero holds the values below the start.
         pivot, reach, negative = np.full(count, main.start), np.full(count, 1.01 * width), np.zeros(count)
     else:
@@ -126,7 +130,7 @@ def _with_strips(
         positive[own] = negative[own] = PER_SEGMENT / strip.step
         offset[own] = (at * STRIP_ENTRIES + (pivot[own] - strip.start) / strip.step) * PER_SEGMENT - _HALF
         scale[own], zero[own] = strip.scale, strip.zero
-    slopes = Slopes(pivot, reach, positive, negative, offset, -_HALF, _HALF - 1, (True, not flat[1]))
+    slopes = Slopes(pivot, reach, positive, negative, offset, -_HALF, _HALF - 1, (True, not span.level_above))
     entries = np.concatenate([*(strip.entries for strip, _ in strips), main.entries])
     return Table(entries, slopes, Coding(scale, zero))
 
