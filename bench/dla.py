@@ -85,7 +85,7 @@ def _cycles(name: str, preset: str, work: Work, *, batch: int = 1, ideal: bool =
     row = [name if batch == 1 else f"{name}, batch {batch}", preset, result.cycles]
     row += [f"{result.utilization:.1%}", f"{program.estimated_cycles / result.cycles - 1:+.1%}"]
     row += [f"{(traffic['bytes_read'] + traffic['bytes_written']) / 1e3:,.1f}", program.input_repeat]
-    row += [run_both(program, frames[-batch:]).cycles if ideal else ""]
+    row += [run_both(program, frames[-batch:], memory="ideal").cycles if ideal else ""]
     print(*row, sep="; ", file=sys.stderr)
     return [*row, f"{rate * result.cycles / 1e6:.0f}" if rate else ""]
 
