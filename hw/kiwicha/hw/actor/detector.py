@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from ..parameters import require_whole
 from ..pipeline import Stages, Timed, flow, register, round_half_up, saturate
-from ..pipeline.staged import Staged, staged_sum
+from ..pipeline.staged import Staged
 
 MAX_PULSES = 8
 SAMPLES_A_PULSE = 8
@@ -83,7 +83,7 @@ class Detector(Staged):
 
         chosen, closing = self._choose(m, s, markers, valid, enabled)
         chosen_in = s.cycle
-        pulses = [staged_sum(s, samples[n], f"pulse{n}") for n in slots]
+        pulses = [s.total(samples[n], f"pulse{n}") for n in slots]
         s.cycle = max(s.cycle, chosen_in)
 
         ends_sum, for_this, for_next = self._count_turns(m, s, chosen.now, closing.now, enabled.now)
@@ -96,7 +96,7 @@ class Detector(Staged):
             name: [s.register(Mux(mask.now[n], levels[n].now, 0), name=f"{name}_term{n}") for n in slots]
             for name, mask in (("this", for_this), ("next", for_next))
         }
-        this_sum, next_sum = (staged_sum(s, each, f"{name}_sum") for name, each in terms.items())
+        this_sum, next_sum = (s.total(each, f"{name}_sum") for name, each in terms.items())
 
         running = Signal(signed(POWER_BITS + 2 * COUNT_BITS), reset_less=True)
         total = s.register(running + this_sum.now, running.shape(), name="total")

@@ -4,14 +4,14 @@ from functools import cache
 
 import numpy as np
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
-from amaranth.lib import data, memory, stream
+from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 from numpy.typing import NDArray
 
 from ..arith.serial import SerialMultiplier
 from ..parameters import require_whole
-from ..pipeline import Stages, Timed, flow, register, round_half_up
-from ..pipeline.staged import Staged, staged_sum
+from ..pipeline import Stages, Timed, flow, register, rom, round_half_up
+from ..pipeline.staged import Staged
 from .layout import WORD_BITS
 
 MODULATION_BITS = 16
@@ -70,7 +70,7 @@ class Noise(Staged):
         s.advance()
 
         octets = [s.wire(state.word_select(n, 8), name=f"octet{n}") for n in range(8)]
-        totals = [staged_sum(s, octets[4 * n : 4 * n + 4], f"total{n}") for n in range(2)]
+        totals = [s.total(octets[4 * n : 4 * n + 4], f"total{n}") for n in range(2)]
         centred = [s.register(total.now - NOISE_MEAN, name="centred") for total in totals]
         s.advance()
 
@@ -161,13 +161,8 @@ class Modulator(Staged):
             m.d.sync += self.phase.eq(0)
         with m.Elif(self.turn):
             m.d.sync += self.phase.eq(self.phase + frequency.now)
-        table = memory.Memory(
-            shape=signed(MODULATION_BITS + 1), depth=1 << SINE_BITS, init=sine_table().tolist()
-        )
-        m.submodules.sine = table
-        lookup = table.read_port()
-        m.d.comb += lookup.addr.eq(self.phase[-SINE_BITS:])
-        sine = register(m, lookup.data, "sine_word")
+        angle = self.phase[-SINE_BITS:]
+        sine = rom(m, signed(MODULATION_BITS + 1), sine_table().tolist(), read=angle, name="sine")
         carrier = register(m, Mux(self.direct, 1 << fraction, sine), "carrier")
         product = s.register(amplitude.now * carrier, name="product")
         s.advance()

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from ..arith.serial import SerialMultiplier, SerialRoot
 from ..parameters import require_whole
 from ..pipeline import Stages, Timed, add_rounded, flow, in_halves, round_half_up
-from ..pipeline.staged import Staged, staged_sum
+from ..pipeline.staged import Staged
 from .detector import POWER_BITS
 from .features import STATE_FRACTION, WEIGHT_BITS, WEIGHT_FRACTION
 from .layout import WORD_BITS
@@ -195,5 +195,5 @@ class SlowMemory(Staged):
         terms = [
             s.wire(product.product[WEIGHT_FRACTION:][: PENALTY_BITS - 2], name="term") for product in products
         ]
-        m.d.comb += self.penalty.payload.eq(staged_sum(s, terms, "terms").now)
+        m.d.comb += self.penalty.payload.eq(s.total(terms, "terms").now)
         m.d.comb += self.penalty.valid.eq(taken.now)

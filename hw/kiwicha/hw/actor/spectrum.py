@@ -4,14 +4,14 @@ from functools import cache
 
 import numpy as np
 from amaranth import Cat, Module, Mux, Signal, signed
-from amaranth.lib import data, memory
+from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 from numpy.typing import NDArray
 
 from ..arith.cordic import ANGLE_BITS, GAIN, Polar
-from ..pipeline import READ_LATENCY, Stages, ram, register
-from ..pipeline.staged import Staged, staged_sum
+from ..pipeline import READ_LATENCY, Stages, ram, register, rom
+from ..pipeline.staged import Staged
 from .detector import POWER_BITS
 
 TWIDDLE_FRACTION = 16
@@ -70,12 +70,7 @@ class Spectrum(Staged):
         bin_, turn = s.wire(counter, name="index", reset=True), s.wire(angle, name="turn")
 
         layout = data.ArrayLayout(signed(TWIDDLE_FRACTION + 2), 2)
-        m.submodules.table = table = memory.Memory(
-            shape=layout, depth=1 << bits, init=twiddles(1 << bits).T.tolist()
-        )
-        lookup, twiddle = table.read_port(), Signal(layout, reset_less=True)
-        m.d.comb += lookup.addr.eq(turn.now)
-        m.d.sync += twiddle.eq(lookup.data)
+        twiddle = rom(m, layout, twiddles(1 << bits).T.tolist(), read=turn.now, name="twiddles")
         s.advance(READ_LATENCY)
 
         parts, change = ("real", "imaginary"), register(m, self.change, "held_change")
@@ -105,7 +100,7 @@ class Spectrum(Staged):
             coarse = sums[n].now[-(POWER_BITS + COMPARE_FRACTION) :].as_signed()
             squares.append(s.register((coarse * coarse).as_unsigned(), name=f"{part}_square"))
             vector.append(s.wire(sums[n].now[-(POWER_BITS + POLAR_FRACTION) :], name=f"{part}_part"))
-        energy = staged_sum(s, squares, "energy").now
+        energy = s.total(squares, "energy").now
 
         best = Signal(len(energy), reset_less=True)
         better = s.wire((best - energy)[-1] & active.now | first.now, name="better", reset=True)
@@ -122,5 +117,5 @@ class Spectrum(Staged):
 
         ones = [n for n in range(AMPLITUDE_SCALE.bit_length()) if AMPLITUDE_SCALE >> n & 1]
         lengths = [s.wire(polar.length.shift_left(n), name=f"length{n}") for n in ones]
-        m.d.comb += [self.amplitude.eq(staged_sum(s, lengths, "scaled").now), self.phase.eq(polar.angle)]
+        m.d.comb += [self.amplitude.eq(s.total(lengths, "scaled").now), self.phase.eq(polar.angle)]
         return {"o": s.cycle}

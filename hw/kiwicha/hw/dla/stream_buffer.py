@@ -8,7 +8,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..parameters import powers_of_two, require_among, require_whole
-from ..pipeline import READ_LATENCY, delay, flow, named, ram, register
+from ..pipeline import READ_LATENCY, Stages, flow, named, ram, register
 from .banks import WRITE_CYCLES, deal, fill_flow
 from .xbar.widths import VALUE_BITS
 
@@ -69,28 +69,24 @@ class StreamBuffer(wiring.Component):
         )
 
     def elaborate(self, platform: Any) -> Module:
-        m, request = Module(), self.i.payload
+        m, s, request = Module(), Stages(), self.i.payload
         bank_bits = self.vector_size.bit_length() - 1
         first_bank, row = request.address[:bank_bits], request.address[bank_bits:]
-
+        turn, mask = s.wire(first_bank, name="turn"), s.wire(request.mask, name="mask")
+        meta, valid = s.wire(request.meta, name="meta"), s.wire(self.i.valid, name="valid", reset=True)
         values = self._read_banks(m, first_bank, row)
-        turn = delay(m, first_bank, _ADDRESS_CYCLES + READ_LATENCY, "turn")
+        s.advance(_ADDRESS_CYCLES + READ_LATENCY)
+
         for level, bits in enumerate(self._turns):
             for bit in bits:
-                values = self._rotate(m, values, turn[bit], 1 << bit)
+                values = self._rotate(m, values, turn.now[bit], 1 << bit)
             if bits is self._turns[-1]:
-                mask = delay(m, request.mask, self.latency - 1, "mask")
-                values = [Mux(mask[lane], value, 0) for lane, value in enumerate(values)]
-            else:
-                turn = register(m, turn, f"turn_after_level_{level}")
+                values = [Mux(mask.now[lane], value, 0) for lane, value in enumerate(values)]
             values = [register(m, value, f"level_{level}_lane_{lane}") for lane, value in enumerate(values)]
+            s.advance()
 
-        m.d.comb += [
-            self.o.p.vector.eq(Cat(values)),
-            self.o.p.meta.eq(delay(m, request.meta, self.latency, "meta")),
-            self.o.valid.eq(delay(m, self.i.valid, self.latency, "valid", reset=True)),
-        ]
-        return m
+        m.d.comb += [self.o.p.vector.eq(Cat(values)), self.o.p.meta.eq(meta.now), self.o.valid.eq(valid.now)]
+        return s.module(m)
 
     def _read_banks(self, m: Module, first_bank: Any, row: Any) -> list[Signal]:
         """Each bank's value. The banks before `first_bank` hold the end of the vector, in the next row."""

@@ -1,7 +1,7 @@
 """One way to build a pipeline: stages that balance their delays, streams, RAMs and named rounding."""
 
 from .elastic import Elastic
-from .memories import READ_LATENCY, ram
+from .memories import READ_LATENCY, ram, rom
 from .registers import adder_tree, delay, named, reduce_tree, register, tree_latency
 from .rounding import add_rounded, in_halves, round_half_up, saturate
 from .stages import Pipeline, Stages, Timed

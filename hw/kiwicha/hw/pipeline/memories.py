@@ -1,5 +1,6 @@
-"""A RAM as every vendor's tools map it well: one synchronous port each way, and a register after it."""
+"""Memories as every vendor's tools map them well: synchronous ports, and a register after the read."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from amaranth import Module
@@ -21,4 +22,12 @@ def ram(m: Module, depth: int, *, write: tuple[Any, Any, Any], read: Any, name: 
     m.submodules[name] = memory
     writer, reader = memory.write_port(), memory.read_port()
     m.d.comb += [writer.en.eq(enable), writer.addr.eq(address), writer.data.eq(word), reader.addr.eq(read)]
+    return register(m, reader.data, f"{name}_word")
+
+
+def rom(m: Module, shape: Any, words: Sequence[Any], *, read: Any, name: str) -> Any:
+    """`words[read]`, `READ_LATENCY` cycles later."""
+    m.submodules[name] = memory = Memory(shape=shape, depth=len(words), init=words)
+    reader = memory.read_port()
+    m.d.comb += reader.addr.eq(read)
     return register(m, reader.data, f"{name}_word")

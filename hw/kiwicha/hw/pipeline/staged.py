@@ -1,26 +1,13 @@
 # amaranth: UnusedElaboratable=no
 """Blocks that mix a pipeline with state of their own, and take their latency from their description."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 from amaranth import Module
 from amaranth.hdl import Fragment
 from amaranth.lib import wiring
 
-from .stages import Stages, Timed
-
-
-def staged_sum(s: Stages, terms: Sequence[Timed], name: str) -> Timed:
-    """The exact sum of `terms`, by a tree of adders. `s` goes on in the cycle in which it appears."""
-    s.start_after(*terms)
-    while len(terms) > 1:
-        pairs = [terms[at : at + 2] for at in range(0, len(terms), 2)]
-        terms = [
-            s.register(sum((other.now for other in rest), first.now), name=name) for first, *rest in pairs
-        ]
-        s.advance()
-    return terms[0]
+from .stages import Stages
 
 
 class Staged(wiring.Component):

@@ -4,7 +4,7 @@ A datapath is a function of a `Stages` and some `Timed` values. It reads each va
 which delays it to the cycle being described, so nobody counts delays by hand.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from .memories import READ_LATENCY, ram
+from .memories import READ_LATENCY, ram, rom
 from .streams import flow
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class _Block:
     comb: list[Any] = field(default_factory=list)
     sync: list[Any] = field(default_factory=list)
     rings: list[tuple[Value, Signal, int]] = field(default_factory=list)
-    rams: list[Callable[[Module], None]] = field(default_factory=list)
+    memories: list[tuple[Signal, Callable[[Module], Any]]] = field(default_factory=list)
 
 
 class Timed:
@@ -122,13 +122,20 @@ class Stages:
 
     def ram(self, depth: int, *, write: tuple[Any, Any, Any], read: Any, name: str) -> Timed:
         """A RAM's word at `read`, two cycles later. `write` is an enable, an address and a word."""
-        word = Signal(write[2].shape(), name=f"{name}_read")
+        return self._read(write[2].shape(), name, lambda m: ram(m, depth, write=write, read=read, name=name))
 
-        def add(m: Module) -> None:
-            m.d.comb += word.eq(ram(m, depth, write=write, read=read, name=name))
+    def rom(self, shape: Any, words: Sequence[int], *, read: Any, name: str) -> Timed:
+        """`words[read]`, two cycles later."""
+        return self._read(shape, name, lambda m: rom(m, shape, words, read=read, name=name))
 
-        self._block.rams.append(add)
-        return Timed(self, word, self.cycle + READ_LATENCY)
+    def total(self, terms: Sequence[Timed], name: str) -> Timed:
+        """The exact sum of `terms`, by a tree of adders. Goes on in the cycle in which it appears."""
+        self.start_after(*terms)
+        while len(terms) > 1:
+            pairs = [terms[at : at + 2] for at in range(0, len(terms), 2)]
+            terms = [self.register(sum((b.now for b in rest), a.now), name=name) for a, *rest in pairs]
+            self.advance()
+        return terms[0]
 
     def advance(self, cycles: int = 1) -> None:
         """Go on to describe a later cycle."""
@@ -177,6 +184,11 @@ class Stages:
             m.submodules[name] = _add(Module(), block)
         return m
 
+    def _read(self, shape: Any, name: str, add_memory: Callable[[Module], Any]) -> Timed:
+        word = Signal(shape, name=f"{name}_read")
+        self._block.memories.append((word, add_memory))
+        return Timed(self, word, self.cycle + READ_LATENCY)
+
     def _delay(self, value: Value, cycles: int, name: str, reset: bool) -> Value:
         if cycles >= _RAM_CYCLES and len(value) >= _RAM_BITS and not reset:
             delayed = Signal(value.shape(), name=f"{name}_delayed", reset_less=True)
@@ -197,8 +209,7 @@ def _signal_for(expression: Any, shape: Any, name: str | None, reset: bool = Fal
 def _add(m: Module, block: _Block) -> Module:
     m.d.comb += block.comb
     m.d.sync += block.sync
-    for add_ram in block.rams:
-        add_ram(m)
+    m.d.comb += [word.eq(add_memory(m)) for word, add_memory in block.memories]
     for source, delayed, cycles in block.rings:
         # The RAM's read and the register after it take two of the cycles. The two addresses never meet.
         address_bits = (cycles - 2).bit_length()
@@ -236,6 +247,8 @@ class Pipeline(wiring.Component):
         shapes = {**operands, "meta": meta}
         self._operands = {name: Signal(Shape.cast(shape), name=name) for name, shape in shapes.items()}
         timed = {name: Timed(stages, self._operands[name], 0, shape) for name, shape in shapes.items()}
+        self._given = Signal(name="given")
+        self._valid = stages.wire(self._given, name="valid", reset=True)
         results = dict(datapath(stages, **{name: timed[name] for name in operands}))
         if "meta" in operands or "meta" in results:
             raise ValueError("the name 'meta' is taken by the caller's field; choose another")
@@ -244,6 +257,7 @@ class Pipeline(wiring.Component):
         stages.start_after(*results.values())
         self.latency = stages.cycle
         self._results = {name: result.now for name, result in results.items()}
+        self._finished = self._valid.now
         result_layout = data.StructLayout({name: result.shape for name, result in results.items()})
         super().__init__(
             {
@@ -256,9 +270,5 @@ class Pipeline(wiring.Component):
         m = self._stages.module()
         m.d.comb += Cat(*self._operands.values()).eq(self.i.payload)
         m.d.comb += self.o.payload.eq(Cat(*self._results.values()))
-
-        in_flight = Signal(self.latency)
-        valid = Cat(self.i.valid, in_flight)
-        m.d.sync += in_flight.eq(valid)
-        m.d.comb += self.o.valid.eq(valid[-1])
+        m.d.comb += [self._given.eq(self.i.valid), self.o.valid.eq(self._finished)]
         return m

@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...pipeline import READ_LATENCY, Pipeline, Stages, Timed, delay, flow, register
+from ...pipeline import READ_LATENCY, Stages, flow, register
 from .config import EngineConfig
 from .layout import (
     HOMES,
@@ -15,7 +15,6 @@ from .layout import (
     load_layout,
     parameter_layout,
     share_layout,
-    slot_layout,
     tally_layout,
     work_layout,
 )
@@ -57,40 +56,33 @@ class Lane(wiring.Component):
         m.submodules.picker = picker = Picker(config)
         drive(m, picker.i, self.i)
         m.d.sync += self.room.eq(picker.room)
-        slot, valid = picker.o.payload, picker.o.valid
+        s, slot = Stages(), picker.o.payload
+        work, valid = s.wire(slot, name="slot"), s.wire(picker.o.valid, name="valid", reset=True)
+        is_home = s.wire(valid.now & (slot.operation == HOMES), name="is_home")
+        is_pair = s.wire(valid.now & (slot.operation == SCAN), name="is_pair", reset=True)
 
         bits = config.precision.difference_bits
         kept = [Cat(*(each[:bits] for each in atom.position), atom.species) for atom in self.load.p.atoms]
         atom = atom_layout(config, bits)(cell_memory(m, "positions", self.load, kept, slot.index[:-1]))
-        home: Any = Signal(atom.shape(), reset_less=True)
-        with m.If(delay(m, valid & (slot.operation == HOMES), READ_LATENCY, "is_home")):
-            m.d.sync += home.eq(atom)
+        s.advance(READ_LATENCY)
 
+        home: Any = Signal(atom.shape(), reset_less=True)
+        with m.If(is_home.now):
+            m.d.sync += home.eq(atom)
         m.submodules.pipeline = pipeline = PairPipeline(config)
         drive(m, pipeline.parameters, self.parameters)
         pair = pipeline.i.p
         for axis, name in enumerate("xyz"):
             m.d.comb += pair[name].eq(register(m, (atom.position[axis] - home.position[axis])[:bits], name))
         m.d.comb += pair.species.eq(register(m, Cat(atom.species, home.species), "species"))
-        m.d.comb += pipeline.i.valid.eq(
-            delay(m, valid & (slot.operation == SCAN), READ_LATENCY + 1, reset=True)
-        )
+        s.advance()
+
+        m.d.comb += pipeline.i.valid.eq(is_pair.now)
         m.d.comb += self.tally.eq(register(m, pipeline.o.p.tally, "tally"))
 
         m.submodules.sums = sums = ForceSums(config)
-        m.submodules.slots = slots = _delay_line(
-            slot_layout(config), READ_LATENCY + 1 + pipeline.latency - sums.lead
-        )
-        m.d.comb += [slots.i.p.slot.eq(slot), slots.i.valid.eq(valid)]
-        m.d.comb += [sums.i.payload.eq(slots.o.p.slot), sums.i.valid.eq(slots.o.valid)]
+        s.advance(pipeline.latency - sums.lead)
+        m.d.comb += [sums.i.payload.eq(work.now), sums.i.valid.eq(valid.now)]
         m.d.comb += [sums.force.eq(pipeline.o.p.force), self.share.eq(register(m, sums.share, "share"))]
         m.d.sync += [sums.wipe.eq(self.wipe), sums.take.eq(self.take), self.drained.eq(sums.drained)]
-        return m
-
-
-def _delay_line(shape: Any, cycles: int) -> Pipeline:
-    def wait(s: Stages, slot: Timed) -> dict[str, Timed]:
-        s.cycle = cycles
-        return {"slot": s.wire(slot.now, shape)}
-
-    return Pipeline({"slot": shape}, wait)
+        return s.module(m)

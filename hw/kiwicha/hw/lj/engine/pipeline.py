@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Shape, Signal, signed
-from amaranth.lib.memory import Memory
+from amaranth import Cat, Mux, Shape, signed
 
 from ...arith.floating import binary32, binary64
-from ...pipeline import READ_LATENCY, Pipeline, Stages, Timed, delay, flow
+from ...pipeline import READ_LATENCY, Pipeline, Stages, Timed, flow
 from . import fixed_point, floating_point
 from .config import EngineConfig
 from .layout import PARAMETERS, force_layout, parameter_layout, tally_layout
@@ -22,20 +21,9 @@ class PairPipeline(Pipeline):
 
     def __init__(self, config: EngineConfig) -> None:
         self._config = config
-        self._memories: dict[str, Memory] = {}
-        self._wiring: list[Any] = []
-        self._arriving = Signal()
         self.parameters: Any = flow(parameter_layout(config)).create()
         operands = dict.fromkeys("xyz", signed(config.precision.difference_bits))
         super().__init__({**operands, "species": 2 * config.species_bits}, self._datapath)
-
-    def elaborate(self, platform: Any) -> Module:
-        m = super().elaborate(platform)
-        for name, memory in self._memories.items():
-            m.submodules[name] = memory
-        m.d.comb += self._wiring
-        m.d.comb += self._arriving.eq(delay(m, self.i.valid, self.latency - 1, "pair", reset=True))
-        return m
 
     def _datapath(self, s: Stages, *, species: Timed, **apart: Timed) -> dict[str, Timed]:
         config, precision = self._config, self._config.precision
@@ -43,16 +31,16 @@ class PairPipeline(Pipeline):
 
         def parameter(name: str) -> Timed:
             bits = Shape.cast(fmt).width if fmt else fixed_point.PARAMETER_BITS[name]
-            memory = Memory(shape=bits, depth=config.species**2, init=[], attrs={"no_rw_check": "1"})
-            port, given = memory.write_port(), self.parameters
-            self._wiring += [port.addr.eq(given.p.pair), port.data.eq(given.p.value)]
-            self._wiring += [port.en.eq(given.valid & (given.p.word == PARAMETERS.index(name)))]
-            s.cycle -= READ_LATENCY
-            return self._read(s, name, memory, species)
+            given = self.parameters
+            chosen = given.valid & (given.p.word == PARAMETERS.index(name))
+            write = chosen, given.p.pair, given.p.value[:bits]
+            with s.earlier(READ_LATENCY):
+                return s.ram(config.species**2, write=write, read=species.now, name=name)
 
         def table(entries: Sequence[int], index: Timed) -> Timed:
-            memory = Memory(shape=max(entries).bit_length(), depth=len(entries), init=entries)
-            return self._read(s, "powers", memory, index)
+            entry = s.rom(max(entries).bit_length(), entries, read=index.now, name="powers")
+            s.start_after(entry)
+            return entry
 
         distances = list(apart.values())
         if fmt:
@@ -60,7 +48,7 @@ class PairPipeline(Pipeline):
         else:
             terms = fixed_point.pair_terms(s, precision, distances, parameter, table)
 
-        inside = s.wire(self._arriving & terms["inside"].now)
+        inside = s.wire(self._valid.now & terms["inside"].now)
         too_close = s.wire(inside.now & terms["too_close"].now)
         counts = s.wire(inside.now & ~terms["too_close"].now)
         energy = s.wire(terms["energy"].now, signed(precision.energy_bits))
@@ -70,13 +58,3 @@ class PairPipeline(Pipeline):
             "force": s.register(force, force_layout(precision.force_bits), name="force"),
             "tally": s.register(tally, tally_layout(config), name="tally"),
         }
-
-    def _read(self, s: Stages, name: str, memory: Memory, address: Timed) -> Timed:
-        self._memories[name] = memory
-        port = memory.read_port()
-        self._wiring.append(port.addr.eq(address.now))
-        s.advance()
-
-        word = s.register(port.data, name=name)
-        s.advance()
-        return word
