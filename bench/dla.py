@@ -1,6 +1,6 @@
 """The CNN accelerator's figures: `python bench/dla.py [PART ...]`.
 
-With no part, all run but `fuzz` and `mapping`. Models of ../shared/data that are
+With no part, all run but `fuzz`, `ragged` and `mapping`. Models of ../shared/data that are
 absent are left out, and ResNet-18's weights come from huggingface.co.
 """
 
@@ -20,6 +20,7 @@ import numpy as np
 import onnx
 from _parts import routed, run_parts
 from models import modern, science
+from models.arrays import check_ragged_graph
 from models.compare import check_random_graph, float_outputs, run_both
 from models.node_cases import run_node_cases
 
@@ -27,6 +28,7 @@ from kiwicha.cli.common import print_table
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.sw.dla import Runner, compile_model
 from kiwicha.sw.flow import emit
+from kiwicha.sw.flow.mapping import mapping_script
 from kiwicha.sw.net.onnx import read_model
 from kiwicha.sw.net.quantize import snr_db
 
@@ -256,6 +258,13 @@ def fuzz() -> None:
     print("all agree")
 
 
+def ragged() -> None:
+    """A thousand random graphs whose channels fill no vector: the reference against `medium`'s Verilog."""
+    for seed in range(1000):
+        check_ragged_graph(seed, DlaConfig.preset("medium"))
+    print("all agree")
+
+
 def clock() -> None:
     """Place and route `small` and `medium`."""
     for preset in ("small", "medium"):
@@ -265,7 +274,7 @@ def clock() -> None:
 def mapping() -> None:
     """The cells of `huge` on an Intel part. PyPI's Yosys has only 4 GB, so this needs a `yosys` on PATH."""
     design = emit(DlaCore(DlaConfig.preset("huge")))
-    script = f"synth_intel_alm -family cyclonev -noiopad -noclkbuf -top {design.name}; tee -o cells.txt stat"
+    script = f"{mapping_script('cyclonev')} -top {design.name}; tee -o cells.txt stat"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "core.v").write_text(design.text)
         subprocess.run(["yosys", "-q", "-p", script, "core.v"], cwd=folder, check=True)
@@ -285,5 +294,5 @@ if __name__ == "__main__":
         light,
         operators,
         clock,
-        others=[fuzz, mapping],
+        others=[fuzz, ragged, mapping],
     )

@@ -1,6 +1,5 @@
 """AXI signatures, control registers and memory engines that the cores share."""
 
-from ..pipeline import Queue, Skid
 from .axi import Axi, AxiLite
 from .control import Control, control_table
 from .dma import ReadEngine, WriteEngine
