@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 
@@ -24,11 +25,15 @@ def require(name: str, value: Any, low: float, high: float, *, whole: bool = Fal
 def require_among(name: str, value: Any, allowed: Sequence[Any]) -> None:
     """Refuse what is not among `allowed` and of their very type: `True` or `1.0` is no size of hardware."""
     if not (allowed and type(value) is type(allowed[0]) and value in allowed):
-        if isinstance(allowed, range) and allowed.step == 1:
-            wanted = f"from {allowed.start} to {allowed.stop - 1}"
-        else:
-            wanted = f"one of {', '.join(map(str, allowed))}"
-        raise InputError(f"{name} must be {wanted}, not {value!r}")
+        raise InputError(f"{name} must be {_in_words(allowed)}, not {value!r}")
+
+
+def _in_words(allowed: Sequence[Any]) -> str:
+    if isinstance(allowed, range) and allowed.step == 1:
+        return f"a whole number from {allowed.start} to {allowed.stop - 1}"
+    if len(allowed) > 8 and all(later == 2 * each for each, later in pairwise(allowed)):
+        return f"a power of two from {allowed[0]} to {allowed[-1]}"
+    return f"one of {', '.join(map(str, allowed))}"
 
 
 def require_whole(name: str, value: Any, least: int, most: int) -> None:

@@ -164,7 +164,7 @@ def test_pendulum_keeps_its_return(name, config):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"multipliers": 100}, "multipliers must be one of"),
+        ({"multipliers": 100}, "multipliers must be a power of two"),
         ({"weight_bits": 4}, "weight_bits"),
         ({"max_width": 2048, "max_layers": 16}, "the limit"),
     ],

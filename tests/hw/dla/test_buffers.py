@@ -159,9 +159,9 @@ def test_any_filter_buffers_equal_the_reference(shape, size, bits, words, vector
 @pytest.mark.parametrize(
     ("kind", "options", "words"),
     [
-        (StreamBuffer, {"vector_size": 9}, "vector_size must be a power of two"),
+        (StreamBuffer, {"vector_size": 9}, "vector_size must be one of 2, 4, 8"),
         (StreamBuffer, {"values": 16}, "values must be a power of two from 32"),
-        (StreamBuffer, {"lanes": 32}, "lanes must be a power of two from 1 to 16"),
+        (StreamBuffer, {"lanes": 32}, "lanes must be one of 1, 2, 4, 8, 16,"),
         (StreamBuffer, {"bits": 17}, "bits must be"),
         (FilterBuffers, {"stages": 3}, "stages must divide pes=8"),
         (FilterBuffers, {"word_bits": 48}, "word_bits must divide"),

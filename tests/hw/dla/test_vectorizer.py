@@ -122,5 +122,5 @@ def test_the_reference_reads_numpys_sliding_windows(height, width, kernel, strid
 
 
 def test_sizes_must_be_powers_of_two():
-    with pytest.raises(ValueError, match=r"stream_values must be one of 1, 2, 4, .*, not 1000"):
+    with pytest.raises(ValueError, match=r"stream_values must be a power of two .*, not 1000"):
         Vectorizer(stream_values=1000)
