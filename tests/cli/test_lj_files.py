@@ -1,139 +1,366 @@
-"""Files of atoms as their users write them, and runs that start from them."""
+"""Files of atoms as their users write them: each is read whole, or refused by name."""
 
 import gzip
+import json
 from pathlib import Path
 
 import ase.io
 import numpy as np
 import pytest
+from ase import Atoms
 
-from kiwicha.sw.lj import read_atoms
-from tests.cli.test_lj import DIMER, U
-from tests.support import kiwicha
-from tests.sw.lj.systems import assert_same_state, jittered, moving
+from kiwicha.hw.config import InputError
+from kiwicha.sw.lj import LennardJonesCalculator, read_atoms, run_nve
+from kiwicha.sw.lj.formats.units import units_named
+from kiwicha.sw.lj.source import Source
+from tests.cli.atom_files import (
+    ATOMS,
+    BOX,
+    CUBE,
+    DIMER,
+    FLYING,
+    WATER,
+    Commands,
+    U,
+    cryst,
+    data,
+    dump,
+    flying,
+    gro,
+    model,
+    pdb,
+    xyz,
+)
 
-BOX = "0 10 xlo xhi\n0 10 ylo yhi\n0 10 zlo zhi\n"
-ATOMS = "Atoms # atomic\n\n2 2 1.5 0 0\n1 1 0 0 0\n"
-DUMP = "ITEM: TIMESTEP\n0\nITEM: NUMBER OF ATOMS\n2\nITEM: BOX BOUNDS pp pp pp\n0 10\n0 10\n0 10\n"
-FLYING = DUMP + "ITEM: ATOMS id type x y z vx vy vz\n2 1 5 5 5 0 0 0\n1 1 0 0 0 1 0 0\n"
-
-
-def data(*sections, title="", box=BOX):
-    return f"{title}\n\n2 atoms\n2 atom types\n{box}\n" + "\n".join(sections)
-
-
-def flying(title):
-    return data(
-        "Masses\n\n1 40\n2 40\n",
-        ATOMS.replace("1.5 0 0", "5 5 5"),
-        "Velocities\n\n1 1 0 0\n2 0 0 0\n",
-        title=title,
-    )
+WRITTEN = Path(__file__).with_name("written")
+TRUTH = json.loads((WRITTEN / "truth.json").read_text())
+PAIR = ("Ar 0 0 0", "Ar 1.5 0 0")
+ACROSS = ("Ar 0.5 0 0", "Ar 9 0 0")
+DUMP = dump("id type x y z", "1 1 0 0 0", "2 1 1.5 0 0")
+CHARGED = data("Atoms # full\n\n1 1 1 -1 0 0 0\n2 2 2 1 1.5 0 0\n")
+FLAT = data(ATOMS, box=BOX.replace("0 10 z", "-0.5 0.5 z"))
+SDF = (
+    "\n\n\n  2  1  0  0  0  0  0  0  0  0999 V2000\n"
+    "    0.0000    0.0000    0.0000 Na  0  0\n    1.5000    0.0000    0.0000 Cl  0  0\n  1  2  1  0\nM  END\n"
+)
 
 
 @pytest.fixture
 def lj(tmp_path):
-    def command(name, content, *options, verb="forces"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        output = ["-o", tmp_path / "out.xyz"] if verb == "run" else []
-        return kiwicha(
-            "lj", verb, tmp_path / name, "--cutoff", 3, "--json", "--device", "reference", *output, *options
-        )
-
-    return command
+    return Commands(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("types.xyz", "2\n\n1 0 0 0\n2 1.5 0 0\n"),
-        ("numbers.xyz", "2\n\n18 0 0 0\n36 1.5 0 0\n"),
-        ("letters.xyz", "2\nAtoms. Timestep: 0\nA 0 0 0\nB 1.5 0 0\n"),
-        ("CONFIG1.xyz", DIMER),
-        ("POSCAR_argon.xyz", DIMER),
-        ("frames.xyz", DIMER.replace("Kr 9", "Kr 5") + "\n\n" + DIMER),
-        ("packed.xyz.gz", gzip.compress(DIMER.encode(), mtime=0)),
-        ("data.plain", data("Atoms\n\n1 1 0 0 0\n2 2 1.5 0 0\n")),
-        ("data.molecules", data("Atoms\n\n1 7 1 0 0 0\n2 7 2 1.5 0 0\n")),
-        ("data.neutral", data("Atoms\n\n1 1 0.0 0 0 0 0 0 0\n2 2 0.0 1.5 0 0 0 0 0\n")),
-        (
-            "labels.lmp",
-            data(
-                "Atom Type Labels\n\n1 A\n2 Big\n",
-                "Masses\n\nA 1\nBig 2\n",
-                "Atoms\n\n1 A 0 0 0\n2 Big 1.5 0 0\n",
-            ),
+def cases(table):
+    return pytest.mark.parametrize(("name", "case"), table.items(), ids=table)
+
+
+def coefficients(comment, *rows, title="Pair"):
+    return data("\n".join([f"{title} Coeffs {comment}", "", *rows, ""]), ATOMS)
+
+
+def styled(style, first, second):
+    return data(f"Atoms {style}\n\n{first}\n{second}\n")
+
+
+@cases(
+    {
+        "types.xyz": xyz("1 0 0 0", "2 1.5 0 0"),
+        "numbers.xyz": xyz("18 0 0 0", "36 1.5 0 0"),
+        "letters.xyz": xyz("A 0 0 0", "B 1.5 0 0", comment="Atoms. Timestep: 0"),
+        "CONFIG1.xyz": DIMER,
+        "POSCAR_argon.xyz": DIMER,
+        "frames.xyz": DIMER.replace("Kr 9", "Kr 5") + "\n\n" + DIMER,
+        "packed.xyz.gz": gzip.compress(DIMER.encode(), mtime=0),
+        "unended.xyz": DIMER.strip(),
+        "fortran.xyz": xyz("Ar 1.0D+00 0 0", "Ar 2.5d0 0 0"),
+        "stress.xyz": xyz(*PAIR, comment="argon under stress"),
+        "prose.xyz": xyz(*PAIR, comment="Jo's Lattice energy, no pbc: virial = low, a=b=c [2] Properties"),
+        "voigt.xyz": xyz(*PAIR, comment='stress="1 2 3 4 5 6" energy=unknown'),
+        "lower.xyz": xyz(*ACROSS, comment=CUBE.lower()),
+        "upper.xyz": xyz(*ACROSS, comment=CUBE.upper() + ' PBC="t t f" PROPERTIES=species:S:1:pos:R:3'),
+        "nested.xyz": xyz(
+            *ACROSS, comment="it's Lattice = [[10, 0, 0], [0, 10, 0], [0, 0, 1D1]] pbc=[T,T,T]"
         ),
-        (
-            "dump.many",
-            FLYING + "ITEM: TIME\n1\n" + DUMP + "ITEM: ATOMS id type x y z\n1 200 0 0 0\n2 1 1.5 0 0\n",
+        "cell.xyz": xyz(*ACROSS, comment='cell="10 10 10"'),
+        "vectors.xyz": xyz(*ACROSS) + "VEC1 10 0 0\n",
+        "results.xyz": xyz("Ar 0 0 0 1 2 3 0", "Ar 1.5 0 0 1 2 3 0", columns="REF_forces:R:3:charge:R:1"),
+        "plain.data": styled("", "1 1 0 0 0", "2 2 1.5 0 0"),
+        "molecules.data": styled("", "1 7 1 0 0 0", "2 7 2 1.5 0 0"),
+        "neutral.data": styled("", "1 1 0.0 0 0 0 0 0 0", "2 2 0.0 1.5 0 0 0 0 0"),
+        "sphere.data": styled("# sphere", "1 1 1 2 0 0 0", "2 2 1 2 1.5 0 0"),
+        "hybrid.data": styled("# hybrid", "1 1 0 0 0 1.0 2.0 0", "2 2 1.5 0 0 1.0 2.0 0"),
+        "named.data": styled("# hybrid sphere bond", "1 1 0 0 0 1 1 1", "2 2 1.5 0 0 1 1 1"),
+        "fortran.data": data(ATOMS.replace("1.5", "1.5D+00"), box=BOX.replace("10", "1.0D1")),
+        "untitled.data": data(ATOMS).lstrip(),
+        "data.labels": data(
+            "Atom Type Labels\n\n1 A\n2 Big\n",
+            "Masses\n\nA 1\nBig 2\n",
+            "Atoms\n\n1 A 0 0 0\n2 Big 1.5 0 0\n",
         ),
-        (
-            "none.pdb",
-            "CRYST1    1.000    1.000    1.000  90.00  90.00  90.00 P 1           1\n"
-            "ATOM      1 AR    AR A   1       0.000   0.000   0.000  1.00  0.00          AR\n"
-            "ATOM      2 AR    AR A   2       1.500   0.000   0.000  1.00  0.00          AR\nEND\n",
-        ),
-    ],
-    ids=lambda value: value if len(value) < 20 else "",
+        "many.dump": FLYING + "ITEM: TIME\n1\n" + DUMP.replace("1 1 0", "1 200 0"),
+        "plane.dump": dump("id type x y", "1 1 0 0", "2 1 1.5 0", box="pp pp pp\n0 10\n0 10\n-0.5 0.5"),
+        "elements.dump": dump("id element x y z", "1 A 0.5 0 0", "2 B 9 0 0"),
+        "fortran.dump": DUMP.replace("1.5", "0.15D+01"),
+        "digits.gro": gro(0.05, 0.9, decimals=6),
+        "frames.gro": gro(0, 0.5) + gro(0.05, 0.9),
+        "open.gro": gro(0, 0.15, box="0.0 0.0 0.0"),
+        "none.pdb": cryst(1) + pdb(0, 1.5) + "END\n",
+        "zeros.pdb": cryst(0) + pdb(0, 1.5),
+        "model.pdb": model(0, 1.5) + "END\n",
+        "models.pdb": cryst() + model(0, 5) + model(0.5, 9) + "END\n",
+        "cells.pdb": cryst(20) + model(0, 5) + cryst() + model(0.5, 9),
+        "vmd.pdb": cryst() + pdb(0, 5) + "END\n" + pdb(0.5, 9) + "END\n",
+        "origx.pdb": "ORIGX1      2.000000  0.000000  0.000000        0.00000\n" + pdb(0, 1.5),
+    }
 )
-def test_a_pair_at_one_and_a_half(lj, name, content):
-    assert lj(name, content).json["energy"] == pytest.approx(U)
+def test_a_pair_at_one_and_a_half(lj, name, case):
+    assert lj.forces(name, case).json["energy"] == pytest.approx(U)
 
 
-@pytest.mark.parametrize(("a", "b"), [("A", "B"), ("1", "2"), ("18", "36")])
+@cases(
+    {
+        "a.restart": (b"LammpS RestartT\0" + bytes(99), "write_data"),
+        "restart.100": (b"LammpS RestartT\0" + bytes(99), "write_data"),
+        "empty.pdb": ("", "the file is empty"),
+        "atomless.pdb": (cryst() + "END\n", "no line ATOM"),
+        "short.dump": (DUMP + dump("id type x y z", *["1 1 0 0 0"] * 3, count=4), "declares 4 atoms"),
+        "long.dump": (dump("x y z", "0 0 0", "1 1 1", count=1), "declares 1 atoms"),
+        "early.dump": (dump("x y z", "0 0 0", count=2) + DUMP, "declares 2 atoms"),
+        "number.dump": (DUMP[:-1] + ".2", "cut short"),
+        "header.dump": (DUMP + "ITEM: TIMESTEP\n10\n", "cut short"),
+        "twice.dump": (DUMP.replace("2 1 1.5", "1 1 1.5"), "ID 1"),
+        "column.dump": (dump("x y z speed", "0 0 0 1"), "--ignore speed"),
+        "local.dump": (DUMP.replace("OF ATOMS", "OF ENTRIES"), "ENTRIES"),
+        "short.xyz": (DIMER + DIMER[:-9], "declares 2 atoms"),
+        "long.xyz": (DIMER + "Ar 5 5 5\n", "line 5"),
+        "number.xyz": (xyz("Ar 0 0 0.12345678", "Ar 0 0 1.62345678")[:-8], "cut short"),
+        "wide.xyz": (xyz("Ar 0 0 0 1 0 0", "Ar 1.5 0 0 1 0 0"), "Properties="),
+        "narrow.xyz": (xyz("Ar 0 0 0 1 0 0", "Ar 1.5 0 0", columns="vel:R:3"), "line 4"),
+        "column.xyz": (xyz("Ar 0 0 0 1", columns="weight:R:1"), "--ignore weight"),
+        "both.xyz": (xyz("X 0 0 0 1 0 0 2 0 0", columns="vel:R:3:momenta:R:3"), "vel differs"),
+        "comma.xyz": (xyz("Ar 0 0 0", "Ar 1,5 0 0"), "'1,5'"),
+        "lattice.xyz": (xyz(*ACROSS, comment=CUBE.replace('"', "")), "Lattice"),
+        "ipi.xyz": (xyz(*ACROSS, comment="# CELL(abcABC): 10 10 10 90 90 90"), "CELL"),
+        "newer.xyz": (xyz(*PAIR, comment=r'kiwicha="_JSON {\"version\": 3}"'), "newer"),
+        "short.data": (data("Atoms\n\n1 1 0 0 0\n"), "declares 2 atoms"),
+        "velocities.data": (flying("")[:-8], "Velocities"),
+        "bonds.data": (WATER[:-8], "declares 2 bonds"),
+        "unbonded.data": (WATER.partition("Bonds")[0], "declares 2 bonds"),
+        "stranger.data": (WATER.replace("1 1 3\n", "1 1 9\n"), "atom 9"),
+        "masses.data": (data("Masses\n\n1 1\n", ATOMS), "Masses"),
+        "type.data": (data(ATOMS.replace("2 2", "2 3")), "type 3"),
+        "unclear.data": (styled("", "1 1 2 0 0 0", "2 2 1 1.5 0 0"), "Atoms # molecular"),
+        "ions.data": (styled("# hybrid", "1 1 0 0 0 1", "2 2 1.5 0 0 1"), "Atoms # hybrid"),
+        "template.data": (styled("# template", "1 1 1 1 1 0 0 0", "2 1 1 2 2 1.5 0 0"), "template"),
+        "section.data": (data(ATOMS, "extra # q\n\n1 1\n2 -1\n"), "--ignore extra"),
+        "shapes.data": (data(ATOMS, "Ellipsoids\n\n1 1 2 3 1 0 0 0\n"), "Ellipsoids"),
+        "header.data": (data(ATOMS, box=BOX + "1 2 tilt\n"), "1 2 tilt"),
+        "short.gro": (gro(0, 0.15).replace("\n2\n", "\n3\n"), "declares 3 atoms"),
+        "long.gro": (gro(0, 0.15, 0.3).replace("\n3\n", "\n2\n"), "box"),
+        "boxless.gro": (gro(0, 0.15)[:-6], "box"),
+        "number.gro": (gro(0, 0.15, box="12.00000 12.00000 12.00000")[:-8], "cut short"),
+        "short.pdb": (model(0, 1.5) + model(0, 1.5)[:-7], "ENDMDL"),
+        "number.pdb": (pdb(0, 1.5)[:-29], "cut short"),
+        "vmd.pdb": (pdb(0, 1.5) + "END\n" + pdb(0), "cut short"),
+        "models.pdb": ("NUMMDL    2\n" + model(0, 1.5), "declares 2 models"),
+        "group.pdb": (cryst(group="P 21 21 21") + pdb(0, 1.5), "P212121"),
+        "places.pdb": (
+            pdb(0).replace("AR    AR", "AR  A AR") + pdb(1).replace("AR    AR", "AR  B AR"),
+            "altLoc",
+        ),
+        "record.pdb": (pdb(0) + " " + pdb(1.5), "line 2"),
+        "short.g96": ((WRITTEN / "frames.g96").read_text()[:-4], "cut short"),
+    }
+)
+def test_what_cannot_be_accounted_for_is_refused(lj, name, case):
+    lj.forces(name, case[0]).assert_refused(name, case[1])
+
+
+@cases(
+    {
+        "charges.xyz": (xyz("Ar 0 0 0 1", "Ar 1.5 0 0 -1", columns="initial_charges:R:1"), "--coulomb none"),
+        "charge.xyz": (xyz("Ar 0 0 0 1", "Ar 1.5 0 0 -1", columns="Charge:R:1"), "--coulomb none"),
+        "q.dump": (dump("x y z q", "0 0 0 1", "1.5 0 0 -1"), "--coulomb none"),
+        "dipoles.dump": (dump("x y z mux", "0 0 0 1", "1.5 0 0 1"), "--coulomb none"),
+        "full.data": (CHARGED, "--coulomb none"),
+        "unnamed.data": (CHARGED.replace("# full", ""), "--coulomb none"),
+        "hybrid.data": (styled("# hybrid", "1 1 0 0 0 1 1", "2 2 1.5 0 0 1 -1"), "--coulomb none"),
+        "ions.pdb": (pdb(0, 1.5, end="NA1+"), "--coulomb none"),
+        "ions.sdf": (SDF.replace("M  END", "M  CHG  1   1   1\nM  END"), "--coulomb none", "--bonds none"),
+        "charmm.data": (
+            coefficients("# lj/charmm/coul/long", "1 1 0.5 1 1", "2 1 1.5 1 1"),
+            "--coulomb none",
+        ),
+        "flat.data": (FLAT, "--open z"),
+        "thicker.data": (FLAT.replace("0.5", "0.6"), "--open z"),
+        "flat.dump": (DUMP.replace("0 10\nITEM", "-0.5 0.5\nITEM"), "--open z"),
+        "flat.xyz": (xyz(*PAIR, comment='Lattice="10 0 0 0 1 0 0 0 10"'), "--open y"),
+        "column.xyz": (xyz("Ar 0 0 0 1", "Ar 1.5 0 0 1", columns="mine:R:1"), "--ignore mine"),
+        "section.data": (data(ATOMS, "extra\n\n1 1\n2 -1\n"), "--ignore extra"),
+        "nm.gro": (gro(0, 0.51, box="3 3 3"), "--units gromacs", "--sigma 0.34 --cutoff 1"),
+        "reduced.gro": (gro(0, 1.5, box="9 9 9"), "--units gromacs"),
+    }
+)
+def test_a_refusal_names_the_option_that_settles_it(lj, name, case):
+    content, option, *others = case
+    lj.forces(name, content, *others).assert_refused(name, option)
+    assert lj.forces(name, content, option, *others).json["energy"] == pytest.approx(U)
+
+
+def test_a_thin_box_may_be_meant(lj):
+    assert lj.forces("a.data", FLAT, "--open none").json["pairs"] > 5
+
+
+@cases(
+    {
+        "like": (coefficients("# lj/cut", "1 4 1", "2 1 1"), 2),
+        "lj": (coefficients("# lj", "1 4 1", "2 1 1"), 2),
+        "accelerated": (coefficients("# lj/cut/coul/long/omp", "1 4 1", "2 1 1"), 2),
+        "hybrid": (coefficients("# hybrid", "1 lj/cut 4 1", "2 lj/cut/opt 1 1"), 2),
+        "overlay": (coefficients("# hybrid/overlay", "1 lj/cut 4 1", "1 coul/cut", "2 lj/cut 1 1"), 2),
+        "none": (coefficients("# hybrid", "1 1 lj/cut 1 1", "1 2 none", "2 2 lj/cut 1 1", title="PairIJ"), 0),
+        "unlike": (coefficients("", "1 1 1 1 3", "1 2 5 1 3", "2 2 1 1 3", title="PairIJ"), 5),
+        "cutoffs": (coefficients("", "1 1 1 1 3", "1 2 5 1 1.4", "2 2 1 1 3", title="PairIJ"), 0),
+        "pair": (coefficients("", "1 4 1", "2 1 1"), 7, "--pair 2 1 7 1"),
+        "epsilon": (coefficients("", "1 4 1", "2 1 1"), 1, "--epsilon 1"),
+        "instead": (coefficients("# morse", "1 4 1 1", "2 1 1 1"), 3, "--epsilon 3 --sigma 1"),
+        "all": (coefficients("# morse", "1 4 1 1", "2 1 1 1"), 3, "--pair 1 1 9 1 --pair 2 2 1 1"),
+    }
+)
+def test_coefficients_count_unless_options_give_others(lj, name, case):
+    content, times, *options = case
+    assert lj.forces("a.data", content, *options).json["energy"] == pytest.approx(times * U)
+
+
+@cases(
+    {
+        "morse": ("# morse", "1 1 1"),
+        "lj/smooth/linear": ("# lj/smooth/linear", "1 1"),
+        "lj/cut/soft": ("# lj/cut/soft", "1 1 1"),
+        "lj/cut/coul/long/soft": ("# lj/cut/coul/long/soft", "1 1 1"),
+        "lj/cut/sphere": ("# lj/cut/sphere", "1"),
+        "lj/gromacs": ("# lj/gromacs", "1 1"),
+        "lj/class2": ("# lj/class2", "1 1"),
+        "lj/long/coul/long": ("# lj/long/coul/long", "1 1"),
+        "buck": ("# hybrid", "buck 1 1 1"),
+        "hybrid/scaled": ("# hybrid/scaled", "lj/cut 1 1"),
+        "name no style": ("", "1 1 2"),
+    }
+)
+@pytest.mark.parametrize("options", ["", "--epsilon 1"])
+def test_another_potential_is_refused_by_name(lj, name, case, options):
+    lj.forces("a.data", coefficients(case[0], f"1 {case[1]}", f"2 {case[1]}"), options).assert_refused(name)
+
+
+def test_the_report_says_which_pairs_were_mixed_and_how(lj):
+    content = coefficients("# lj/cut", "1 1 1", "2 0.5 0.88")
+    for found in lj.forces("a.data", content), lj.run("a.data", content):
+        assert (found.json["mixed_pairs"], found.json["mix"]) == (["1 2"], "geometric")
+        assert found.stderr.count("pair ij") == 1
+    assert "mixed_pairs" not in lj.forces("a.data", content, "--pair 1 2 1.5 0.8").json
+
+
+@pytest.mark.parametrize(("a", "b"), [("A", "B"), ("1", "2"), ("18", "36"), ("ar", "KR")])
 def test_pairs_name_labels(lj, a, b):
-    found = lj("a.xyz", f"2\n\n{a} 0 0 0\n{b} 1.5 0 0\n", "--pair", a, a, 4, 1, "--pair", b, b, 1, 1)
-    assert found.json["energy"] == pytest.approx(2 * U)
+    pairs = f"--pair {a} {a} 4 1 --pair {b} {b} 1 1 --pair Xe Xe 1 1"
+    assert lj.forces("a.xyz", xyz(f"{a} 0 0 0", f"{b} 1.5 0 0"), pairs).json["energy"] == pytest.approx(2 * U)
 
 
 @pytest.mark.parametrize(
-    ("section", "options", "energy"),
-    [
-        ("Pair Coeffs # lj/cut\n\n1 4 1\n2 1 1\n", [], 2 * U),
-        ("PairIJ Coeffs\n\n1 1 1 1 3\n1 2 5 1 3\n2 2 1 1 3\n", [], 5 * U),
-        ("PairIJ Coeffs\n\n1 1 1 1 3\n1 2 5 1 1.4\n2 2 1 1 3\n", [], 0),
-        ("Pair Coeffs # lj/charmm/coul/long\n\n1 1 0.5 1 1\n2 1 1.5 1 1\n", [], U),
-        ("Pair Coeffs\n\n1 4 1\n2 1 1\n", ["--pair", 2, 1, 7, 1], 7 * U),
-        ("Pair Coeffs\n\n1 4 1\n2 1 1\n", ["--epsilon", 1], U),
-        ("Pair Coeffs # morse\n\n1 4 1 1\n2 1 1 1\n", [], U),
-    ],
+    "wrong", ["--pair Ar Kt 2 1", "--pair Kt Ar 2 1 --pair Kt Kt 1 1", "--pair Kt Kt 1 1 --pair Kr Kt 1 1"]
 )
-def test_coefficients_count_unless_options_give_others(lj, section, options, energy):
-    assert lj("a.data", data(section, ATOMS), *options).json["energy"] == pytest.approx(energy)
+def test_a_misspelt_species_is_refused(lj, wrong):
+    lj.forces("a.xyz", DIMER, "--pair Ar Ar 1 1 --pair Kr Kr 1 1", wrong).assert_refused("Kt", "Ar, Kr")
+    lj.forces("a.data", coefficients("", "1 1 1", "2 1 1"), "--pair 3 3 2 1").assert_refused("species 3")
 
 
-def test_what_is_left_out_or_converted_is_told(lj):
-    told = lj(
-        "a.data", data("Atoms # full\n\n1 1 1 -1 0 0 0\n2 1 2 1 1.5 0 0\n", "Bonds\n\n1 1 1 2\n")
-    ).stderr
-    assert "Bonds" in told and "charges" in told
-    gro = "ions\n2\n    1NA      NA    1   0.000   0.000   0.000\n"
-    gro += "    2AR      AR    2   0.150   0.000   0.000\n 1 1 1\n"
-    found = lj("a.gro", gro, "--pair", "NA", "NA", 1, 1, "--pair", "AR", "AR", 1, 1)
-    assert found.json["energy"] == pytest.approx(U) and "nm" in found.stderr and "NA as Na" in found.stderr
+def test_bonded_pairs_are_left_out(lj):
+    water = lj.forces("a.data", WATER).json
+    assert (water["energy"], water["excluded_pairs"]) == (0, 3)
+    assert lj.forces("a.data", WATER, "--bonds 1").json["pairs"] == 1
+    assert lj.forces("a.data", WATER + "\nBond Coeffs # fene\n\n1 30 1.5 1 1\n").json["pairs"] == 1
+    assert lj.forces("a.data", WATER, "--bonds none").json["pairs"] == 3
+    assert lj.forces("a.pdb", pdb(0, 1.5) + "CONECT    1    2\nCONECT    2    1\n").json["pairs"] == 0
+    assert lj.forces("a.sdf", SDF).json["pairs"] == 0
 
 
-def test_two_dimensions(lj):
-    flat = data(ATOMS, box=BOX.replace("0 10 z", "-0.5 0.5 z"))
-    assert "--open z" in lj("a.data", flat).stderr
-    assert lj("a.data", flat, "--open", "z").json["energy"] == pytest.approx(U)
+@cases(
+    {
+        "origin.dump": (dump("xs ys zs", "0.6 0.5 0.5", box="pp pp pp\n-5 5\n-5 5\n-5 5"), [1, 0, 0]),
+        "images.dump": (dump("x y z ix iy iz", "1 2 3 1 0 -2"), [11, 2, -17]),
+        "one.dump": (dump("x y z iy", "1 2 3 1"), [1, 12, 3]),
+        "unwrapped.dump": (dump("x y z xu yu zu ix", "1 2 3 11 2 3 1"), [11, 2, 3]),
+        "images.xyz": (xyz("Ar 1 2 3 1 0 -2", comment=CUBE, columns="image:I:3"), [11, 2, -17]),
+    }
+)
+def test_positions(lj, name, case):
+    assert read_atoms(lj.file(name, case[0])).positions[0] == pytest.approx(case[1])
+
+
+@cases(
+    {
+        "velo.xyz": xyz("Ar 0 0 0 3 1 2 0", columns="mass:R:1:velo:R:3"),
+        "vel.xyz": xyz("Ar 0 0 0 1 2 0 3", columns="vel:R:3:masses:R:1"),
+        "ovito.xyz": xyz("Ar 0 0 0 1 2 0 3", columns="Velocity:R:3:Mass:R:1"),
+        "both.xyz": xyz("Ar 0 0 0 1 2 0 3 6 0 3", columns="vel:R:3:momenta:R:3:mass:I:1"),
+        "plane.dump": dump("x y z vx vy mass", "0 0 0 1 2 3"),
+    }
+)
+def test_velocities_and_masses(lj, name, case):
+    atoms = read_atoms(lj.file(name, case))
+    assert (atoms.get_masses().tolist(), atoms.get_velocities().tolist()) == ([3], [[1, 2, 0]])
+
+
+@pytest.mark.parametrize("name", TRUTH)
+def test_files_that_lammps_and_gromacs_wrote(lj, name):
+    truth = TRUTH[name]
+    found = lj.forces(name, (WRITTEN / name).read_bytes(), truth["options"]).json
+    assert found["energy"] == pytest.approx(truth["energy"], rel=truth.get("tolerance", 3e-5))
+
+
+@pytest.mark.parametrize("name", [name for name in TRUTH if "x" in TRUTH[name]])
+def test_a_run_goes_on_as_in_lammps(name):
+    words = TRUTH[name]["options"].split()
+    atoms = read_atoms(WRITTEN / name, open_axes="z" if "--open" in words else None)
+    pairs = {("1", "1"): (1, 1), ("2", "2"): (0.5, 0.88)} if "--pair" in words else {}
+    calculator = LennardJonesCalculator(cutoff=2.5, pairs=pairs, coulomb="none", device="reference")
+    run_nve(atoms, calculator, steps=10, dt=TRUTH[name]["dt"] * units_named(Source.of(atoms).units).time)
+    assert atoms.positions[:, 0] == pytest.approx(TRUTH[name]["x"], abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["plane.data", "shrunk.data"])
+def test_a_data_file_does_not_say_which_axes_are_open(lj, name):
+    lj.forces(name, (WRITTEN / name).read_bytes()).assert_refused("--open z")
+
+
+@pytest.mark.parametrize("name", ["images.dump", "atomic.data", "frames.gro", "frames.pdb", "frames.g96"])
+def test_a_file_that_is_cut_anywhere_is_refused_or_has_whole_atoms(lj, name):
+    """Cuts that leave a whole frame, or only round a last number, cannot be told from a whole file."""
+    content, count = (WRITTEN / name).read_bytes(), len(read_atoms(WRITTEN / name))
+    for end in range(len(content) // 2, len(content), 7):
+        try:
+            atoms = read_atoms(lj.file(name, content[:end]))
+        except InputError:
+            continue
+        assert len(atoms) == count and (atoms.pbc.all() or name.endswith("g96"))
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "words"),
-    [
-        ("a.restart", b"LammpS RestartT\0" + bytes(99), "write_data"),
-        ("restart.100", b"LammpS RestartT\0" + bytes(99), "write_data"),
-        ("a.data", data("Atoms\n\n1 1 2 0 0 0\n2 2 1 1.5 0 0\n"), "Atoms # molecular"),
-        ("a.data", data("Atoms\n\n1 1 0 0 0\n"), "declares 2 atoms"),
-        ("a.xyz", DIMER + DIMER[:-9], "fewer than its 2 atoms"),
-        ("a.pdb", "", "the file is empty"),
-    ],
-    ids=range(6),
+    "suffix", ["xyz", "traj", "pdb", "gro", "g96", "cif", "vasp", "json", "cfg", "xsf", "data"]
 )
-def test_refusals(lj, name, content, words):
-    lj(name, content).assert_refused(name, words)
+def test_files_that_ase_wrote(lj, suffix):
+    atoms = Atoms(
+        "ArKr", [(1, 0.5, 5), (6, 9, 5)], cell=[[10, 0, 0], [5, 10, 0], [0, 0, 10]], pbc=True, tags=[1, 2]
+    )
+    atoms.set_velocities([(0.01, 0, 0), (0, 0.02, 0)])
+    options = {"format": "lammps-data", "masses": True, "velocities": True} if suffix == "data" else {}
+    ase.io.write(lj.folder / f"a.{suffix}", atoms, **options)
+    found = lj.forces(f"a.{suffix}", None, "--pair Ar Ar 4 1 --pair Kr Kr 1 1").json
+    assert found["energy"] == pytest.approx(2 * U, rel=1e-2 if suffix == "pdb" else 1e-4)
+    if suffix in ("xyz", "traj", "gro", "data"):
+        assert np.allclose(
+            read_atoms(lj.folder / f"a.{suffix}").get_velocities(), atoms.get_velocities(), atol=1e-5
+        )
 
 
 @pytest.mark.parametrize(
@@ -145,110 +372,9 @@ def test_refusals(lj, name, content, words):
         '"a","b"\r\n"0","1"\r\n',
     ],
 )
-def test_lists_of_exclusions(lj, tmp_path, content):
-    (tmp_path / "bonds").write_text(content)
-    assert lj("a.xyz", DIMER, "--exclude", tmp_path / "bonds").json["pairs"] == 0
+def test_lists_of_exclusions(lj, content):
+    assert lj.forces("a.xyz", DIMER, "--exclude", lj.file("bonds", content)).json["pairs"] == 0
 
 
-@pytest.mark.parametrize(
-    ("content", "options"),
-    [
-        (flying(""), ["--dt", 0.005]),
-        (flying("LAMMPS data file via write_data, units = lj"), ["--dt", 0.005, "--core", "md"]),
-        (flying("units = real"), ["--dt", 0.005]),
-        (flying("units = real"), ["--dt-fs", 0.005]),
-        (flying("units = metal"), ["--dt", 0.005]),
-        (flying(""), ["--dt-fs", 5]),
-        (FLYING, ["--dt", 0.005]),
-        (FLYING, ["--dt-fs", 0.005, "--units", "real"]),
-    ],
-    ids=range(8),
-)
-def test_velocities_are_in_the_files_units(lj, tmp_path, content, options):
-    assert lj("a.lammps", content, "--steps", 10, *options, verb="run").status == 0
-    assert read_atoms(tmp_path / "out.xyz").positions[0, 0] == pytest.approx(0.05, rel=1e-5)
-
-
-def test_real_units_accelerate_as_in_lammps(lj, tmp_path):
-    """A kcal/mol/angstrom gives a gram/mol 4.184e-4 angstrom/fs^2."""
-    assert lj("a.data", data(ATOMS, title="units = real"), "--steps", 1, "--dt", 1, verb="run").status == 0
-    assert read_atoms(tmp_path / "out.xyz").positions[0, 0] == pytest.approx(
-        1.158028831 * 4.184e-4 / 2, rel=1e-5
-    )
-
-
-def test_a_trajectory_in_metres_has_all_digits(lj, tmp_path):
-    options = ["--sigma", 3.4e-10, "--epsilon", 1.65e-21, "--cutoff", 1e-9, "--mass", 6.6e-26, "--steps", 5]
-    assert lj("a.xyz", "2\n\nAr 0 0 0\nAr 5.1e-10 0 0\n", *options, verb="run").status == 0
-    first, last = ase.io.read(tmp_path / "out.xyz", ":")
-    assert first.positions[1, 0] == 5.1e-10 > last.positions[1, 0] > 5e-10
-    assert first.get_potential_energy() / 1.65e-21 == pytest.approx(U, rel=1e-5)
-
-
-@pytest.fixture
-def liquid(tmp_path):
-    ase.io.write(tmp_path / "liquid.traj", moving(jittered(0, side=3)))
-    return (tmp_path / "liquid.traj").read_bytes()
-
-
-@pytest.mark.parametrize("core", ["engine", "pair", "md"])
-def test_a_run_that_explodes_stops_and_names_the_step(lj, tmp_path, liquid, core):
-    lj("a.traj", liquid, "--dt", 0.2, "--core", core, verb="run").assert_refused("step ")
-    assert not (tmp_path / "out.xyz").exists()
-
-
-@pytest.mark.parametrize("suffix", ["xyz", "traj"])
-def test_md_resumes_from_its_trajectory_to_the_bit(lj, tmp_path, liquid, suffix):
-    def run(name, content, steps):
-        output = tmp_path / f"{steps}.{suffix}"
-        options = ["--core", "md", "--thermostat", 2, "--steps", steps, "--interval", 4, "-o", output]
-        assert lj(name, content, *options, verb="run").json["host_seconds"] > 0
-        return output
-
-    whole = ase.io.read(run("a.traj", liquid, 11), ":")
-    resumed = ase.io.read(run(f"b.{suffix}", run("a.traj", liquid, 5).read_bytes(), 6))
-    assert [frame.info["step"] for frame in whole] == [0, 4, 8, 11] and resumed.info == whole[-1].info
-    assert_same_state(resumed, whole[-1])
-    assert resumed.info["pressure"] == pytest.approx(
-        -resumed.get_stress(include_ideal_gas=True)[:3].mean(), rel=1e-5
-    )
-
-
-def test_md_resumes_from_a_stored_trajectory(lj, tmp_path):
-    """The file has steps 0, 4 and 8 of one run. From the second, this release must reach the third."""
-    stored = Path(__file__).with_name("md-trajectory.xyz")
-    lines = stored.read_text().splitlines(keepends=True)
-    options = ["--core", "md", "--thermostat", 2, "--steps", 4, "--interval", 4]
-    assert lj("a.xyz", "".join(lines[: len(lines) * 2 // 3]), *options, verb="run").status == 0
-    resumed, expected = ase.io.read(tmp_path / "out.xyz"), ase.io.read(stored)
-    assert resumed.info["step"] == 8
-    assert_same_state(resumed, expected)
-
-
-def test_md_that_stops_leaves_a_state_to_restart_from(lj, tmp_path):
-    crash = "2\nProperties=species:S:1:pos:R:3:momenta:R:3\nX 0 0 0 12 0 0\nX 4 0 0 -12 0 0\n"
-    lj("a.xyz", crash, "--core", "md", "--dt", 0.02, verb="run").assert_refused("step 7 failed")
-    partial = tmp_path / "out.partial.xyz"
-    assert [frame.info["step"] for frame in ase.io.read(partial, ":")] == [0, 6]
-    assert (
-        lj("b.xyz", partial.read_text(), "--core", "md", "--dt", 5e-4, "--steps", 99, verb="run").status == 0
-    )
-    assert np.sign(read_atoms(tmp_path / "out.xyz").get_momenta()[0, 0]) == -1
-
-
-@pytest.mark.parametrize(
-    ("options", "words"),
-    [
-        (["--core", "md", "--format", "binary32"], "--format"),
-        (["--core", "md", "--cutoff", "inf"], "finite"),
-        (["--core", "md", "--damping", 1], "thermostat"),
-        (["--thermostat", 1], "--core md"),
-    ],
-)
-def test_what_a_core_cannot_do_is_refused_by_name(lj, options, words):
-    lj("a.xyz", DIMER, *options, verb="run").assert_refused(words)
-
-
-def test_a_spreadsheets_error_is_no_comment(lj, tmp_path):
-    (tmp_path / "bonds").write_text("i,j\n,\n#N/A,1\n")
-    lj("a.xyz", DIMER, "--exclude", tmp_path / "bonds").assert_refused("line 3")
+def test_a_spreadsheets_error_is_no_comment(lj):
+    lj.forces("a.xyz", DIMER, "--exclude", lj.file("bonds", "i,j\n,\n#N/A,1\n")).assert_refused("line 3")

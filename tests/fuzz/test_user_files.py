@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from kiwicha.hw.config import InputError
 from kiwicha.sw.beam import Machine
 from kiwicha.sw.inputs import read_input
-from tests.cli.test_lj_files import FLYING, data, flying
+from tests.cli.atom_files import FLYING, data, flying
 from tests.support import kiwicha
 from tests.sw.test_inputs import VALUES, write_hdf5
 

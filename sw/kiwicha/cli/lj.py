@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import dataclasses
-import logging
 import os
 from typing import Any
 
@@ -12,15 +11,13 @@ import numpy as np
 from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import EngineConfig, MdConfig, PairConfig
 from kiwicha.hw.lj.config import FORMATS
-from kiwicha.sw.files import atomic_write, check_writable
+from kiwicha.sw.files import atomic_write, check_writable, side_file
 from kiwicha.sw.plots import check_plot
 
 from .common import add_command, config_from, device_options, progress, report
-from .lj_inputs import Inputs, add_inputs, read_inputs
+from .lj_inputs import Inputs, add_inputs, potential_figures, read_inputs
 
 _CONFIGS: dict[str, Any] = {"engine": EngineConfig, "pair": PairConfig, "md": MdConfig}
-_LAMMPS_UNITS = ("lj", "real", "metal", "si", "cgs", "electron", "micro", "nano")
-_log = logging.getLogger("kiwicha")
 
 
 def _config(arguments: argparse.Namespace) -> Any:
@@ -41,7 +38,8 @@ def _forces(arguments: argparse.Namespace) -> None:
     config = _config(arguments)
     if arguments.output is not None:
         check_writable(arguments.output)
-    atoms, potential, species, exclude = read_inputs(arguments)
+    atoms, resolved = read_inputs(arguments)
+    potential, species, exclude = resolved
     with open_forces(config, arguments.device, **device_options(arguments)) as core, progress() as bar:
         found = core.compute(atoms, potential, species=species, exclude=exclude, progress=bar)
         traffic = memory_traffic(core._opened)
@@ -59,6 +57,7 @@ def _forces(arguments: argparse.Namespace) -> None:
         "format": config.format,
         "pipelines": config.pipelines,
     }
+    figures |= potential_figures(resolved)
     if found.cycles is not None:
         figures["cycles"] = found.cycles
     report(arguments, figures | (traffic.figures() if traffic else {}))
@@ -66,23 +65,21 @@ def _forces(arguments: argparse.Namespace) -> None:
 
 def _moving(arguments: argparse.Namespace) -> tuple[Inputs, dict[str, Any], float]:
     """The inputs; the run's times and temperatures, in consistent units; and the input's unit of time."""
-    from kiwicha.sw.lj.formats.units import UNITS_KEY, units_of
+    from kiwicha.sw.lj.formats.units import units_named
+    from kiwicha.sw.lj.source import Source, record
 
-    physical = any(
-        each is not None for each in (arguments.dt_fs, arguments.kelvin, arguments.thermostat_kelvin)
-    )
-    inputs = read_inputs(arguments, arguments.units, "metal" if physical else None)
-    atoms, units = inputs.atoms, units_of(inputs.atoms)
-    if physical and not (units.femtosecond and units.boltzmann):
-        raise InputError(
-            f"{arguments.atoms} is in {atoms.info[UNITS_KEY]} units, with no fs or kelvin; use --dt and --kt"
-        )
-    if atoms.info.pop("masses_unknown", False) and arguments.mass is None:
-        _log.warning("%s gives no masses, so all are 1; --mass sets another", arguments.atoms)
-    if arguments.mass is not None and (atoms.get_masses() != arguments.mass).any():
-        velocities = atoms.get_velocities()
-        atoms.set_array("masses", np.full(len(atoms), arguments.mass))
-        atoms.set_velocities(velocities)
+    inputs = read_inputs(arguments)
+    source = Source.of(inputs.atoms)
+    if any(each is not None for each in (arguments.dt_fs, arguments.kelvin, arguments.thermostat_kelvin)):
+        keeps_velocities = arguments.kt is None and arguments.kelvin is None
+        if "units" in source.doubts or (keeps_velocities and "velocities" in source.doubts):
+            raise InputError(
+                f"{arguments.atoms} names no units, which fs and kelvin need; add --units real or metal"
+            )
+        if source.units == "lj":
+            raise InputError(f"{arguments.atoms} is in lj units, with no fs or kelvin; use --dt and --kt")
+        record(inputs.atoms, units=source.units or "ase")
+    units = units_named(Source.of(inputs.atoms).units)
 
     def either(
         plain: float | None, unit: float, other: float | None = None, other_unit: float | None = None
@@ -99,32 +96,16 @@ def _moving(arguments: argparse.Namespace) -> tuple[Inputs, dict[str, Any], floa
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from kiwicha.sw.lj import LennardJonesCalculator, run_md, run_nve
-
-    config, options = _config(arguments), device_options(arguments)
-    plot = arguments.plot or f"{os.path.splitext(arguments.output)[0]}-energy.png"
-    check_plot(plot)
+    if arguments.plot:
+        check_plot(arguments.plot)
     check_writable(arguments.output)
-    (atoms, potential, species, exclude), settings, time_unit = _moving(arguments)
-    settings |= {name: getattr(arguments, name) for name in ("steps", "seed", "interval")}
-    core = {"config": config, "device": arguments.device, "species": species}
-    with progress() as bar:
-        settings |= {"trajectory": arguments.output, "progress": bar}
-        if arguments.core == "md":
-            if len(exclude):
-                raise InputError("lj-md has no bonds, and cannot --exclude pairs; use --core engine")
-            log = run_md(atoms, potential, **settings, **core, **options)
-        else:
-            if (settings.pop("thermostat"), settings.pop("damping")) != (None, None):
-                raise InputError("only lj-md has a thermostat; add --core md")
-            calculator = LennardJonesCalculator(
-                exclude=exclude, device_options=options, **core, **vars(potential)
-            )
-            with contextlib.closing(calculator):
-                log = run_nve(atoms, calculator, **settings)
-    log.plot(plot)
+    inputs, settings, time_unit = _moving(arguments)
+    log = _integrate(arguments, inputs, settings)
+    beside = f"{os.path.splitext(arguments.output)[0]}-energy.png"
+    with contextlib.nullcontext(arguments.plot) if arguments.plot else side_file(beside) as plot:
+        log.plot(plot)
 
-    figures: dict[str, Any] = {"atoms": len(atoms), "core": arguments.core, "steps": arguments.steps}
+    figures: dict[str, Any] = {"atoms": len(inputs.atoms), "core": arguments.core, "steps": arguments.steps}
     figures |= {
         "dt": log.dt / time_unit,
         "energy_per_atom": log.total[-1],
@@ -136,11 +117,30 @@ def _run(arguments: argparse.Namespace) -> None:
         "drift": log.drift,
         "fluctuation": log.fluctuation,
         "trajectory": arguments.output,
-        "plot": plot,
+        "plot": str(plot),
     }
     if log.cycles is not None:
         figures["cycles"] = log.cycles
-    report(arguments, figures | dict(log.costs))
+    report(arguments, figures | potential_figures(inputs.resolved) | dict(log.costs))
+
+
+def _integrate(arguments: argparse.Namespace, inputs: Inputs, settings: dict[str, Any]) -> Any:
+    from kiwicha.sw.lj import LennardJonesCalculator, run_md, run_nve
+
+    config, options = _config(arguments), device_options(arguments)
+    atoms, (potential, species, exclude) = inputs
+    settings |= {name: getattr(arguments, name) for name in ("steps", "seed", "interval")}
+    core = {"config": config, "device": arguments.device, "species": species}
+    with progress() as bar:
+        settings |= {"trajectory": arguments.output, "progress": bar}
+        if arguments.core == "md":
+            return run_md(atoms, potential, exclude=exclude, **settings, **core, **options)
+        if (settings.pop("thermostat"), settings.pop("damping")) != (None, None):
+            raise InputError("only lj-md has a thermostat; add --core md")
+        calculator = LennardJonesCalculator(exclude=exclude, device_options=options, cutoff=1, **core)
+        calculator.potential = potential
+        with contextlib.closing(calculator):
+            return run_nve(atoms, calculator, **settings)
 
 
 def _library(arguments: argparse.Namespace) -> None:
@@ -159,7 +159,6 @@ def _add_dynamics(command: argparse.ArgumentParser) -> None:
     add("--interval", type=int, default=10, metavar="N", help="steps between frames (default: 10)")
     add("--mass", type=float, metavar="M", help="of every atom; 1 for reduced units (default: the file's)")
     add("--seed", type=int, default=0, help="of the velocities and the thermostat (default: 0)")
-    add("--units", choices=_LAMMPS_UNITS, help="of a LAMMPS file (default: those that it names)")
     add(
         "--damping",
         type=float,

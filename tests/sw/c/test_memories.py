@@ -2,7 +2,8 @@
 
 import subprocess
 
-from kiwicha.sw.c.transport import transport_files, write_files
+from kiwicha.sw.c.transport import transport_files
+from kiwicha.sw.files import write_generated
 from tests.sim.test_virtual import begin_copy
 
 PROGRAM = """
@@ -29,7 +30,7 @@ int main(int count, char **arguments) {
 
 
 def test_c_chooses_the_memory(tmp_path):
-    write_files(tmp_path, transport_files() | {"main.c": PROGRAM.encode()})
+    write_generated(tmp_path, transport_files() | {"main.c": PROGRAM.encode()})
     subprocess.run(["cc", "main.c", "kiwicha.c", "kiwicha_virtual.c", "-ldl"], cwd=tmp_path, check=True)
     expected = []
     for memory in "ideal", "dram":

@@ -166,11 +166,6 @@ def test_a_refusal_between_batches_leaves_the_core_usable():
         assert_close(forces.compute(atoms, potential), direct_sum(atoms, 3), "binary32")
 
 
-def test_a_misspelt_species_in_an_unlike_pair_warns():
-    with pytest.warns(UserWarning, match="species KR"):
-        LennardJones(cutoff=3, pairs={**UNLIKE["pairs"], ("Ar", "KR"): (2, 2)}).table(["Ar", "Kr"])
-
-
 @pytest.mark.parametrize(
     ("atoms", "options", "words"),
     [

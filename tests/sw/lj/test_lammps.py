@@ -129,7 +129,17 @@ def test_what_would_be_stale_or_doubled_is_refused(pair_style, then, words):
         engine.run(f"{then}\nrun 2")
 
 
-def test_computes_for_each_atom_are_warned_of(caplog):
+@pytest.mark.parametrize(
+    ("commands", "words"),
+    [
+        ("compute e all pe/atom", "pe/atom"),
+        ("compute s all stress/atom NULL", "stress/atom"),
+        ("neigh_modify exclude type 1 2", "neigh_modify exclude"),
+        ("pair_style hybrid lj/cut 2.5\npair_coeff * * lj/cut 1 1", "sub-style lj/cut"),
+    ],
+)
+def test_what_would_miss_or_gain_pairs_is_refused(commands, words):
     engine = LammpsForces(mixture(ZERO), LennardJones(cutoff=2.5, pairs=PAIRS), device="reference")
-    engine.run("compute e all pe/atom\ncompute s all stress/atom NULL\nrun 0")
-    assert "e (pe/atom)" in caplog.text and "s (stress/atom)" in caplog.text
+    engine.run("minimize 0 0 2 4\nrun 1")
+    with pytest.raises(InputError, match=words):
+        engine.run(f"{commands}\nrun 0")

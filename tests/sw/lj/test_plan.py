@@ -57,7 +57,7 @@ def test_what_ends_a_plan():
 
 
 def test_atoms_that_interact_with_none_are_not_sent_and_still_count_in_pairs():
-    oxygen, core = jittered(1), EngineForces(TINY)
+    oxygen, core = jittered(1), EngineForces(TINY, memory="ideal")
     water = oxygen + oxygen + oxygen
     water.positions[64:] += np.repeat([[0.3, 0, 0], [0, 0.3, 0]], 64, axis=0)
     water.symbols[64:] = "H"

@@ -44,7 +44,7 @@ typedef struct {
 
 /* Load a virtual device: the shared library that holds a core's Verilog, its memory and its clock. */
 kiwicha_status kiwicha_open_virtual(kiwicha_transport *transport, const char *path, uint64_t memory_bytes);
-/* The same, choosing the timing of its memory. kiwicha_open_virtual gives the ideal one. */
+/* The same, choosing the timing of its memory. kiwicha_open_virtual gives DRAM. */
 typedef enum { KIWICHA_MEMORY_IDEAL = 0, KIWICHA_MEMORY_DRAM = 1 } kiwicha_memory;
 kiwicha_status kiwicha_open_virtual_on(kiwicha_transport *transport, const char *path, uint64_t memory_bytes,
                                        kiwicha_memory memory);

@@ -74,7 +74,7 @@ static int bind_function(void *library, const char *name, void *pointer) {
 #define BIND(name) bind_function(library, "kiwicha_device_" #name, &loaded.name)
 
 kiwicha_status kiwicha_open_virtual(kiwicha_transport *transport, const char *path, uint64_t memory_bytes) {
-    return kiwicha_open_virtual_on(transport, path, memory_bytes, KIWICHA_MEMORY_IDEAL);
+    return kiwicha_open_virtual_on(transport, path, memory_bytes, KIWICHA_MEMORY_DRAM);
 }
 
 kiwicha_status kiwicha_open_virtual_on(kiwicha_transport *transport, const char *path, uint64_t memory_bytes,

@@ -1,12 +1,9 @@
 """The files of the C library that every core shares."""
 
-from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 
 from kiwicha.hw.bus import control_table
-
-from ..files import PathLike, atomic_write, check_writable
 
 
 def packaged(package: str, *names: str) -> dict[str, bytes]:
@@ -23,15 +20,3 @@ def transport_files() -> dict[str, bytes]:
         **packaged("kiwicha.sim", "harness/kiwicha_device.h"),
         "kiwicha_control_registers.h": common.c_header("kiwicha").encode(),
     }
-
-
-def write_files(folder: PathLike, files: Mapping[str, bytes]) -> list[Path]:
-    """Write the files that differ, so that `make` rebuilds no more than it must."""
-    paths = [Path(folder) / name for name in files]
-    for path in paths:
-        check_writable(path)
-    for path in paths:
-        if not path.is_file() or path.read_bytes() != files[path.name]:
-            with atomic_write(path) as file:
-                file.write(files[path.name])
-    return paths

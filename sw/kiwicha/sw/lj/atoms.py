@@ -1,15 +1,13 @@
 """Read atom files as people save them."""
 
-import io
-import logging
 import re
 import tempfile
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import ase.io
 import numpy as np
 from ase import Atoms
-from ase.data import atomic_numbers
 from ase.io.formats import extension2format, filetype, get_compression, open_with_compression
 from numpy.typing import NDArray
 
@@ -17,38 +15,72 @@ from kiwicha.hw.config import InputError
 
 from ..files import PathLike, decode_text
 from ..tables import COMMENT
-from .formats import lammps
-from .formats.lammps import AtomsFile
+from .formats.gromacs import read_g96, read_gro
+from .formats.lammps_data import is_data, read_data
+from .formats.lammps_dump import is_dump, read_dump
+from .formats.others import mended
+from .formats.pdb import read_pdb
+from .formats.reading import Reading
+from .formats.text import number
+from .formats.units import units_named
 from .formats.xyz import read_xyz
+from .source import KEY, Source, record
 
 MAX_TEXT_BYTES = 4 << 30
 _HEAD_BYTES = 1 << 16
-_log = logging.getLogger("kiwicha")
+_RESTART_MAGIC = b"LammpS RestartT"
+_READERS: dict[str | None, Callable[[str, Reading], Atoms]] = {
+    "xyz": read_xyz,
+    "extxyz": read_xyz,
+    "gromacs": read_gro,
+    "gromos": read_g96,
+    "proteindatabank": read_pdb,
+    "lammps-data": read_data,
+    "lammps-dump-text": read_dump,
+}
 
 
-def read_atoms(path: PathLike) -> Atoms:
-    """The last configuration in any file that ASE reads. A warning tells of each part that is left out.
+def read_atoms(
+    path: PathLike,
+    *,
+    units: str | None = None,
+    mass: float | None = None,
+    open_axes: str | None = None,
+    ignore: Collection[str] = (),
+) -> Atoms:
+    """The last configuration in any file that ASE reads. What cannot be used is refused by name.
 
-    Velocities are in the unit of time that follows from those of length, mass and energy.
+    The file's potential, bonds and charges come along with the atoms. Velocities are in the unit of time
+    that follows from those of length, mass and energy. The options are the command line's `--units`,
+    `--mass`, `--open` and `--ignore`.
     """
-    return read_file(path).atoms
-
-
-def read_file(path: PathLike, units: str | None = None, likely_units: str | None = None) -> AtomsFile:
-    """The same, with any coefficients. A LAMMPS file is in `units`, those it names, or `likely_units`."""
     file = Path(path).absolute()
     if not file.exists():
         raise InputError(f"cannot read {path}: there is no such file")
+    units_named(units)
+    if not re.fullmatch(r"none|[xyz]*", open_axes or ""):
+        raise InputError(f"open_axes must be some of xyz, or none, not {open_axes!r}")
     try:
-        return _read(file, str(path), lammps.Choice(units, likely_units))
-    except InputError:
-        raise
+        atoms = _read(file, Reading(units, [ignore] if isinstance(ignore, str) else ignore))
+        _note_first_version(atoms, file)
+        if units is not None:
+            _name_units(atoms, units)
+    except (ValueError, InputError, OSError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
     # ASE's many readers fail with errors of every kind.
     except Exception as error:
-        cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}".rstrip(": ")
+        cause = f"{type(error).__name__}: {error}".rstrip(": ")
         raise InputError(
             f"cannot read atoms from {path} ({cause}); give a file that ASE reads, such as extended XYZ"
         ) from None
+    if mass is not None and not (atoms.has("masses") and (atoms.get_masses() == mass).all()):
+        velocities = atoms.get_velocities()
+        atoms.set_array("masses", np.full(len(atoms), float(mass)))
+        atoms.set_velocities(velocities)
+    if open_axes is not None:
+        atoms.pbc &= [axis not in open_axes for axis in "xyz"]
+        record(atoms, open_axes=open_axes.removeprefix("none"))
+    return atoms
 
 
 def read_exclusions(path: PathLike) -> NDArray[np.int64]:
@@ -58,64 +90,61 @@ def read_exclusions(path: PathLike) -> NDArray[np.int64]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     pairs, has_header = [], False
-    for number, line in enumerate(lines, start=1):
+    for at, line in enumerate(lines, start=1):
         if not line.strip(",;"):
             continue
-        values = [_number(word.strip("\"'")) for word in re.split(r"[\s,;]+", line.strip(",;"))]
+        values = [number(word.strip("\"'")) for word in re.split(r"[\s,;]+", line.strip(",;"))]
         if not pairs and set(values) == {None}:
             has_header = True
             continue
         if len(values) != 2 or not all(
             value is not None and 0 <= value < 2**53 and value % 1 == 0 for value in values
         ):
-            raise InputError(f"{path}, line {number}: expected two atom indices, not {line[:40]!r}")
+            raise InputError(f"{path}, line {at}: expected two atom indices, not {line[:40]!r}")
         pairs.append(values)
     if has_header and not pairs:
         raise InputError(f"{path} has no line of two atom indices")
     return np.array(pairs, np.int64).reshape(-1, 2)
 
 
-def _number(word: str) -> float | None:
-    try:
-        return float(word)
-    except ValueError:
-        return None
-
-
-def _read(file: Path, name: str, units: lammps.Choice) -> AtomsFile:
+def _read(file: Path, reading: Reading) -> Atoms:
     if file.is_dir():
-        return AtomsFile(_through_ase(file))
-    with open_with_compression(str(file), "rb") as stream:
-        raw = stream.read(_HEAD_BYTES)
-    if not raw:
-        raise ValueError("the file is empty")
-    head, suffix = decode_text(raw), Path(get_compression(file.name)[0]).suffix[1:].lower()
-    if lammps.is_dump(head):
-        return lammps.read_dump(_text(file), name, units)
-    if lammps.is_data(head):
-        return lammps.read_data(_text(file), name, units)
-    if raw.startswith(lammps.RESTART_MAGIC) or suffix == "restart":
-        raise InputError(
-            f"{name} is a restart file, which only LAMMPS reads; use its write_data to convert it"
-        )
-
-    # ASE goes by the name's beginning first, and would take CONFIG1.xyz for a file of DL_POLY.
-    by_suffix = extension2format[suffix].name if suffix in extension2format else None
-    kind = by_suffix if suffix in ("xyz", "extxyz", "pdb", "gro", "cif", "traj") else filetype(str(file))
-    if kind in ("xyz", "extxyz"):
-        return AtomsFile(read_xyz(_text(file)))
-    if kind in ("gromacs", "proteindatabank"):
-        atoms = ase.io.read(io.StringIO(_text(file).rstrip() + "\n"), format=kind)
-        assert isinstance(atoms, Atoms)
-        return AtomsFile(_mended(atoms, kind, name))
+        return _through_ase(file)
+    kind = _format(file)
+    if kind in _READERS:
+        return _READERS[kind](_text(file), reading)
     try:
-        return AtomsFile(_through_ase(file, kind))
+        atoms = _through_ase(file, kind)
     except Exception:
+        if kind == "traj":
+            raise
         with tempfile.TemporaryDirectory(prefix="kiwicha-") as scratch:
             # ASE opens files in the locale's encoding, and every locale reads ASCII.
             tidy = Path(scratch) / get_compression(file.name)[0]
             tidy.write_text(_text(file).strip() + "\n", encoding="ascii", errors="replace")
-            return AtomsFile(_through_ase(tidy))
+            atoms = _through_ase(tidy)
+    return mended(atoms, kind, lambda: _text(file), reading)
+
+
+def _format(file: Path) -> str | None:
+    """By ASE's name for it."""
+    with open_with_compression(str(file), "rb") as stream:
+        raw = stream.read(_HEAD_BYTES)
+    head, suffix = decode_text(raw), Path(get_compression(file.name)[0]).suffix[1:].lower()
+    if not head.strip():
+        raise ValueError("the file is empty")
+    if raw.startswith(_RESTART_MAGIC):
+        raise ValueError("it is a restart file, which only LAMMPS reads; use its write_data to convert it")
+    if is_dump(head):
+        return "lammps-dump-text"
+    if is_data(head):
+        return "lammps-data"
+    # ASE goes by the name's beginning first, and would take CONFIG1.xyz for a file of DL_POLY.
+    if suffix in ("xyz", "extxyz", "pdb", "gro", "g96", "cif", "traj"):
+        return extension2format[suffix].name
+    if suffix == "ent":
+        return "proteindatabank"
+    return filetype(str(file))
 
 
 def _through_ase(file: Path, kind: str | None = None) -> Atoms:
@@ -125,36 +154,21 @@ def _through_ase(file: Path, kind: str | None = None) -> Atoms:
     return atoms
 
 
-def _mended(atoms: Atoms, kind: str, name: str) -> Atoms:
-    """GROMACS and PDB files name atoms, not elements, and have conventions of their own for the cell."""
-    if kind == "gromacs":
-        _log.warning(
-            "Lengths in %s were converted from nm to angstrom; give sigma and the cutoff in angstrom", name
-        )
-    elif np.allclose(atoms.cell.array, np.eye(3)):
-        _log.warning("The cell of 1 angstrom in %s is the PDB's mark for none, so no axis is periodic", name)
-        atoms.set_cell(None)
-        atoms.pbc = False
-    if not (atoms.has("atomtypes") and atoms.has("residuenames")):
-        return atoms
-    labels, velocities = np.char.strip(atoms.arrays["atomtypes"].astype(str)), atoms.get_velocities()
-    atoms.arrays["label"], changes = labels, set()
-    for atom, (label, residue) in enumerate(zip(labels, atoms.arrays["residuenames"], strict=True)):
-        element = label.capitalize()
-        # An atom that is a residue of its own is an ion or a noble gas, and its name is its element.
-        if element in atomic_numbers and element == residue.strip().rstrip("+-").capitalize():
-            atoms.numbers[atom] = atomic_numbers[element]
-        if label != (symbol := atoms[atom].symbol) and (kind == "gromacs" or element in atomic_numbers):
-            changes.add(f"{label} as {symbol}")
-    if changes:
-        _log.warning(
-            "Names in %s were read as elements: %s. Pairs may use either",
-            name,
-            ", ".join(sorted(changes)[:20]),
-        )
-    if atoms.has("momenta"):
-        atoms.set_velocities(velocities)
-    return atoms
+def _note_first_version(atoms: Atoms, file: Path) -> None:
+    """A run from a LAMMPS file may have had that file's coefficients, which version 1 did not keep."""
+    results = atoms.calc.results if atoms.calc else {}
+    if KEY in atoms.info or not ({"step", "time"} <= set(atoms.info) and "free_energy" in results):
+        return
+    if atoms.has("type") or "lammps_units" in atoms.info or (file.suffix == ".traj" and atoms.has("masses")):
+        record(atoms, first_energy=[float(results["free_energy"]), float(np.abs(atoms.positions).sum())])
+
+
+def _name_units(atoms: Atoms, units: str) -> None:
+    source = Source.of(atoms)
+    is_trajectory = "step" in atoms.info and "units" not in source.doubts
+    if is_trajectory and source.units and units_named(source.units)[1:] != units_named(units)[1:]:
+        raise ValueError(f"it is in {source.units} units, not {units}; leave out --units")
+    record(atoms, units=units, doubts=[each for each in source.doubts if each != "units"])
 
 
 def _text(file: Path) -> str:

@@ -16,6 +16,7 @@ from .cores import open_forces
 from .forces import Forces
 from .meter import Meter
 from .potential import LennardJones
+from .resolve import Resolved, bearing
 
 
 class LennardJonesCalculator(Calculator):
@@ -62,11 +63,15 @@ class LennardJonesCalculator(Calculator):
 
     def check_state(self, atoms: Atoms, tol: float = 0) -> list[str]:
         """Any change counts. ASE's tolerance is slow to test, and hides whole steps that are in metres."""
-        return compare_atoms(self.atoms, atoms, tol=tol or None)  # pyright: ignore[reportArgumentType]
+        changes = compare_atoms(self.atoms, atoms, tol=tol or None)  # pyright: ignore[reportArgumentType]
+        return changes or (["source"] if self.atoms is None or bearing(self.atoms) != bearing(atoms) else [])
 
     def _open(self) -> Meter | None:
         self._core._open()
         return self._core._meter
+
+    def _resolve(self, atoms: Atoms) -> Resolved:
+        return self._core._resolve(atoms, self.potential, self._species, self._exclude)[0]
 
     def _compute(self, atoms: Atoms) -> Forces:
         self.last = self._core.compute(atoms, self.potential, species=self._species, exclude=self._exclude)

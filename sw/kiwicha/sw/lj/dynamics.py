@@ -16,12 +16,15 @@ from kiwicha.hw.config import InputError
 from ..files import PathLike
 from ..progress import Progress
 from .calculator import LennardJonesCalculator
+from .checks import check_motion, still_axes
 from .energy_log import EnergyLog
 from .forces import Forces, checked_masses
 from .formats.trajectory import trajectory_writer
 from .md import MdSimulation, RunStopped, Sample
 from .meter import Costs
 from .potential import LennardJones
+from .resolve import Complete, resolve
+from .source import Source, record
 
 MAX_STEPS = 100_000_000
 DAMPING_STEPS = 100
@@ -45,11 +48,12 @@ def run_nve(
     0.005 of the shortest ``sigma * sqrt(mass / epsilon)``. `trajectory` (`.traj`, `.xyz` or `.extxyz`) gets
     every `interval`-th frame, and the last. A run that stops early leaves them in `NAME.partial.SUFFIX`.
     """
-    dt = _prepare(atoms, calculator.potential, steps, interval, dt, kt, seed)
+    resolved = calculator._resolve(atoms)
+    dt = _prepare(atoms, resolved.potential, steps, interval, dt, kt, seed)
     atoms.calc, cycles, sums = calculator, 0, np.zeros((steps + 1, 3))
-    with trajectory_writer(trajectory) as write:
+    with trajectory_writer(trajectory, atoms, resolved) as write:
         costs = Costs(calculator._open())
-        verlet, watch = _verlet(atoms, calculator, dt), _Watch(calculator.potential, len(atoms))
+        verlet, watch = _verlet(atoms, calculator, dt), _Watch(resolved.potential, len(atoms))
         for step in range(steps + 1):
             try:
                 with costs:
@@ -96,6 +100,8 @@ def run_md(
     continues that run to the bit. A run that has to stop leaves its last good state in `atoms`, and as its
     last frame.
     """
+    resolved = resolve(atoms, potential, options.get("species"), options.get("exclude", ()))
+    potential, options["species"], options["exclude"] = resolved
     dt = _prepare(atoms, potential, steps, interval, dt, kt, seed)
     if thermostat is not None and damping is None:
         damping = DAMPING_STEPS * dt
@@ -103,10 +109,13 @@ def run_md(
     first = int(first) if isinstance(first, int | np.integer) and first > 0 else 0
     samples: list[Sample] = []
     settings = {"dt": dt, "kt": thermostat, "damping": damping, "seed": seed, "step": first}
-    with trajectory_writer(trajectory) as write, MdSimulation(atoms, potential, **settings, **options) as md:
+    with (
+        trajectory_writer(trajectory, atoms, resolved) as write,
+        MdSimulation(atoms, potential, **settings, **options) as md,
+    ):
         costs, watch = Costs(md._meter, from_the_start=True), _Watch(potential, len(atoms))
 
-        def record(state: Atoms, sample: Sample) -> None:
+        def keep(state: Atoms, sample: Sample) -> None:
             if thermostat is None:
                 watch.check(sample.step, sample.potential, sample.kinetic)
             samples.append(sample)
@@ -120,16 +129,16 @@ def run_md(
                     sample = md.run(min(interval, steps - done))
             except RunStopped as stop:
                 if not done and stop.step > first:
-                    record(state, md.first_sample())
+                    keep(state, md.first_sample())
                 if not samples or stop.step > samples[-1].step:
                     _keep_last_good(md, atoms, dt, write)
                 raise
             if not done:
-                record(state, md.first_sample())
+                keep(state, md.first_sample())
             with costs:
                 # With no trajectory, only the last state crosses the link.
                 state = md.atoms() if trajectory is not None or done + interval >= steps else state
-            record(state, sample)
+            keep(state, sample)
             if progress:
                 progress("Steps", sample.step - first, steps)
         figures = costs.figures() | ({} if md.rebinnings is None else {"rebinnings": md.rebinnings})
@@ -195,7 +204,7 @@ def _verlet(atoms: Atoms, calculator: LennardJonesCalculator, dt: float) -> Iter
 class _Watch:
     """Stops a run at constant energy once that has changed by more than all the energy that it had."""
 
-    def __init__(self, potential: LennardJones, atoms: int) -> None:
+    def __init__(self, potential: Complete, atoms: int) -> None:
         self._wells = atoms * max([values[0] for values in potential.pairs.values()] or [potential.epsilon])
         self._atoms, self._first = atoms, None
 
@@ -213,7 +222,7 @@ class _Watch:
 
 def _prepare(
     atoms: Atoms,
-    potential: LennardJones,
+    potential: Complete,
     steps: int,
     interval: int,
     dt: float | None,
@@ -227,6 +236,7 @@ def _prepare(
     if seed < 0:
         raise InputError(f"seed must not be negative, not {seed}")
     masses = checked_masses(atoms)
+    check_motion(atoms, potential, keeps_velocities=kt is None)
     dt = _natural_step(potential, masses) if dt is None else dt
     if not 0 < dt < math.inf:
         raise InputError(f"dt must be positive and finite, not {dt}")
@@ -235,7 +245,7 @@ def _prepare(
     return dt
 
 
-def _natural_step(potential: LennardJones, masses: NDArray[np.float64]) -> float:
+def _natural_step(potential: Complete, masses: NDArray[np.float64]) -> float:
     given = [each[:2] for each in potential.pairs.values()] or [(potential.epsilon, potential.sigma)]
     times = [sigma * math.sqrt(masses.min() / epsilon) for epsilon, sigma in given if epsilon and sigma]
     return 0.005 * min(times, default=1.0)
@@ -245,8 +255,12 @@ def _heat(atoms: Atoms, kt: float, seed: int) -> None:
     """Maxwell's velocities with no net momentum, scaled to `kt` exactly, as LAMMPS does."""
     if not 0 <= kt < math.inf:
         raise InputError(f"the temperature must be finite and not negative, not {kt}")
+    if "velocities" in (doubts := Source.of(atoms).doubts):
+        record(atoms, doubts=[each for each in doubts if each != "velocities"])
     masses = atoms.get_masses()[:, None]
     momenta = np.random.default_rng(seed).standard_normal((len(atoms), 3)) * np.sqrt(masses)
+    free = ~still_axes(atoms, keeps_velocities=False)
+    momenta[:, ~free] = 0
     momenta -= masses * momenta.sum(axis=0) / masses.sum()
     twice_kinetic = float(np.sum(momenta**2 / masses))
-    atoms.set_momenta(momenta * math.sqrt(3 * (len(atoms) - 1) * kt / (twice_kinetic or 1)))
+    atoms.set_momenta(momenta * math.sqrt(free.sum() * (len(atoms) - 1) * kt / (twice_kinetic or 1)))

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from ase import Atoms
-from ase.data import chemical_symbols
 from numpy.typing import ArrayLike, NDArray
 
 from kiwicha.hw.config import InputError
@@ -17,8 +16,9 @@ from ..closing import Closing
 from ..device import Device, check_device, open_device
 from ..progress import Progress
 from .meter import Meter
-from .neighbours import AtomsError, checked_bonds
+from .neighbours import AtomsError
 from .potential import LennardJones, PairTable
+from .resolve import Resolved, bearing, contents, resolve
 
 T = TypeVar("T")
 # Atoms this close, in sigmas, are one point but for the rounding of a periodic image.
@@ -86,16 +86,13 @@ class Species(NamedTuple):
     table: PairTable
 
 
-def classify(atoms: Atoms, potential: LennardJones, species: ArrayLike | None) -> Species:
-    """`species` names each atom's kind, by default its chemical symbol."""
-    labels = atoms.numbers if species is None else np.asarray(species)
-    if labels.shape != (len(atoms),):
-        raise InputError(f"species must name each of the {len(atoms)} atoms, and has {labels.size} names")
+def classify(atoms: Atoms, resolved: Resolved) -> Species:
+    potential, species, _ = resolved
     if potential.tail and not atoms.pbc.all():
         raise InputError("the tail correction needs a cell that is periodic on all axes; leave out tail")
+    labels = np.zeros(len(atoms)) if species is None else species
     present, kinds, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    names = [chemical_symbols[each] if species is None else str(each) for each in present]
-    return Species(kinds.astype(np.int32), counts, potential.table(names))
+    return Species(kinds.astype(np.int32), counts, potential.table([str(each) for each in present]))
 
 
 def checked_masses(atoms: Atoms) -> NDArray[np.float64]:
@@ -116,12 +113,7 @@ class Latest(Generic[T]):
     _result: T
 
     def get(self, array: NDArray[Any], others: object, work: Callable[[], T]) -> T:
-        key = (
-            array.dtype.str,
-            array.shape,
-            array.tolist() if array.dtype.hasobject else array.tobytes(),
-            others,
-        )
+        key = contents(array), others
         if key != self._key:
             self._result, self._key = work(), key
         return self._result
@@ -150,7 +142,7 @@ class CoreForces(Closing):
         self._opened: Device | None = None
         self._meter: Meter | None = None
         self._driver: Any = None
-        self._species, self._bonds = Latest[Species](), Latest[NDArray[np.int64]]()
+        self._resolved = Latest[tuple[Resolved, Species]]()
 
     def close(self) -> None:
         if self._opened is not None:
@@ -166,13 +158,10 @@ class CoreForces(Closing):
         exclude: ArrayLike = (),
         progress: Progress | None = None,
     ) -> Forces:
-        """`species` names each atom's kind, by default its chemical symbol. `exclude` lists bonded pairs."""
-        labels, excluded = atoms.numbers if species is None else np.asarray(species), np.asarray(exclude)
-        pairs = [(pair, tuple(values)) for pair, values in potential.pairs.items()]
-        others = (species is None, len(atoms), atoms.pbc.all(), vars(potential) | {"pairs": pairs})
-        kinds, counts, table = self._species.get(labels, others, lambda: classify(atoms, potential, species))
-        bonds = self._bonds.get(excluded, len(atoms), lambda: checked_bonds(excluded, len(atoms)))
-
+        """`species` names each atom's kind. By default the pairs go by the file's labels, its type numbers
+        or the chemical symbols. `exclude` lists pairs to leave out, beside those that the file bonds.
+        """
+        (potential, _, bonds), (kinds, counts, table) = self._resolve(atoms, potential, species, exclude)
         found = self._sum(System(atoms, kinds, table, potential.shift, bonds), progress)
         if not (potential.tail and len(atoms)):
             return found
@@ -181,6 +170,20 @@ class CoreForces(Closing):
         fields: dict[str, Any] = vars(found) | {"tail_energy": energy, "tail_virial": virial}
         fields["energy"] += energy
         return Forces(**fields)
+
+    def _resolve(
+        self, atoms: Atoms, potential: LennardJones, species: ArrayLike | None, exclude: ArrayLike
+    ) -> tuple[Resolved, Species]:
+        """The steps of a run differ only in positions, and share this work."""
+
+        def work() -> tuple[Resolved, Species]:
+            resolved = resolve(atoms, potential, species, exclude)
+            return resolved, classify(atoms, resolved)
+
+        pairs = [(pair, tuple(values)) for pair, values in potential.pairs.items()]
+        asked = type(potential), vars(potential) | {"pairs": pairs}, atoms.pbc.tolist()
+        names = None if species is None else contents(np.asarray(species))
+        return self._resolved.get(np.asarray(exclude), (asked, names, bearing(atoms)), work)
 
     @abc.abstractmethod
     def _sum(self, system: System, progress: Progress | None) -> Forces: ...

@@ -1,7 +1,6 @@
 """Give LAMMPS its pair forces, energy and pressure, through `fix external`."""
 
 import logging
-from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +13,13 @@ from kiwicha.hw.lj import EngineConfig, PairConfig
 from ..device import Device
 from .cores import open_forces
 from .forces import Forces, Latest
-from .lammps_checks import check_earlier_fixes, check_styles, per_atom_computes, special_pairs
+from .lammps_checks import (
+    check_between_runs,
+    check_earlier_fixes,
+    check_neighbours,
+    check_styles,
+    special_pairs,
+)
 from .neighbours import AtomsError
 from .potential import LennardJones
 
@@ -29,7 +34,7 @@ class LammpsForces:
     atom IDs. `config`, `device` and `options` are as for `open_forces`. `last` holds the latest `Forces`.
 
     Pairs that `special_bonds` gives no weight are left out too. Whatever would make a run differ from one
-    with `lj/cut` is refused by name, or else warned of.
+    with `lj/cut` is refused by name.
 
     LAMMPS ignores an exception in a callback. So an error makes it stop before the next step and skip all
     later runs, and is raised by `run`, by `check`, or on leaving the `with` block.
@@ -49,15 +54,15 @@ class LammpsForces:
         if lmp.extract_setting("world_size") != 1:
             raise InputError("the core needs all atoms in one place; run LAMMPS as one process")
         check_earlier_fixes(lmp)
+        check_between_runs(lmp)
         self.potential = potential
         self.last: Forces | None = None
         self._lmp, self._fix_id, self._exclude = lmp, fix_id, np.asarray(exclude)
         self._core = open_forces(config, device, **options)
         self._error: BaseException | None = None
-        self._atoms, self._indices, self._told = Atoms(), Latest[Any](), set[str]()
+        self._atoms, self._indices = Atoms(), Latest[Any]()
         # What the last callback saw: its step and LAMMPS's count of bonds. And the IDs that are left out.
         self._seen, self._excluded = (-2, -1), self._exclude
-        self._tell(per_atom_computes(lmp))
         lmp.command(f"fix {fix_id} all external pf/callback 1 1")
         lmp.command(f"fix_modify {fix_id} energy yes virial yes")
         lmp.set_fix_external_callback(fix_id, self._callback)
@@ -85,12 +90,7 @@ class LammpsForces:
         if self._error is not None:
             raise self._error
         if self._lmp.lmp:
-            self._tell(per_atom_computes(self._lmp))
-
-    def _tell(self, warnings: Iterable[str]) -> None:
-        for warning in set(warnings) - self._told:
-            self._told.add(warning)
-            logging.getLogger("kiwicha").warning("%s", warning)
+            check_between_runs(self._lmp)
 
     def _callback(self, _: Any, step: int, count: int, ids: Any, positions: Any, forces: Any) -> None:
         energy, virial = 0.0, np.zeros((3, 3))
@@ -113,10 +113,9 @@ class LammpsForces:
     def _compute(self, step: int, ids: NDArray[Any], positions: NDArray[np.float64]) -> Forces:
         bonds = self._lmp.extract_global("nbonds")
         # Settings can change only between runs, and each run begins with a step that does not follow on.
-        if self._seen != (step - 1, bonds):
-            self._tell(check_styles(self._lmp))
-            special, warnings = special_pairs(self._lmp, overridden=bool(self._exclude.size))
-            self._tell(warnings)
+        if is_new := self._seen != (step - 1, bonds):
+            check_styles(self._lmp)
+            special = special_pairs(self._lmp)
             self._excluded = np.vstack([each for each in (self._exclude, special) if each.size] or [special])
             self._indices = Latest[Any]()
         self._seen = step, bonds
@@ -130,6 +129,8 @@ class LammpsForces:
         atoms = self._atoms
         atoms.positions, atoms.cell.array[:], atoms.pbc = positions, cell, pbc
         try:
+            if is_new:
+                check_neighbours(self._lmp, atoms, ids, self._excluded)
             excluded = self._indices.get(ids, None, lambda: self._bonds(ids))
             return self._core.compute(atoms, self.potential, species=types, exclude=excluded)
         except AtomsError as error:

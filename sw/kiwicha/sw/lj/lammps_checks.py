@@ -2,30 +2,36 @@
 
 import re
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ase import Atoms
 from numpy.typing import NDArray
-from scipy import sparse
 
 from kiwicha.hw.config import InputError
+
+from .neighbours import bond_shells, find_pairs
 
 # Fixes act in the order of their definition, and these read or replace the force so far.
 _NEED_ALL_FORCES = re.compile(
     r"(setforce|aveforce|planeforce|lineforce|manifoldforce|freeze|shake|rattle|ilves|rigid|poems|store/force"
-    r"|flow/gauss|neb|tmd|pafi|pimd|ipi|brownian/none)(/|$)".replace("|brownian/none", "")
+    r"|flow/gauss|neb|tmd|pafi|pimd|ipi)(/|$)"
 )
 _PER_ATOM = re.compile(r"(pe/atom|pe/mol|(centroid/)?stress/|heat/flux|group/group|force/tally)")
 
 
-def _defined(lmp: Any, category: str) -> list[tuple[str, str]]:
-    """The ID and the style of each fix or compute. It takes a command, so never ask during a run."""
+def _info(lmp: Any, category: str) -> str:
+    """It takes a command, so never ask during a run."""
     with tempfile.TemporaryDirectory(prefix="kiwicha-") as scratch:
         file = Path(scratch) / "info"
         lmp.command(f'info {category} out overwrite """{file}"""')
-        return re.findall(r"^\w+\[ *\d+\]: +(\S+?), +style = (\S+?),", file.read_text(), re.MULTILINE)
+        return file.read_text()
+
+
+def _defined(lmp: Any, category: str) -> list[tuple[str, str]]:
+    """The ID and the style of each fix or compute."""
+    return re.findall(r"^\w+\[ *\d+\]: +(\S+?), +style = (\S+?),", _info(lmp, category), re.MULTILINE)
 
 
 def check_earlier_fixes(lmp: Any) -> None:
@@ -36,63 +42,70 @@ def check_earlier_fixes(lmp: Any) -> None:
             )
 
 
-def per_atom_computes(lmp: Any) -> list[str]:
-    """A warning for each compute that needs more than the core's totals."""
-    return [
-        f"compute {name} ({style}) leaves out the core's pairs: it gives energy and stress only as totals"
-        for name, style in _defined(lmp, "computes")
-        if _PER_ATOM.match(style)
-    ]
+def check_between_runs(lmp: Any) -> None:
+    """What only a command can tell."""
+    for name, style in _defined(lmp, "computes"):
+        if _PER_ATOM.match(style):
+            raise InputError(
+                f"compute {name} ({style}) would miss the core's pairs, which come only as totals; remove it"
+            )
+    if (lmp.extract_global("pair_style") or "").startswith("hybrid"):
+        for style in re.findall(r"sub-styles.*?\b(lj/\S+)", _info(lmp, "system")):
+            raise InputError(f"the sub-style {style} is still on, so pairs would count twice; remove it")
 
 
-def check_styles(lmp: Any) -> list[str]:
-    """Refuses what is surely wrong, and returns warnings of what may be."""
+def check_styles(lmp: Any) -> None:
     if lmp.extract_global("respa_levels"):
         raise InputError("run_style respa never asks fix external for new forces; use run_style verlet")
     style = lmp.extract_global("pair_style") or "none"
-    if re.match(r"none|zero|coul/", style):
-        return []
     if style.startswith("lj/"):
         types, epsilon = range(1, lmp.extract_setting("ntypes") + 1), lmp.extract_pair("epsilon")
         if epsilon is None or any(epsilon[a][b] for a in types for b in types if a <= b):
             raise InputError(
                 f"pair_style {style} is still on, so pairs would count twice; use pair_style zero"
             )
-    return [
-        f"pair_style {style} is on, and its forces add to the core's; use pair_style zero if they should not"
-    ]
 
 
-def _shells(bonds: NDArray[Any]) -> Iterator[NDArray[np.int64]]:
-    """The pairs of IDs that are one bond apart by the shortest way, then two, and so on."""
-    ids, ends = np.unique(bonds.ravel(), return_inverse=True)
-    step = sparse.csr_array((np.ones(len(bonds), bool), (ends[::2], ends[1::2])), shape=(len(ids),) * 2)
-    step = step + step.T
-    reached = shell = sparse.eye_array(len(ids), dtype=bool, format="csr")
-    while True:
-        shell = (shell @ step) > reached
-        reached = reached + shell
-        yield ids[np.column_stack(sparse.triu(shell).nonzero())].astype(np.int64)
+def check_neighbours(lmp: Any, atoms: Atoms, ids: NDArray[Any], excluded: NDArray[Any]) -> None:
+    """LAMMPS does not tell of `neigh_modify exclude`, but the list that it makes before a run lacks pairs."""
+    if lmp.extract_global("pair_style") != "zero" or lmp.get_thermo("elapsed"):
+        return
+    # Ghosts follow the atoms, and a neighbour's highest bits say how it is bonded.
+    count = lmp.extract_setting("nall")
+    tags, types = (np.ctypeslib.as_array(lmp.extract_atom(name), (count,)) for name in ("id", "type"))
+    places = np.ctypeslib.as_array(lmp.extract_atom("x").contents, (count, 3))
+    homes, lists = zip(*lmp.numpy.get_neighlist(lmp.find_pair_neighlist("zero")), strict=True)
+    a, b = np.repeat(homes, list(map(len, lists))), np.concatenate(lists).astype(int) & 2**29 - 1
+    # Each two types have a cutoff of their own, and the list is whole within the least of those.
+    reaches = np.zeros((types.max() + 1,) * 2)
+    np.maximum.at(reaches, (types[a], types[b]), np.linalg.norm(places[a] - places[b], axis=1))
+    if not reaches.any():
+        return
+    near = find_pairs(atoms, 0.99 * reaches[reaches > 0].min())
+    first, second = ids[near.first], ids[near.second]
+    known = np.concatenate([_keys(tags[a], tags[b]), _keys(*excluded.reshape(-1, 2).T)])
+    for at in np.flatnonzero(~np.isin(_keys(first, second), known))[:1]:
+        raise InputError(
+            f"LAMMPS leaves out the pair of atom IDs {first[at]} and {second[at]}, as neigh_modify exclude "
+            "does, and the core would not; list such pairs in exclude"
+        )
 
 
-def special_pairs(lmp: Any, *, overridden: bool) -> tuple[NDArray[np.int64], list[str]]:
-    """The IDs of the pairs to which `special_bonds` gives no weight, and any warning.
+def _keys(a: Any, b: Any) -> NDArray[np.int64]:
+    return np.minimum(a, b).astype(np.int64) << 32 | np.maximum(a, b).astype(np.int64)
 
-    Other weights than 0 and 1 are refused, unless the caller has `overridden` them with exclusions of its
-    own.
-    """
-    weights, warnings = list(lmp.extract_global("special_lj"))[1:], []
-    pairs = [np.zeros((0, 2), np.int64)]
+
+def special_pairs(lmp: Any) -> NDArray[np.int64]:
+    """The IDs of the pairs to which `special_bonds` gives no weight."""
+    weights, pairs = list(lmp.extract_global("special_lj"))[1:], [np.zeros((0, 2), np.int64)]
     if lmp.extract_global("nbonds") and weights != [1, 1, 1]:
-        while weights[-1] == 1:
-            weights.pop()
         bonds = np.reshape(lmp.gather_bonds()[1], (-1, 3))[:, 1:]
-        shells = list(zip(weights, _shells(bonds), strict=False))
-        pairs += [shell for weight, shell in shells if weight == 0]
-        partial = {weight for weight, shell in shells if len(shell)} - {0, 1}
-        if partial:
-            cause = f"special_bonds gives pairs the weight {min(partial)}, and the core counts all or nothing"
-            if not overridden:
-                raise InputError(f"{cause}; use weights of 0 and 1")
-            warnings.append(f"{cause}; those that are not in exclude count whole")
-    return np.vstack(pairs), warnings
+        for weight, shell in zip(weights, bond_shells(bonds), strict=False):
+            if weight == 0:
+                pairs.append(shell)
+            elif weight != 1 and len(shell):
+                raise InputError(
+                    f"special_bonds gives pairs the weight {weight}, and the core counts all or nothing; "
+                    "use weights of 0 and 1"
+                )
+    return np.vstack(pairs)

@@ -1,13 +1,14 @@
 """Pair lists for any cell and periodicity, from vesin."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import vesin
 from ase import Atoms
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 
 from kiwicha.hw.config import InputError
 
@@ -81,6 +82,18 @@ def checked_bonds(excluded: ArrayLike, atoms: int) -> NDArray[np.int64]:
     for a, b in bonds[((bonds < 0) | (bonds >= atoms)).any(axis=1) | (bonds[:, 0] == bonds[:, 1])][:1]:
         raise InputError(f"exclude has the pair {a} {b}; it needs two different atoms from 0 to {atoms - 1}")
     return np.unique(np.sort(bonds.astype(np.int64), axis=1), axis=0)
+
+
+def bond_shells(bonds: NDArray[Any]) -> Iterator[NDArray[np.int64]]:
+    """The pairs of atoms that are one bond apart by the shortest way, then two, and so on."""
+    ids, ends = np.unique(bonds.ravel(), return_inverse=True)
+    step = sparse.csr_array((np.ones(len(bonds), bool), (ends[::2], ends[1::2])), shape=(len(ids),) * 2)
+    step = step + step.T
+    reached = shell = sparse.eye_array(len(ids), dtype=bool, format="csr")
+    while True:
+        shell = (shell @ step) > reached
+        reached = reached + shell
+        yield ids[np.column_stack(sparse.triu(shell).nonzero())].astype(np.int64)
 
 
 def without(pairs: PairList, bonds: NDArray[np.int64], atoms: int) -> PairList:

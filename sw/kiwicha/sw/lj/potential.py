@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -59,37 +58,46 @@ class LennardJones:
     Without `pairs`, all species share `epsilon` and `sigma`. `pairs` maps two species to
     ``(epsilon, sigma)`` or ``(epsilon, sigma, cutoff)``. Every species then needs its like pair, and unlike
     pairs that are not given are mixed: epsilon geometrically, sigma and cutoff by `mix`.
+
+    What is not given here comes from the atoms' file or trajectory. Failing that, `epsilon` and `sigma` are
+    1, and `mix` is geometric.
     """
 
     cutoff: float
-    epsilon: float = 1.0
-    sigma: float = 1.0
+    epsilon: float | None = None
+    sigma: float | None = None
     pairs: Mapping[tuple[str, str], Sequence[float]] = field(default_factory=dict)
-    mix: str = "geometric"
+    mix: str | None = None
     shift: bool = False
     """Shift each pair's energy to zero at its cutoff."""
     tail: bool = False
     """Add the long-range correction to energy and stress."""
+    coulomb: str | None = None
+    """Atoms with charges are refused, unless this is ``"none"``."""
+    bonds: int | None = None
+    """Leave out pairs that the file puts up to this many bonds apart; by default 3. A run needs 0."""
 
     def __post_init__(self) -> None:
-        _checked((self.epsilon, self.sigma, self.cutoff), "")
-        if self.mix not in MIXING_RULES:
+        _checked(self._shared(), "")
+        if self.coulomb not in (None, "none"):
+            raise InputError(f"charges are not computed, so coulomb can only be none, not {self.coulomb!r}")
+        if self.bonds not in (None, 0, 1, 2, 3):
+            raise InputError(f"bonds must be 0, 1, 2 or 3, not {self.bonds!r}")
+        if self.mix not in (None, *MIXING_RULES):
             raise InputError(f"mix must be {' or '.join(MIXING_RULES)}, not {self.mix!r}")
         self._given()
 
     def table(self, species: Sequence[str]) -> PairTable:
         """The parameters between `species`, in their order."""
         given = self._given()
-        for name in species if given else ():
-            if (name, name) not in given:
-                raise InputError(f"the species {name} has no parameters; give the pair {name} {name}")
-        for name in sorted({a for a, _ in given if (a, a) not in given}):
-            warnings.warn(f"no atom is of the species {name}, so its pairs are not used", stacklevel=2)
         values = np.empty((3, len(species), len(species)))
-        values[:] = np.reshape([self.epsilon, self.sigma, self.cutoff], (3, 1, 1))
+        values[:] = np.reshape(self._shared(), (3, 1, 1))
         for (row, a), (column, b) in itertools.product(enumerate(species if given else ()), repeat=2):
             values[:, row, column] = given.get((a, b)) or self._mixed(given[a, a], given[b, b])
         return PairTable(*values)
+
+    def _shared(self) -> list[float]:
+        return [1.0 if each is None else each for each in (self.epsilon, self.sigma)] + [self.cutoff]
 
     def _given(self) -> dict[tuple[str, str], tuple[float, ...]]:
         given: dict[tuple[str, str], tuple[float, ...]] = {}
@@ -108,7 +116,7 @@ class LennardJones:
     def _mixed(self, a: Sequence[float], b: Sequence[float]) -> list[float]:
         geometric = [math.sqrt(x * y) for x, y in zip(a, b, strict=True)]
         arithmetic = [(x + y) / 2 for x, y in zip(a, b, strict=True)]
-        return geometric if self.mix == "geometric" else [geometric[0], *arithmetic[1:]]
+        return [geometric[0], *arithmetic[1:]] if self.mix == "arithmetic" else geometric
 
 
 def _checked(values: Sequence[Any], where: str) -> tuple[float, ...]:

@@ -102,7 +102,8 @@ class MdCore(Core):
             integrator.force.eq(register(m, array.o.p[0].force[0], "force")),
         ]
         m.d.comb += [
-            getattr(integrator, name).eq(settings[name]) for name in ("friction", "seed", "move_limit")
+            getattr(integrator, name).eq(settings[name])
+            for name in ("friction", "seed", "still_axes", "move_limit")
         ]
         m.d.comb += [binner.i.eq(integrator.o), binner.page.eq(passes.write_page)]
         m.d.comb += [getattr(binner, name).eq(settings[name]) for name in ("atoms", "cells", "depth")]

@@ -39,6 +39,7 @@ class Integrator(wiring.Component):
     sweep: data.View
     friction: Signal
     seed: Signal
+    still_axes: Signal
     move_limit: Signal
     clear: Signal
     i: data.View
@@ -53,7 +54,7 @@ class Integrator(wiring.Component):
         force = signed(joined_bits(config.engine))
         super().__init__(
             {"parameters": In(flow(parameter_layout(config.engine))), "sweep": In(PASS), "clear": In(1)}
-            | {"friction": In(FRICTION_BITS), "seed": In(32), "move_limit": In(24)}
+            | {"friction": In(FRICTION_BITS), "seed": In(32), "still_axes": In(3), "move_limit": In(24)}
             | {"i": In(ELEMENT), "force": In(force), "o": Out(ELEMENT)}
             | {"kinetic": Out(36 + 20), "overflow": Out(1), "too_fast": Out(1)}
         )
@@ -105,7 +106,8 @@ class Integrator(wiring.Component):
         s.advance()
 
         lost = multiply(s, size, friction)
-        acts = s.register(self.sweep.moves & s.place.completes, name="acts")
+        is_still = (s.turn & self.still_axes).any()
+        acts = s.register(self.sweep.moves & s.place.completes & ~is_still, name="acts")
         lost = s.register(_signed(lost.now[FRICTION_BITS - DROPPED_BITS :], ~negative.now), name="lost")
         noise = s.register(noise.now, name="noise")
         s.advance()

@@ -24,6 +24,7 @@ _SETTINGS = (
     ("move_limit", "The furthest that an atom may go in a step, along x, y or z", 24),
     ("friction", "The share of each momentum that the thermostat takes in a step, times 2^18", FRICTION_BITS),
     ("seed", "Of the thermostat's noise", 32),
+    ("still_axes", "A bit for each of x, y and z that the thermostat leaves alone, as in a plane", 3),
 )
 SETTINGS = tuple(name for name, _, _ in _SETTINGS)
 """The registers that describe a job."""

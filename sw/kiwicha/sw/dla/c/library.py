@@ -4,9 +4,9 @@ from pathlib import Path
 
 from kiwicha.hw.dla import DlaConfig, DlaCore
 
-from ...c.transport import packaged, transport_files, write_files
+from ...c.transport import packaged, transport_files
 from ...device import device_library
-from ...files import PathLike, check_writable
+from ...files import PathLike, check_writable, write_generated
 
 _DEVICE = "kiwicha_dla.so"
 _SOURCES = "kiwicha_dla.h", "kiwicha_dla_file.h", "kiwicha_dla.c"
@@ -22,4 +22,4 @@ def write_c_library(
     files["kiwicha_dla_registers.h"] = DlaCore.register_table(config).c_header("kiwicha_dla").encode()
     if virtual_device:
         files[_DEVICE] = device_library(DlaCore, config).read_bytes()
-    return write_files(folder, files)
+    return write_generated(folder, files)

@@ -5,9 +5,9 @@ from pathlib import Path
 from kiwicha.hw.lj import EngineConfig, EngineCore
 from kiwicha.hw.lj.config import FORMATS
 
-from ...c.transport import packaged, transport_files, write_files
+from ...c.transport import packaged, transport_files
 from ...device import device_library
-from ...files import PathLike, check_writable
+from ...files import PathLike, check_writable, write_generated
 
 _DEVICE = "kiwicha_lj_engine.so"
 MOST_ATOMS = 1 << 27
@@ -81,4 +81,4 @@ def write_lj_engine_library(
     files |= packaged("kiwicha.sw.fortran", "kiwicha_lj.f90", "kiwicha_transport.inc", "kiwicha_message.inc")
     if virtual_device:
         files[_DEVICE] = device_library(EngineCore, config).read_bytes()
-    return write_files(folder, files)
+    return write_generated(folder, files)

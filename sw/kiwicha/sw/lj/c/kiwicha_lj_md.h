@@ -19,6 +19,7 @@ typedef struct {
     double kt, damping; /* Langevin's thermostat, and the time in which it damps a momentum by e; 0 for none */
     uint32_t seed;      /* of its noise */
     uint32_t step;      /* the number of the step that the system is at, which picks the noise too */
+    uint32_t still_axes; /* a bit for each of x, y and z that the thermostat leaves alone: 4 for a plane */
 } kiwicha_lj_dynamics;
 
 /* The sums of one instant. Pressure is 0 unless all axes are periodic. Nothing has a tail correction. */

@@ -51,6 +51,7 @@ static kiwicha_status encode_motion(const kiwicha_lj_system *s, const kiwicha_lj
     if (d->damping && (friction < 1 || friction >= 1 << FRICTION_POINT))
         REFUSE("damping is %g steps, and lj-md takes 0.1 to 500000", d->damping / d->dt);
     model->friction = (uint32_t)friction, model->seed = d->seed, model->step = d->step;
+    model->still_axes = d->still_axes & 7;
     model->momentum_unit = model->potential.force_unit * d->dt / 2;
     /* The noise makes up for the friction as it was rounded, so the temperature is exact. */
     const double lost = ldexp(friction, -FRICTION_POINT);

@@ -15,7 +15,7 @@ typedef struct {
     uint8_t *species;
     int64_t lattice[3][3]; /* the shortest vectors, and a row of zeros for an open axis */
     uint64_t drift[KIWICHA_LJ_MOST_SPECIES], noise[KIWICHA_LJ_MOST_SPECIES];
-    uint32_t friction, move_limit, seed, step;
+    uint32_t friction, move_limit, seed, step, still_axes;
     double momentum_unit, volume;
     kiwicha_lj_potential potential;
 } kiwicha_lj_md_model;

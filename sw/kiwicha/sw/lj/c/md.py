@@ -4,9 +4,9 @@ from pathlib import Path
 
 from kiwicha.hw.lj import MdConfig, MdCore
 
-from ...c.transport import transport_files, write_files
+from ...c.transport import transport_files
 from ...device import device_library
-from ...files import PathLike, check_writable
+from ...files import PathLike, check_writable, write_generated
 from .engine import config_header, encoder_files, format_fields, initializer, sources
 
 _DEVICE = "kiwicha_lj_md.so"
@@ -38,4 +38,4 @@ def write_lj_md_library(
     files = transport_files() | encoder_files() | md_files(config)
     if virtual_device:
         files[_DEVICE] = device_library(MdCore, config).read_bytes()
-    return write_files(folder, files)
+    return write_generated(folder, files)

@@ -18,7 +18,7 @@ from kiwicha.hw.lj import EngineConfig, MdConfig
 from kiwicha.hw.lj.engine.layout import PARAMETERS
 from kiwicha.sim.cache import cached
 
-from ...c.transport import transport_files, write_files
+from ...c.transport import transport_files
 from ..neighbours import AtomsError
 from ..potential import PairTable
 from .engine import encoder_files, format_fields, planner_files, sources
@@ -120,7 +120,9 @@ def library() -> ctypes.CDLL:
     del files["kiwicha_virtual.c"]
 
     def build(folder: Path) -> None:
-        compiled = [path for path in write_files(folder, files) if path.suffix == ".c"]
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+        compiled = [folder / name for name in files if name.endswith(".c")]
         compiler = shlex.split(os.environ.get("CC") or "cc")
         # A fused multiply-add would round differently from machine to machine.
         options = ["-std=c99", "-O3", "-ffp-contract=off", "-shared", "-fPIC", "-o", folder / "planner.so"]

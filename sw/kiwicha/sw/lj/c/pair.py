@@ -4,9 +4,9 @@ from pathlib import Path
 
 from kiwicha.hw.lj import PairConfig, PairCore, fixed_point
 
-from ...c.transport import packaged, transport_files, write_files
+from ...c.transport import packaged, transport_files
 from ...device import device_library
-from ...files import PathLike, check_writable
+from ...files import PathLike, check_writable, write_generated
 
 _DEVICE = "kiwicha_lj_pair.so"
 # The C types of an operand and of a result. Fortran's kinds have their names, but for the missing unsigned.
@@ -29,7 +29,7 @@ def write_lj_pair_library(
     }
     if virtual_device:
         files[_DEVICE] = device_library(PairCore, config).read_bytes()
-    return write_files(folder, files)
+    return write_generated(folder, files)
 
 
 def _c_config(config: PairConfig) -> str:

@@ -1,1 +1,1 @@
-"""Files of atoms as their users write them. ASE parses them; these modules mend what it would get wrong."""
+"""Files of atoms. A reader uses each part of a file, knows that it has no bearing, or refuses it by name."""

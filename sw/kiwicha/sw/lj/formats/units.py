@@ -3,12 +3,9 @@
 import math
 from typing import NamedTuple
 
-from ase import Atoms, units
+from ase import units
 
 from kiwicha.hw.config import InputError
-
-UNITS_KEY = "lammps_units"
-"""In `Atoms.info`: the units of the LAMMPS file that the atoms came from, if they are known."""
 
 
 class Units(NamedTuple):
@@ -24,7 +21,7 @@ def _style(energy_of_mv2: float, femtosecond: float, boltzmann: float) -> Units:
     return Units(time, time * femtosecond, boltzmann)
 
 
-LAMMPS_UNITS = {
+UNITS = {
     "lj": Units(1, None, None),
     "real": _style(48.88821291**2, 1, 0.0019872067),
     "metal": Units(1000 * units.fs, units.fs, units.kB),
@@ -33,16 +30,14 @@ LAMMPS_UNITS = {
     "electron": _style(1.06657236, 1, 3.16681534e-6),
     "micro": _style(1, 1e-9, 1.3806504e-8),
     "nano": _style(1, 1e-6, 0.013806504),
+    "gromacs": Units(1, 1e-3, 0.0083144626),
+    "ase": Units(1, units.fs, units.kB),
 }
+"""LAMMPS's styles; nm, ps and kJ/mol; and angstrom, eV and amu."""
 
 
-def lammps_units(name: str) -> Units:
-    if name not in LAMMPS_UNITS:
-        raise InputError(f"LAMMPS has no units {name!r}; choose from {', '.join(LAMMPS_UNITS)}")
-    return LAMMPS_UNITS[name]
-
-
-def units_of(atoms: Atoms) -> Units:
-    """Those of the atoms' LAMMPS file. Other files are in consistent units, or for kelvin and fs in ASE's."""
-    name = atoms.info.get(UNITS_KEY)
-    return Units(1, units.fs, units.kB) if name is None else lammps_units(str(name))
+def units_named(name: str | None) -> Units:
+    """Atoms with no named units are in consistent ones."""
+    if (name or "lj") not in UNITS:
+        raise InputError(f"there are no units {name!r}; choose from {', '.join(UNITS)}")
+    return UNITS[name or "lj"]

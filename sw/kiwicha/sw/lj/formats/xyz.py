@@ -1,99 +1,233 @@
 """XYZ files, plain and extended."""
 
-import io
+import logging
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
-import ase.io
 import numpy as np
 from ase import Atoms
-from ase.constraints import FixAtoms
-from ase.data import atomic_numbers, chemical_symbols
-from ase.io.extxyz import key_val_dict_to_str
-from ase.stress import voigt_6_to_full_3x3_stress
+from ase.constraints import FixAtoms, FixCartesian
+from ase.data import chemical_symbols
+from ase.io import extxyz
 
-_KINDS = {"f": "R", "i": "I", "u": "I", "b": "L", "U": "S"}
+from ..source import KEY, OWN_SPECIES, Source, record
+from .reading import Reading, elements, meaning, set_velocities
+from .text import Row, Table, check_count, check_ending, cut_short, number, numbers, rows_of
+from .units import UNITS
+
+_PLAIN = "species:S:1:pos:R:3"
+_VALUE = r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\{[^}]*\}|\[(?:\[[^]]*\]|[^][])*\]|\S*)"""
+_ENTRY = re.compile(rf"""(?<![^\s,;#])"?([A-Za-z_][\w.-]*)"?\s*=\s*({_VALUE})""")
+_CELL_KEYS = ("lattice", "cell", "box")
+_KEPT = ("masses", "forces", "id", "mol-id", "tags", OWN_SPECIES)
+_WIDTHS = {
+    "pos": 3,
+    "velocities": 3,
+    "momenta": 3,
+    "dipoles": 3,
+    "image": 3,
+    "masses": 1,
+    "initial_charges": 1,
+}
 
 
-def read_xyz(text: str) -> Atoms:
+class _Column(NamedTuple):
+    name: str
+    kind: str
+    first: int
+    width: int
+
+
+def read_xyz(text: str, reading: Reading) -> Atoms:
     """The last frame. Names that are no elements go into the array `label`."""
-    count, comment, *rows = _last_frame(text.split("\n"))
-    properties = re.search(r"\bProperties\s*=\s*\"?([\w:]+)", comment)
-    fields = properties[1].split(":") if properties else ["species", "S", "1"]
-    labels, symbols = [], []
-    if "species" in fields[::3]:
-        column = sum(map(int, fields[2 : 3 * fields[::3].index("species") : 3]))
-        words = [row.split() for row in rows[: int(count)]]
-        labels = [row[column] for row in words]
-        symbols = _elements(labels)
-        rows[: len(words)] = (
-            " ".join([*row[:column], symbol, *row[column + 1 :]])
-            for row, symbol in zip(words, symbols, strict=True)
-        )
-    atoms = ase.io.read(io.StringIO("\n".join([count, comment, *rows, ""])), format="extxyz")
-    assert isinstance(atoms, Atoms)
-    if labels != symbols:
-        atoms.arrays["label"] = np.array(labels)
+    lines = text.split("\n")
+    start, count, vectors = _last_frame(lines)
+    if _is_ours(lines[start + 1]):
+        reading = Reading(reading.units, [*reading.ignore, *_carried_along(lines[start + 1])])
+    info = _keys(lines[start + 1], start + 2, reading)
+    rows = rows_of(lines[start + 2 : start + 2 + count], start + 3)
+    if start + 2 + count == len(lines) and rows:
+        if _is_ours(lines[start + 1]):
+            raise cut_short(rows[-1].words[-1])
+        check_ending(text, [row.words[-1] for row in rows[-21:-1]])
+    properties = info.pop("Properties", None)
+    columns = _columns(properties or _PLAIN, reading)
+    width = columns[-1].first + columns[-1].width
+    table = Table(rows, width if properties or not rows else max(width, len(rows[0].words)))
+    if any(number(word) != 0 for column in range(width, table.width) for word in table.words(column)):
+        reading.refuse("column", "5", "and those after it have no name, which Properties= would give")
+    if vectors:
+        cell = Table(rows_of(lines[start + 2 + count :][:vectors], start + count + 3), 4).vectors(1)
+        info |= {"Lattice": np.pad(cell, ((0, 3 - vectors), (0, 0))).T, "pbc": np.arange(3) < vectors}
+    return _atoms(table, [each for each in columns if each.name not in reading.ignore], info, reading)
+
+
+def _is_ours(comment: str) -> bool:
+    """Whether a run of ours wrote this frame, in any version."""
+    return all(mark in comment for mark in (":momenta:R:3", " step=", " time="))
+
+
+def _carried_along(comment: str) -> list[str]:
+    """The columns that came from the file that a run began with, and had no part in the run."""
+    names = re.findall(r"([^:=\s]+):[RISL]:\d+", comment)
+    return [
+        name
+        for name in names
+        if meaning(name) in (None, "velocities", "image", "masses") and name not in _KEPT
+    ]
+
+
+def _last_frame(lines: list[str]) -> tuple[int, int, int]:
+    """The index of its first line, and its atoms and lines of VEC. Blank lines may part frames."""
+    last, at = None, 0
+    while at < len(lines):
+        if not (words := lines[at].partition("#")[0].split()):
+            at += 1
+            continue
+        try:
+            if not words[0].isdecimal() or any(number(word) is not None for word in words[1:]):
+                raise ValueError(f"line {at + 1} should give a number of atoms, and has {lines[at][:40]!r}")
+            count = int(words[0])
+            listed = [line for line in lines[at + 2 : at + 2 + count] if line.partition("#")[0].strip()]
+            check_count(f"atoms at line {at + 1}", count, len(listed))
+            if listed and at + 2 + count == len(lines):
+                Table(rows_of([listed[0], listed[-1]], len(lines) - 1))
+        except ValueError:
+            # A run that was killed while it wrote has a broken last frame, and restarts from the one before.
+            if last is None or not _is_ours(lines[last[0] + 1]) or len(lines) - at > last[1] + 2:
+                raise
+            logging.getLogger("kiwicha").warning("The last frame is cut short, so the one before it is used")
+            return last
+        end = at + 2 + count
+        vectors = sum(line.lstrip().startswith("VEC") for line in lines[end : end + 3])
+        last, at = (at, count, vectors), end + vectors
+    if last is None or last[0] + 1 == len(lines):
+        raise ValueError("the file is empty")
+    return last
+
+
+def _keys(comment: str, line: int, reading: Reading) -> dict[str, Any]:
+    """Only `key=value` counts, so the rest may be any text."""
+    if cell := re.search(r"CELL[({]|\bLattice\s*:?\s*[\"']|\bProperties\s*:", comment):
+        reading.refuse("comment's", cell[0].rstrip("({\"': "), "is not written as extended XYZ has it")
+    info: dict[str, Any] = {}
+    for key, value in _ENTRY.findall(comment):
+        words = re.findall(r"[^\s,\"'{}\[\]]+", value)
+        if key in reading.ignore:
+            continue
+        if key.lower() in _CELL_KEYS and (len(words) in (3, 9) or key.lower() == "lattice"):
+            if len(words) not in (3, 9):
+                reading.refuse("key", key, "should be nine numbers in quotes")
+            values = np.array(numbers(Row(line, words)))
+            if "Lattice" not in info or key.lower() == "lattice":
+                info["Lattice"] = np.diag(values) if len(values) == 3 else values.reshape(3, 3).T
+        elif key.lower() in _CELL_KEYS and words and number(words[0]) is not None:
+            if not re.search(r"(?i)\blattice\s*=", comment):
+                reading.refuse("key", key, 'may be a cell, which should be given as Lattice="..."')
+        elif key.lower() == "pbc":
+            info["pbc"] = _flags(Row(line, words * 3 if len(words) == 1 else words), 3)
+        elif key.lower() == "properties":
+            info["Properties"] = "".join(words)
+        else:
+            try:
+                info |= extxyz.key_val_str_to_dict(f"{key}={value}")
+            except ValueError:
+                # Such as a stress of six numbers, which ASE refuses and which we do not use.
+                if key == KEY:
+                    raise
+    return info
+
+
+def _flags(row: Row, count: int) -> list[bool]:
+    truth = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
+    flags = [truth.get(word.lower().strip(".")) for word in row.words]
+    if None in flags or len(flags) != count:
+        raise ValueError(f"line {row.line} has {' '.join(row.words)[:40]!r} where {count} of T or F belong")
+    return flags  # pyright: ignore[reportReturnType]
+
+
+def _columns(properties: str, reading: Reading) -> list[_Column]:
+    if not re.fullmatch(r"([^:]+:[RISL]:[1-9]\d{0,3}:)+", properties + ":", re.IGNORECASE):
+        raise ValueError(f"its Properties={properties[:80]} is no list of NAME:TYPE:COLUMNS")
+    fields, columns, first = properties.split(":"), [], 0
+    for name, kind, width in zip(fields[::3], fields[1::3], map(int, fields[2::3]), strict=True):
+        columns.append(_Column(name, kind.upper(), first, width))
+        first += width
+        if name not in reading.ignore and _WIDTHS.get(meaning(name) or "", width) != width:
+            reading.refuse("column", name, f"has {width} numbers an atom")
+    reading.check_columns(each.name for each in columns if not meaning(each.name))
+    return columns
+
+
+def _values(table: Table, column: _Column) -> np.ndarray:
+    span = range(column.first, column.first + column.width)
+    if column.kind == "R" or meaning(column.name) in _WIDTHS:
+        parts = [table.floats(at) for at in span]
+    elif column.kind == "I":
+        parts = [table.integers(at) for at in span]
+    elif column.kind == "L":
+        parts = [
+            np.array([_flags(Row(row.line, [row.words[at]]), 1)[0] for row in table.rows]) for at in span
+        ]
+    else:
+        parts = [np.array(table.words(at), str) for at in span]
+    return parts[0] if column.width == 1 else np.column_stack(parts)
+
+
+def _atoms(table: Table, columns: list[_Column], info: dict[str, Any], reading: Reading) -> Atoms:
+    arrays: dict[str, Any] = {}
+    for column in columns:
+        name, values = meaning(column.name) or column.name, _values(table, column)
+        if name in arrays and name in _WIDTHS and arrays[name].any():
+            if values.any() and not np.allclose(values, arrays[name], rtol=1e-6, atol=0):
+                reading.refuse("column", column.name, f"differs from another that gives {name}")
+        elif name not in arrays or name in _WIDTHS:
+            arrays[name] = values
+    if "pos" not in arrays:
+        raise ValueError("its Properties name no column pos")
+    cell, labels = info.pop("Lattice", np.zeros((3, 3))).T, arrays.pop("species", None)
+    positions = arrays.pop("pos") + arrays.pop("image", np.zeros(3)) @ cell
+    labels = [] if labels is None else labels.astype(str).tolist()
+    numbers = arrays.pop("Z", _atomic_numbers(labels) or [0] * len(positions))
+    atoms = Atoms(numbers=numbers, positions=positions, cell=cell, pbc=info.pop("pbc", cell.any()), info=info)
+    if labels and labels != atoms.get_chemical_symbols():
+        arrays.setdefault("label", np.array(labels))
+    velocities = arrays.pop("velocities", None)
+    _constrain(atoms, arrays.pop("move_mask", None))
+    for key in set(extxyz.per_config_properties) & set(info):
+        if isinstance(info[key], str | bool) or (key == "stress" and np.shape(info[key]) != (3, 3)):
+            del atoms.info[key]
+    extxyz.set_calc_and_arrays(atoms, arrays)
+
+    if (named := str(info.get("units", "")).lower()) in UNITS and not (
+        reading.units or Source.of(atoms).units
+    ):
+        record(atoms, units=named)
+    if velocities is not None and not atoms.get_momenta().any():
+        set_velocities(atoms, velocities, reading.units or Source.of(atoms).units)
+    elif velocities is not None and not np.allclose(velocities, atoms.get_velocities(), rtol=1e-5, atol=1e-7):
+        name = next(each.name for each in columns if meaning(each.name) == "velocities")
+        reading.refuse("column", name, "differs from the momenta")
     return atoms
 
 
-def _last_frame(lines: list[str]) -> list[str]:
-    """Blank lines may stand between frames, and after the last."""
-    frame, at = [], 0
-    while at < len(lines):
-        if not (words := lines[at].split()):
-            at += 1
-            continue
-        if not words[0].isdecimal():
-            raise ValueError(f"line {at + 1} should give a number of atoms, and has {lines[at][:40]!r}")
-        end = at + 2 + int(words[0])
-        if end > len(lines) or not all(line.strip() for line in lines[at + 2 : end]):
-            raise ValueError(f"the frame at line {at + 1} has fewer than its {words[0]} atoms")
-        while end < len(lines) and lines[end].lstrip().startswith("VEC"):
-            end += 1
-        frame, at = [words[0], *lines[at + 1 : end]], end
-    if not frame:
-        raise ValueError("the file is empty")
-    return frame
+def _constrain(atoms: Atoms, moves: np.ndarray | None) -> None:
+    if moves is None or moves.all():
+        return
+    fixed = ~moves.astype(bool)
+    if fixed.ndim == 1:
+        atoms.set_constraint(FixAtoms(mask=fixed))
+    else:
+        masks = [mask for mask in np.unique(fixed, axis=0) if mask.any()]
+        atoms.set_constraint(
+            [FixCartesian(np.flatnonzero((fixed == mask).all(axis=1)), mask) for mask in masks]
+        )
 
 
-def _elements(labels: list[str]) -> list[str]:
-    """Elements if all labels are their symbols or numbers. Otherwise X, whose mass is 1."""
+def _atomic_numbers(labels: list[str]) -> list[int]:
     names = set(labels)
-    if all(name.capitalize() in atomic_numbers for name in names):
-        return [label.capitalize() for label in labels]
-    if all(name.isdecimal() and int(name) < len(chemical_symbols) for name in names):
-        numbers = {int(name) for name in names}
-        # Numbers that count up from 0 or 1 are types, not hydrogen and helium.
-        if max(numbers) > len(numbers):
-            return [chemical_symbols[int(label)] for label in labels]
-    return ["X"] * len(labels)
-
-
-def xyz_frame(atoms: Atoms) -> str:
-    """Extended XYZ with all digits. ASE writes eight decimals, which in metres is nothing at all."""
-    results: dict[str, Any] = dict(atoms.calc.results) if atoms.calc else {}
-    arrays = {"species": np.array(atoms.get_chemical_symbols())} | atoms.arrays
-    del arrays["numbers"]
-    if "forces" in results:
-        arrays["forces"] = results.pop("forces")
-    if fixed := [each.index for each in atoms.constraints if isinstance(each, FixAtoms)]:
-        arrays["move_mask"] = ~np.isin(np.arange(len(atoms)), np.concatenate(fixed))
-    if "stress" in results:
-        results["stress"] = voigt_6_to_full_3x3_stress(results["stress"])
-
-    properties, columns = [], []
-    for name, array in arrays.items():
-        if (kind := _KINDS.get(array.dtype.kind)) and array.ndim <= 2:
-            array = array.reshape(len(atoms), -1)
-            properties.append(f"{'pos' if name == 'positions' else name}:{kind}:{array.shape[1]}")
-            spell = (lambda value: "".join(str(value).split()) or "_") if kind == "S" else str
-            columns += [map(spell, column) for column in array.T.tolist()]
-    lattice = (
-        f'Lattice="{" ".join(map(str, atoms.cell.array.ravel().tolist()))}" '
-        if atoms.cell.array.any()
-        else ""
-    )
-    info = key_val_dict_to_str(atoms.info | results | {"pbc": atoms.pbc})
-    comment = f"{lattice}Properties={':'.join(properties)} {' '.join(info.splitlines())}"
-    return "\n".join([str(len(atoms)), comment, *map(" ".join, zip(*columns, strict=True)), ""])
+    are_numbers = all(name.isdecimal() and int(name) < len(chemical_symbols) for name in names)
+    # Numbers that count up from 0 or 1 are types, not hydrogen and helium.
+    if are_numbers and max(map(int, names), default=0) > len(names):
+        return list(map(int, labels))
+    return elements(labels)

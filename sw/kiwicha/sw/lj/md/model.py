@@ -20,6 +20,7 @@ class Dynamics(ctypes.Structure):
         *((name, c_double) for name in ("dt", "kt", "damping")),
         ("seed", c_uint32),
         ("step", c_uint32),
+        ("still_axes", c_uint32),
     )
 
 
@@ -43,7 +44,7 @@ class Model(ctypes.Structure):
         ("lattice", c_int64 * 9),
         ("drift", c_int64 * MOST_SPECIES),
         ("noise", c_int64 * MOST_SPECIES),
-        *((name, c_uint32) for name in ("friction", "move_limit", "seed", "step")),
+        *((name, c_uint32) for name in ("friction", "move_limit", "seed", "step", "still_axes")),
         ("momentum_unit", c_double),
         ("volume", c_double),
         ("potential", native.Potential),

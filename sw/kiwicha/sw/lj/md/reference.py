@@ -93,7 +93,8 @@ class ReferenceRun:
         momenta = kicked = model.momenta + forces
         if model.friction:
             random = threefry(self._counters, model.step, model.seed)
-            momenta = thermostatted(kicked, model.friction, self._noise, random)
+            heated = thermostatted(kicked, model.friction, self._noise, random)
+            momenta = np.where(model.still_axes >> np.arange(3) & 1, kicked, heated)
         move = drifted(kicked + momenta, self._drift)[0]
         if faults := self._faults(kicked, move) | self._faults(momenta, move):
             return faults

@@ -14,9 +14,11 @@ from kiwicha.hw.lj import MdConfig, MdCore
 from ...closing import Closing
 from ...device import Device, check_device, open_device
 from ..c import native
+from ..checks import check_motion, still_axes
 from ..forces import checked_masses, classify
 from ..meter import Meter
 from ..potential import LennardJones, PairTable
+from ..resolve import Complete, resolve
 from .driver import CoreRun
 from .model import Dynamics, Model, Sums
 from .reference import ReferenceRun
@@ -52,7 +54,7 @@ class MdSimulation(Closing):
 
     With `damping`, Langevin's thermostat holds the temperature `kt`, and takes that time to damp a momentum
     by e. Its noise follows from `seed` and the number of the step, which counts on from `step`. `species` is
-    as for `compute`, and `config`, `device` and `options` as for `open_forces`.
+    as for `compute`, and `exclude` must be empty. `config`, `device` and `options` are as for `open_forces`.
 
     `cycles` and `rebinnings` count the core's work so far. The reference has neither.
     """
@@ -68,6 +70,7 @@ class MdSimulation(Closing):
         seed: int = 0,
         step: int = 0,
         species: ArrayLike | None = None,
+        exclude: ArrayLike = (),
         config: MdConfig | None = None,
         device: str | Device = "rtl",
         **options: Any,
@@ -87,15 +90,21 @@ class MdSimulation(Closing):
                 f"lj-md cannot keep the constraint {type(atoms.constraints[0]).__name__}; use the engine"
             )
 
-        labelled = classify(atoms, potential, species)
+        resolved = resolve(atoms, potential, species, exclude)
+        if not isinstance(potential, Complete):
+            check_motion(atoms, resolved.potential, keeps_velocities=True)
+        if len(resolved.exclude):
+            raise InputError("lj-md has no bonds, and cannot --exclude pairs; use --core engine")
+        labelled = classify(atoms, resolved)
         kinds, table, masses = _with_masses(config, labelled.kinds, labelled.table, checked_masses(atoms))
         self._tail = (
             labelled.table.tail(labelled.counts, atoms.get_volume()) if potential.tail else (0.0, 0.0)
         )
         self._atoms, self._first, self.step = atoms.copy(), None, step
         system, momenta = native.System.of(atoms, kinds, table, potential.shift), atoms.get_momenta()
+        still = sum(1 << int(axis) for axis in np.flatnonzero(still_axes(atoms)))
         dynamics = Dynamics(
-            native.address(masses), native.address(momenta), dt, kt or 0, damping or 0, seed, step
+            native.address(masses), native.address(momenta), dt, kt or 0, damping or 0, seed, step, still
         )
         # Bad input is refused here, before a simulator is built.
         model = Model(config, system, dynamics)

@@ -1,0 +1,226 @@
+"""Join what the caller asks for with what the atoms' file says. Every way to the cores leads through here."""
+
+import itertools
+import logging
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from ase import Atoms
+from numpy.typing import ArrayLike, NDArray
+
+from kiwicha.hw.config import InputError
+
+from . import checks
+from .neighbours import bond_shells, checked_bonds
+from .potential import LennardJones
+from .source import KEY, OWN_SPECIES, Source
+
+BONDS_APART = 3
+"""The default of LAMMPS's `special_bonds`, and GROMACS's usual `nrexcl`."""
+_NAMINGS = (OWN_SPECIES, "label", "type", None)
+_Pairs = dict[tuple[str, str], tuple[float, ...]]
+_log = logging.getLogger("kiwicha")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Complete(LennardJones):
+    """A potential that leaves nothing to the file, and has been checked against it."""
+
+    epsilon: float = 1.0  # pyright: ignore[reportIncompatibleVariableOverride]
+    sigma: float = 1.0  # pyright: ignore[reportIncompatibleVariableOverride]
+
+
+class Resolved(NamedTuple):
+    """`species` is `None` if one pair of parameters serves all atoms. `exclude` has each pair once."""
+
+    potential: Complete
+    species: NDArray[Any] | None
+    exclude: NDArray[np.int64]
+
+    def mixed(self) -> list[str]:
+        """The unlike pairs that nobody gave."""
+        given = self.potential.pairs
+        both = itertools.combinations([a for a, b in given if a == b], 2)
+        return [f"{a} {b}" for a, b in both if (a, b) not in given and (b, a) not in given]
+
+    def source(self, atoms: Atoms) -> Source:
+        """What a frame of `atoms` must carry, for another run to go on with the same forces."""
+        before, settings = Source.of(atoms), dict(vars(self.potential))
+        naming = None
+        if self.species is not None:
+            names = self.species.astype(str)
+            same = (each for each in _NAMINGS if np.array_equal(before.names(atoms, each), names))  # pyright: ignore
+            naming = next(same, OWN_SPECIES)
+        return Source(
+            units=before.units,
+            pairs=[[*pair, *values] for pair, values in settings.pop("pairs").items()],
+            naming=naming,
+            settings={
+                name: np.asarray(value).item() for name, value in settings.items() if value is not None
+            },
+            exclude=self.exclude.tolist(),
+            count=len(atoms) if len(self.exclude) else None,
+            open_axes=before.open_axes,
+            arrays=before.arrays,
+            doubts=[each for each in before.doubts if each == "units"],
+        )
+
+
+def bearing(atoms: Atoms) -> list[Any]:
+    """All that `resolve` reads of the atoms, but for where they are."""
+    names = ("numbers", "initial_charges", "dipoles", "bonds", *_NAMINGS[:-1])
+    arrays = [atoms.arrays.get(name) for name in names] + [
+        atoms.arrays.get("id") if atoms.has("bonds") else None
+    ]
+    return [atoms.info.get(KEY), *(each if each is None else contents(each) for each in arrays)]
+
+
+def contents(array: NDArray[Any]) -> tuple[Any, ...]:
+    """Equal for equal arrays, and quick to compare."""
+    return array.dtype.str, array.shape, array.tolist() if array.dtype.hasobject else array.tobytes()
+
+
+def resolve(
+    atoms: Atoms, potential: LennardJones, species: ArrayLike | None = None, exclude: ArrayLike = ()
+) -> Resolved:
+    """What `potential` leaves open comes from the file. Refuses a file that asks for more than we compute."""
+    names = None if species is None else np.asarray(species)
+    if names is not None and names.shape != (len(atoms),):
+        raise InputError(f"species must name each of the {len(atoms)} atoms, and has {names.size} names")
+    excluded = checked_bonds(exclude, len(atoms))
+    if isinstance(potential, Complete):
+        return Resolved(potential, names, excluded)
+
+    source = Source.of(atoms)
+    names, pairs = _pairs(atoms, source, potential, names)
+    defaults = {"epsilon": 1.0, "sigma": 1.0, "mix": "geometric"} | source.settings
+    fields: dict[str, Any] = {
+        name: defaults.get(name) if value is None else value for name, value in vars(potential).items()
+    }
+    fields["pairs"] = pairs
+    complete = Complete(**fields)
+    checks.check_charges(atoms, complete)
+    checks.check_axes(atoms, source, complete)
+    checks.check_lengths(atoms, source, complete)
+    if not (potential.pairs or potential.epsilon is not None or potential.sigma is not None):
+        checks.check_first_version(atoms, source, potential.cutoff)
+    resolved = Resolved(complete, names, _excluded(atoms, source, complete, excluded))
+    _tell(source, potential, resolved)
+    return resolved
+
+
+def _pairs(
+    atoms: Atoms, source: Source, potential: LennardJones, species: NDArray[Any] | None
+) -> tuple[NDArray[Any] | None, _Pairs]:
+    """Each atom's species, and the parameters of those: the caller's, or else the file's."""
+    given = {(str(a), str(b)): tuple(map(float, values)) for (a, b), values in potential.pairs.items()}
+    if not (given or source.pairs or source.style) or not len(atoms):
+        return None, {}
+    ours = _best_naming(atoms, source, given) if species is None else species.astype(str)
+    present = np.unique(ours).tolist()
+    is_whole = all((name, name) in given for name in present)
+    is_whole |= potential.epsilon is not None and potential.sigma is not None
+    listed = _listed(checks.file_pairs(source, potential, is_whole), potential)
+    theirs = source.names(atoms, source.naming) if listed else ours
+    if theirs is None:
+        if not is_whole:
+            raise InputError(f"the atoms have lost their array {source.naming}, which the file's pairs go by")
+        theirs, listed = ours, {}
+    if not (given or listed):
+        return None, {}
+
+    _check_names(given, present, all_needed=not listed)
+    kinds = sorted(set(zip(theirs.tolist(), (ours if given else theirs).tolist(), strict=True)))
+    # The file's species serve, unless the caller's divide them further.
+    is_divided = len(kinds) > len({kind[0] for kind in kinds})
+    names = ["/".join(kind) if is_divided else kind[0] for kind in kinds]
+    pairs: _Pairs = {}
+    for i, j in itertools.combinations_with_replacement(range(len(kinds)), 2):
+        (a, our_a), (b, our_b) = kinds[i], kinds[j]
+        if values := _either_way(given, our_a, our_b) or _either_way(listed, a, b):
+            pairs[names[i], names[j]] = values
+        elif i == j:
+            raise InputError(f"the species {a} has no parameters; give the pair {a} {a}")
+    return np.char.add(np.char.add(theirs, "/"), ours) if is_divided else theirs, pairs
+
+
+def _either_way(pairs: _Pairs, a: str, b: str) -> tuple[float, ...] | None:
+    return pairs.get((a, b)) or pairs.get((b, a))
+
+
+def _listed(rows: list[list[Any]], potential: LennardJones) -> _Pairs:
+    """The file's pairs, with the caller's epsilon or sigma in place of theirs."""
+    pairs: _Pairs = {}
+    for a, b, epsilon, sigma, *cutoff in rows:
+        epsilon = epsilon if potential.epsilon is None else float(potential.epsilon)
+        sigma = sigma if potential.sigma is None else float(potential.sigma)
+        pairs[a, b] = epsilon, sigma, *cutoff
+    return pairs
+
+
+def _best_naming(atoms: Atoms, source: Source, given: _Pairs) -> NDArray[np.str_]:
+    """Whichever of the file's labels, its type numbers and the elements the pairs name most atoms by."""
+    named = [name for pair in given for name in pair]
+    namings = [names for each in _NAMINGS if (names := source.names(atoms, each)) is not None]
+    return max(namings, key=lambda names: np.isin(names, named).sum())
+
+
+def _check_names(given: _Pairs, present: list[str], *, all_needed: bool) -> None:
+    """Pairs may name more species than the atoms have, unless such a name may be a misspelt one."""
+    lacking = [name for name in present if (name, name) not in given]
+    causes = [f"the species {name} has no parameters; give the pair {name} {name}" for name in lacking]
+    causes = causes[:1] if all_needed else []
+    for name, other in [*given, *(pair[::-1] for pair in given)]:
+        would_be_mixed = other in present and not all(_either_way(given, other, each) for each in present)
+        if name not in present and (lacking or would_be_mixed or (name, name) not in given):
+            causes.append(f"no atom is of the species {name}; the species are {', '.join(present[:20])}")
+            break
+    if causes:
+        raise InputError(". And ".join(causes))
+
+
+def _excluded(
+    atoms: Atoms, source: Source, potential: Complete, given: NDArray[np.int64]
+) -> NDArray[np.int64]:
+    apart = BONDS_APART if potential.bonds is None else potential.bonds
+    bonds = bonds_of(atoms) if apart else []
+    carried = [] if len(given) else source.exclude
+    if not (bonds or carried):
+        return given
+    ids = atoms.arrays.get("id", [])
+    if source.count not in (None, len(atoms)) or (bonds and (np.diff(ids) <= 0).any()):
+        raise InputError(
+            "atoms were added, removed or reordered since their pairs were numbered; "
+            "give exclude, and set bonds=0"
+        )
+    shells = itertools.islice(bond_shells(checked_bonds(bonds, len(atoms))), apart) if bonds else ()
+    return checked_bonds(np.vstack([given, checked_bonds(carried, len(atoms)), *shells]), len(atoms))
+
+
+def bonds_of(atoms: Atoms) -> list[tuple[int, int]]:
+    """From ASE's array, in which each atom has its partners and their bonds' types, as in `1(1),2(1)`."""
+    partners = map(str, atoms.arrays.get("bonds", ()))
+    return [
+        (atom, int(other)) for atom, text in enumerate(partners) for other in re.findall(r"(\d+)\(", text)
+    ]
+
+
+def _tell(source: Source, asked: LennardJones, resolved: Resolved) -> None:
+    used, before = resolved.potential, source.settings
+    if source.pairs and asked.mix is None and "cutoff" not in before and (mixed := resolved.mixed()):
+        _log.warning(
+            "The file has no coefficients for the pairs %s, which are mixed by the %s rule. "
+            "--pair or --mix gives others, and LAMMPS saves its own with 'write_data FILE pair ij'",
+            ", ".join(mixed[:10]) + (" and more" if mixed[10:] else ""),
+            used.mix,
+        )
+    own = {values[2] for values in used.pairs.values() if values[2:]} & {
+        row[4] for row in source.pairs if row[4:]
+    }
+    if own - {used.cutoff}:
+        _log.info("The file's pairs keep their own cutoffs, of up to %g", max(own))
+    for name in ("cutoff", "shift", "tail"):
+        if before.get(name, getattr(used, name)) != getattr(used, name):
+            _log.info("The trajectory had %s %s, and now it is %s", name, before[name], getattr(used, name))

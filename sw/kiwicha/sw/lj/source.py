@@ -1,0 +1,79 @@
+"""What a file says besides its atoms. It travels in `Atoms.info`, and so into every frame of a trajectory."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+from numpy.typing import NDArray
+
+from kiwicha.hw.config import InputError
+
+KEY = "kiwicha"
+VERSION = 2
+"""Trajectories of version 1 have no potential, and name their units under the key `lammps_units`."""
+OWN_SPECIES = "kiwicha_species"
+"""The array for species that a caller named, and that no column of the file gives."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """The potential and the units that come with atoms, and what their file leaves in doubt."""
+
+    units: str | None = None
+    pairs: list[list[Any]] = field(default_factory=list)
+    """Rows of two species, epsilon, sigma and perhaps a cutoff."""
+    naming: str | None = None
+    """The array that gives those species; by default the chemical symbols do."""
+    style: str | None = None
+    """The name of the file's potential, unless that is plain Lennard-Jones."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Other fields of `LennardJones`."""
+    exclude: list[list[int]] = field(default_factory=list)
+    count: int | None = None
+    """How many atoms there were when their bonds or exclusions were numbered."""
+    has_angles: bool = False
+    open_axes: str | None = None
+    """The axes that the user has opened, which may be none."""
+    arrays: dict[str, list[Any]] = field(default_factory=dict)
+    """Arrays of species, for formats that cannot hold them."""
+
+    doubts: list[str] = field(default_factory=list)
+    """Each is a guess that `checks.py` refuses where it would change a result."""
+    first_energy: list[float] = field(default_factory=list)
+    """Of a trajectory of version 1: its frame's energy, and the sum of its coordinates' sizes."""
+
+    @classmethod
+    def of(cls, atoms: Atoms) -> "Source":
+        if (stored := atoms.info.get(KEY)) is None:
+            units = atoms.info.get("lammps_units")
+            return cls(units=None if units is None else str(units))
+        if not isinstance(stored, dict) or stored.get("version") != VERSION:
+            raise InputError(
+                f"the key {KEY} is not of version {VERSION}; it is damaged, or needs a newer Kiwicha"
+            )
+        try:
+            return cls(**{name: value for name, value in stored.items() if name != "version"})
+        except TypeError as error:
+            raise InputError(f"the key {KEY} is damaged ({error})") from None
+
+    def stored(self) -> dict[str, Any]:
+        """For JSON."""
+        said = {name: value for name, value in vars(self).items() if value or value == ""}
+        return {"version": VERSION} | said
+
+    def names(self, atoms: Atoms, array: str | None) -> NDArray[np.str_] | None:
+        """Each atom's name in `array`, if there is one, or with `None` its chemical symbol."""
+        if array is None:
+            return np.array(atoms.get_chemical_symbols(), str)
+        names = atoms.arrays.get(array, self.arrays.get(array))
+        return np.asarray(names).astype(str) if np.shape(names) == (len(atoms),) else None  # pyright: ignore
+
+
+def record(atoms: Atoms, *doubts: str, **fields: Any) -> None:
+    """Add to what is known of the atoms' source."""
+    source = Source.of(atoms)
+    fields = {"doubts": sorted({*source.doubts, *doubts})} | fields
+    atoms.info[KEY] = dataclasses.replace(source, **fields).stored()
+    atoms.info.pop("lammps_units", None)
