@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import socket
+import stat
 import subprocess
 import sys
 
@@ -14,7 +15,8 @@ import pytest
 from kiwicha.hw.actor import ActorConfig, ActorCore, FeedbackConfig, FeedbackCore
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.hw.lj import EngineConfig, EngineCore, MdConfig, MdCore, PairConfig, PairCore
-from kiwicha.sw.device import UdpDevice, udp_link
+from kiwicha.sw.device import UdpDevice, open_device, udp_link
+from kiwicha.sw.device.keys import key_file
 from kiwicha.sw.device.registers import build_options
 from kiwicha.sw.simulated import simulate_soc
 from tests.support import ROOT, kiwicha
@@ -41,6 +43,10 @@ def patience(monkeypatch):
 def board_of(core):
     has_memory = core not in (ActorCore, FeedbackCore)
     return simulate_soc(core, SMALL_CASES[core], memory_bytes=DRAM_BYTES if has_memory else None)
+
+
+def registers_of(device):
+    return [device.read_register(each.offset) for each in DlaCore.register_table(SMALL_CASES[DlaCore])]
 
 
 def options_of(core, device):
@@ -82,9 +88,15 @@ def test_the_steps_of_the_docs_give_the_references_result(tmp_path, monkeypatch)
     )
     with board_of(DlaCore) as board:
         more = options_of(DlaCore, board.device)[1:]
+        with open_device(DlaCore, SMALL_CASES[DlaCore], board.device) as device:
+            fresh = registers_of(device)
         assert kiwicha(*info.split(), board.device, "--json").json["memory_bytes"] == DRAM_BYTES
         assert kiwicha(*test.split(), *more, "--memory-kib", 8).json["values_compared"] == 64
         assert kiwicha(*run.split(), *more).json["cycles"] > 0
+        # The frame, the program and the log of its layers are gone when the board is next opened.
+        with open_device(DlaCore, SMALL_CASES[DlaCore], board.device) as device:
+            assert not any(device.read_memory(device.memory_base, 64 << 10))
+            assert registers_of(device) == fresh
     found = (tmp_path / "results.npz").read_bytes()
     assert kiwicha(*run.split(), "reference", *more[1:]).status == 0
     assert found == (tmp_path / "results.npz").read_bytes()
@@ -117,6 +129,33 @@ def test_simulate_serves_on_loopback_until_it_is_interrupted():
     assert server.returncode == 130
     assert (facts["core"], facts["clock_hz"], facts["memory_state"]) == ("actor", 90_000_000, "ready")
     again.assert_refused("cannot listen on UDP port")
+
+
+@pytest.mark.long
+def test_only_a_user_with_the_boards_key_opens_it(tmp_path, monkeypatch):
+    def self_test(device):
+        return kiwicha("board", "test", "actor", *options_of(ActorCore, device))
+
+    with board_of(ActorCore) as board, board_of(ActorCore) as other:
+        ours, others = (key_file(each.host, each.port) for each in (board, other))
+        key = ours.read_text().strip()
+        assert stat.S_IMODE(ours.stat().st_mode) == 0o600 and key not in others.read_text()
+        with open_device(ActorCore, SMALL_CASES[ActorCore], f"udp:localhost:{board.port}") as owner:
+            with monkeypatch.context() as stranger:
+                stranger.setenv("XDG_CONFIG_HOME", str(tmp_path))
+                theirs = key_file(board.host, board.port)
+                self_test(board.device).assert_refused("no key", str(theirs))
+                theirs.parent.mkdir(parents=True)
+                theirs.write_text(others.read_text())
+                self_test(board.device).assert_refused("another key", str(theirs))
+                assert key not in kiwicha("board", "info", board.device, "--json").stdout
+                assert owner.read_register(0)
+                # As a colleague might save a copy.
+                theirs.write_bytes(f"{key.upper()}\r\n".encode())
+                assert self_test(board.device).status == 0
+            with pytest.raises(OSError, match="taken by another program"):
+                owner.read_register(0)
+    assert not ours.exists() and not others.exists()
 
 
 def test_a_silent_board_times_out(monkeypatch):

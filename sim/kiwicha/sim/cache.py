@@ -42,7 +42,8 @@ def cached(kind: str, key: object, build: Callable[[Path], object]) -> Path:
     if _is_whole(folder, record):
         return folder
     try:
-        root.mkdir(parents=True, exist_ok=True)
+        # A design may hold a user's weights.
+        root.mkdir(0o700, parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
             if not _is_whole(folder, record):
                 for stale in folder, scratch:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from amaranth import Module, Mux, Signal
+from amaranth import Const, Module, Mux, Signal
 from amaranth.hdl import Fragment, MemoryInstance, _ast
 from amaranth.hdl._xfrm import LHSMaskCollector  # pyright: ignore[reportAttributeAccessIssue]
 from amaranth.lib import wiring
@@ -34,19 +34,29 @@ class Wiper(wiring.Component):
         self._active, self._row, self._rows = Signal(name="wiping"), Signal(_MOST_ADDRESS_BITS), 0
 
     def covering(self, block: Any, platform: Any) -> Any:
-        """`block`, elaborated, with a way to clear each RAM, and a reset on all that could keep a value."""
+        """`block`, elaborated, with a way to clear each RAM, and each register that could keep a value."""
         fragment = Fragment.get(block, platform)
         parts = list(_parts(fragment))
+        lasting = _lasting_registers(parts)
         for part in parts:
-            for domain in part.statements.keys() - {"comb"}:
-                _give_reset(_held_registers(part.statements[domain]))
+            for domain in sorted(part.statements.keys() - {"comb"}):
+                self._cover_registers(part, domain, lasting)
             if isinstance(part, MemoryInstance):
-                self._cover(part)
-        # All other registers take a new value in each cycle, and so drain by themselves.
-        _give_reset(_circling_registers(parts))
+                self._cover_memory(part)
         return fragment
 
-    def _cover(self, memory: Any) -> None:
+    def _cover_registers(self, part: Any, domain: str, lasting: set[int]) -> None:
+        driven = LHSMaskCollector()
+        driven.visit_stmt(part.statements[domain])
+        clearing = [
+            signal[start:stop].eq(Const(signal.init, signal.shape())[start:stop])
+            for signal, start, stop in driven.chunks()
+            if id(signal) in lasting
+        ]
+        if clearing:
+            part.add_statements(domain, _ast.Switch(self._active, [(1, clearing, None)]))
+
+    def _cover_memory(self, memory: Any) -> None:
         if not memory._write_ports:
             return
         port, depth, active = memory._write_ports[0], memory._data.depth, self._active
@@ -71,11 +81,6 @@ class Wiper(wiring.Component):
         return m
 
 
-def _give_reset(registers: list[Any]) -> None:
-    for register in registers:
-        register._reset_less = False
-
-
 def _parts(fragment: Any) -> Iterator[Any]:
     """`fragment` and all within it, but for queues, which give out nothing from before their reset."""
     if not any(isinstance(origin, Queue) for origin in fragment.origins or ()):
@@ -93,35 +98,41 @@ def _assignments(statements: Any, conditions: tuple[Any, ...] = ()) -> Iterator[
                 yield from _assignments(branch, (*conditions, statement.test))
 
 
-def _held_registers(statements: Any) -> list[Any]:
+def _held_registers(statements: Any) -> set[int]:
     """Those of which some bit is not assigned in every cycle."""
     ever, always = LHSMaskCollector(), LHSMaskCollector()
     for assignment, conditions in _assignments(statements):
         ever.visit_stmt(assignment)
         if not conditions and not isinstance(assignment.lhs, _ast.Part | _ast.SwitchValue):
             always.visit_stmt(assignment)
-    return [signal for signal, bits in ever.masks() if bits & ~always.lhs.get(signal, 0)]
+    return {id(signal) for signal, bits in ever.masks() if bits & ~always.lhs.get(signal, 0)}
 
 
-def _circling_registers(parts: list[Any]) -> list[Any]:
-    """Those with no reset that feed themselves, as a running sum does, with no reset on the way round."""
-    registers: dict[int, Any] = {}
+def _lasting_registers(parts: list[Any]) -> set[int]:
+    """The `id` of each register with no reset that is held, or feeds itself as a running sum does.
+
+    Any other takes a new value in each cycle, and so drains by itself.
+    """
+    held, others = set[int](), set[int]()
     sources: defaultdict[int, set[int]] = defaultdict(set)
-    for part in parts:
-        for domain, statements in part.statements.items():
-            for assignment, conditions in _assignments(statements):
-                read = {id(each) for value in (assignment.rhs, *conditions) for each in value._rhs_signals()}
-                for signal in assignment._lhs_signals():
-                    if domain == "comb" or signal.reset_less:
-                        sources[id(signal)] |= read
-                    if domain != "comb":
-                        registers[id(signal)] = signal
+    for domain, statements in (each for part in parts for each in part.statements.items()):
+        held_here = set[int]() if domain == "comb" else _held_registers(statements)
+        for assignment, conditions in _assignments(statements):
+            read = {id(each) for value in (assignment.rhs, *conditions) for each in value._rhs_signals()}
+            for signal in assignment._lhs_signals():
+                if domain == "comb":
+                    sources[id(signal)] |= read
+                elif signal.reset_less and id(signal) in held_here:
+                    held.add(id(signal))
+                elif signal.reset_less:
+                    sources[id(signal)] |= read
+                    others.add(id(signal))
+    return held | {register for register in others if _feeds_itself(register, sources)}
 
-    def feeds_itself(register: int) -> bool:
-        reached, newest = set[int](), sources[register]
-        while newest and register not in newest:
-            reached |= newest
-            newest = set[int]().union(*(sources[signal] for signal in newest)) - reached
-        return bool(newest)
 
-    return [signal for number, signal in registers.items() if feeds_itself(number)]
+def _feeds_itself(register: int, sources: defaultdict[int, set[int]]) -> bool:
+    reached, newest = set[int](), sources[register]
+    while newest and register not in newest:
+        reached |= newest
+        newest = set[int]().union(*(sources[signal] for signal in newest)) - reached
+    return bool(newest)

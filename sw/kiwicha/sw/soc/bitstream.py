@@ -87,10 +87,11 @@ def build_soc_bitstream(
         idle_luts = pad_deep_logic(work / "netlist.json")
         add_margins(work / "top.lpf")
         routed = place_and_route(work, part, used, _OPTIONS, clock_mhz, seed, insist=True, few_resets=True)
-        reached = check_timing(work, what, clock_mhz)
-        bitstream = pack(with_key((work / "top.config").read_bytes(), key))
-        # Packed as it is, this would be a board that opens to anyone.
+        # This is not kept: packed with its stand-in for a key, it would be a board that opens to anyone.
+        layout = (work / "top.config").read_bytes()
         (work / "top.config").unlink()
+        reached = check_timing(work, what, clock_mhz)
+        bitstream = pack(with_key(layout, key))
         with atomic_write(path, mode=0o600) as file:
             file.write(bitstream)
     return SocReport(

@@ -1,0 +1,105 @@
+"""The key of a bitstream: where it goes, and where it does not."""
+
+import stat
+
+import pytest
+from litex.gen.fhdl.verilog import convert
+from litex_boards.platforms.lambdaconcept_ecpix5 import Platform
+from migen import ClockDomain, Module, Signal
+
+from kiwicha.hw.config import InputError
+from kiwicha.sw.device.keys import bitstream_key, find_key, key_file
+from kiwicha.sw.flow import SynthesisReport, find_part
+from kiwicha.sw.flow.bitstream import pack
+from kiwicha.sw.flow.synthesis import map_ecp5, place_and_route
+from kiwicha.sw.soc import bitstream, key
+from tests.hw.boards.toy import ToyConfig, ToyCore
+from tests.support import kiwicha
+
+KEY = bytes.fromhex("f00d0123456789abcdeffedcba987654")
+
+
+def test_bitstreams_for_one_address_share_a_key_that_only_their_user_can_read():
+    first = bitstream_key("192.0.2.10", 1)
+    assert first == bitstream_key("192.0.2.10", 1) == find_key("192.0.2.10", 1)
+    assert len({first, bitstream_key("192.0.2.11", 1), bitstream_key("192.0.2.10", 2)}) == 3
+    assert (len(first), stat.S_IMODE(key_file("192.0.2.10", 1).stat().st_mode)) == (16, 0o600)
+
+
+@pytest.mark.parametrize("text", ["key", KEY.hex()[1:], KEY.hex() * 2])
+def test_a_damaged_key_is_refused_and_kept(text):
+    bitstream_key("192.0.2.12", len(text))
+    key_file("192.0.2.12", len(text)).write_text(text)
+    with pytest.raises(InputError, match="holds no key"):
+        bitstream_key("192.0.2.12", len(text))
+    assert key_file("192.0.2.12", len(text)).read_text() == text
+
+
+def routed_memory(folder, content):
+    """The key's ROM alone, on the smallest part."""
+    block = Module()
+    block.clock_domains += (domain := ClockDomain("sys", reset_less=True))
+    domain.clk.name_override = "clock"
+    block.ports = {
+        name: Signal(bits, name_override=name) for name, bits in (("key_index", 2), ("key_word", 32))
+    }
+    key.add_key_memory(block, "sys").init = key._rows(content)
+    block.sync += block.ports["key_index"].eq(block.ports["key_index"] + 1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        convert(block, {domain.clk, *block.ports.values()}, "top", Platform()).write("top.v")
+    part = find_part("LFE5U-25F")
+    used = map_ecp5(folder, "top", ["top.v"], part, "the key")
+    place_and_route(folder, part, used, ["--package", "CABGA381", "--textcfg", "top.config"], 50, 1)
+    return (folder / "top.config").read_bytes()
+
+
+@pytest.mark.long
+def test_a_key_put_in_after_routing_gives_the_bitstream_of_one_put_in_before(tmp_path):
+    before, after = (routed_memory(tmp_path, content) for content in (KEY, key.STAND_IN))
+    assert pack(key.with_key(after, KEY)) == pack(before) != pack(after)
+    with pytest.raises(OSError, match=r"did not find|ecpbram failed"):
+        key.with_key(before[: before.index(b".bram_init")], KEY)
+
+
+@pytest.fixture
+def quick_tools(monkeypatch):
+    """All but LiteX and the tools, whose "bitstream" is the routed text and the key."""
+
+    def route(work, *_, **__):
+        (work / "top.config").write_text("routed")
+        (work / "nextpnr.log").write_text("log")
+        return SynthesisReport(100, 1, 1, 1, 1)
+
+    for name in "require_compiler", "map_ecp5", "buffer_pin_resets", "add_margins", "write_gateware":
+        monkeypatch.setattr(bitstream, name, lambda *_, **__: None)
+    monkeypatch.setattr(bitstream, "pad_deep_logic", lambda _: 0)
+    monkeypatch.setattr(bitstream, "place_and_route", route)
+    monkeypatch.setattr(
+        bitstream, "check_timing", lambda *_: dict.fromkeys(("core_clk", "sys_clk", "eth_clocks_rx"), 130)
+    )
+    monkeypatch.setattr(bitstream, "with_key", lambda routed, key: routed + key)
+    monkeypatch.setattr(bitstream, "pack", bytes)
+
+
+@pytest.mark.long
+def test_only_the_bitstream_holds_the_key_and_it_is_private(quick_tools, tmp_path):
+    path = tmp_path / "toy.bit"
+    for _ in range(2):
+        report = bitstream.build_soc_bitstream(
+            ToyCore(ToyConfig()), "ecpix5", path, ip="192.0.2.13", folder=tmp_path / "kept"
+        )
+        secret = find_key("192.0.2.13", 19287)
+        assert (path.read_bytes(), stat.S_IMODE(path.stat().st_mode)) == (b"routed" + secret, 0o600)
+        assert report.key_file == str(key_file("192.0.2.13", 19287)) and secret.hex() not in repr(report)
+        assert [file.name for file in (tmp_path / "kept").iterdir()] == ["nextpnr.log"]
+
+
+@pytest.mark.parametrize("mode", [0o644, 0o640])
+def test_a_file_that_others_can_read_gets_no_key(tmp_path, mode):
+    (path := tmp_path / "old.bit").write_text("old")
+    path.chmod(mode)
+    kiwicha("synth", "actor", "--board", "ecpix5", "--ip", "192.0.2.2", "-o", path).assert_refused(
+        "key", "600"
+    )
+    assert (path.read_text(), stat.S_IMODE(path.stat().st_mode)) == ("old", mode)
