@@ -196,7 +196,6 @@ def picture() -> None:
     bunch = settled(275, None, GRIDS[256], 500)
     lead_in = bunch.advance(np.zeros(before * steps))
     run = compare(BeamPolicy.load(), bunch, closed, FeedbackConfig(), "rtl", noise=16)
-    assert run.bunch is not None
     power = np.concatenate([lead_in, run.power, run.bunch.advance(np.zeros(after * steps))])
     periods = np.arange(len(power)) / steps - before
     figure = Figure((10, 4), layout="constrained")

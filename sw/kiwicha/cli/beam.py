@@ -65,9 +65,10 @@ def _train(arguments: argparse.Namespace) -> None:
     from kiwicha.sw.beam.training import GOALS
 
     goal = arguments.goal or ("ripple" if arguments.features else "bursts")
-    defaults, searching = GOALS[goal].defaults, not arguments.features and arguments.generations != 0
+    searching = not arguments.features and arguments.generations != 0
+    defaults = GOALS[goal].after_search if searching else GOALS[goal].from_scratch
     options = _given(arguments, "generations", "steps") | _beam(arguments, Machine()) | _core(arguments)
-    options["settings"] = settings_from(arguments, defaults.refining if searching else defaults.from_scratch)
+    options["settings"] = settings_from(arguments, defaults)
     with plot_path(arguments) as plot, checkpoint_path(arguments) as checkpoint, progress() as update:
         result = train_beam_policy(
             goal=goal, raw=not arguments.features, checkpoint=checkpoint, progress=update, **options
@@ -97,7 +98,6 @@ def _evaluate(arguments: argparse.Namespace) -> None:
             result.save(arguments.output)
         if plot is not None:
             plots.plot_evaluation(result, plot)
-    assert result.bunch is not None
     figures = {
         key: getattr(result, key)
         for key in ("slow_ratio", "std_ratio", "mean_ratio", "u_mean", "u_rms", "u_peak")

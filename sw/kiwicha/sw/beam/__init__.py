@@ -14,7 +14,8 @@ from .machine import Machine
 from .policy import BeamPolicy
 from .simulation import Trace, simulate
 from .solver import Bunch, Grid, GridError
-from .training import BeamTraining, train_beam_policy
+from .trainer import BeamTraining
+from .training import train_beam_policy
 
 __all__ = [
     "BeamEnv",

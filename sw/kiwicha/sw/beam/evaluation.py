@@ -47,8 +47,8 @@ class Evaluation:
     """The core's latency."""
     delay_s: float
     """From the last sample of a power value to the action's effect on the beam."""
-    first: int = 0
-    bunch: Bunch | None = None
+    first: int
+    bunch: Bunch
     """At the end."""
 
     def last(self, periods: float) -> Self:

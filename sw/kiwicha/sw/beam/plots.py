@@ -11,7 +11,7 @@ from ..learning.plot import draw_curve
 from ..plots import save_figure
 from .evaluation import Evaluation
 from .simulation import Trace
-from .training import BeamTraining
+from .trainer import BeamTraining
 
 __all__ = ["plot_evaluation", "plot_trace", "plot_training"]
 

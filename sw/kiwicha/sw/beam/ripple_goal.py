@@ -1,6 +1,6 @@
 """Cancel the ripple: a search for a linear filter, which an actor of several layers then starts as."""
 
-import dataclasses
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
@@ -16,12 +16,12 @@ from ..learning.training import spaces
 from .behaviour import CALM
 from .environment import SETTLING_PERIODS, BeamEnv, ripple_start
 from .evaluation import Evaluation, allow_for
-from .goal import Defaults, Goal, Search, Task
 from .grids import check_grid
 from .loop import HostLoop, Loop
 from .ring import Ring
 from .search import search_filter
 from .solver import Bunch, settled
+from .trainer import Trainer
 
 _NEIGHBOURS = (0.96, 1.08)  # of the current
 _VALIDATIONS = 6
@@ -45,58 +45,48 @@ def _free_states(bunch: Bunch, loop: Loop) -> Floats:
     return np.array([seen[0] for value in values.tolist() if (seen := host.observe(value))])
 
 
-def _loop_for(task: Task, bunch: Bunch) -> Loop:
-    config, layers = task.config, task.settings.layers
-    loop = Loop.for_bunch(bunch, raw=task.raw, window=config.window)
-    # A reward for mean power would pay the actor for raising the RF voltage.
-    loop = dataclasses.replace(loop, settings=dataclasses.replace(loop.settings, mean_weight=0))
-    sizes = (loop.settings.state_size(config), *[task.settings.width] * layers, 1 if task.raw else 2)
-    return allow_for(config.loop_latency(sizes, [False] * layers + [True], raw=task.raw), loop, bunch)
+@dataclass(kw_only=True)
+class RippleGoal(Trainer):
+    current_ua: float = 260
+    noise: float = 0
+    generations: int = 400
+    steps: int = 24_000
+    periods: int = 500
 
-
-class RippleGoal(Goal):
-    defaults = Defaults(
-        current_ua=260,
-        noise=0,
-        generations=400,
-        steps=24_000,
-        periods=500,
-        from_scratch=DdpgSettings(actor_rate=1e-4, publish_every=1000),
-        # The critic must know the filter's worth before the actor may leave it.
-        refining=DdpgSettings(gamma=0.98, actor_rate=1e-7, batch=128, critic_lead=10_000, publish_every=1000),
+    from_scratch = DdpgSettings(actor_rate=1e-4, publish_every=1000)
+    # The critic must know the filter's worth before the actor may leave it.
+    after_search = DdpgSettings(
+        gamma=0.98, actor_rate=1e-7, batch=128, critic_lead=10_000, publish_every=1000
     )
 
-    def __init__(self, task: Task) -> None:
-        current, machine = task.current_ua, task.machine
-        self.start = ripple_start(current, machine, task.grid)
-        self.loop, grid = _loop_for(task, self.start), self.start.grid
+    def set_up(self, settings: DdpgSettings) -> dict[str, Any]:
+        current, machine, config, raw = self.current_ua, self.machine, self.config, self.raw
+        self.start = ripple_start(current, machine, self.grid)
+        grid, loop = self.start.grid, Loop.for_bunch(self.start, raw=raw, window=config.window)
+        # A reward for mean power would pay the actor for raising the RF voltage.
+        loop = replace(loop, settings=replace(loop.settings, mean_weight=0))
+        sizes = (loop.settings.state_size(config), *[settings.width] * settings.layers, 1 if raw else 2)
+        cycles = config.loop_latency(sizes, [False] * settings.layers + [True], raw=raw)
+        self.loop = loop = allow_for(cycles, loop, self.start)
+
         deviation = float(self.start.copy().advance(np.zeros(50 * grid.steps)).std())
         if deviation < CALM * self.start.power:
             raise InputError(f"at {current:g} uA the beam is calm without control; raise the current")
-        if task.grid is not None:
-            check_grid(current, machine, grid)
-        self.identity = {"raw": task.raw, "window": self.loop.window, "delay_turns": self.loop.delay_turns}
-        self.reward_size = deviation * self.loop.counts_a_watt
-        self.environment = _CutShort(
-            BeamEnv(current, machine=machine, grid=grid, noise=task.noise, periods=30, loop=self.loop)
-        )
-        self._neighbours = [
-            settled(current * share, machine, grid, SETTLING_PERIODS) for share in _NEIGHBOURS
-        ]
-        self.calibration = tuple(_free_states(bunch, self.loop) for bunch in (self.start, *self._neighbours))
+        check_grid(current, machine, grid)
+        self.reward_size = deviation * loop.counts_a_watt
+        beam = BeamEnv(current, machine=machine, grid=grid, noise=self.noise, periods=30, loop=loop)
+        self.environment = _CutShort(beam)
+        self._others = [settled(current * share, machine, grid, SETTLING_PERIODS) for share in _NEIGHBOURS]
+        self.calibration = tuple(_free_states(bunch, loop) for bunch in (self.start, *self._others))
+        return {"goal": "ripple", "raw": raw, "window": loop.window, "delay_turns": loop.delay_turns}
 
     def agent(self, settings: DdpgSettings, **options: Any) -> Agent:
         return Agent(*spaces(self.environment), settings, **options)
 
-    def search(self, agent: Agent, search: Search) -> list[float]:
+    def search(self, agent: Agent, run: dict[str, Any]) -> list[float]:
+        file, beam = self.checkpoint and search_checkpoint(self.checkpoint), (self.start, self._others)
         found = search_filter(
-            self.start,
-            self._neighbours,
-            self.loop,
-            search.generations,
-            run=search.run,
-            checkpoint=search.checkpoint and search_checkpoint(search.checkpoint),
-            progress=search.progress,
+            *beam, self.loop, self.generations, run=run, checkpoint=file, progress=self.progress
         )
         agent.start_from(found.taps, found.bias, self.calibration[0])
         return found.ratios
@@ -105,5 +95,5 @@ class RippleGoal(Goal):
         excess = abs(validation.u_mean) / _MEAN_MODULATION, abs(validation.mean_ratio - 1) / _MEAN_POWER
         return validation.std_ratio + sum(max(share - 0.8, 0) for share in excess)
 
-    def validate_every(self, steps: int, settings: DdpgSettings) -> int:
-        return steps // _VALIDATIONS
+    def validate_every(self, settings: DdpgSettings) -> int:
+        return self.steps // _VALIDATIONS
