@@ -187,7 +187,7 @@ def test_the_default_names_spare_the_users_files(command, tmp_path):
     for name in "explore.csv", "explore-2.png":
         (tmp_path / name).write_text("the user's")
     for _ in range(2):
-        figures = command("--sweep", "pes=3", "--json").json
+        figures = command("--sweep", "pes=64", "--json").json
         assert (figures["csv"], figures["plot"]) == ("explore-2.csv", "explore-2-2.png")
     assert {(tmp_path / name).read_text() for name in ("explore.csv", "explore-2.png")} == {"the user's"}
 
