@@ -34,9 +34,9 @@ PAGES = {"README": ROOT / "README.md"} | {
 FILES = {"c": "main.c", "fortran": "main.f90", "toml": "ring.toml"}
 SHORTER = {
     "actor train": "--steps 200 --ddpg warm_up=100 --device reference",
-    "beam train --goal bursts": "--generations 0 --steps 0 --periods 9 --device reference",
-    "beam evaluate --goal bursts": "--periods 5 --points 192",
-    "beam train": "--generations 1 --steps 0 --periods 5",
+    "beam train --goal ripple": "--generations 1 --steps 0 --periods 5",
+    "beam train": "--generations 0 --steps 0 --periods 9 --device reference",
+    "beam evaluate --output": "--periods 5 --points 192",
     "beam evaluate": "--periods 5",
     "beam simulate": "--periods 5",
     "lj run": "--steps 5",
