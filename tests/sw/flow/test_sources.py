@@ -332,7 +332,8 @@ class Wire(wiring.Component):
 
 
 def test_a_top_level_with_no_registers_gets_no_description_of_them(tmp_path):
-    paths = write_sources(Wire(), tmp_path)
+    paths = write_sources(Wire(), tmp_path, beside={"ports.json": "{}"})
+    assert (paths[-1].name, paths[-1].read_text()) == ("kiwicha_wire_ports.json", "{}")
     assert paths[0].name == "kiwicha_wire.v" and not {".rdl", ".h"} & {path.suffix for path in paths}
     assert "registers" not in (tmp_path / "kiwicha_wire.core").read_text()
     check_ipxact(tmp_path, "kiwicha_wire", [])

@@ -130,11 +130,16 @@ def write_block(block: wiring.Component, folder: PathLike, name: str) -> list[Pa
 
 
 def write_sources(
-    core: Any, folder: PathLike = ".", name: str | None = None, *, clock_mhz: float = 100
+    core: Any,
+    folder: PathLike = ".",
+    name: str | None = None,
+    *,
+    clock_mhz: float = 100,
+    beside: Mapping[str, str] | None = None,
 ) -> list[Path]:
     """Write the Verilog of `core` into `folder`, with its register descriptions, constraints for
     `clock_mhz`, lint waiver, and files for FuseSoC, Vivado and Platform Designer.
-    Returns their paths, the Verilog's first.
+    Returns their paths, the Verilog's first. `beside` has the text of further files, by the ends of their names.
 
     Each path in `folder` begins with the module's `name`, and its text is the same on every run. If one
     would replace a file that Kiwicha did not write, or that was edited since, none is written.
@@ -169,4 +174,5 @@ def write_sources(
     }
     if core.registers is not None:
         texts |= {"rdl": systemrdl(core.registers, name), "header": core.registers.c_header(name)}
-    return _write(folder, {file: texts[role] for role, file in files.items() if role in texts})
+    further = {f"{name}_{end}": text for end, text in (beside or {}).items()}
+    return _write(folder, {file: texts[role] for role, file in files.items() if role in texts} | further)
