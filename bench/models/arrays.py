@@ -23,4 +23,9 @@ ARRAYS = {
 def check_ragged_graph(seed: int, config: DlaConfig) -> None:
     """The Verilog equals the reference, on a graph whose channels fill no vector."""
     model, frames = random_graph(seed, ragged=True)
-    run_both(compile_model(model, frames, config=config), frames[:1], stall=0.3 * (seed % 3), seed=seed)
+    run_both(
+        compile_model(model, frames, config=config, accept_loss=True),
+        frames[:1],
+        stall=0.3 * (seed % 3),
+        seed=seed,
+    )

@@ -7,20 +7,24 @@ from typing import Any
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
+from kiwicha.hw.parameters import require
 
 from ..net.frames import Inputs
 from ..net.node import Node
 from ..net.onnx import Graph, read_graph
 from ..net.onnx.specialize import Specialized, specialize_for
+from ..net.quantize.criteria import float_results, judge_all, output_criteria
+from ..net.quantize.guard import AccuracyError
 from ..progress import Progress, quiet
 from .format.consistency import check_batch
-from .lowering import Lowered
+from .lowering import Lowered, Wishes, lower_model
 from .network import Array, Feed, Fetch, Network
 from .program import Program, scheduled
-from .quantize.fitting import Sample, Task, accuracy_warning, attempt, lowered_for, placed, without_outliers
-from .quantize.guard import float_results, judge_all, output_criteria
+from .quantize.cures import cure_notes, guarded
+from .quantize.fitting import Sample, Task, attempt
 
 _log = logging.getLogger("kiwicha")
+_MOST_HEADROOM = 1000
 
 
 @dataclass(frozen=True)
@@ -122,6 +126,8 @@ def compile_model(
     allow_host: bool = True,
     on_host: Collection[str] = (),
     batch: int | None = None,
+    accept_loss: bool = False,
+    headroom: float | None = None,
     progress: Progress = quiet,
     names: Mapping[str, str] | None = None,
 ) -> Program:
@@ -133,24 +139,27 @@ def compile_model(
     node that the core cannot run is refused, except a final Softmax. `on_host` names nodes, or operators,
     that the host must run. `batch` frames share each job. `names` says what to call "calibration" and
     "example" in messages.
+
+    Results that would be poor are cured, by wider weights or the host, or else refused. `accept_loss` takes
+    them as they are. `headroom` is how many times the calibrated peak must still fit: by default 3.
     """
     if batch is not None:
         check_batch(batch)
+    if headroom is not None:
+        require("headroom", headroom, 1, _MOST_HEADROOM)
     config, graph = config or DlaConfig(), _graph(model)
     names = {"calibration": "the calibration", "example": "the input", **(names or {})}
     fixed, typical, shown = _samples(graph, calibration, example, names)
-    task = Task(fixed, config, typical, shown, names["example"], _pinned(fixed, on_host), progress)
+    wishes = Wishes(config, _pinned(fixed, on_host), allow_host=allow_host, accept_loss=accept_loss)
     if not allow_host:
-        _refuse_host_nodes(fixed, lowered_for(fixed, config, task.on_host))
+        _refuse_host_nodes(fixed, lower_model(fixed, wishes))
 
-    fit = attempt(task)
-    fit = without_outliers(placed(fit) if allow_host else fit, allow_host)
+    fit = guarded(attempt(Task(fixed, wishes, typical, shown, names["example"], headroom, progress)))
     if not allow_host:
         _refuse_host_nodes(fixed, fit.lowered)
-    for warning in (*fit.warnings, accuracy_warning(fit, allow_host), _host_warning(fixed, fit.lowered)):
-        if warning:
-            _log.warning("%s", warning)
-    network = fit.guard.with_layer_snr(fit.network) if fit.guard else fit.network
+    for note in filter(None, (*fit.notes, *cure_notes(fit), _host_warning(fixed, fit.lowered))):
+        _log.warning("%s", note)
+    network = fit.judge.with_layer_snr(fit.network) if fit.judge else fit.network
     image = scheduled(network, config, _frames_in_a_job(graph, network, batch), progress)
     return Program(config, network, image)
 
@@ -158,7 +167,7 @@ def compile_model(
 def check_outputs(
     model: Any, inputs: Inputs, outputs: Mapping[str, Array], *, name: str = "the input"
 ) -> float:
-    """Hold the `outputs` of a run on `inputs` to the float model, and warn if they are poor.
+    """Hold the `outputs` of a run on `inputs` to the float model, and raise an `InputError` if they are poor.
 
     Returns the SNR, in dB, of the weakest output, channel or frame. `name` is what messages call the inputs.
     """
@@ -174,7 +183,7 @@ def check_outputs(
         results[output] = outputs[output].reshape(truth.shape)
     verdict = judge_all(truths, results, criteria)
     if verdict.poor:
-        _log.warning("the results on %s have poor accuracy: %s against onnxruntime", name, verdict)
+        raise AccuracyError(f"the results on {name} have poor accuracy: {verdict} against onnxruntime")
     return verdict.snr_db
 
 
@@ -193,7 +202,9 @@ def inspect_model(
     fixed, _ = specialize_for(_graph(model), example, "the input")
     reasons = {
         (node.name, node.outputs[0].partition(":real")[0]): why
-        for node, why in lowered_for(fixed, config or DlaConfig(), _pinned(fixed, on_host)).reasons.items()
+        for node, why in lower_model(
+            fixed, Wishes(config or DlaConfig(), _pinned(fixed, on_host))
+        ).reasons.items()
     }
     keys = [(node, (node.name, node.outputs[0])) for node in fixed.graph.nodes]
     return [NodePlace(node.name, node.op, key in reasons, reasons.get(key, "")) for node, key in keys]

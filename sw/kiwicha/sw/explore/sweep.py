@@ -202,7 +202,9 @@ def explore(
     frames = _stand_in_frames(graph) if calibration is None else calibration
 
     def compile_for(config: DlaConfig) -> Program:
-        program = compile_model(graph, frames, config=config, progress=progress)
+        program = compile_model(
+            graph, frames, config=config, accept_loss=calibration is None, progress=progress
+        )
         if not program.estimated_cycles:
             raise InputError(f"{graph.source} has no node that runs on the core, so its size does not matter")
         return program

@@ -138,14 +138,11 @@ class Pointwise(Op):
 
 
 @operation
-class Steps(Pointwise):
-    """The host's arithmetic at one end of a quantised network: it quantises, or undoes that."""
+class Steps(Op):
+    """The host quantises: it takes values from the places `index`, and its `steps` make them whole."""
 
-    spelled: tuple[Step, ...]
-
-    @property
-    def steps(self) -> tuple[Step, ...]:
-        return self.spelled
+    index: Array
+    steps: tuple[Step, ...]
 
 
 @operation
@@ -168,6 +165,13 @@ class Dequantize(Affine):
 
     scale: Array
     zero: Array
+
+
+@operation
+class Levels(Affine):
+    """To a tensor of an integer type, whose levels are `scale` apart. The gain is 1."""
+
+    scale: Array
 
 
 @operation

@@ -88,7 +88,11 @@ class PrimitiveBlock(wiring.Component):
 
 
 class Norm(PrimitiveBlock):
-    """`saturate(value >> shift)`, from `accumulator_bits` to 18, in 4 cycles. Each value has its `shift`."""
+    """`saturate(value >> shift)`, from `accumulator_bits` to 18, in 4 cycles. Each value has its `shift`.
+
+    The setting `dropped` says what becomes of the bits shifted out: 0 nothing; 1 they make the result odd;
+    2 the result is even if all were zero; 3 the high bits go too, and 15 unsigned ones stay.
+    """
 
     def __init__(self, *, accumulator_bits: int = 44, meta: ShapeLike = 0) -> None:
         super().__init__(NormPrimitive(), accumulator_bits=accumulator_bits, meta=meta)

@@ -1,10 +1,33 @@
-"""Saturation to fewer bits, in numpy and in hardware."""
+"""Fewer bits, by a shift and by saturation, in numpy and in hardware."""
+
+import enum
 
 import numpy as np
 from amaranth import Cat, Const, Mux, Value, signed
 
 from ...pipeline import Stages, Timed
 from .primitive import Array
+
+
+class Shift(enum.IntEnum):
+    """What a shift does about the bits that it drops."""
+
+    FLOOR = 0
+    STICKY = 1
+    """The result is odd if any was set, so that a later rounding can still tell a tie."""
+    TIES_TO_EVEN = 2
+    """Half a step has been added. The result is even if none was set, since that was a tie."""
+    DIGIT = 3
+    """It drops the high bits too, and keeps one unsigned digit of a sum that is stored in several."""
+
+
+def shifted(values: Array, amount: Array | int, how: int, digit_bits: int = 0) -> Array:
+    kept = values >> amount
+    if how == Shift.STICKY:
+        return kept | (kept << amount != values)
+    if how == Shift.TIES_TO_EVEN:
+        return np.where((kept << amount == values) & (amount > 0), kept & ~1, kept)
+    return kept & (1 << digit_bits) - 1 if how == Shift.DIGIT else kept
 
 
 def clipped(values: Array, bits: int) -> tuple[Array, Array]:
@@ -25,19 +48,28 @@ def clip(s: Stages, value: Timed, bits: int) -> tuple[Timed, Timed]:
     return kept, overflows
 
 
-def shift_and_clip(s: Stages, value: Timed, amount: Timed, bits: int) -> tuple[Timed, Timed]:
-    """`clipped(value >> amount, bits)`, for an `amount` of 5 bits.
+def shift_and_clip(
+    s: Stages, value: Timed, amount: Timed, how: Value, bits: int, digit_bits: int = 0
+) -> tuple[Timed, Timed]:
+    """`clipped(shifted(value, amount, how, digit_bits), bits)`, for an `amount` of 5 bits and a steady `how`.
 
-    Each stage keeps only the bits that later ones can still reach, and notes if it dropped any.
+    Each stage keeps only the bits that later ones can still reach, and notes if it dropped any at either end.
     """
-    negative, lost = s.wire(value.now[-1], name="negative"), s.constant(0, 1)
+    negative, lost, inexact = s.wire(value.now[-1], name="negative"), s.constant(0, 1), s.constant(0, 1)
+    may_tie, digit = s.wire((how == Shift.TIES_TO_EVEN) & amount.now.any()), how == Shift.DIGIT
     for low, high in ((3, 5), (1, 3), (0, 1)):
-        width = min(bits + (1 << low) - 1, len(value))
-        shifted = s.wire(value.now >> Cat(Const(0, low), amount.now[low:high]))
-        above = shifted.now[width - 1 :]
-        lost = s.register(lost.now | (above ^ negative.now.replicate(len(above))).any())
-        value = s.register(shifted.now[:width].as_signed(), name="kept")
+        width, turns = min(bits + (1 << low) - 1, len(value)), amount.now[low:high]
+        moved = s.wire(value.now >> Cat(Const(0, low), turns))
+        above = moved.now[width - 1 :]
+        lost = s.register(~digit & (lost.now | (above ^ negative.now.replicate(len(above))).any()))
+        below = [
+            value.now[at << low : at + 1 << low].any() & (turns > at) for at in range((1 << len(turns)) - 1)
+        ]
+        inexact = s.register(inexact.now | Cat(below).any(), name="inexact")
+        value = s.register(moved.now[:width].as_signed(), name="kept")
         amount = s.register(amount.now)
         s.advance()
-    result = s.register(Mux(lost.now, _end(negative.now, bits), value.now), signed(bits))
+    lowest = Mux(inexact.now, value.now[0] | (how == Shift.STICKY), value.now[0] & ~may_tie.now)
+    kept = Mux(digit, value.now[:digit_bits], Cat(lowest, value.now[1:]).as_signed())
+    result = s.register(Mux(lost.now, _end(negative.now, bits), kept), signed(bits))
     return result, lost

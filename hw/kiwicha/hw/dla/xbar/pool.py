@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 from amaranth import Mux, signed
 
-from ...pipeline import Stages, Timed, round_half_up
-from .narrowing import clipped, shift_and_clip
+from ...pipeline import Stages, Timed
+from .narrowing import Shift, clipped, shift_and_clip, shifted
 from .primitive import Array, Primitive, Sample
 from .widths import (
     POOL_BITS,
@@ -25,6 +25,7 @@ class PoolPrimitive(Primitive):
 
     `interleave` pools take turns, one for each `valid`. The sum cannot overflow for 2**20 members.
     An average's divisor is `2**output_shift`: the compiler puts the remaining factor in the scales.
+    Ties round upward, or with `ties_to_even` as that says.
     A member that is `padding` counts as the most negative value, so it is for a maximum only.
 
     A result has saturated if any member has. But `ordered` promises that a member which saturated at the
@@ -35,7 +36,7 @@ class PoolPrimitive(Primitive):
     """
 
     name = "pool"
-    settings: ClassVar = {"maximum": 1, "output_shift": 5, "ordered": 1}
+    settings: ClassVar = {"maximum": 1, "output_shift": 5, "ties_to_even": 1, "ordered": 1}
     inputs = ("valid", "pool_first", "padding")
     switches = ()
 
@@ -47,7 +48,8 @@ class PoolPrimitive(Primitive):
         if np.any(padding):
             values, ranks = np.where(padding, _LEAST, values), np.where(padding, np.int8(_PADDING), ranks)
         pooled = gather(values, np.maximum if fields["maximum"] else np.add)
-        value, overflows = clipped(round_half_up(pooled, fields["output_shift"]), self.activation_bits)
+        shift, how = fields["output_shift"], Shift.TIES_TO_EVEN * fields["ties_to_even"]
+        value, overflows = clipped(shifted(pooled + (1 << shift >> 1), shift, how), self.activation_bits)
         return Sample(value, overflows | (gather(ranks, np.maximum) % 2 == 1), np.zeros_like(overflows))
 
     def hardware(self, s: Stages, x: Sample[Timed], fields: Mapping[str, Timed]) -> Sample[Timed]:
@@ -76,6 +78,7 @@ class PoolPrimitive(Primitive):
         earlier = s.register(highest.now[0], name="saturated_earlier")
         s.advance()
 
-        value, overflows = shift_and_clip(s, rounded, shift, self.activation_bits)
+        how = Mux(fields["ties_to_even"].now, Shift.TIES_TO_EVEN, Shift.FLOOR)
+        value, overflows = shift_and_clip(s, rounded, shift, how, self.activation_bits)
         saturated = s.register(earlier.now | overflows.now)
         return Sample(value, saturated, s.constant(0, 1))

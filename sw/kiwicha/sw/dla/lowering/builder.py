@@ -16,9 +16,13 @@ from .values import Image, UnsupportedError, Value
 
 
 class Builder:
-    def __init__(self, net: Net, careful: Collection[str], wide: Collection[str]) -> None:
+    def __init__(self, net: Net, bits: int, careful: Collection[str], wide: Collection[str]) -> None:
         self.net, self.shapes, self.constants = net, dict(net.shapes), dict(net.constants)
+        self.bits = bits
+        """Of an activation."""
         self.values: dict[str, Value] = {}
+        self.scaled: dict[str, tuple[Value, ops.Affine]] = {}
+        """Real tensors that the host can make exactly, from a whole one."""
         self.tensors: list[tuple[int, ...]] = []
         self.writers: list[list[FloatLayer]] = []
         self.steps: list[Any] = []
@@ -67,6 +71,32 @@ class Builder:
         self.constants[name], self.shapes[name] = array.astype(np.float32), array.shape
         return self.value(name)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the operation takes and gives a quantised model's whole numbers."""
+        return all(name in self.net.whole for name in (self.op.output, *self.op.inputs))
+
+    def is_wide(self, tensor: int) -> bool:
+        """Whether its whole numbers may not fit an activation."""
+        half = 1 << self.bits - 1
+        return any(
+            each.bounds and not -half <= each.bounds[0] <= each.bounds[1] < half
+            for each in self.writers[tensor]
+        )
+
+    def maker(self, layer: FloatLayer) -> str:
+        """The model's own tensor that the layer's last operation makes."""
+        return self.net.makers[layer.nodes[-1]].nodes[-1].outputs[0]
+
+    def again(self, layer: FloatLayer, order: Array | None = None) -> FloatLayer:
+        """A copy of a layer that makes these of its outputs, by default all, into a new tensor."""
+        *sizes, channels = self.tensors[layer.geometry.target]
+        shape = (*sizes, channels if order is None else len(order))
+        order = np.arange(len(layer.weights)) if order is None else order
+        return self.add(
+            layer.reordered(order, dataclasses.replace(layer.geometry, target=self.tensor(shape)))
+        )
+
     def tensor(self, shape: tuple[int, ...]) -> int:
         self.tensors.append(tuple(map(int, shape)))
         self.writers.append([])
@@ -79,9 +109,8 @@ class Builder:
 
     def layer(self, geometry: Geometry, weights: Array, bias: Any = 0.0, macs: int = 0) -> FloatLayer:
         weights = weights.astype(np.float32, copy=False)
-        return self.add(
-            FloatLayer(self.op.name, geometry, weights, bias, macs, [self.label], [self.op.output])
-        )
+        names = [self.label], [self.op.output]
+        return self.add(FloatLayer(self.op.name, geometry, weights, bias, macs, *names, whole=self.is_exact))
 
     def copy(self, image: Image, target: int | None = None, axes: Any = None, **geometry: Any) -> FloatLayer:
         """A layer that passes the image's channels on, by default unmoved and into a new tensor."""

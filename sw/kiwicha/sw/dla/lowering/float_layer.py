@@ -10,7 +10,8 @@ import numpy as np
 
 from kiwicha.hw.dla.xbar import Primitive
 
-from ..network import Array, Geometry, Grid
+from ..network import Array, Geometry, Grid, Layer
+from .staircase import Staircase
 
 Function = Callable[[Array], Array]
 
@@ -76,6 +77,15 @@ class FloatLayer:
     """If not 0, `function` raises its input to this."""
     completes: "FloatLayer | None" = None
     """This layer sums what rounding leaves of that one's weights, so in floats its own are zero."""
+    whole: bool = False
+    """It is exact on whole numbers: sums, an add, then a clip or a `staircase`, and a maximum."""
+    bounds: tuple[float, float] | None = None
+    """Of its results, if they are whole and not only moved."""
+    staircase: Staircase | None = None
+    other_peak: float = 0
+    """The largest magnitude in the whole tensor that it adds."""
+    exact: Layer | None = None
+    """What the core runs for a `whole` layer. It needs no calibration."""
 
     def __post_init__(self) -> None:
         self.bias = np.broadcast_to(self.bias, len(self.weights)).astype(np.float64)
@@ -92,6 +102,10 @@ class FloatLayer:
             self.positive[order],
             self.negative[order],
             self.offset[order],
+        )
+        copy.other_gain, copy.staircase = (
+            self.other_gain[order],
+            self.staircase and self.staircase.reordered(order),
         )
         if self.plug_in:
             constants = {name: each[order] for name, each in self.plug_in.constants.items()}

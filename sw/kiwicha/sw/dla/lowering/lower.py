@@ -1,25 +1,48 @@
 """Walk the net, and give each operation to the core if it can take it, or else to the host."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from kiwicha.hw.dla import DlaConfig
 
 from ...net import ops
 from ...net.net import Net
 from ...net.node import Node
 from ...net.onnx.runtime import submodel
 from ..network import Array, Feed, Fetch, HostStep
-from . import ops_elementwise, ops_linear, ops_movement, ops_norm, ops_pool, ops_quantized, ops_resize
+from . import (
+    ops_elementwise,
+    ops_linear,
+    ops_movement,
+    ops_norm,
+    ops_pool,
+    ops_quantized,
+    ops_resize,
+    ops_whole,
+    whole_ends,
+)
 from .arrange import whole
 from .builder import Builder
 from .float_layer import FloatLayer
-from .values import UnsupportedError
+from .values import NotExactError, UnsupportedError
+from .whole_layers import finish_whole_layers
 from .work import work
 
 OPS: dict[type, Callable[[Builder, Any], None]] = {
     kind: handler
-    for module in (ops_elementwise, ops_linear, ops_movement, ops_norm, ops_pool, ops_quantized, ops_resize)
+    for module in (
+        ops_elementwise,
+        ops_linear,
+        ops_movement,
+        ops_norm,
+        ops_pool,
+        ops_quantized,
+        ops_resize,
+        whole_ends,
+    )
     for kind, handler in module.OPS.items()
 }
 _FREE = (ops.View, ops.Transpose, ops.Quantize, ops.Dequantize)
@@ -40,6 +63,8 @@ class Lowered:
     """The name of each tensor that a Concat makes along space."""
     norms: dict[str, FloatLayer]
     """For the tensor that each norm makes, the layer whose table takes its variance."""
+    bits: int
+    """Of an activation."""
 
     @functools.cached_property
     def layers(self) -> list[FloatLayer]:
@@ -56,13 +81,17 @@ class _HostNodes:
 
 def _fetch(b: Builder, name: str) -> None:
     """Have the host hold `name` before its next nodes run."""
-    if name not in b.values:
+    if name in b.scaled:
+        view = whole_ends.exact_view(b, *b.scaled[name])
+    elif (value := b.values.get(name)) is not None:
+        # A part of a tensor is copied so that less is read. If it cannot be, the host picks it out.
+        with contextlib.suppress(UnsupportedError):
+            value = whole(b, value) if isinstance(value.source, int) else value
+        view = value.view
+    else:
         return
-    value = b.values[name]
-    if isinstance(value.source, int):
-        value = whole(b, value)
-    fetch = Fetch(value.view, name, b.net.dtypes[name].name)
-    joins = isinstance(value.source, int) and bool(b.steps) and isinstance(b.steps[-1], _HostNodes)
+    fetch = Fetch(view, name, b.net.dtypes[name].name)
+    joins = isinstance(view.source, int) and bool(b.steps) and isinstance(b.steps[-1], _HostNodes)
     b.steps.insert(len(b.steps) - joins, fetch)
 
 
@@ -102,6 +131,24 @@ def _needed(steps: list[Any]) -> list[Any]:
     return kept[::-1]
 
 
+def _lower_exactly(b: Builder, op: ops.Op) -> None:
+    """An operation of `exact_form`'s own, which has no nodes that the host could run in its place."""
+    handlers = OPS | ops_whole.OPS if b.is_exact else OPS
+    if op.output not in b.net.whole:
+        handlers = {type(op): whole_ends.to_real}
+    try:
+        if type(op) not in handlers:
+            raise UnsupportedError("its input is on no grid")
+        handlers[type(op)](b, op)
+    except UnsupportedError as reason:
+        raise NotExactError(op.nodes[-1].outputs[0], str(reason)) from None
+    if b.is_exact and isinstance(tensor := b.values[op.output].source, int):
+        low, high = b.net.whole[op.output]
+        for layer in b.writers[tensor]:
+            if op.output in layer.nodes:
+                layer.bounds = low.min(), high.max()
+
+
 class _Placer:
     """Knows what the host has made so far, and why."""
 
@@ -137,6 +184,8 @@ class _Placer:
     def place(self, op: ops.Op) -> None:
         b = self._b
         b.op = op
+        if op.output in b.net.whole or (isinstance(op, ops.Affine) and op.inputs[0] in b.net.whole):
+            return _lower_exactly(b, op)
         try:
             if objection := self._objection(op):
                 raise UnsupportedError(objection)
@@ -154,13 +203,17 @@ class _Placer:
 
 
 def lower(
-    net: Net, on_host: Mapping[str, str], careful: Collection[str] = (), wide: Collection[str] = ()
+    net: Net,
+    config: DlaConfig,
+    on_host: Mapping[str, str],
+    careful: Collection[str] = (),
+    wide: Collection[str] = (),
 ) -> Lowered:
     """`on_host` says why the host must make some tensors.
 
     The norms that make `careful` take two passes, and the products that make `wide` get weights of two bytes.
     """
-    b = Builder(net, careful, wide)
+    b = Builder(net, config.activation_bits, careful, wide)
     placer = _Placer(b, on_host)
     for op in net.ops:
         placer.place(op)
@@ -168,6 +221,7 @@ def lower(
         _fetch(b, name)
 
     steps = [_host_step(b, step.nodes) if isinstance(step, _HostNodes) else step for step in _needed(b.steps)]
+    steps = finish_whole_layers(b, steps, config.weight_bits)
     read = {*net.outputs, *(step.view.source for step in steps if isinstance(step, Feed | Fetch))}
     return Lowered(
         b.tensors,
@@ -176,4 +230,5 @@ def lower(
         placer.reasons,
         b.joins,
         {name: layer for name, layer in b.norms.items() if layer in steps},
+        b.bits,
     )

@@ -16,7 +16,7 @@ from .plug_ins import ByPlugIn
 from .values import Image, UnsupportedError, Value
 
 
-def _per_output(b: Builder, layer: FloatLayer | None, value: Value, constant: Array) -> Array | None:
+def per_output(b: Builder, layer: FloatLayer | None, value: Value, constant: Array) -> Array | None:
     """A constant that broadcasts over a whole value, as one number for each of a layer's outputs."""
     assert isinstance(value.source, int)
     outputs = b.tensors[value.source][3] if layer is None else len(layer.weights)
@@ -54,7 +54,7 @@ def _broadcast(b: Builder, value: Value) -> Value:
 
 def _with_constants(b: Builder, value: Value, fuse: Callable[..., bool], *constants: Any) -> Value:
     def attempt(layer: FloatLayer, written: Value) -> bool:
-        vectors = [_per_output(b, layer, written, np.asarray(constant, np.float64)) for constant in constants]
+        vectors = [per_output(b, layer, written, np.asarray(constant, np.float64)) for constant in constants]
         return all(vector is not None for vector in vectors) and fuse(layer, *vectors)
 
     return b.append(value, attempt)
@@ -131,7 +131,7 @@ def affine_everywhere(b: Builder, value: Value, gain: Array, shift: Array) -> Va
     """Like `affine`, for constants that may also differ within a channel."""
     # Fusing changes a layer for good, so all that can still be refused comes first.
     factor, term = (
-        _like(b, b.constant(constant, role), value) if _per_output(b, None, value, constant) is None else None
+        _like(b, b.constant(constant, role), value) if per_output(b, None, value, constant) is None else None
         for constant, role in ((gain, "gain"), (shift, "shift"))
     )
     if factor is not None:
@@ -203,8 +203,8 @@ def plug_in(b: Builder, op: ByPlugIn) -> None:
     value = laid_out_for(b, 0, sum(constants))
     other = _like(b, b.input(1), value) if len(op.inputs) > 1 else None
 
-    def fuse(layer: FloatLayer, *per_output: Array) -> bool:
-        own = dict(zip(found.constants, per_output, strict=True))
+    def fuse(layer: FloatLayer, *vectors: Array) -> bool:
+        own = dict(zip(found.constants, vectors, strict=True))
         return layer.fuse_plug_in(dataclasses.replace(found, constants=own), other)
 
     layer = _bind_gathered(b, _with_constants(b, value, fuse, *constants))

@@ -52,6 +52,14 @@ def _equal_runs(axis: Axis, divisors: Array) -> list[tuple[Axis, int]]:
     return runs
 
 
+def _whole_sums(b: Builder, image: Image, axes: list[Axis]) -> Value:
+    """The array adds each window up, so that the Xbar has the exact sum before it quantises."""
+    windows = [Axis(axis.count, axis.origin, axis.pool_stride, axis.pool_dilation) for axis in axes]
+    layer = b.copy(image, axes=windows)
+    layer.weights = np.ones((len(image.channels), 1, *(axis.pool for axis in axes)), np.float32)
+    return b.result(image, layer.geometry.target)
+
+
 def _pool(b: Builder, value: Value, image: Image, kind: str, by_axis: dict[int, tuple[Axis, Array]]) -> None:
     """`by_axis` has, for some of the value's axes, the pool and each output's divisor."""
     spread = image.spread(dict(by_axis), None)
@@ -67,6 +75,8 @@ def _pool(b: Builder, value: Value, image: Image, kind: str, by_axis: dict[int, 
     ):
         raise UnsupportedError("its windows have too many sizes, or are empty")
 
+    if b.is_exact and kind == "average":
+        return b.bind(_whole_sums(b, image, axes))
     boxes = [zip(*box, strict=True) for box in itertools.product(*choices)]
     fused = len(boxes) == 1 and _fuse(b, value, image, axes, kind)
     target = image.tensor if fused else b.tensor((*(axis.count for axis in axes), len(image.channels)))
@@ -81,6 +91,8 @@ def _pool(b: Builder, value: Value, image: Image, kind: str, by_axis: dict[int, 
             else b.copy(image, target, box, pool_padding=padded and kind == "max")
         )
         layer.pool, layer.divisor = kind, math.prod(divisors)
+        if b.is_exact:
+            continue
         if value.grid and layer.divisor >= math.prod(axis.pool for axis in axes):
             layer.pooled_bounds = value.grid.bounds
         if kind == "max" and value.grid:

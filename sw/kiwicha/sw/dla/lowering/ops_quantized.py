@@ -34,10 +34,10 @@ def _to_levels(b: Builder, op: Quantize) -> Value:
         raise UnsupportedError("it rounds each sign its own way")
     if not np.isfinite(op.low):
         raise UnsupportedError("its levels have no bounds")
-    shift = op.zero + _TO_NEAREST[rounding] + _HAIR * bool(_TO_NEAREST[rounding])
+    shift = op.zero + op.lift + _TO_NEAREST[rounding] + _HAIR * bool(_TO_NEAREST[rounding])
     value = affine_everywhere(b, laid_out_for(b, 0, op.scale + shift), 1 / op.scale, shift)
     if rounding == "sign":
-        return affine(b, _rounded(b, value, Grid(1.0, 0, 0, 1)), 2, -1)
+        value = affine(b, _rounded(b, value, Grid(1.0, 0, 0, 1)), 2, -1)
     if op.high - op.low >= 1 << VALUE_BITS:
         # The core's own steps are coarser than this grid's, so only its ends matter.
         return b.append(value, lambda layer, _: layer.fuse_clip(op.low, op.high))

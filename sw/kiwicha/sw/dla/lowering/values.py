@@ -13,6 +13,14 @@ class UnsupportedError(Exception):
     """The core cannot do this operation, for the reason given. Raise it before changing any layer."""
 
 
+class NotExactError(Exception):
+    """The core cannot make the model's `tensor` in whole numbers. Lowering must begin again without that."""
+
+    def __init__(self, tensor: str, reason: str) -> None:
+        super().__init__(reason)
+        self.tensor = tensor
+
+
 @dataclass(frozen=True)
 class Value(View):
     """A view whose `index` has the network's tensor's shape, and names no place twice."""

@@ -11,10 +11,10 @@ from ...progress import Progress
 from .. import windows
 from ..lowering import FloatLayer, Lowered
 from ..network import Array, Feed, Fetch
+from ..reference import run_layer
 from ..runtime.host import batch_size, run_steps
 from .ranges import STAGES, Ranges
 
-_SAMPLED_WINDOWS = 4096
 _MOST_SAMPLED_WEIGHTS = 1 << 24
 
 
@@ -23,6 +23,7 @@ class FloatEngine:
 
     def __init__(self, lowered: Lowered, ranges: Ranges | None = None, samples: int = 0) -> None:
         self._shapes, self._ranges, self._samples = lowered.tensors, ranges, samples
+        self._bits = lowered.bits
         self.tensors: dict[int, Array] = {}
 
     def write(self, tensor: int, values: Array) -> None:
@@ -62,6 +63,10 @@ class FloatEngine:
 
     def _layer(self, layer: FloatLayer) -> dict[str, Array]:
         geometry, source = layer.geometry, self.tensors[layer.geometry.source]
+        if layer.exact:
+            return dict.fromkeys(
+                STAGES, run_layer(layer.exact, self.tensors, self._bits)[0].astype(np.float32)
+            )
         sums = windows.convolve(source, layer.weights, geometry)
         if self._ranges and self._samples and layer.macs and layer.weights.size <= _MOST_SAMPLED_WEIGHTS:
             self._sample(self._ranges, layer, source, sums)
@@ -107,12 +112,13 @@ def _note(ranges: Ranges, layer: FloatLayer, stages: dict[str, Array]) -> None:
         ranges.of[layer, stage].include(seen[id(values)])
 
 
-def calibrate(lowered: Lowered, frames: dict[str, Array], progress: Progress) -> Ranges:
+def calibrate(lowered: Lowered, frames: dict[str, Array], progress: Progress, samples: int = 4096) -> Ranges:
+    """The ranges on these frames, and the moments of this many windows of each layer."""
     ranges, parts = Ranges(measured=True), batches(frames, batch_size(lowered.tensors))
     for done, part in enumerate(parts):
         progress("Calibrating", done, len(parts))
-        engine = FloatEngine(lowered, ranges, -(-_SAMPLED_WINDOWS // len(parts)))
-        run_steps(lowered.steps, lowered.constants, part, engine)
+        engine = FloatEngine(lowered, ranges, -(-samples // len(parts)))
+        run_steps(lowered.steps, lowered.constants, part, engine, lowered.bits)
     return ranges
 
 
@@ -168,22 +174,26 @@ def transfer_ranges(ranges: Ranges, measured: Lowered, wanted: Lowered) -> Range
 
 
 @np.errstate(all="ignore")
-def bound_ranges(lowered: Lowered, input_peaks: dict[int, float] | None = None) -> Ranges | None:
+def bound_ranges(lowered: Lowered, input_peak: float = 0) -> Ranges | None:
     """The worst cases, if the model's own scales keep them tight enough to need no calibration.
 
-    `input_peaks` bounds the tensors that the host writes and that are on no grid.
+    `input_peak`, unless it is 0, bounds the tensors that the host writes and that are on no grid.
     """
     ranges, ends, loose = Ranges(measured=False), dict[int, Array](), set[int]()
     for step in lowered.steps:
         if isinstance(step, Feed):
             values = step.view.grid.bounds if step.view.grid else lowered.constants.get(str(step.view.source))
-            if values is None and (peak := (input_peaks or {}).get(step.target)):
-                values = -peak, peak
+            if values is None and input_peak:
+                values = -input_peak, input_peak
             if values is None:
                 return None
             ends[step.target] = np.array([np.min(values), np.max(values)], np.float64)
             channels = lowered.tensors[step.target][-1]
             ranges.of[step.target] = Range.of(ends[step.target][:, None].repeat(channels, axis=1))
+        elif isinstance(step, FloatLayer) and step.exact:
+            reached = np.append(step.bounds or ends[step.geometry.source], ends.get(step.geometry.target, ()))
+            ends[step.geometry.target] = np.array([reached.min(), reached.max()])
+            _note(ranges, step, dict.fromkeys(STAGES, reached[:, None].repeat(len(step.weights), axis=1)))
         elif isinstance(step, FloatLayer):
             geometry, weights = step.geometry, step.weights.reshape(len(step.weights), -1)
             if step.room or (step.macs and geometry.source in loose):
@@ -202,28 +212,3 @@ def bound_ranges(lowered: Lowered, input_peaks: dict[int, float] | None = None) 
             if not step.grid and (step.macs or geometry.source in loose):
                 loose.add(geometry.target)
     return ranges if all(np.isfinite(each.peak).all() for each in ranges.of.values()) else None
-
-
-def implied_input_peaks(lowered: Lowered, inputs: list[str]) -> dict[int, float | None]:
-    """For each tensor that holds one of `inputs` on no grid: a peak past which nothing changes, if any.
-
-    That is so where it is only scaled and shifted, and then rounded to a grid.
-    """
-    peaks: dict[int, float | None] = {}
-    for feed in lowered.steps:
-        if not isinstance(feed, Feed) or feed.view.grid or feed.view.source not in inputs:
-            continue
-        bounds = []
-        for layer in lowered.layers:
-            if feed.target in (layer.geometry.source, layer.geometry.other):
-                gain = np.abs(layer.weights.reshape(len(layer.weights), -1).sum(axis=1) * layer.positive)
-                plain = (
-                    layer.clips
-                    and not (layer.macs or layer.combine or layer.function or layer.plug_in)
-                    and gain.all()
-                )
-                shift = np.abs(layer.bias * layer.positive) + np.abs(layer.offset)
-                bounds.append(((max(-layer.low, layer.high) + shift) / gain).max() if plain else np.inf)
-        peak = 4 * float(max(bounds, default=np.inf))
-        peaks[feed.target] = peak if peak < np.inf else None
-    return peaks

@@ -175,6 +175,8 @@ class Codings:
         """A short binary fraction for its inverse keeps whole numbers, halves and so on exact."""
         if self._bits == 8:
             return scale
+        if 1 <= 1 / scale < 16:
+            return 1 / math.floor(1 / scale)
         mantissa, exponent = math.frexp(1 / scale)
         return 1 / math.ldexp(math.floor(mantissa * 16) / 16, exponent)
 

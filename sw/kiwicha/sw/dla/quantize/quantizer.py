@@ -1,6 +1,7 @@
 """Turn float layers into the integers that the core computes with."""
 
 import dataclasses
+from collections.abc import Collection
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from ...net.quantize import largest, quantize_weights
 from ...net.quantize.ranges import Range
 from .. import windows
 from ..lowering import FloatLayer, Lowered
+from ..lowering.staircase import power_of_two_staircase
+from ..lowering.whole_layers import plain_layer
 from ..network import Array, Feed, Layer
 from .coding import HEADROOM, Coding, Codings
 from .plug_ins import UnfitError, plug_in_fields
@@ -21,14 +24,22 @@ from .strips import LARGEST_ENTRY
 from .table import TOLERANCE, Table, fit_power, fit_table
 
 _VALUE = largest(VALUE_BITS)
+_LOW_STEPS = 256
 _FINE_SLOPE = 1024
 """A slope of this many steps is off by 0.05% at most."""
 
 
 class Quantizer:
-    """`steps` and `tensors` are the network's. `too_steep` names functions that should go to the host."""
+    """`steps` and `tensors` are the network's. `too_steep` names functions that should go to the host.
 
-    def __init__(self, lowered: Lowered, ranges: Ranges, config: DlaConfig) -> None:
+    Layers that are `as_if_wide` keep weights of two bytes in one array. Only the reference can run those.
+    """
+
+    def __init__(
+        self, lowered: Lowered, ranges: Ranges, config: DlaConfig, as_if_wide: Collection[FloatLayer] = ()
+    ) -> None:
+        self._wide = {*as_if_wide, *(layer.completes for layer in lowered.layers if layer.completes)}
+        self._as_if_wide, self._rounded, self._widened = as_if_wide, ranges.rounded, ranges.widened
         self._config, self._ranges, self._measured = config, ranges.of, ranges.measured
         # Weights as wide as the activations gain nothing from careful rounding.
         self._moments = ranges.moments if config.weight_bits < 16 else {}
@@ -50,10 +61,30 @@ class Quantizer:
     def _step(self, step: object) -> object:
         if isinstance(step, Feed):
             self._codings.for_feed(step)
-        return self._layer(step) if isinstance(step, FloatLayer) else step
+        if not isinstance(step, FloatLayer):
+            return step
+        if step.exact:
+            self._codings.replace(step, Coding(np.ones(1), np.zeros(1)))
+            return step.exact
+        return self._low_bytes(step, step.completes) if step.completes else self._layer(step)
+
+    def _low_bytes(self, layer: FloatLayer, completed: FloatLayer) -> Layer:
+        """Its sums are shifted so far that no input can saturate them."""
+        weights, _, sums = self._sums(completed)
+        low = ((weights - _high_bytes(weights)) * _LOW_STEPS).astype(np.int8)
+        shift = np.ceil(np.log2(np.abs(low.reshape(len(low), -1), dtype=np.int32).sum(axis=1) + 1))
+        self._codings.replace(layer, Coding(sums.step / _LOW_STEPS * 2**shift, np.zeros(1)))
+        # Gains that were fused later are in the weights already.
+        completed.other_gain = np.ones(len(low))
+        most = largest(self._config.activation_bits)
+        shifted = power_of_two_staircase(2**shift, True, 0, -most - 1, most)
+        assert shifted
+        return plain_layer(layer, low, shifted, np.zeros(len(low)))
 
     def _layer(self, layer: FloatLayer) -> Layer:
         weights, bias, sums = self._sums(layer)
+        if layer in self._wide and layer not in self._as_if_wide:
+            weights = _high_bytes(weights).astype(np.int8)
         result = self._codings.for_layer(layer, self._least_scale(layer, sums))
         output_shift, table = self._output_shift(layer, result), None
         if layer.function:
@@ -78,6 +109,7 @@ class Quantizer:
             "table": table is not None,
             "maximum": layer.pool == "max",
             "output_shift": output_shift,
+            "ties_to_even": bool(layer.grid),
         }
         settings = {name: int(value) for name, value in settings.items()}
         if layer.plug_in:
@@ -122,9 +154,7 @@ class Quantizer:
         whole = reach.max() or 1.0
         reach = np.where((reach == 0) | bool(layer.function and not layer.power), whole, reach)
         finest = np.maximum(reach, abs(layer.bias)) / 2.0 ** (self._config.accumulator_bits - 4) / coarsest
-        moments = self._moments.get(layer)
-        moments = moments and moments.restated(anchor.repeat(taps, axis=1), share.repeat(taps, axis=1))
-        weights, weight_scale = quantize_weights(scaled, self._config.weight_bits, finest, moments)
+        weights, weight_scale = self._weights(layer, scaled, finest, anchor, share)
         step = coarsest * weight_scale
 
         def weighed(weights: Array, inputs: Array) -> Array | float:
@@ -140,6 +170,23 @@ class Quantizer:
             lift = layer.other_gain * self._codings[geometry.other].zero
             bias, low, high = bias + lift, low + lift, high + lift
         return weights, bias, Sums(step, Range(low, high, alone.count), combined, self._headroom)
+
+    def _weights(
+        self, layer: FloatLayer, scaled: Array, finest: Array, anchor: Array, share: Array
+    ) -> tuple[Array, Array]:
+        """The rounded weights and each output's scale. Wide ones have a fraction, which is their low byte."""
+        bits, taps = self._config.weight_bits, layer.weights[0, 0].size
+        if layer in self._wide and bits == 8:
+            scale = quantize_weights(scaled, bits, finest)[1]
+            return np.rint(
+                scaled / scale.astype(np.float32).reshape(-1, 1, 1, 1, 1) * _LOW_STEPS
+            ) / _LOW_STEPS, scale
+        key = layer, b"".join(each.tobytes() for each in (np.array(bits), finest, anchor, share))
+        if key not in self._rounded:
+            moments = self._moments.get(layer)
+            moments = moments and moments.restated(anchor.repeat(taps, axis=1), share.repeat(taps, axis=1))
+            self._rounded[key] = quantize_weights(scaled, bits, finest, moments)
+        return self._rounded[key]
 
     def _other_step(self, layer: FloatLayer) -> Array:
         """The real value that the residual unit gives a coefficient of 1, for each channel."""
@@ -228,7 +275,8 @@ class Quantizer:
             if self._measured and wide and not layer.grid and seen.count >= 4:
                 size = demand.size[self._codings.channels(layer)]
             unpooled = self._unpooled(layer, result, output_shift)
-            fitted = fit_table(layer, sums, seen, unpooled, size, demand.may_offset)
+            headroom = HEADROOM[16] if layer in self._widened else 2
+            fitted = fit_table(layer, sums, seen, unpooled, size, demand.may_offset, headroom)
         # At 8 bits the entries have seven more, and their largest must round to no more than 127.
         trim = LARGEST_ENTRY / min(LARGEST_ENTRY, largest(self._config.activation_bits) << output_shift)
         if layer.power:
@@ -264,7 +312,7 @@ class Quantizer:
         # The shift rounds down, so the bias carries half a step.
         bias = np.rint((bias - slopes.pivot) / sums.step) + (1 << shift >> 1)
 
-        magnitudes = np.abs(weights.reshape(len(weights), -1), dtype=np.int32).sum(axis=1, dtype=np.int64)
+        magnitudes = np.abs(weights.reshape(len(weights), -1).astype(np.int32)).sum(axis=1, dtype=np.int64)
         if ((magnitudes << config.activation_bits - 1) + abs(bias)).max() > largest(config.accumulator_bits):
             raise InputError(
                 f"layer {layer.name!r} sums {weights[0].size} products, which could overflow "
@@ -279,6 +327,11 @@ class Quantizer:
             "negative": negative,
             "offset": _integers(slopes.offset, OFFSET_BITS),
         }, code
+
+
+def _high_bytes(weights: Array) -> Array:
+    """Of wide weights. What they leave is from -128 to 127 steps of the low byte."""
+    return np.floor(weights + 0.5)
 
 
 def _excess_bits(slopes: Slopes, sums: Sums) -> int:

@@ -21,6 +21,8 @@ EXACT_DB = 200.0
 _FRAME_LEEWAY_DB = 5
 """A frame may be this much below the limit for all together, since it may lie close to a typical one."""
 _FEW_VALUES = 8
+_APART = 16
+"""Values that are this many times as large as all the rest hide those."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Verdict:
     name: str = ""
     channel: int | None = None
     frame: int | None = None
+    whole: bool = False
+    """It holds whole numbers, and they changed."""
 
     @property
     def poor(self) -> bool:
@@ -42,6 +46,8 @@ class Verdict:
     def __str__(self) -> str:
         part = "" if self.channel is None else f"channel {self.channel} of "
         part = part if self.frame is None else f"frame {self.frame} of "
+        if self.whole:
+            return f"{part}{self.name!r} holds whole numbers, and they change"
         return f"{part}{self.name!r} is only {self.snr_db:.1f} dB above its error"
 
     def __or__(self, other: Self) -> Self:
@@ -60,6 +66,8 @@ class Criterion:
     """Whether each channel and frame must be good, or only all together."""
     shares: bool = False
     """They are a Softmax's: a share that hardly varies, or is next to nothing, is as good as it is."""
+    moved: bool = False
+    """They are inputs that were only moved or compared, so a channel of whole numbers must not change."""
 
 
 def _decibels(signal: Array, noise: Array) -> Array:
@@ -114,14 +122,35 @@ def _leeway(count: int) -> float:
     return max(3 * math.log10(count / 16), 0)
 
 
+def _beneath_a_gap(truth: Array) -> Array | None:
+    """Which values are left without any that are far larger than them all, such as a mask's."""
+    sizes = np.sort(np.abs(truth[truth != 0]))
+    least = max(_FEW_VALUES, len(sizes) // 16)
+    (gaps,) = np.nonzero(sizes[least:] > _APART * sizes[least - 1 : -1])
+    return np.abs(truth) <= sizes[gaps[-1] + least - 1] if len(gaps) else None
+
+
+def _changed_whole(name: str, truth: Array, errors: Array) -> Verdict:
+    """Both arrays are (frame, place, channel)."""
+    changed = (truth == np.rint(truth)).all(axis=(0, 1)) & (errors > 1e-6).any(axis=(0, 1))
+    if not changed.any():
+        return Verdict()
+    return Verdict(0.0, -POOR_DB, name, channel=int(changed.argmax()), whole=True)
+
+
 def judge(name: str, truth: Array, result: Array, criterion: Criterion) -> Verdict:
     """Both arrays have the frames along their first axis."""
     verdict, least = Verdict(), criterion.least_db
     if not truth.size:
         return verdict
     arrays = _errors(truth, result)
+    if criterion.parts and not criterion.shares and (kept := _beneath_a_gap(arrays[0])) is not None:
+        rest = float(_decibels(_rms(arrays[0][kept]), _rms(arrays[1][kept])))
+        verdict |= Verdict(rest, rest - least + _FRAME_LEEWAY_DB, name)
     for axis in criterion.axes:
         truth, errors = (_by_channel(array, axis) for array in arrays)
+        if criterion.moved:
+            verdict |= _changed_whole(name, truth, errors)
         sizes = _rms(truth, (0, 1)) if criterion.shares else _channel_sizes(truth)
         whole = float(_decibels(_rms(sizes) or np.ones(()), _rms(errors)))
         verdict |= Verdict(whole, whole - least, name)

@@ -15,30 +15,41 @@ _BLOCK, _DAMPING = 512, 0.005
 _MOST_STEPS_TRIED, _SEARCHED_WORK = 64, 1 << 26
 
 
-def _own_scales(rows: Array, most: int) -> Array:
-    """For rows that are whole multiples of one step (a quantised model's, or small integers), that step."""
-    peak, scales = np.abs(rows).max(axis=1), np.zeros(len(rows))
+def own_steps(rows: Array, most: int) -> Array:
+    """For each row that is whole multiples of one step, up to `most` or 256 of them, that step. Else 0."""
+    peak, steps = np.abs(rows).max(axis=1), np.zeros(len(rows))
     shares = rows / np.where(peak > 0, peak, 1)[:, None]
     levels = np.arange(1, min(most + 1, 256) + 1, dtype=np.float32)
-    sample = np.sort(np.abs(shares[:, :: max(shares.shape[1] // 256, 1)]), axis=1)[
-        :, :: -max(min(shares.shape[1], 256) // _SAMPLE, 1)
-    ]
+
+    # A few weights of each row rule out nearly all counts of levels, and nearly all rows of a float model.
+    spread = np.sort(np.abs(shares[:, :: max(shares.shape[1] // 256, 1)]), axis=1)
+    sample = spread[:, :: -max(min(shares.shape[1], 256) // _SAMPLE, 1)]
     (candidates,) = np.nonzero(peak > 0)
     fits = np.ones((len(candidates), len(levels)), bool)
     for column in sample.T:
-        multiples = column[candidates, None] * levels
-        fits &= np.abs(multiples - np.rint(multiples)) < 1e-4
+        fits &= _is_whole(column[candidates, None] * levels)
         candidates, fits = candidates[fits.any(axis=1)], fits[fits.any(axis=1)]
+
     for row, possible in zip(candidates, fits, strict=True):
         for level in levels[possible]:
             multiples = shares[row] * level
-            if np.abs(multiples - np.rint(multiples)).max() < 1e-4 and multiples.max() < most + 0.5:
-                # Use the top bits, which keeps the sums as fine as those of any other weights.
-                scales[row] = (
-                    float(peak[row]) / float(level) / (1 << max(most // int(level), 1).bit_length() - 1)
-                )
+            if _is_whole(multiples).all() and multiples.max() < most + 0.5:
+                steps[row] = float(peak[row]) / float(level)
                 break
-    return scales
+    return steps
+
+
+def _is_whole(values: Array) -> Array:
+    return np.abs(values - np.rint(values)) < 1e-4
+
+
+def _scales(rows: Array, most: int) -> Array:
+    """At which each row fills the integers up to `most`. One with a step of its own stays exact."""
+    peak, own = np.abs(rows).max(axis=1), own_steps(rows, most)
+    levels = np.rint(peak / np.where(own > 0, own, np.inf)).clip(1, most)
+    # Using the top bits keeps the sums as fine as those of any other weights.
+    spare_bits = np.floor(np.log2(most // levels))
+    return np.where(own > 0, own / 2.0**spare_bits, peak / most)
 
 
 def round_together(wanted: Array, moments: Array, low: int, high: int) -> Array:
@@ -145,8 +156,7 @@ def quantize_weights(
     finest = np.broadcast_to(finest, len(rows))
     step = max(_VALUES_AT_ONCE // max(rows.shape[1], 256), 1)
     for part in (slice(start, start + step) for start in range(0, len(rows), step)):
-        own = _own_scales(rows[part], most)
-        scales[part] = np.maximum(np.where(own > 0, own, np.abs(rows[part]).max(axis=1) / most), finest[part])
+        scales[part] = np.maximum(_scales(rows[part], most), finest[part])
         integers[part] = quantize(rows[part], scales[part, None], bits)[0]
     if moments is not None:
         integers[:], steps = moments.round((rows / scales[:, None]).astype(np.float32), most)

@@ -1,0 +1,95 @@
+"""Give each layer of whole numbers its integers for the core."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from kiwicha.hw.dla.xbar.widths import NORM_BITS, RESIDUAL_FRACTION, VALUE_BITS
+
+from ...net.quantize import largest
+from ..network import Array, Axis, Feed, Geometry, Layer
+from .builder import Builder
+from .float_layer import FloatLayer
+from .staircase import Staircase, power_of_two_staircase
+from .values import NotExactError
+
+_MOST_LIFT = 256
+_OFF = dict.fromkeys(("multiply", "low_saturates", "high_saturates", "table", "output_shift"), 0)
+
+
+def plain_layer(layer: FloatLayer, weights: Array, staircase: Staircase, residual_scale: Array) -> Layer:
+    """A layer whose bias is whole already, and whose Xbar does what the `staircase` says."""
+    settings = _OFF | {"relu": layer.relu, "add": bool(layer.combine), "maximum": layer.pool == "max"}
+    settings = {name: int(each) for name, each in (settings | staircase.settings).items()}
+    norm = staircase.coefficients | {"residual_scale": residual_scale.astype(np.int64)}
+    norm["bias"] = norm["bias"] + np.rint(layer.bias).astype(np.int64)
+    return Layer(layer.name, tuple(layer.ops), layer.macs, layer.geometry, weights, norm, settings)
+
+
+def _integers(b: Builder, layer: FloatLayer, weight_bits: int) -> Layer:
+    most = largest(b.bits)
+    bounds = int(max(layer.low, -most - 1)), int(min(layer.high, most))
+    staircase = layer.staircase or power_of_two_staircase(np.ones(len(layer.weights)), False, 0, *bounds)
+    assert staircase
+    unit = 2.0 ** (RESIDUAL_FRACTION + b.bits - VALUE_BITS - staircase.coefficients["shift"])
+    residual = layer.other_gain * unit * bool(layer.combine)
+    # The norm must hold the sum alone, which is the result less what is added.
+    alone = 0 if layer.staircase else np.abs(layer.other_gain).max() * layer.other_peak + most
+    if (residual % 1).any() or max(np.abs(residual).max(), alone) > largest(NORM_BITS):
+        raise NotExactError(b.maker(layer), "the scales of the tensors that it adds are too far apart")
+    return plain_layer(
+        layer, layer.weights.astype(np.int8 if weight_bits == 8 else np.int16), staircase, residual
+    )
+
+
+def _lifted_source(b: Builder, layer: FloatLayer, peak: float, weight_bits: int) -> FloatLayer:
+    """For weights that are too large: a layer that gives each input twice, once times a power of two.
+
+    The layer then has a high part of each weight for the one, and a low part for the other.
+    """
+    geometry, most = layer.geometry, largest(weight_bits)
+    lift = min(1 << max(int(largest(b.bits) // max(peak, 1)).bit_length() - 1, 0), _MOST_LIFT)
+    high = np.clip(np.floor(layer.weights / lift + 0.5), -most - 1, most)
+    low = layer.weights - lift * high
+    if low.min() < -most - 1 or low.max() > most:
+        raise NotExactError(b.maker(layer), f"its weights need more than twice {weight_bits} bits")
+    *sizes, channels = b.tensors[geometry.source]
+    target = b.tensor((*sizes, 2 * channels))
+    doubling = Geometry(geometry.source, target, tuple(map(Axis, sizes)), np.arange(channels)[:, None])
+    copy = FloatLayer(
+        layer.name, doubling, np.ones((2 * channels, 1, 1, 1, 1), "f4"), np.zeros(1), whole=True
+    )
+    copy.ops, copy.bounds = ["high bytes"], (-peak * lift, peak * lift)
+    copy.staircase = power_of_two_staircase(
+        np.tile([1 / lift, 1], channels), False, 0, -largest(b.bits) - 1, largest(b.bits)
+    )
+    pairs = (2 * geometry.channels[..., None] + np.arange(2)).reshape(len(geometry.channels), -1)
+    layer.geometry = dataclasses.replace(geometry, source=target, channels=pairs)
+    layer.weights = np.stack([high, low], axis=2).reshape(len(high), -1, *high.shape[2:])
+    return copy
+
+
+def finish_whole_layers(b: Builder, steps: list[Any], weight_bits: int) -> list[Any]:
+    """The `steps`, with `exact` set in each whole layer."""
+    finished, peaks = [], dict[int, float]()
+    for step in steps:
+        if isinstance(step, Feed) and step.view.grid:
+            peaks[step.target] = max(map(abs, step.view.grid.bounds))
+        if isinstance(step, FloatLayer):
+            source, target = step.geometry.source, step.geometry.target
+            if any(tensor is not None and b.is_wide(tensor) for tensor in (source, step.geometry.other)):
+                raise NotExactError(b.maker(step), "its input is a sum that is wider than an activation")
+            layers, most = [step], largest(weight_bits)
+            if step.whole and not -most - 1 <= step.weights.min() <= step.weights.max() <= most:
+                layers.insert(0, _lifted_source(b, step, peaks.get(source, largest(b.bits)), weight_bits))
+            for layer in layers if step.whole else ():
+                layer.exact = _integers(b, layer, weight_bits)
+            finished += layers[:-1]
+            bounds = step.bounds or (step.grid.bounds if step.grid else None)
+            moved = max(peaks.get(source, np.inf) * np.abs(step.weights).max(), np.abs(step.bias).max())
+            peaks[target] = max(
+                peaks.get(target, 0), max(map(abs, bounds)) if bounds else min(moved, largest(b.bits))
+            )
+        finished.append(step)
+    return finished
