@@ -60,6 +60,10 @@ def test_a_path_between_clocks_must_end_within_its_sources_period(tmp_path, sour
         judge(tmp_path, GOOD, [(source, target, period + 0.1)])
 
 
+def test_a_reset_from_the_oscillator_may_take_its_time(tmp_path):
+    assert judge(tmp_path, GOOD, [(OSCILLATOR, SYSTEM, 30)])
+
+
 def test_a_clock_that_was_not_timed_is_no_pass(tmp_path):
     with pytest.raises(OSError, match="did not time sys_clk"):
         judge(tmp_path, {clock: mhz for clock, mhz in GOOD.items() if clock != SYSTEM})

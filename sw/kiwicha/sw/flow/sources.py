@@ -139,7 +139,7 @@ def write_sources(
 ) -> list[Path]:
     """Write the Verilog of `core` into `folder`, with its register descriptions, constraints for
     `clock_mhz`, lint waiver, and files for FuseSoC, Vivado and Platform Designer.
-    Returns their paths, the Verilog's first. `beside` has the text of further files, by the ends of their names.
+    Returns their paths, the Verilog's first. `beside` has further files' texts, by the ends of their names.
 
     Each path in `folder` begins with the module's `name`, and its text is the same on every run. If one
     would replace a file that Kiwicha did not write, or that was edited since, none is written.

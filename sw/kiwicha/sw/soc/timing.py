@@ -30,12 +30,15 @@ def check_timing(work: Path, what: str, clock_mhz: float) -> dict[str, float]:
     needed = {"core_clk": clock_mhz, "sys_clk": ecpix5.SYSTEM_MHZ, "eth_clocks_rx": ecpix5.ETHERNET_MHZ}
     reached: dict[str, float] = {}
     running: dict[str, float] = {}
+    with_queues: dict[str, float] = {}
     missed = []
     for clock, rates in report["fmax"].items():
         # A net has many names, and nextpnr adds to the one that it picks.
         bits: Any = nets.get(clock.removeprefix("$glbnet$").removesuffix("$TRELLIS_IO_IN"), {}).get("bits")
         name = next((name for name in needed if nets[name]["bits"] == bits), clock)
         reached[name], running[clock] = round(rates["achieved"], 2), needed.get(name, rates["constraint"])
+        if name in needed:
+            with_queues[clock] = needed[name]
         if rates["achieved"] < running[clock]:
             missed.append((name, clock))
     if untimed := needed.keys() - reached.keys():
@@ -48,14 +51,15 @@ def check_timing(work: Path, what: str, clock_mhz: float) -> dict[str, float]:
             f"{what} reaches {reached[name]:g} MHz on {name}, short of {running[clock]:g}, so no bitstream "
             f"was written. {slowest_path(report, clock)} Choose {cure} or a smaller configuration"
         )
-    _check_crossings(report, running, what)
+    _check_crossings(report, with_queues, what)
     return reached
 
 
 def _check_crossings(report: dict[str, Any], running: dict[str, float], what: str) -> None:
     """nextpnr reports the slowest path from each clock to each other, and holds it to nothing.
 
-    A queue's Gray counter crosses whole only if each of its steps arrives before the next is made.
+    A queue's Gray counter crosses whole only if each of its steps arrives before the next is made. The
+    clocks that are not in `running` only send resets, whose delay does not matter.
     """
     for crossing in report["critical_paths"]:
         source, target = (crossing[end].rpartition(" ")[2] for end in ("from", "to"))
