@@ -36,7 +36,7 @@ def cycles() -> None:
     for preset, name in [("small", name) for name in FORMATS] + [("large", "binary32")]:
         config = PairConfig.preset(preset, format=name)
         operands = encode(config, r2, ones, ones)
-        with open_device(PairCore, config) as device:
+        with open_device(PairCore, config, memory="ideal") as device:
             results, taken = PairDriver(device, config).run(operands)
         assert np.array_equal(results, pair_results(config, operands))
         stream = PairStream(config)

@@ -33,7 +33,7 @@ def cycles() -> None:
         atoms = liquid(cells) if state == "liquid" else melt(cells, 0)[0]
         expected, row = EngineForces(device="reference").compute(atoms, POTENTIAL), []
         for config in map(EngineConfig.preset, ("small", "large")):
-            with EngineForces(config) as core:
+            with EngineForces(config, memory="ideal") as core:
                 found = core.compute(atoms, POTENTIAL)
             assert found.cycles and found.energy == expected.energy
             assert np.array_equal(found.forces, expected.forces)

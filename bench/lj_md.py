@@ -60,7 +60,7 @@ def sizes() -> None:
     """A job of two steps on the ideal memory. That is three passes for forces, and two that sort."""
     rows = []
     for copies in (1, 2, 3):
-        log = _checked(atoms := liquid(10).repeat(copies), FEW_STEPS)
+        log = _checked(atoms := liquid(10).repeat(copies), FEW_STEPS, memory="ideal")
         figures = (log.cycles or 0, log.costs["bytes_read"] + log.costs["bytes_written"])
         rows.append((len(atoms), *(round(each / len(atoms), 1) for each in figures)))
     print_table(("atoms", "cycles an atom", "bytes moved an atom"), rows, text_columns=0)

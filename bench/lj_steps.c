@@ -36,7 +36,7 @@ int main(int count, char **arguments) {
         .atoms = values / 3, .positions = x, .cell = {{head[1]}, {0, head[1]}, {0, 0, head[1]}}, .periodic = {1, 1, 1},
         .epsilon = &one, .sigma = &one, .cutoff = &cutoff,
     };
-    if (kiwicha_open_virtual(&device, arguments[1], 1 << 24)) return 1;
+    if (kiwicha_open_virtual_on(&device, arguments[1], 1 << 24, KIWICHA_MEMORY_IDEAL)) return 1;
     kiwicha_transport timed = device;
     timed.read_register = get, timed.write_register = put, timed.wait = await;
     kiwicha_lj_engine *engine;

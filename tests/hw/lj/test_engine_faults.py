@@ -11,11 +11,10 @@ from kiwicha.hw.lj.engine.config import BLOCK
 from kiwicha.hw.lj.engine.layout import HOMES, RETIRE, SCAN
 from kiwicha.hw.lj.engine.registers import BANKS, TOTALS
 from kiwicha.sw.lj import LennardJones
-from kiwicha.sw.lj.engine.driver import EngineDriver
 from kiwicha.sw.lj.engine.grid import to_grid
 from kiwicha.sw.lj.forces import System
 from tests.hw.faults import MemoryFaults, Rig
-from tests.hw.lj.engines import TINY, only_job
+from tests.hw.lj.engines import TINY, load_parameters, only_job
 
 NAMES = "ABCDEFGH"
 # For each job: lattice sites along each axis, their spacing, how far atoms stray from them, and the species.
@@ -51,7 +50,7 @@ class EngineRig(Rig):
 
     def load(self, job):
         self.grid, work, self.expected, self.forces = planned(job)
-        EngineDriver(self.device, TINY).load(self.grid.parameters)
+        load_parameters(self.registers, self.grid)
         atoms = len(work.atoms) * 8 // TINY.precision.record_bits
         sizes = len(work.atoms), len(work.commands), atoms * TINY.result_bytes
         self.place(BANKS, sizes, (work.atoms, work.commands), job)

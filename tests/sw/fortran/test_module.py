@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from kiwicha.sim.toolchain import find
-from kiwicha.sw.c import write_lj_engine_library, write_lj_pair_library
+from kiwicha.sw.lj.c import write_lj_engine_library, write_lj_pair_library
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Whatever goes wrong, a job ends, writes only its results, and leaves the core fit for the next."""
 
+import signal
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,10 +9,11 @@ from hypothesis import strategies as st
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import EngineCore
-from kiwicha.sw.device import CoreError, open_device
+from kiwicha.hw.lj.engine.config import BLOCK
+from kiwicha.hw.lj.engine.registers import TOTALS
+from kiwicha.sw.device import CoreError, Registers, open_device
 from kiwicha.sw.lj.engine.driver import EngineDriver
-from kiwicha.sw.lj.engine.grid import Sums
-from tests.hw.lj.engines import SINGLE, TINY, only_job, sample_grid
+from tests.hw.lj.engines import SINGLE, TINY, load_parameters, only_job, sample_grid
 
 MEMORY = 1 << 17
 
@@ -21,8 +24,21 @@ class Rig:
         self.job, self.expected, _ = only_job(config, self.grid)
         self.device = open_device(EngineCore, config, memory_bytes=MEMORY, **options)
         self.driver = EngineDriver(self.device, config)
-        self.registers = self.driver.registers
-        self.driver.load(self.grid.parameters)
+        self.registers = Registers(self.device, EngineCore.register_table(config))
+        load_parameters(self.registers, self.grid)
+
+    def start(self, job):
+        """As the driver does, which then would wait."""
+        self.device.write_memory(0, job.atoms + job.commands)
+        for name, value in {
+            "atoms": 0,
+            "commands": len(job.atoms),
+            "results": len(job.atoms + job.commands),
+            "atom_blocks": len(job.atoms) // 16 // BLOCK,
+            "command_blocks": len(job.commands) // 4 // BLOCK,
+        }.items():
+            self.registers[name] = value
+        self.registers.start()
 
     def flags(self):
         self.device.wait(2_000_000)
@@ -47,7 +63,7 @@ def test_a_reset_at_any_cycle(config):
     rig, rng = Rig(config), np.random.default_rng(0)
     cycles = rig.driver.sums(rig.grid).cycles
     for cycle in rng.integers(0, cycles, 25):
-        rig.driver.start(rig.job)
+        rig.start(rig.job)
         rig.device.step(int(cycle))
         for _ in range(1 + cycle % 2):
             rig.device.reset()
@@ -80,7 +96,7 @@ def test_a_damaged_job_ends_and_writes_only_its_results(seed, share, atoms_too):
     job = rig.job._replace(atoms=damaged(rig.job.atoms) if atoms_too else rig.job.atoms)
     job = job._replace(commands=damaged(job.commands))
     rig.device.write_memory(0, b"\xa5" * MEMORY)
-    rig.driver.start(job)
+    rig.start(job)
     flags = rig.flags()
     assert flags <= {"bad_command", "too_close", "overflow"} and (share < 0.5 or "bad_command" in flags)
     given, memory = job.atoms + job.commands, rig.device.read_memory(0, MEMORY)
@@ -114,8 +130,8 @@ def test_a_job_without_atoms_or_commands_ends(register, flags):
 
 
 def test_writes_during_a_job_do_not_disturb_it():
-    rig, sums = Rig(), Sums.zero(0)
-    rig.driver.start(rig.job)
+    rig = Rig()
+    rig.start(rig.job)
     for name in (
         "atoms",
         "commands",
@@ -128,13 +144,20 @@ def test_writes_during_a_job_do_not_disturb_it():
         rig.registers[name] = 0
     rig.registers.start()
     assert rig.flags() == {"start_while_busy", "parameter_while_busy"}
-    rig.driver.finish(rig.job, sums)
-    assert sums.totals == rig.expected.totals
+    totals = [sum(rig.registers[f"{name}_{word}"] << 32 * word for word in range(3)) for name in TOTALS]
+    assert totals == [total % 2**96 for total in rig.expected.totals]
 
 
 def test_an_interrupted_call_does_not_spoil_the_next():
     rig = Rig()
-    rig.driver.start(rig.job._replace(commands=b"\xff" * 128))
+    rig.start(rig.job._replace(commands=b"\xff" * 128))
+    rig.assert_fit()
+
+
+def test_ctrl_c_passes_through_the_c_driver():
+    rig = Rig()
+    with pytest.raises(KeyboardInterrupt):
+        rig.driver.sums(rig.grid, progress=lambda *_: signal.raise_signal(signal.SIGINT))
     rig.assert_fit()
 
 

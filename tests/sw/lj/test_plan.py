@@ -17,7 +17,7 @@ REFERENCE, POTENTIAL = EngineForces(TINY, "reference"), LennardJones(cutoff=1.8)
 
 def plans_after(core, atoms, potential=POTENTIAL, **options):
     assert_same(core.compute(atoms, potential, **options), REFERENCE.compute(atoms, potential, **options))
-    return core._driver.plan.made
+    return core._driver.plans
 
 
 @given(st.integers(0, 2**32), st.tuples(*[st.booleans()] * 3), st.floats(1.5, 3))

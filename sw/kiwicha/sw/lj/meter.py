@@ -1,7 +1,6 @@
 """Count what a run costs besides the core's cycles: the link's bytes, and the host's time."""
 
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -28,14 +27,6 @@ class Meter:
         self.seconds += time.process_time() - began
         self.link_bytes += REGISTER_BYTES
         return value
-
-    def read_registers(self, offsets: Sequence[int]) -> list[int]:
-        """Several at once, so that the host's time does not go into reading the clock."""
-        began = time.process_time()
-        values = list(map(self.device.read_register, offsets))
-        self.seconds += time.process_time() - began
-        self.link_bytes += REGISTER_BYTES * len(values)
-        return values
 
     def write_register(self, offset: int, value: int) -> None:
         began = time.process_time()

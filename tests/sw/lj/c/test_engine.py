@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kiwicha.sw.c import write_lj_engine_library
 from kiwicha.sw.lj import EngineForces, LennardJones, MdSimulation
-from kiwicha.sw.lj.c import write_lj_md_library
+from kiwicha.sw.lj.c import write_lj_engine_library, write_lj_md_library
 from tests.hw.lj.engines import SINGLE, TINY, TINY_MD
 from tests.sw.lj.systems import moving, random_mixture
 

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kiwicha_lj_units.h"
+#include "kiwicha_lj_python.h"
 
-enum { INTERVALS = 512, SIGNIFICAND_BITS = 28, COARSE_BITS = 12, FORCE_BITS = 45, TOTALS = 7, TOTAL_WORDS = 3 };
+enum { INTERVALS = 1 << INDEX_BITS, FORCE_BITS = 45 };
 #define LOW(value, bits) ((value) & ((INT64_C(1) << (bits)) - 1))
 
 static double squared(const int64_t vector[3]) {
@@ -13,7 +13,6 @@ static double squared(const int64_t vector[3]) {
     return kiwicha_lj_dot(v, v);
 }
 
-/* For each of `count` bonds, the vector from its first atom to the nearest image of its second. */
 void kiwicha_lj_bond_vectors(const kiwicha_lj_grid *grid, const int64_t (*bonds)[2], size_t count, int64_t (*vectors)[3]) {
     int64_t lattice[3][3];
     double basis[3][3], dual[3][3], surely_nearest = INFINITY;
@@ -71,11 +70,11 @@ static terms pair_terms(const int64_t apart[3], const int64_t *words, const int6
         squares += (size_26[k] >> 8) * (size_26[k] >> 8), crossed += (size_26[k] >> 8) * LOW(size_26[k], 8);
     }
     int64_t m_37 = 4 * squares + (crossed >> 5);
-    if (m_37 >> 2 >= words[KIWICHA_LJ_CUTOFF]) return (terms){0};
+    if (m_37 >> 2 >= words[CUTOFF_WORD]) return (terms){0};
     for (; zeros < 15 && !(m_37 >> 37); zeros++) m_37 <<= 1;
 
     const terms too_close = {.inside = 1, .too_close = 1};
-    const int64_t sigma = words[KIWICHA_LJ_SIGMA], slope = words[KIWICHA_LJ_SLOPE];
+    const int64_t sigma = words[SIGMA_WORD], slope = words[SLOPE_WORD];
     const int64_t sigma_shift = (sigma >> SIGNIFICAND_BITS) - 3 * zeros, slope_shift = (slope >> SIGNIFICAND_BITS) - 4 * zeros;
     if (sigma_shift < 0 || slope_shift < 0 || (!(m_37 >> 37) && sigma >> (SIGNIFICAND_BITS - 1) & 1)) return too_close;
     const int64_t s6_30 = rounded(over_r2(sigma, parabolas, m_37) << 11, sigma_shift), excess_30 = s6_30 - (1 << 29);
@@ -84,9 +83,9 @@ static terms pair_terms(const int64_t apart[3], const int64_t *words, const int6
     const int64_t factor_24 = rounded(upper_half(strength_36, llabs(excess_30)) << 18, slope_shift);
     if (factor_24 >> (36 + COARSE_BITS)) return too_close;
 
-    const int64_t attraction_30 = upper_half(words[KIWICHA_LJ_EPSILON], s6_30);
+    const int64_t attraction_30 = upper_half(words[EPSILON_WORD], s6_30);
     const int64_t repulsion_30 = ((attraction_30 >> 18) * s6_30 + (LOW(attraction_30, 18) * s6_30 >> 18)) >> 12;
-    terms found = {.inside = 1, .energy = repulsion_30 - attraction_30 - words[KIWICHA_LJ_SHIFT]};
+    terms found = {.inside = 1, .energy = repulsion_30 - attraction_30 - words[SHIFT_WORD]};
     const int dropped = factor_24 >> 36 ? COARSE_BITS : 0;
     for (int k = 0; k < 3; k++) {
         const int64_t force_24 = upper_half(factor_24 >> dropped, size_26[k] << 10) << dropped;
@@ -96,26 +95,24 @@ static terms pair_terms(const int64_t apart[3], const int64_t *words, const int6
     return found;
 }
 
-static void add(int64_t total[TOTAL_WORDS], int64_t force, int64_t distance) {
+static void add(int64_t *total, int64_t force, int64_t distance) {
     const int64_t low = LOW(force, 32) * distance, high = (force >> 32) * distance;
     total[0] += LOW(low, 32), total[1] += (low >> 32) + LOW(high, 32), total[2] += high >> 32;
 }
 
-/* Add the bonds to `forces` and to `totals`, which are in words of 32 bits with room for carries. `counts` gets
-   how many are inside their cutoff, and how many too close. `parabolas` has the tables of both powers. */
 void kiwicha_lj_bond_sums(const kiwicha_lj_grid *grid, const kiwicha_lj_potential *potential,
                           const int64_t (*parabolas)[3], const int64_t (*bonds)[2], const int64_t (*vectors)[3],
-                          size_t count, int64_t (*forces)[3], int64_t totals[TOTALS][TOTAL_WORDS], int64_t counts[2]) {
+                          size_t count, kiwicha_lj_sums *sums) {
     for (size_t bond = 0; bond < count; bond++) {
         const int64_t first = bonds[bond][0], second = bonds[bond][1], *apart = vectors[bond];
         const int pair = grid->species[first] * potential->species_count + grid->species[second];
         const terms found = pair_terms(apart, (const int64_t *)potential->words[pair], parabolas);
-        counts[0] += found.inside, counts[1] += found.too_close;
-        add(totals[0], found.energy, 1);
+        sums->pairs += (uint64_t)found.inside, sums->close_pairs += (uint64_t)found.too_close;
+        add(sums->totals[0], found.energy, 1);
         for (int k = 0; k < 3; k++) {
-            forces[first][k] -= found.force[k], forces[second][k] += found.force[k];
-            add(totals[1 + k], found.force[k], apart[k]);
-            add(totals[4 + k], found.force[k], apart[(k + 1) % 3]);
+            sums->forces[3 * first + k] -= found.force[k], sums->forces[3 * second + k] += found.force[k];
+            add(sums->totals[1 + k], found.force[k], apart[k]);
+            add(sums->totals[4 + k], found.force[k], apart[(k + 1) % 3]);
         }
     }
 }

@@ -1,31 +1,28 @@
-#include "kiwicha_lj_engine.h"
-
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kiwicha_lj_engine_registers.h"
-#include "kiwicha_lj_plan.h"
-#include "kiwicha_lj_units.h"
+#include "kiwicha_lj_engine_sums.h"
 #include "kiwicha_try.h"
 
-enum { ALIGNMENT = 64, TOTALS = 7, TOTAL_WORDS = KIWICHA_LJ_ENGINE_TOTAL_BITS / 32 };
+enum { ALIGNMENT = 64 };
 #define CYCLES_A_BYTE_AT_WORST UINT64_C(100000)
 
 struct kiwicha_lj_engine {
     kiwicha_transport transport;
+    kiwicha_lj_engine_build build;
     kiwicha_lj_target target;
     uint32_t base;
-    int loaded_species; /* the core holds `loaded` for this many */
-    uint64_t loaded[KIWICHA_LJ_ENGINE_SPECIES * KIWICHA_LJ_ENGINE_SPECIES][KIWICHA_LJ_WORDS];
-    kiwicha_lj_plan *plan;
+    kiwicha_lj_potential loaded; /* what the core holds, unless this has no species */
+    kiwicha_lj_plan plan;
     kiwicha_lj_room atoms; /* positions and sums, then species and marks */
     kiwicha_lj_room results;
-    /* Of the call under way. Each total is kept word by word, so that its sum over the jobs is exact. */
+    /* Of the call under way. */
     kiwicha_lj_grid grid;
     kiwicha_lj_potential potential;
+    kiwicha_lj_sums *sums;
     kiwicha_lj_report *report;
-    int64_t totals[TOTALS][TOTAL_WORDS];
 };
 
 static kiwicha_status put(const kiwicha_lj_engine *engine, uint32_t offset, uint64_t value) {
@@ -46,40 +43,43 @@ static kiwicha_status settle(const kiwicha_lj_engine *engine) {
         const kiwicha_status status = kiwicha_finish(&engine->transport, timeout, &cycles, &errors);
         if (status != KIWICHA_CORE_ERROR) TRY(status);
     }
-    return put(engine, KIWICHA_LJ_ENGINE_ERRORS, UINT32_MAX);
+    TRY(get(engine, KIWICHA_LJ_ENGINE_ERRORS, &errors));
+    return errors ? put(engine, KIWICHA_LJ_ENGINE_ERRORS, errors) : KIWICHA_OK;
 }
 
-static kiwicha_status load_parameters(kiwicha_lj_engine *engine) {
-    const int count = engine->potential.species_count;
-    const size_t bytes = (size_t)(count * count) * sizeof *engine->loaded;
-    if (engine->loaded_species == count && !memcmp(engine->loaded, engine->potential.words, bytes))
-        return KIWICHA_OK;
-    engine->loaded_species = 0;
+/* Write the words that differ from those that the core holds. */
+static kiwicha_status load_parameters(kiwicha_lj_engine *engine, const kiwicha_lj_potential *potential) {
+    const int count = potential->species_count, is_known = engine->loaded.species_count == count;
+    engine->loaded.species_count = 0;
     for (int pair = 0; pair < count * count; pair++)
-        for (int word = 0; word < KIWICHA_LJ_WORDS; word++) {
-            const uint64_t value = engine->potential.words[pair][word];
+        for (int word = 0; word < WORDS; word++) {
+            const uint64_t value = potential->words[pair][word];
+            if (is_known && engine->loaded.words[pair][word] == value) continue;
+            engine->loaded.words[pair][word] = value;
             const int address = pair / count | pair % count << KIWICHA_LJ_ENGINE_PARAMETER_ADDRESS_SECOND_SHIFT |
                                 word << KIWICHA_LJ_ENGINE_PARAMETER_ADDRESS_WORD_SHIFT;
             TRY(put(engine, KIWICHA_LJ_ENGINE_PARAMETER_LOW, value));
             TRY(put(engine, KIWICHA_LJ_ENGINE_PARAMETER_HIGH, value >> 32));
             TRY(put(engine, KIWICHA_LJ_ENGINE_PARAMETER_ADDRESS, (uint64_t)address));
         }
-    memcpy(engine->loaded, engine->potential.words, bytes);
-    engine->loaded_species = count;
+    engine->loaded.species_count = count;
     return KIWICHA_OK;
 }
 
 static kiwicha_status add_totals(kiwicha_lj_engine *engine) {
     const uint32_t stride = KIWICHA_LJ_ENGINE_XX_0 - KIWICHA_LJ_ENGINE_ENERGY_0;
+    const uint32_t words = (uint32_t)engine->build.total_words;
     uint32_t value;
-    for (uint32_t total = 0; total < TOTALS; total++)
-        for (uint32_t word = 0; word < TOTAL_WORDS; word++) {
+    for (uint32_t total = 0; total < KIWICHA_LJ_TOTALS; total++)
+        for (uint32_t word = 0; word < words; word++) {
             TRY(get(engine, KIWICHA_LJ_ENGINE_ENERGY_0 + stride * total + 4 * word, &value));
-            const int negative = word == TOTAL_WORDS - 1 && value >> 31;
-            engine->totals[total][word] += (int64_t)value - (negative ? INT64_C(1) << 32 : 0);
+            const int negative = word == words - 1 && value >> 31;
+            engine->sums->totals[total][word] += (int64_t)value - (negative ? INT64_C(1) << 32 : 0);
         }
     TRY(get(engine, KIWICHA_LJ_ENGINE_PAIRS, &value));
-    engine->report->pairs += value;
+    engine->sums->pairs += value;
+    TRY(get(engine, KIWICHA_LJ_ENGINE_CLOSE_PAIRS, &value));
+    engine->sums->close_pairs += value;
     return KIWICHA_OK;
 }
 
@@ -87,9 +87,9 @@ static kiwicha_status run_job(void *context, const void *atoms, uint32_t atom_bl
                               uint32_t command_blocks, const void **results, double done) {
     kiwicha_lj_engine *engine = context;
     const kiwicha_transport *t = &engine->transport;
-    const uint32_t count = atom_blocks * KIWICHA_LJ_BLOCK, atom_bytes = count * KIWICHA_LJ_ENGINE_RECORD_BYTES;
-    const uint32_t command_bytes = command_blocks * KIWICHA_LJ_BLOCK * 4, bytes = atom_bytes + command_bytes;
-    (void)done;
+    const uint32_t count = atom_blocks * BLOCK, atom_bytes = count * (uint32_t)engine->build.shape.record_bytes;
+    const uint32_t command_bytes = command_blocks * BLOCK * 4, bytes = atom_bytes + command_bytes;
+    const size_t result_bytes = count * (size_t)engine->build.shape.result_bytes;
     TRY(t->write_memory(t->context, engine->base, atoms, atom_bytes));
     TRY(t->write_memory(t->context, engine->base + atom_bytes, commands, command_bytes));
     TRY(put(engine, KIWICHA_LJ_ENGINE_ATOMS, engine->base));
@@ -100,16 +100,31 @@ static kiwicha_status run_job(void *context, const void *atoms, uint32_t atom_bl
     TRY(kiwicha_start(t));
 
     uint64_t cycles = 0;
-    uint32_t *errors = &engine->report->errors;
+    uint32_t errors = 0;
     const uint32_t marking = KIWICHA_LJ_ENGINE_ERRORS_TOO_CLOSE_MASK | KIWICHA_LJ_ENGINE_ERRORS_OVERFLOW_MASK;
-    const kiwicha_status status = kiwicha_finish(t, CYCLES_A_BYTE_AT_WORST * (bytes + 1000), &cycles, errors);
-    engine->report->cycles += cycles;
-    if (status != KIWICHA_CORE_ERROR || *errors & ~marking) TRY(status);
-    TRY(kiwicha_lj_grow(&engine->results, count * KIWICHA_LJ_ENGINE_RESULT_BYTES));
-    TRY(t->read_memory(t->context, engine->base + bytes, engine->results.data, count * KIWICHA_LJ_ENGINE_RESULT_BYTES));
+    const kiwicha_status status = kiwicha_finish(t, CYCLES_A_BYTE_AT_WORST * (bytes + 1000), &cycles, &errors);
+    engine->report->cycles += cycles, engine->report->errors |= errors;
+    if (status != KIWICHA_CORE_ERROR || errors & ~marking) TRY(status);
+    TRY(kiwicha_lj_grow(&engine->results, result_bytes));
+    TRY(t->read_memory(t->context, engine->base + bytes, engine->results.data, result_bytes));
     *results = engine->results.data;
-    return *errors ? KIWICHA_OUT_OF_RANGE : add_totals(engine);
+    TRY(add_totals(engine));
+    if (engine->sums->progress) TRY(engine->sums->progress(t->context, done));
+    return engine->sums->close_pairs > engine->sums->expected_close_pairs ? KIWICHA_OUT_OF_RANGE : KIWICHA_OK;
 }
+
+kiwicha_status kiwicha_lj_engine_sums(kiwicha_lj_engine *engine, const kiwicha_lj_grid *grid,
+                                      const kiwicha_lj_potential *potential, kiwicha_lj_sums *sums,
+                                      kiwicha_lj_report *report) {
+    engine->sums = sums, engine->report = report;
+    TRY(settle(engine));
+    TRY(load_parameters(engine, potential));
+    const kiwicha_status status = kiwicha_lj_compute(&engine->plan, &engine->target, grid, sums->forces, sums->marks);
+    if (status == KIWICHA_BAD_ARGUMENT) REFUSE_THIN_CELL();
+    return status == KIWICHA_OUT_OF_RANGE ? KIWICHA_OK : status;
+}
+
+uint64_t kiwicha_lj_engine_plans(const kiwicha_lj_engine *engine) { return engine->plan.made; }
 
 /* The distance to the image of `other` that is nearest, if any is near. */
 static double distance(const kiwicha_lj_grid *grid, double basis[3][3], double dual[3][3], size_t atom,
@@ -153,28 +168,23 @@ static kiwicha_status name_atoms(const kiwicha_lj_engine *engine, const kiwicha_
 }
 
 static kiwicha_status compute(kiwicha_lj_engine *engine, const kiwicha_lj_system *s, double *forces) {
-    static const kiwicha_lj_format format = KIWICHA_LJ_ENGINE_NUMBERS;
     kiwicha_lj_report *report = engine->report;
     const kiwicha_lj_potential *potential = &engine->potential;
     TRY(kiwicha_lj_grow(&engine->atoms, s->atoms * (6 * sizeof(int64_t) + 2) + 1));
     int64_t *positions = engine->atoms.data, *sums = positions + 3 * s->atoms;
     uint8_t *species = (uint8_t *)(sums + 3 * s->atoms), *marks = species + s->atoms;
-    TRY(kiwicha_lj_scale(&format, s, positions, species, &engine->grid, &engine->potential, report));
-    TRY(settle(engine));
-    TRY(load_parameters(engine));
-    memset(engine->totals, 0, sizeof engine->totals);
-    const kiwicha_status status = kiwicha_lj_compute(engine->plan, &engine->target, &engine->grid, sums, marks);
-    if (status == KIWICHA_OUT_OF_RANGE || memchr(marks, KIWICHA_LJ_OVERFLOW, s->atoms))
-        return name_atoms(engine, s, marks);
-    if (status == KIWICHA_BAD_ARGUMENT) REFUSE_THIN_CELL();
-    TRY(status);
+    TRY(kiwicha_lj_scale(&engine->build.numbers, s, positions, species, &engine->grid, &engine->potential, report));
+    kiwicha_lj_sums found = {.forces = sums, .marks = marks};
+    TRY(kiwicha_lj_engine_sums(engine, &engine->grid, potential, &found, report));
+    if (report->errors || memchr(marks, KIWICHA_LJ_OVERFLOW, s->atoms)) return name_atoms(engine, s, marks);
 
+    report->pairs = found.pairs;
     for (size_t at = 0; at < 3 * s->atoms; at++) forces[at] = (double)sums[at] * potential->force_unit;
-    report->energy = kiwicha_lj_total(engine->totals[0], TOTAL_WORDS) * potential->energy_unit;
+    report->energy = kiwicha_lj_total(found.totals[0], engine->build.total_words) * potential->energy_unit;
     for (int moment = 0; moment < 6; moment++) {
         const int a = moment % 3, b = (moment + moment / 3) % 3;
-        report->virial[a][b] = kiwicha_lj_total(engine->totals[1 + moment], TOTAL_WORDS) * potential->length_unit * potential->force_unit;
-        report->virial[b][a] = report->virial[a][b];
+        const double total = kiwicha_lj_total(found.totals[1 + moment], engine->build.total_words);
+        report->virial[a][b] = report->virial[b][a] = total * potential->length_unit * potential->force_unit;
     }
     return KIWICHA_OK;
 }
@@ -186,43 +196,40 @@ kiwicha_status kiwicha_lj_engine_forces(kiwicha_lj_engine *engine, const kiwicha
     if (!engine) return kiwicha_lj_fail(report, KIWICHA_BAD_STATE, "the engine is not open");
     if (!system || (system->atoms && !(system->positions && forces)))
         return kiwicha_lj_fail(report, KIWICHA_BAD_ARGUMENT, "the system, its positions or the forces are null");
-    if (system->atoms > KIWICHA_LJ_ENGINE_MOST_ATOMS)
-        return kiwicha_lj_fail(report, KIWICHA_BAD_ARGUMENT, "the limit is %d atoms", KIWICHA_LJ_ENGINE_MOST_ATOMS);
+    if (system->atoms > KIWICHA_LJ_MOST_ATOMS)
+        return kiwicha_lj_fail(report, KIWICHA_BAD_ARGUMENT, "the limit is %d atoms", KIWICHA_LJ_MOST_ATOMS);
     engine->report = report;
     const kiwicha_status status = compute(engine, system, forces);
     return status == KIWICHA_OK || *report->message ? status : kiwicha_lj_fail(report, status, "%s", kiwicha_message(status));
 }
 
-kiwicha_status kiwicha_lj_engine_open(kiwicha_lj_engine **engine, const kiwicha_transport *transport) {
+kiwicha_status kiwicha_lj_engine_open_build(kiwicha_lj_engine **engine, const kiwicha_transport *transport,
+                                            const kiwicha_lj_engine_build *build) {
     if (!engine) return KIWICHA_BAD_ARGUMENT;
     *engine = NULL;
-    TRY(kiwicha_identify(transport, KIWICHA_LJ_ENGINE_IDENTITY_INIT, KIWICHA_LJ_ENGINE_CONFIG_INIT));
+    TRY(kiwicha_identify(transport, KIWICHA_LJ_ENGINE_IDENTITY_INIT, build->fingerprint));
     const uint32_t skipped = (0u - transport->memory_base) % ALIGNMENT;
     if (transport->memory_bytes < skipped + KIWICHA_LJ_LEAST_MEMORY || !(*engine = calloc(1, sizeof **engine)))
         return KIWICHA_NO_MEMORY;
-    if (!((*engine)->plan = kiwicha_lj_new_plan())) {
-        free(*engine), *engine = NULL;
-        return KIWICHA_NO_MEMORY;
-    }
-    (*engine)->transport = *transport;
+    (*engine)->transport = *transport, (*engine)->build = *build;
     (*engine)->base = transport->memory_base + skipped;
-    (*engine)->target = (kiwicha_lj_target){
-        .pipelines = KIWICHA_LJ_ENGINE_PIPELINES,
-        .window = KIWICHA_LJ_ENGINE_WINDOW,
-        .coordinate_bytes = KIWICHA_LJ_ENGINE_COORDINATE_BYTES,
-        .record_bytes = KIWICHA_LJ_ENGINE_RECORD_BYTES,
-        .result_bytes = KIWICHA_LJ_ENGINE_RESULT_BYTES,
-        .memory_bytes = transport->memory_bytes - skipped,
-        .context = *engine,
-        .run = run_job,
-    };
+    (*engine)->target = (kiwicha_lj_target){build->shape, transport->memory_bytes - skipped, *engine, run_job};
     return KIWICHA_OK;
+}
+
+kiwicha_status kiwicha_lj_engine_open(kiwicha_lj_engine **engine, const kiwicha_transport *transport) {
+    static const kiwicha_lj_engine_build build = KIWICHA_LJ_ENGINE_BUILT_FOR;
+    return kiwicha_lj_engine_open_build(engine, transport, &build);
+}
+
+void kiwicha_lj_engine_free(kiwicha_lj_engine *engine) {
+    kiwicha_lj_free_plan(&engine->plan);
+    free(engine->atoms.data), free(engine->results.data), free(engine);
 }
 
 void kiwicha_lj_engine_close(kiwicha_lj_engine *engine) {
     if (!engine) return;
     settle(engine);
     kiwicha_close(&engine->transport);
-    kiwicha_lj_free_plan(engine->plan);
-    free(engine->atoms.data), free(engine->results.data), free(engine);
+    kiwicha_lj_engine_free(engine);
 }

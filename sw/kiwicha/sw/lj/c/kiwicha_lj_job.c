@@ -2,35 +2,35 @@
 
 #include "kiwicha_try.h"
 
-enum { HOMES = 1, SCAN = 2, RETIRE = 3, MOST_ATOMS = 1 << 17 };
+enum { MOST_ATOMS = 1 << 17 };
 /* A job is run once it has this many candidates, so that progress shows and errors come soon. */
 enum { ENOUGH_CANDIDATES = 1 << 23 };
 
 int kiwicha_lj_fits(const kiwicha_lj_target *target, size_t atoms, size_t commands) {
-    const uint64_t atom_bytes = (uint64_t)(target->record_bytes + target->result_bytes);
+    const uint64_t atom_bytes = (uint64_t)(target->shape.record_bytes + target->shape.result_bytes);
     /* One more command retires the padding. */
-    const uint64_t bytes = KIWICHA_LJ_BLOCK * (kiwicha_lj_blocks(atoms) * atom_bytes + kiwicha_lj_blocks(commands + 1) * 4);
+    const uint64_t bytes = BLOCK * (kiwicha_lj_blocks(atoms) * atom_bytes + kiwicha_lj_blocks(commands + 1) * 4);
     return atoms <= MOST_ATOMS && bytes <= target->memory_bytes;
 }
 
 kiwicha_status kiwicha_lj_reserve(kiwicha_lj_job *job, size_t atoms, size_t commands) {
-    kiwicha_lj_plan *plan = job->plan;
+    kiwicha_lj_replay *replay = job->replay;
     if (job->candidates >= ENOUGH_CANDIDATES ||
-        !kiwicha_lj_fits(plan->target, job->atom_count + atoms, job->command_count + commands))
+        !kiwicha_lj_fits(replay->target, job->atom_count + atoms, job->command_count + commands))
         TRY(kiwicha_lj_flush(job));
-    const size_t most_runs = plan->run_count + job->run_count + atoms;
-    atoms += job->atom_count, commands += job->command_count + 2 * KIWICHA_LJ_BLOCK;
-    TRY(kiwicha_lj_grow(&plan->rooms.runs, most_runs * sizeof *job->runs));
-    TRY(kiwicha_lj_grow(&plan->rooms.commands, (plan->command_count + commands) * sizeof *job->commands));
-    TRY(kiwicha_lj_grow(&plan->rooms.along, atoms * sizeof *job->cells));
-    job->runs = (kiwicha_lj_run *)plan->rooms.runs.data + plan->run_count;
-    job->commands = (uint32_t *)plan->rooms.commands.data + plan->command_count;
-    job->cells = plan->rooms.along.data;
+    const size_t most_runs = replay->run_count + job->run_count + atoms;
+    atoms += job->atom_count, commands += job->command_count + 2 * BLOCK;
+    TRY(kiwicha_lj_grow(&replay->runs, most_runs * sizeof *job->runs));
+    TRY(kiwicha_lj_grow(&replay->commands, (replay->command_count + commands) * sizeof *job->commands));
+    TRY(kiwicha_lj_grow(job->along, atoms * sizeof *job->cells));
+    job->runs = (kiwicha_lj_run *)replay->runs.data + replay->run_count;
+    job->commands = (uint32_t *)replay->commands.data + replay->command_count;
+    job->cells = job->along->data;
     return KIWICHA_OK;
 }
 
 void kiwicha_lj_append(kiwicha_lj_job *job, kiwicha_lj_piece *pieces, size_t count) {
-    const kiwicha_lj_cells *cells = &job->plan->cells;
+    const kiwicha_lj_cells *cells = job->sorted;
     const size_t start = job->atom_count;
     int64_t origin[3] = {0};
     for (kiwicha_lj_piece *piece = pieces; piece < pieces + count; piece++) {
@@ -46,7 +46,7 @@ void kiwicha_lj_append(kiwicha_lj_job *job, kiwicha_lj_piece *pieces, size_t cou
             run->first = (uint32_t)(atoms - cells->atoms), run->count = (uint32_t)length;
             for (size_t k = 0; k < 3; k++) {
                 const int64_t shift = piece->shift[k] + image * cells->lattice[0][k];
-                if (job->atom_count == start) origin[k] = atoms->position[k] + shift - (INT64_C(128) << job->plan->grid->point);
+                if (job->atom_count == start) origin[k] = atoms->position[k] + shift - (INT64_C(128) << job->point);
                 run->offset[k] = shift - origin[k];
             }
             int64_t *const copies = job->cells + job->atom_count;
@@ -58,7 +58,8 @@ void kiwicha_lj_append(kiwicha_lj_job *job, kiwicha_lj_piece *pieces, size_t cou
 
 static void command(kiwicha_lj_job *job, uint32_t operation, size_t first, size_t end) {
     job->commands[job->command_count++] =
-        operation << 30 | (uint32_t)(end - 1 - job->retired) << 15 | (uint32_t)(first - job->retired);
+        operation << COMMAND_OPERATION_AT | (uint32_t)(end - 1 - job->retired) << COMMAND_LAST_AT |
+        (uint32_t)(first - job->retired) << COMMAND_FIRST_AT;
 }
 
 void kiwicha_lj_pair_up(kiwicha_lj_job *job, kiwicha_lj_span homes, kiwicha_lj_span *spans, size_t count,
@@ -67,7 +68,7 @@ void kiwicha_lj_pair_up(kiwicha_lj_job *job, kiwicha_lj_span homes, kiwicha_lj_s
     size_t ends[KIWICHA_LJ_MOST_SPANS];
     for (size_t at = 0; at < count; at++) ends[at] = spans[at].first;
     for (size_t first = homes.first, end; first < homes.end; first = end) {
-        const size_t most = first + (size_t)job->plan->target->pipelines, before = job->command_count;
+        const size_t most = first + (size_t)job->replay->target->shape.pipelines, before = job->command_count;
         for (end = first + 1; end < most && end < homes.end && cells[end] - cells[first] <= reach;) end++;
         command(job, HOMES, first, end);
         for (size_t at = 0; at < count; at++) {
@@ -90,9 +91,9 @@ void kiwicha_lj_retire(kiwicha_lj_job *job, size_t end) {
 
 kiwicha_status kiwicha_lj_flush(kiwicha_lj_job *job) {
     if (!job->atom_count) return KIWICHA_OK;
-    kiwicha_lj_retire(job, kiwicha_lj_blocks(job->atom_count) * KIWICHA_LJ_BLOCK);
-    while (job->command_count % KIWICHA_LJ_BLOCK) job->commands[job->command_count++] = 0;
-    const kiwicha_status status = kiwicha_lj_add_job(job->plan, job->run_count, job->atom_count, job->command_count, job->done);
+    kiwicha_lj_retire(job, kiwicha_lj_blocks(job->atom_count) * BLOCK);
+    while (job->command_count % BLOCK) job->commands[job->command_count++] = 0;
+    const kiwicha_status status = kiwicha_lj_add_job(job->replay, job->run_count, job->atom_count, job->command_count, job->done);
     job->run_count = job->atom_count = job->command_count = job->retired = job->candidates = 0;
     return status;
 }

@@ -2,11 +2,14 @@
 #ifndef KIWICHA_LJ_JOB_H
 #define KIWICHA_LJ_JOB_H
 
-#include "kiwicha_lj_plan.h"
+#include "kiwicha_lj_replay.h"
 
 /* The job being planned. */
 typedef struct {
-    kiwicha_lj_plan *plan;
+    kiwicha_lj_replay *replay; /* which gets it */
+    const kiwicha_lj_cells *sorted;
+    int32_t point;
+    kiwicha_lj_room *along; /* for `cells` */
     double done;
     size_t run_count, atom_count, command_count, retired;
     uint64_t candidates; /* pairs that the filters will test */
@@ -39,7 +42,7 @@ void kiwicha_lj_pair_up(kiwicha_lj_job *job, kiwicha_lj_span homes, kiwicha_lj_s
                         int64_t reach);
 /* Retire the atoms before `end`, in at most one command. */
 void kiwicha_lj_retire(kiwicha_lj_job *job, size_t end);
-/* Close the job, and hand it to the plan, which runs it. */
+/* Close the job, and hand it on to be run. */
 kiwicha_status kiwicha_lj_flush(kiwicha_lj_job *job);
 
 enum { KIWICHA_LJ_MOST_SPANS = 32 };

@@ -6,10 +6,8 @@
 #include "kiwicha_lj_md_registers.h"
 #include "kiwicha_try.h"
 
-enum { BLOCK = 32, PLANES = 3, PAGE_BYTES = 512, BLOCK_BYTES = PLANES * PAGE_BYTES };
-enum { POSITION_BITS = 35, MOMENTUM_BITS = 42, IMAGE_BITS = 32, SPECIES_BITS = 5, NUMBER_BITS = 18 };
-enum { DRIFT_WORD = 5, NOISE_WORD, AXIS_WORD, CELL_POINT = 12, ACROSS_POINT = 28, ACROSS_BITS = 36 };
-enum { MOST_STEPS = (1 << 28) - 1 };
+enum { PAGE_BYTES = 1 << PAGE_SHIFT, BLOCK_BYTES = PLANES * PAGE_BYTES };
+enum { ACROSS_POINT = 28, MOST_STEPS = (1 << STEP_BITS) - 1 };
 #define CYCLES_AN_INSTRUCTION_AT_WORST 1e7
 /* Faults that other cells can cure, how much more room each try leaves, and where that ends. */
 #define CURABLE (KIWICHA_LJ_MD_ERRORS_ESCAPED_MASK | KIWICHA_LJ_MD_ERRORS_CELL_FULL_MASK | KIWICHA_LJ_MD_ERRORS_CROWDED_MASK)
@@ -73,7 +71,7 @@ static kiwicha_status send_potential(const kiwicha_lj_md *md) {
     const kiwicha_lj_md_model *model = &md->model;
     const int count = model->potential.species_count;
     for (int pair = 0; pair < count * count; pair++)
-        for (int word = 0; word < KIWICHA_LJ_WORDS; word++)
+        for (int word = 0; word < WORDS; word++)
             TRY(put_parameter(md, pair / count, pair % count, word, model->potential.words[pair][word]));
     for (int kind = 0; kind < count; kind++) {
         TRY(put_parameter(md, kind, 0, DRIFT_WORD, model->drift[kind]));
@@ -88,17 +86,17 @@ static kiwicha_status send_potential(const kiwicha_lj_md *md) {
 
 static kiwicha_status send_axis(const kiwicha_lj_md *md, int axis) {
     const kiwicha_lj_md_axis *a = &md->grid.axes[axis];
-    int64_t fields[11] = {[7] = a->cells, a->stride, (int64_t)ldexp(a->margin, CELL_POINT), a->periodic};
+    int64_t fields[11] = {[7] = a->cells, a->stride, (int64_t)ldexp(a->margin, CELL_FRACTION), a->periodic};
     /* The core rounds each of its three products down. */
-    double offset = ldexp(1.5, -CELL_POINT);
+    double offset = ldexp(1.5, -CELL_FRACTION);
     for (int k = 0; k < 3; k++) {
         const int64_t size = llrint(ldexp(fabs(a->across[k]), KIWICHA_LJ_MD_POINT + ACROSS_POINT));
         const double across = ldexp((double)size, -KIWICHA_LJ_MD_POINT - ACROSS_POINT);
-        fields[k] = size | (int64_t)(a->across[k] < 0) << ACROSS_BITS, fields[3 + k] = md->model.lattice[axis][k];
+        fields[k] = size | (int64_t)(a->across[k] < 0) << COEFFICIENT_NEGATIVE_AT, fields[3 + k] = md->model.lattice[axis][k];
         /* For a negative coefficient it takes the coordinate's complement. */
-        offset -= across * (a->across[k] < 0 ? ldexp(1, POSITION_BITS) - 1 - md->grid.corner[k] : md->grid.corner[k]);
+        offset -= across * (a->across[k] < 0 ? ldexp(1, POSITION_AXES_BITS) - 1 - md->grid.corner[k] : md->grid.corner[k]);
     }
-    fields[6] = llrint(ldexp(offset, CELL_POINT));
+    fields[6] = llrint(ldexp(offset, CELL_FRACTION));
     for (int field = 0; field < 11; field++) TRY(put_parameter(md, axis, field, AXIS_WORD, (uint64_t)fields[field]));
     return KIWICHA_OK;
 }
@@ -108,16 +106,15 @@ static kiwicha_status send_atoms(kiwicha_lj_md *md) {
     memset(md->array.data, 0, array_bytes(md));
     for (size_t atom = 0; atom < model->count; atom++) {
         int64_t stored[3], image[3];
-        int at[PLANES] = {0};
         kiwicha_lj_md_wrap(model, &md->grid, atom, stored, image);
         for (int k = 0; k < 3; k++) {
             if (llabs(image[k]) >> (IMAGE_BITS - 2)) return KIWICHA_BAD_ARGUMENT;
-            kiwicha_lj_md_pack(record_of(md, atom, 0), &at[0], POSITION_BITS, stored[k]);
-            kiwicha_lj_md_pack(record_of(md, atom, 1), &at[1], MOMENTUM_BITS, model->momenta[3 * atom + k]);
-            kiwicha_lj_md_pack(record_of(md, atom, 2), &at[2], IMAGE_BITS, image[k]);
+            PACK(record_of(md, atom, POSITIONS), POSITION_AXES, k, stored[k]);
+            PACK(record_of(md, atom, MOMENTA), MOMENTUM, k, model->momenta[3 * atom + k]);
+            PACK(record_of(md, atom, IMAGES), IMAGE, k, image[k]);
         }
-        kiwicha_lj_md_pack(record_of(md, atom, 0), &at[0], SPECIES_BITS, model->species[atom]);
-        kiwicha_lj_md_pack(record_of(md, atom, 0), &at[0], NUMBER_BITS, (int64_t)atom);
+        PACK(record_of(md, atom, POSITIONS), POSITION_SPECIES, 0, model->species[atom]);
+        PACK(record_of(md, atom, POSITIONS), POSITION_NUMBER, 0, (int64_t)atom);
     }
     return md->transport.write_memory(md->transport.context, md->source, md->array.data, array_bytes(md));
 }
@@ -128,12 +125,12 @@ static kiwicha_status fetch_atoms(kiwicha_lj_md *md) {
     TRY(md->transport.read_memory(md->transport.context, md->source, md->array.data, array_bytes(md)));
     for (size_t atom = 0; atom < model->count; atom++)
         for (int k = 0; k < 3; k++) {
-            const int64_t stored = kiwicha_lj_md_unpack(record_of(md, atom, 0), k, POSITION_BITS);
-            int64_t position = (stored & ((INT64_C(1) << POSITION_BITS) - 1)) + md->grid.zero[k];
+            const int64_t stored = UNPACK(record_of(md, atom, POSITIONS), POSITION_AXES, k);
+            int64_t position = (stored & ((INT64_C(1) << POSITION_AXES_BITS) - 1)) + md->grid.zero[k];
             for (int axis = 0; axis < 3; axis++)
-                position += kiwicha_lj_md_unpack(record_of(md, atom, 2), axis, IMAGE_BITS) * model->lattice[axis][k];
+                position += UNPACK(record_of(md, atom, IMAGES), IMAGE, axis) * model->lattice[axis][k];
             model->positions[3 * atom + k] = position;
-            model->momenta[3 * atom + k] = kiwicha_lj_md_unpack(record_of(md, atom, 1), k, MOMENTUM_BITS);
+            model->momenta[3 * atom + k] = UNPACK(record_of(md, atom, MOMENTA), MOMENTUM, k);
         }
     md->up_to_date = 1;
     return KIWICHA_OK;

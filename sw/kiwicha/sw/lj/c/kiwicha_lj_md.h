@@ -40,7 +40,7 @@ typedef struct {
 kiwicha_status kiwicha_lj_md_open_build(kiwicha_lj_md **md, const kiwicha_transport *transport,
                                         const kiwicha_lj_md_build *build);
 static inline kiwicha_status kiwicha_lj_md_open(kiwicha_lj_md **md, const kiwicha_transport *transport) {
-    static const kiwicha_lj_md_build build = KIWICHA_LJ_MD_BUILD;
+    static const kiwicha_lj_md_build build = KIWICHA_LJ_MD_BUILT_FOR;
     return kiwicha_lj_md_open_build(md, transport, &build);
 }
 void kiwicha_lj_md_close(kiwicha_lj_md *md);

@@ -18,7 +18,7 @@
 /* In cutoffs: the range of a stored position, and of the distance between two atoms that a pipeline is given. */
 #define STORED_RANGE 512
 #define PAIR_RANGE 62
-enum { BLOCK = 32, FINEST_DIVISION = 8 };
+enum { FINEST_DIVISION = 8 };
 
 /* The lattice or, along an open axis, the atoms' extent with room to spread. */
 typedef struct {

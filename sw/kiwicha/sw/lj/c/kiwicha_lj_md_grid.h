@@ -40,17 +40,18 @@ kiwicha_status kiwicha_lj_md_program(const kiwicha_lj_md_build *build, const kiw
                                      const kiwicha_lj_md_grid *grid, kiwicha_lj_room *program, size_t *count,
                                      kiwicha_lj_report *report);
 
-/* Put `value` into the next `bits` bits of a record that began as zeros, and move `at` past them. */
-static inline void kiwicha_lj_md_pack(kiwicha_lj_md_record *record, int *at, int bits, int64_t value) {
+/* Set or get the `nth` item of a field that kiwicha_lj_layout.h names, in a record that began as zeros. */
+#define PACK(record, FIELD, nth, value) kiwicha_lj_md_pack(record, FIELD##_AT + (nth) * FIELD##_BITS, FIELD##_BITS, value)
+#define UNPACK(record, FIELD, nth) kiwicha_lj_md_unpack(record, FIELD##_AT + (nth) * FIELD##_BITS, FIELD##_BITS)
+
+static inline void kiwicha_lj_md_pack(kiwicha_lj_md_record *record, int at, int bits, int64_t value) {
     const uint64_t field = (uint64_t)value & ((UINT64_C(1) << bits) - 1);
-    record->words[*at / 64] |= field << *at % 64;
-    if (*at < 64 && *at + bits > 64) record->words[1] |= field >> (64 - *at);
-    *at += bits;
+    record->words[at / 64] |= field << at % 64;
+    if (at < 64 && at + bits > 64) record->words[1] |= field >> (64 - at);
 }
 
-/* The `nth` field of `bits` bits, as a signed number. */
-static inline int64_t kiwicha_lj_md_unpack(const kiwicha_lj_md_record *record, int nth, int bits) {
-    const int at = nth * bits;
+/* As a signed number. */
+static inline int64_t kiwicha_lj_md_unpack(const kiwicha_lj_md_record *record, int at, int bits) {
     uint64_t field = record->words[at / 64] >> at % 64;
     if (at < 64 && at + bits > 64) field |= record->words[1] << (64 - at);
     field &= (UINT64_C(1) << bits) - 1;

@@ -6,7 +6,7 @@
 #include "kiwicha_lj_md_registers.h"
 #include "kiwicha_try.h"
 
-enum { MOMENTUM_BITS = 42, WORD_BITS = 36, DRIFT_POINT = 44, FRICTION_POINT = 18, NOISE_STEP = 32, KINETIC_SHIFT = 27 };
+enum { WORD_BITS = 36, DRIFT_POINT = 44, NOISE_STEP = 32, KINETIC_SHIFT = 27 };
 /* Momenta have room for at least this many times sqrt(mass epsilon), which is a kinetic energy of 2048 epsilon. */
 #define MOMENTUM_ROOM 64
 /* Doubles hold positions exactly up to here. */
@@ -47,14 +47,14 @@ static kiwicha_status encode_cell(const kiwicha_lj_format *f, const kiwicha_lj_s
 
 static kiwicha_status encode_motion(const kiwicha_lj_system *s, const kiwicha_lj_dynamics *d, kiwicha_lj_md_model *model,
                                     kiwicha_lj_report *report) {
-    const double friction = d->damping ? rint(ldexp(-expm1(-d->dt / d->damping), FRICTION_POINT)) : 0;
-    if (d->damping && (friction < 1 || friction >= 1 << FRICTION_POINT))
+    const double friction = d->damping ? rint(ldexp(-expm1(-d->dt / d->damping), FRICTION_BITS)) : 0;
+    if (d->damping && (friction < 1 || friction >= 1 << FRICTION_BITS))
         REFUSE("damping is %g steps, and lj-md takes 0.1 to 500000", d->damping / d->dt);
     model->friction = (uint32_t)friction, model->seed = d->seed, model->step = d->step;
     model->still_axes = d->still_axes & 7;
     model->momentum_unit = model->potential.force_unit * d->dt / 2;
     /* The noise makes up for the friction as it was rounded, so the temperature is exact. */
-    const double lost = ldexp(friction, -FRICTION_POINT);
+    const double lost = ldexp(friction, -FRICTION_BITS);
     for (int kind = 0; kind < model->potential.species_count; kind++) {
         const double mass = d->masses[kind];
         const double drift = rint(ldexp(model->momentum_unit * d->dt / mass / model->potential.length_unit, DRIFT_POINT));

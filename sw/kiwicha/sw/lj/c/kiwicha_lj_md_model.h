@@ -7,7 +7,7 @@
 #include "kiwicha_lj_md.h"
 #include "kiwicha_lj_units.h"
 
-enum { KIWICHA_LJ_MD_MOST_ATOMS = 1 << 18, KIWICHA_LJ_MD_POINT = 26, KIWICHA_LJ_MD_TOTALS = 8, KIWICHA_LJ_MD_WORDS = 3 };
+enum { KIWICHA_LJ_MD_MOST_ATOMS = 1 << POSITION_NUMBER_BITS, KIWICHA_LJ_MD_POINT = 26, KIWICHA_LJ_MD_TOTALS = 8, KIWICHA_LJ_MD_WORDS = 3 };
 
 typedef struct {
     size_t count;

@@ -10,7 +10,7 @@
 #include "kiwicha_lj_md_grid.h"
 #include "kiwicha_try.h"
 
-enum { SPANS = 5, SLOT_BITS = 9, CELL_BITS = 14, SHIFT_BITS = 34, RETIRE_BITS = 4, MOST_RETIRED = 15, PAGE = 32 };
+enum { MOST_RETIRED = (1 << INSTRUCTION_RETIRE_BITS) - 1, PAGE = BLOCK };
 enum { MOST_SLOTS = 480, MOST_INSTRUCTIONS = 65535 * PAGE, LOADS_AHEAD = 6 };
 /* In cutoffs: a box must fit the pipelines' coordinates. */
 #define BOX_RANGE 250
@@ -68,7 +68,7 @@ static kiwicha_status add_load(writer *w, const box *b, const int32_t place[3]) 
     for (int k = 0; k < 3; k++) {
         double middle = w->grid->corner[k];
         for (int axis = 0; axis < 3; axis++) middle += w->grid->axes[axis].edge[k] * (b->low[axis] + b->high[axis]) / 2;
-        l->shift[k] = (INT64_C(1) << (SHIFT_BITS - 1)) - llrint(middle);
+        l->shift[k] = (INT64_C(1) << (INSTRUCTION_LOAD_SHIFT_BITS - 1)) - llrint(middle);
     }
     for (int axis = 0; axis < 3; axis++) {
         const int64_t image = kiwicha_lj_image(place[axis], w->grid->axes[axis].cells);
@@ -203,17 +203,16 @@ static kiwicha_status look_back(writer *w) {
 /* A load, a pairing, or with neither an instruction that only retires. */
 static kiwicha_status emit(writer *w, const load *l, const pairing *p, int32_t retires) {
     kiwicha_lj_md_record record = {{0}};
-    int at = 0;
     if (w->count >= MOST_INSTRUCTIONS) return KIWICHA_BAD_ARGUMENT;
-    kiwicha_lj_md_pack(&record, &at, 1, l != NULL);
-    kiwicha_lj_md_pack(&record, &at, RETIRE_BITS, retires);
+    PACK(&record, INSTRUCTION_LOADS, 0, l != NULL);
+    PACK(&record, INSTRUCTION_RETIRE, 0, retires);
     if (l) {
-        kiwicha_lj_md_pack(&record, &at, 1, l->completes);
-        for (int axis = 0; axis < 3; axis++) kiwicha_lj_md_pack(&record, &at, 2, l->place[axis]);
-        kiwicha_lj_md_pack(&record, &at, CELL_BITS, cell_of(w, l));
-        for (int k = 0; k < 3; k++) kiwicha_lj_md_pack(&record, &at, SHIFT_BITS, l->shift[k]);
+        PACK(&record, INSTRUCTION_LOAD_COMPLETES, 0, l->completes);
+        PACK(&record, INSTRUCTION_LOAD_CELL, 0, cell_of(w, l));
+        for (int axis = 0; axis < 3; axis++) PACK(&record, INSTRUCTION_LOAD_CORNER, axis, l->place[axis]);
+        for (int k = 0; k < 3; k++) PACK(&record, INSTRUCTION_LOAD_SHIFT, k, l->shift[k]);
     }
-    for (int each = 0; p && each < 2 * (1 + SPANS); each++) kiwicha_lj_md_pack(&record, &at, SLOT_BITS, p->slots[each / 2][each % 2]);
+    for (int each = 0; p && each < 2 * (1 + SPANS); each++) PACK(&record, INSTRUCTION_PAIR, each, p->slots[each / 2][each % 2]);
     TRY(kiwicha_lj_grow(w->program, (w->count + 1) * sizeof record));
     ((kiwicha_lj_md_record *)w->program->data)[w->count++] = record;
     return KIWICHA_OK;

@@ -6,92 +6,13 @@
 
 #include "kiwicha_try.h"
 
-enum { MARK_BITS = 2 };
-/* A plan of more bytes than this is dropped as it runs. */
-#define MOST_KEPT_BYTES ((size_t)1 << 30)
-
-typedef struct {
-    size_t first_run, runs, atoms, first_command, commands;
-    double done;
-} planned_job;
-
-/* Where an atom is in the call under way. They lie in the order of the cells' atoms. */
-typedef struct {
-    int64_t x, y, z;
-    uint32_t number, species;
-} current_atom;
-
-kiwicha_lj_plan *kiwicha_lj_new_plan(void) { return calloc(1, sizeof(kiwicha_lj_plan)); }
-
 void kiwicha_lj_free_plan(kiwicha_lj_plan *plan) {
-    if (!plan) return;
     const kiwicha_lj_room rooms[] = {
-        plan->cells.room,    plan->rooms.species,  plan->rooms.current, plan->rooms.jobs,   plan->rooms.runs,
-        plan->rooms.records, plan->rooms.commands, plan->rooms.along,   plan->rooms.pieces,
+        plan->cells.room,  plan->species,     plan->scratch.along,   plan->scratch.pieces, plan->replay.current,
+        plan->replay.jobs, plan->replay.runs, plan->replay.commands, plan->replay.records,
     };
     for (size_t at = 0; at < sizeof rooms / sizeof *rooms; at++) free(rooms[at].data);
-    for (size_t at = 0; at <= KIWICHA_LJ_MOST_HALVINGS; at++) free(plan->rooms.homes[at].data);
-    free(plan);
-}
-
-static void gather(const kiwicha_lj_plan *plan, const planned_job *job, uint8_t *record) {
-    const size_t stride = (size_t)plan->target->coordinate_bytes, size = (size_t)plan->target->record_bytes;
-    const kiwicha_lj_run *runs = (kiwicha_lj_run *)plan->rooms.runs.data + job->first_run;
-    for (size_t at = 0; at < job->runs; at++) {
-        const kiwicha_lj_run run = runs[at];
-        const current_atom *atom = (current_atom *)plan->rooms.current.data + run.first;
-        /* Each field is written as 8 bytes, of which the next field replaces the spare ones. */
-        for (const current_atom *const end = atom + run.count; atom < end; atom++, record += size) {
-            memcpy(record, &(int64_t){atom->x + run.offset[0]}, 8);
-            memcpy(record + stride, &(int64_t){atom->y + run.offset[1]}, 8);
-            memcpy(record + 2 * stride, &(int64_t){atom->z + run.offset[2]}, 8);
-            memcpy(record + 3 * stride, &(uint64_t){atom->species}, 8);
-        }
-    }
-    memset(record, 0, (kiwicha_lj_blocks(job->atoms) * KIWICHA_LJ_BLOCK - job->atoms) * size);
-}
-
-static void scatter(const kiwicha_lj_plan *plan, const planned_job *job, const int64_t *result) {
-    const size_t words = (size_t)plan->target->result_bytes / 8;
-    const uint64_t half = UINT64_C(1) << 62;
-    const kiwicha_lj_run *runs = (kiwicha_lj_run *)plan->rooms.runs.data + job->first_run;
-    int64_t *const forces = plan->forces;
-    for (size_t at = 0; at < job->runs; at++) {
-        const current_atom *atom = (current_atom *)plan->rooms.current.data + runs[at].first;
-        for (const current_atom *const end = atom + runs[at].count; atom < end; atom++, result += words) {
-            int64_t *force = forces + 3 * (size_t)atom->number;
-            const int64_t marks = result[0] & ((1 << MARK_BITS) - 1), x = force[0] + (result[0] >> MARK_BITS);
-            const int64_t y = force[1] + (result[1] >> MARK_BITS), z = force[2] + (result[2] >> MARK_BITS);
-            if (marks) plan->marks[atom->number] |= (uint8_t)marks;
-            if ((((uint64_t)x + half) | ((uint64_t)y + half) | ((uint64_t)z + half)) >> 63)
-                plan->marks[atom->number] |= KIWICHA_LJ_OVERFLOW;
-            else force[0] = x, force[1] = y, force[2] = z;
-        }
-    }
-}
-
-static kiwicha_status run_job(kiwicha_lj_plan *plan, const planned_job *job) {
-    const kiwicha_lj_target *target = plan->target;
-    const uint32_t *commands = (uint32_t *)plan->rooms.commands.data + job->first_command;
-    const size_t blocks = kiwicha_lj_blocks(job->atoms);
-    const void *results = NULL;
-    TRY(kiwicha_lj_grow(&plan->rooms.records, blocks * KIWICHA_LJ_BLOCK * (size_t)target->record_bytes + 8));
-    gather(plan, job, plan->rooms.records.data);
-    const kiwicha_status status = target->run(target->context, plan->rooms.records.data, (uint32_t)blocks, commands,
-                                              (uint32_t)kiwicha_lj_blocks(job->commands), &results, job->done);
-    if (results && (status == KIWICHA_OK || status == KIWICHA_OUT_OF_RANGE)) scatter(plan, job, results);
-    return status;
-}
-
-kiwicha_status kiwicha_lj_add_job(kiwicha_lj_plan *plan, size_t runs, size_t atoms, size_t commands, double done) {
-    const planned_job job = {plan->run_count, runs, atoms, plan->command_count, commands, done};
-    TRY(run_job(plan, &job));
-    plan->run_count += runs, plan->command_count += commands;
-    if (plan->run_count * sizeof(kiwicha_lj_run) + plan->command_count * 4 > MOST_KEPT_BYTES) plan->keeps = 0;
-    if (!plan->keeps) plan->job_count = plan->run_count = plan->command_count = 0;
-    TRY(kiwicha_lj_grow(&plan->rooms.jobs, (plan->job_count + 1) * sizeof job));
-    ((planned_job *)plan->rooms.jobs.data)[plan->job_count++] = job;
-    return KIWICHA_OK;
+    for (size_t at = 0; at <= KIWICHA_LJ_MOST_HALVINGS; at++) free(plan->scratch.homes[at].data);
 }
 
 static int is_same_system(const kiwicha_lj_plan *plan, const kiwicha_lj_grid *grid) {
@@ -101,7 +22,7 @@ static int is_same_system(const kiwicha_lj_plan *plan, const kiwicha_lj_grid *gr
            !memcmp(grid->species, planned->species, grid->count);
 }
 
-static double squared_distance(const current_atom *now, const int64_t planned[3]) {
+static double squared_distance(const kiwicha_lj_current *now, const int64_t planned[3]) {
     const double x = (double)(now->x - planned[0]), y = (double)(now->y - planned[1]), z = (double)(now->z - planned[2]);
     return x * x + y * y + z * z;
 }
@@ -110,7 +31,7 @@ static double squared_distance(const current_atom *now, const int64_t planned[3]
    the furthest has moved, or infinity for more than `limit`. */
 static double follow(kiwicha_lj_plan *plan, const kiwicha_lj_grid *grid, double limit) {
     const kiwicha_lj_atom *planned = plan->cells.atoms;
-    current_atom *now = plan->rooms.current.data;
+    kiwicha_lj_current *now = plan->replay.current.data;
     int64_t lattice[3][3], origin[3];
     double basis[3][3], dual[3][3], furthest = 0;
     memcpy(lattice, grid->lattice, sizeof lattice);
@@ -136,30 +57,29 @@ static double follow(kiwicha_lj_plan *plan, const kiwicha_lj_grid *grid, double 
 }
 
 static kiwicha_status plan_anew(kiwicha_lj_plan *plan, const kiwicha_lj_grid *grid, int64_t skin) {
-    plan->uses = plan->job_count = plan->run_count = plan->command_count = 0;
-    TRY(kiwicha_lj_grow(&plan->rooms.current, grid->count * sizeof(current_atom)));
-    TRY(kiwicha_lj_grow(&plan->rooms.species, grid->count));
-    plan->planned = *grid, plan->skin = skin, plan->keeps = 1, plan->made++;
+    plan->uses = plan->replay.job_count = plan->replay.run_count = plan->replay.command_count = 0;
+    TRY(kiwicha_lj_grow(&plan->replay.current, grid->count * sizeof(kiwicha_lj_current)));
+    TRY(kiwicha_lj_grow(&plan->species, grid->count));
+    plan->planned = *grid, plan->skin = skin, plan->replay.keeps = 1, plan->made++;
     plan->planned.positions = NULL; /* the cells have them */
-    plan->planned.species = memcpy(plan->rooms.species.data, grid->species, grid->count);
+    plan->planned.species = memcpy(plan->species.data, grid->species, grid->count);
     TRY(kiwicha_lj_sort(&plan->cells, grid, skin));
-    current_atom *now = plan->rooms.current.data;
+    kiwicha_lj_current *now = plan->replay.current.data;
     for (size_t at = 0; at < plan->cells.count; at++) {
         const kiwicha_lj_atom *atom = &plan->cells.atoms[at];
         const int64_t *place = atom->position;
-        now[at] = (current_atom){place[0], place[1], place[2], atom->number, grid->species[atom->number]};
+        now[at] = (kiwicha_lj_current){place[0], place[1], place[2], atom->number, grid->species[atom->number]};
     }
-    TRY(kiwicha_lj_sweep(plan));
-    plan->uses = (uint64_t)plan->keeps;
+    TRY(kiwicha_lj_sweep(&plan->cells, grid->point, &plan->scratch, &plan->replay));
+    plan->uses = (uint64_t)plan->replay.keeps;
     return KIWICHA_OK;
 }
 
 kiwicha_status kiwicha_lj_compute(kiwicha_lj_plan *plan, const kiwicha_lj_target *target, const kiwicha_lj_grid *grid,
                                   int64_t *forces, uint8_t *marks) {
-    if (target->memory_bytes < KIWICHA_LJ_LEAST_MEMORY) return KIWICHA_NO_MEMORY;
     if (!grid->count) return KIWICHA_OK;
-    plan->target = target, plan->grid = grid;
-    plan->forces = memset(forces, 0, 3 * grid->count * sizeof *forces), plan->marks = memset(marks, 0, grid->count);
+    plan->replay.target = target, plan->replay.marks = memset(marks, 0, grid->count);
+    plan->replay.forces = memset(forces, 0, 3 * grid->count * sizeof *forces);
     if (!is_same_system(plan, grid)) return plan_anew(plan, grid, 0);
 
     /* A skin costs cycles, so a plan gets one only where the calls so far promise that it will be used again. */
@@ -167,6 +87,5 @@ kiwicha_status kiwicha_lj_compute(kiwicha_lj_plan *plan, const kiwicha_lj_target
     if (moved > (double)plan->skin / 2)
         return plan_anew(plan, grid, moved < INFINITY || (plan->skin && plan->uses > 1) ? grid->skin : 0);
     plan->uses++;
-    for (size_t job = 0; job < plan->job_count; job++) TRY(run_job(plan, (planned_job *)plan->rooms.jobs.data + job));
-    return KIWICHA_OK;
+    return kiwicha_lj_run_again(&plan->replay);
 }

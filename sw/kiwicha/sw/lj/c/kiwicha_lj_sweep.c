@@ -4,6 +4,8 @@
    meet the later half of the pencils around it, so only the stretch from it to the last of those must be on
    the chip. A box whose stretch is too long is halved. Where even one pencil's is, its atoms meet their
    neighbours chunk by chunk. */
+#include "kiwicha_lj_sweep.h"
+
 #include <stdlib.h>
 
 #include "kiwicha_lj_job.h"
@@ -13,7 +15,7 @@
 #define NARROW 5.5
 
 typedef struct {
-    kiwicha_lj_plan *plan;
+    kiwicha_lj_scratch *scratch;
     const kiwicha_lj_cells *cells;
     kiwicha_lj_job job;
     size_t stencil; /* pencils that one meets, itself included */
@@ -115,7 +117,7 @@ static kiwicha_status stream(planner *p, const box *b, kiwicha_lj_piece *pieces,
         if (spans[found - 1].end - spans[0].first > p->stretch) return KIWICHA_OK;
     }
     *outcome = TOO_LARGE;
-    if (!kiwicha_lj_fits(p->plan->target, atoms, commands)) return KIWICHA_OK;
+    if (!kiwicha_lj_fits(p->job.replay->target, atoms, commands)) return KIWICHA_OK;
 
     *outcome = STREAMED;
     TRY(kiwicha_lj_reserve(&p->job, atoms, commands));
@@ -150,7 +152,7 @@ static kiwicha_status meet(planner *p, kiwicha_lj_piece *pieces, size_t count) {
 
 static kiwicha_status in_chunks(planner *p, const kiwicha_lj_piece *home) {
     int64_t chunk = (int64_t)p->stretch / 2;
-    while (!kiwicha_lj_fits(p->plan->target, 2 * (size_t)chunk, 2 * (size_t)chunk + 1)) chunk /= 2;
+    while (!kiwicha_lj_fits(p->job.replay->target, 2 * (size_t)chunk, 2 * (size_t)chunk + 1)) chunk /= 2;
     for (kiwicha_lj_piece two[2] = {*home}; two->first < home->end; two->first = two->end) {
         two->end = two->first + chunk < home->end ? two->first + chunk : home->end;
         TRY(meet(p, two, 1));
@@ -169,18 +171,26 @@ static kiwicha_status in_chunks(planner *p, const kiwicha_lj_piece *home) {
     return KIWICHA_OK;
 }
 
+/* Leave a piece its atoms on one side of the cell `middle`. Returns whether it has any. */
+static int keep_half(const planner *p, kiwicha_lj_piece *piece, int axis, int64_t middle, int upper) {
+    if (axis == 1) return (piece->y >= middle) == upper;
+    if (axis == 2) return (piece->z >= middle) == upper;
+    const int64_t cut = kiwicha_lj_first_at(p->cells, piece->pencil, middle);
+    if (upper) piece->first = cut;
+    else piece->end = cut;
+    return piece->first < piece->end;
+}
+
 static kiwicha_status halve(planner *p, const box *b, int axis) {
     const int64_t middle = b->low[axis] + (b->high[axis] - b->low[axis] + 1) / 2;
-    kiwicha_lj_room *room = &p->plan->rooms.homes[++p->halvings];
+    kiwicha_lj_room *room = &p->scratch->homes[++p->halvings];
     TRY(kiwicha_lj_grow(room, b->count * sizeof(kiwicha_lj_piece)));
     kiwicha_lj_piece *half = room->data;
     for (int upper = 0; upper < 2; upper++) {
         size_t count = 0;
         for (size_t home = 0; home < b->count; home++) {
             kiwicha_lj_piece piece = b->homes[home];
-            if (axis == 0) *(upper ? &piece.first : &piece.end) = kiwicha_lj_first_at(p->cells, piece.pencil, middle);
-            if (axis == 0 ? piece.first < piece.end : ((axis == 1 ? piece.y : piece.z) >= middle) == upper)
-                half[count++] = piece;
+            if (keep_half(p, &piece, axis, middle, upper)) half[count++] = piece;
         }
         TRY(plan(p, half, count));
     }
@@ -223,8 +233,8 @@ static kiwicha_status plan(planner *p, kiwicha_lj_piece *homes, size_t count) {
 
     verdict outcome = TOO_LARGE;
     if (p->stencil <= KIWICHA_LJ_MOST_SPANS) {
-        TRY(kiwicha_lj_grow(&p->plan->rooms.pieces, count * p->stencil * sizeof *homes));
-        TRY(stream(p, &b, p->plan->rooms.pieces.data, &outcome));
+        TRY(kiwicha_lj_grow(&p->scratch->pieces, count * p->stencil * sizeof *homes));
+        TRY(stream(p, &b, p->scratch->pieces.data, &outcome));
         if (outcome == STREAMED) return KIWICHA_OK;
         const int along_x = b.high[0] - b.low[0] >= p->cells->reach[0], along_y = b.high[1] > b.low[1];
         if (outcome == TOO_WIDE && along_x && (!along_y || size[0] > 1.3 * size[1])) return halve(p, &b, 0);
@@ -235,13 +245,14 @@ static kiwicha_status plan(planner *p, kiwicha_lj_piece *homes, size_t count) {
     return KIWICHA_OK;
 }
 
-kiwicha_status kiwicha_lj_sweep(kiwicha_lj_plan *kept) {
-    const kiwicha_lj_cells *cells = &kept->cells;
-    planner p = {.plan = kept, .cells = cells, .job = {.plan = kept}, .stretch = (size_t)kept->target->window * 4 / 5};
+kiwicha_status kiwicha_lj_sweep(const kiwicha_lj_cells *cells, int32_t point, kiwicha_lj_scratch *scratch,
+                                kiwicha_lj_replay *replay) {
+    planner p = {.scratch = scratch, .cells = cells, .stretch = (size_t)replay->target->shape.window * 4 / 5};
+    p.job = (kiwicha_lj_job){.replay = replay, .sorted = cells, .point = point, .along = &scratch->along};
     if (!cells->count) return KIWICHA_OK;
     p.stencil = (size_t)(cells->reach[1] + 1 + cells->reach[2] * (2 * cells->reach[1] + 1));
-    TRY(kiwicha_lj_grow(kept->rooms.homes, cells->pencil_count * sizeof(kiwicha_lj_piece)));
-    kiwicha_lj_piece *homes = kept->rooms.homes->data;
+    TRY(kiwicha_lj_grow(scratch->homes, cells->pencil_count * sizeof(kiwicha_lj_piece)));
+    kiwicha_lj_piece *homes = scratch->homes->data;
     for (size_t at = 0; at < cells->pencil_count; at++) {
         const kiwicha_lj_pencil *pencil = &cells->pencils[at];
         homes[at] = (kiwicha_lj_piece){.pencil = pencil, .y = pencil->y, .z = pencil->z, .end = pencil->count};

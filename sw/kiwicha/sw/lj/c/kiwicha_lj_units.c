@@ -8,7 +8,7 @@
 
 #include "kiwicha_try.h"
 
-enum { BINARY32, BINARY64, FIXED, SIGNIFICAND_BITS = 28, CUTOFF_MARGIN = 3 };
+enum { BINARY32, BINARY64, FIXED, CUTOFF_MARGIN = 3 };
 /* A plan with this skin serves about 15 steps of a liquid, and costs the core a few percent. */
 #define SKIN_SIGMAS 0.5
 static const char *const FORMAT_NAMES[] = {"binary32", "binary64", "fixed"};
@@ -212,18 +212,18 @@ kiwicha_status kiwicha_lj_encode_potential(const kiwicha_lj_format *f, const kiw
         const double s6 = acts && s->shift ? pow(s->sigma[pair] / s->cutoff[pair], 6) : 0;
         const double shift = 4 * epsilon * s6 * (s6 - 1), sigma6 = acts ? pow(fmin(sigma, 4), 6) : 0;
         if (f->format == FIXED) {
-            words[KIWICHA_LJ_CUTOFF] = (uint64_t)ldexp(cutoff * cutoff, 36);
-            words[KIWICHA_LJ_EPSILON] = (uint64_t)llrint(ldexp(4 * epsilon / energy, 36));
-            words[KIWICHA_LJ_SIGMA] = significand_and_shift(sigma6, 7, 63);
-            words[KIWICHA_LJ_SHIFT] = (uint64_t)llrint(shift / potential->energy_unit);
-            words[KIWICHA_LJ_SLOPE] = significand_and_shift(48 * epsilon * sigma6 / unit, 19, 127);
+            words[CUTOFF_WORD] = (uint64_t)ldexp(cutoff * cutoff, 36);
+            words[EPSILON_WORD] = (uint64_t)llrint(ldexp(4 * epsilon / energy, 36));
+            words[SIGMA_WORD] = significand_and_shift(sigma6, 7, 63);
+            words[SHIFT_WORD] = (uint64_t)llrint(shift / potential->energy_unit);
+            words[SLOPE_WORD] = significand_and_shift(48 * epsilon * sigma6 / unit, 19, 127);
         } else {
-            words[KIWICHA_LJ_SLOPE] = 0;
+            words[SLOPE_WORD] = 0;
             const double rounding = f->format == BINARY32 ? FLT_EPSILON : DBL_EPSILON;
-            words[KIWICHA_LJ_CUTOFF] = float_word(f, cutoff * cutoff * (1 - 2.5 * rounding));
-            words[KIWICHA_LJ_EPSILON] = float_word(f, epsilon / unit);
-            words[KIWICHA_LJ_SIGMA] = float_word(f, sigma);
-            words[KIWICHA_LJ_SHIFT] = float_word(f, shift / unit);
+            words[CUTOFF_WORD] = float_word(f, cutoff * cutoff * (1 - 2.5 * rounding));
+            words[EPSILON_WORD] = float_word(f, epsilon / unit);
+            words[SIGMA_WORD] = float_word(f, sigma);
+            words[SHIFT_WORD] = float_word(f, shift / unit);
         }
     }
     return KIWICHA_OK;

@@ -7,14 +7,14 @@
 
 #include "kiwicha_lj.h"
 #include "kiwicha_lj_cells.h"
+#include "kiwicha_lj_layout.h"
 
-enum { KIWICHA_LJ_CUTOFF, KIWICHA_LJ_EPSILON, KIWICHA_LJ_SIGMA, KIWICHA_LJ_SHIFT, KIWICHA_LJ_SLOPE, KIWICHA_LJ_WORDS };
 enum { KIWICHA_LJ_MOST_SPECIES = 32 };
 
 typedef struct {
     double length_unit, force_unit, energy_unit; /* what 1 stands for */
     int32_t species_count;
-    uint64_t words[KIWICHA_LJ_MOST_SPECIES * KIWICHA_LJ_MOST_SPECIES][KIWICHA_LJ_WORDS]; /* pair by pair */
+    uint64_t words[KIWICHA_LJ_MOST_SPECIES * KIWICHA_LJ_MOST_SPECIES][WORDS]; /* pair by pair */
 } kiwicha_lj_potential;
 
 /* Encode all of a system, for lj-engine. `positions` and `species` become the grid's. Here and below, a

@@ -1,32 +1,28 @@
 """The C library for one configuration of `lj-md`."""
 
 from pathlib import Path
+from typing import Any
 
 from kiwicha.hw.lj import MdConfig, MdCore
 
 from ...c.transport import transport_files
 from ...device import device_library
 from ...files import PathLike, check_writable, write_generated
-from .engine import config_header, encoder_files, format_fields, initializer, sources
+from .engine import encoder_files, format_fields, generated_headers, sources
 
 _DEVICE = "kiwicha_lj_md.so"
 
 
-def build_fields(config: MdConfig) -> tuple[int, ...]:
-    """The members of `kiwicha_lj_md_build` after its `numbers`."""
-    return config.engine.window, config.cells, config.deepest, config.fingerprint
+def build_fields(config: MdConfig) -> dict[str, Any]:
+    """The members of `kiwicha_lj_md_build`, in order."""
+    sizes = {"window": config.engine.window, "cells": config.cells, "deepest": config.deepest}
+    return {"numbers": format_fields(config.engine), **sizes, "fingerprint": config.fingerprint}
 
 
 def md_files(config: MdConfig) -> dict[str, bytes]:
-    *sizes, fingerprint = build_fields(config)
-    build = initializer(initializer(*format_fields(config.engine).values()), *sizes, f"{fingerprint}u")
-    return {
-        **sources(
-            "_md.h", "_md.c", "_md_model.h", "_md_model.c", "_md_grid.h", "_md_grid.c", "_md_program.c"
-        ),
-        "kiwicha_lj_md_registers.h": MdCore.register_table(config).c_header("kiwicha_lj_md").encode(),
-        "kiwicha_lj_md_config.h": config_header("KIWICHA_LJ_MD", config, {"build": build}),
-    }
+    parts = (f"_md{part}.{suffix}" for part in ("", "_model", "_grid") for suffix in "hc")
+    headers = generated_headers("kiwicha_lj_md", MdCore.register_table(config), config, build_fields(config))
+    return encoder_files() | sources(*parts, "_md_program.c") | headers
 
 
 def write_lj_md_library(
@@ -35,7 +31,7 @@ def write_lj_md_library(
     """Write the sources, the generated headers and the virtual device into `folder`. Returns their paths."""
     config = config or MdConfig()
     check_writable(Path(folder) / _DEVICE)
-    files = transport_files() | encoder_files() | md_files(config)
+    files = transport_files() | md_files(config)
     if virtual_device:
         files[_DEVICE] = device_library(MdCore, config).read_bytes()
     return write_generated(folder, files)

@@ -1,7 +1,6 @@
 """Excluded pairs. The core computes them with all others, and the host takes them out again, to the bit."""
 
 import functools
-from ctypes import c_size_t
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +18,7 @@ from .reference import summed
 def bonded_pairs(grid: EngineGrid, bonds: NDArray[np.int64]) -> PairList:
     """The nearest image of each bond."""
     bonds, vectors = np.ascontiguousarray(bonds), np.empty((len(bonds), 3), np.int64)
-    native.library().kiwicha_lj_bond_vectors(
-        pointer(grid.native), pointer(bonds), c_size_t(len(bonds)), pointer(vectors)
-    )
+    native.library().kiwicha_lj_bond_vectors(grid.native, pointer(bonds), len(bonds), pointer(vectors))
     return PairList(bonds[:, 0], bonds[:, 1], vectors)
 
 
@@ -36,12 +33,7 @@ def bonded_sums(config: EngineConfig, grid: EngineGrid, bonds: NDArray[np.int64]
     pairs = bonded_pairs(grid, bonds)
     if config.format != "fixed":
         return summed(config, grid, pairs)
-    sums, words, counts = Sums.zero(len(grid.positions)), np.zeros((7, 3), np.int64), np.zeros(2, np.int64)
-    native.library().kiwicha_lj_bond_sums(
-        *map(pointer, (grid.native, grid.potential, _tables(), bonds, pairs.vectors)),
-        c_size_t(len(bonds)),
-        *map(pointer, (sums.forces, words, counts)),
-    )
-    sums.totals = [low + (middle << 32) + (high << 64) for low, middle, high in words.tolist()]
-    sums.pairs, sums.close_pairs = counts.tolist()
+    sums, arrays = Sums.zero(len(grid.positions)), map(pointer, (_tables(), bonds, pairs.vectors))
+    with sums.filled_by_c() as filled:
+        native.library().kiwicha_lj_bond_sums(grid.native, grid.potential, *arrays, len(bonds), filled)
     return sums

@@ -1,7 +1,7 @@
 """A configuration and its potential as the engine's integers. The C library makes them."""
 
-import ctypes
-from ctypes import c_double, c_int32, c_int64, c_size_t, c_uint32, c_void_p
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,27 +10,10 @@ from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import EngineConfig
-from kiwicha.hw.lj.engine.layout import PARAMETERS
 
 from ..c import native
-from ..c.engine import MOST_ATOMS
-from ..c.native import Potential, pointer
+from ..c.native import pointer
 from ..forces import System
-
-
-class NativeGrid(ctypes.Structure):
-    """`kiwicha_lj_grid`."""
-
-    _fields_ = (
-        ("count", c_size_t),
-        ("positions", c_void_p),
-        ("species", c_void_p),
-        ("lattice", c_int64 * 9),
-        ("point", c_int32),
-        ("inert", c_uint32),
-        ("skin", c_int64),
-        ("origin", c_double * 3),
-    )
 
 
 @dataclass(frozen=True)
@@ -49,8 +32,10 @@ class Grid:
 class EngineGrid(Grid):
     """The same as the C library holds it, with the units."""
 
-    native: NativeGrid
-    potential: Potential
+    native: Any
+    """`kiwicha_lj_grid`."""
+    potential: Any
+    """`kiwicha_lj_potential`."""
 
     def sent(self) -> NDArray[np.bool_]:
         """Whether the core gets each atom. It does not get those that interact with none."""
@@ -72,12 +57,21 @@ class Sums:
     def zero(cls, atoms: int) -> "Sums":
         return cls(np.zeros((atoms, 3), np.int64), np.zeros(atoms, np.uint8))
 
+    @contextlib.contextmanager
+    def filled_by_c(self, **members: Any) -> Iterator[Any]:
+        """A `kiwicha_lj_sums`, whose results become these when the block ends."""
+        sums = native.new("lj_sums", forces=self.forces, marks=self.marks, **members)
+        yield sums
+        words = native.view(sums.totals).reshape(len(self.totals), -1).tolist()
+        self.totals = [a + (b << 32) + (c << 64) + (d << 96) for a, b, c, d in words]
+        self.pairs, self.close_pairs = sums.pairs, sums.close_pairs
+
 
 def to_grid(config: EngineConfig, system: System, reused: EngineGrid | None = None) -> EngineGrid:
     """`system` must have an atom. The result may take over the memory of the grid `reused`."""
     count, kinds, table = len(system.kinds), system.kinds, system.table
-    if count > MOST_ATOMS:
-        raise InputError(f"there are {count:,} atoms, and the limit is {MOST_ATOMS:,}")
+    if count > (most := native.library().KIWICHA_LJ_MOST_ATOMS):
+        raise InputError(f"there are {count:,} atoms, and the limit is {most:,}")
     if len(table.cutoff) > config.species:
         kinds, table = table.merged(kinds)
     if len(table.cutoff) > config.species:
@@ -85,18 +79,20 @@ def to_grid(config: EngineConfig, system: System, reused: EngineGrid | None = No
             f"there are {len(table.cutoff)} species, and this engine holds {config.species}; "
             "set species to 16 or 32, or use the pair core"
         )
-    parts: tuple[Any, ...]
     if reused is not None and len(reused.species) == count:
-        parts = (reused.positions, reused.species, reused.native, reused.potential)
+        positions, species, grid, potential = (
+            reused.positions,
+            reused.species,
+            reused.native,
+            reused.potential,
+        )
     else:
-        parts = (np.empty((count, 3), np.int64), np.empty(count, np.uint8), NativeGrid(), Potential())
-    given, report = native.System.of(system.atoms, kinds, table, system.shift), native.Report()
+        positions, species = np.empty((count, 3), np.int64), np.empty(count, np.uint8)
+        grid, potential = native.new("lj_grid"), native.new("lj_potential")
+    given, report = native.new_system(system.atoms, kinds, table, system.shift), native.new_report()
     if native.library().kiwicha_lj_scale(
-        *map(pointer, (native.number_format(config), given, *parts, report))
+        native.number_format(config), given, pointer(positions), pointer(species), grid, potential, report
     ):
-        raise report.refusal()
-    positions, species, grid, potential = parts
-    lattice = np.frombuffer(grid.lattice, np.int64).reshape(3, 3)
-    return EngineGrid(
-        positions, species, lattice, dict(zip(PARAMETERS, potential.matrices(), strict=True)), grid, potential
-    )
+        raise native.refusal(report)
+    lattice = native.view(grid.lattice).reshape(3, 3)
+    return EngineGrid(positions, species, lattice, native.parameters(potential), grid, potential)

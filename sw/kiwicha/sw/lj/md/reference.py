@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kiwicha.hw.lj import MdConfig, MdCore
-from kiwicha.hw.lj.engine.layout import PARAMETERS
 from kiwicha.hw.lj.md.integrator import DROPPED_BITS, KINETIC_SHIFT, MOVE_FRACTION, NOISE_BITS, NOISE_SHIFT
 from kiwicha.hw.lj.md.layout import MOMENTUM_BITS
 from kiwicha.hw.lj.md.noise import PARITY, ROTATIONS, ROUNDS
@@ -18,7 +17,7 @@ from ..c.native import pointer
 from ..engine.grid import Grid
 from ..engine.reference import near_pairs, summed
 from ..reference import upper_half
-from .model import Model, Sums
+from .model import Model
 
 Array = NDArray[np.int64]
 
@@ -57,40 +56,38 @@ class ReferenceRun:
     """Moves a model's atoms as the core does, and answers as `CoreRun` does."""
 
     def __init__(self, config: MdConfig, model: Model) -> None:
-        self._config, self._model = config, model
+        self._config, self._state, self._model = config, model, model.native
         self._errors = MdCore.register_table(config)["errors"]
         self._drift, self._noise = (
-            np.array(each)[model.species, None] for each in (model.drift, model.noise)
+            native.view(each)[model.species, None] for each in (self._model.drift, self._model.noise)
         )
-        self._counters = 4 * np.arange(model.count)[:, None] + np.arange(3)
+        self._counters = 4 * np.arange(len(model.species))[:, None] + np.arange(3)
         self._forces: tuple[Array, list[int], int] | None = None
 
-    def run(self, steps: int, before: Sums | None, after: Sums, report: native.Report) -> int:
-        model = self._model
-        self._forces = forces, totals, faults = self._forces or self._forces_at(model.positions)
-        if before is not None:
+    def run(self, steps: int, before: Any, after: Any, report: Any) -> int:
+        model, state = self._model, self._state
+        self._forces = forces, totals, faults = self._forces or self._forces_at(state.positions)
+        if before:
             self._sample(totals, before)
-        faults |= self._faults(model.momenta, drifted(2 * model.momenta, self._drift)[0])
+        faults |= self._faults(state.momenta, drifted(2 * state.momenta, self._drift)[0])
         for _ in range(0 if faults else steps):
             if faults := self._step(forces):
                 break
             forces, totals, _ = self._forces
         self._sample(totals, after)
-        return (
-            native.library().kiwicha_lj_md_explain(pointer(model), faults, pointer(report)) if faults else 0
-        )
+        return native.library().kiwicha_lj_md_explain(model, faults, report) if faults else 0
 
     def read(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        model = self._model
-        return model.positions * model.potential.length_unit, model.momenta * model.momentum_unit
+        model, state = self._model, self._state
+        return state.positions * model.potential.length_unit, state.momenta * model.momentum_unit
 
     def close(self) -> None:
         """There is no device to release."""
 
     def _step(self, forces: Array) -> int:
         """Half a kick, the thermostat, a drift, and half a kick. A fault leaves the model as it was."""
-        model = self._model
-        momenta = kicked = model.momenta + forces
+        model, state = self._model, self._state
+        momenta = kicked = state.momenta + forces
         if model.friction:
             random = threefry(self._counters, model.step, model.seed)
             heated = thermostatted(kicked, model.friction, self._noise, random)
@@ -98,21 +95,20 @@ class ReferenceRun:
         move = drifted(kicked + momenta, self._drift)[0]
         if faults := self._faults(kicked, move) | self._faults(momenta, move):
             return faults
-        found = forces, _, faults = self._forces_at(model.positions + move)
+        found = forces, _, faults = self._forces_at(state.positions + move)
         momenta = momenta + forces
         if faults := faults | self._faults(momenta, drifted(2 * momenta, self._drift)[0]):
             return faults
-        model.positions += move
-        model.momenta[:], self._forces = momenta, found
+        state.positions += move
+        state.momenta[:], self._forces = momenta, found
         model.step += 1
         return 0
 
     def _forces_at(self, positions: Array) -> tuple[Array, list[int], int]:
         """Forces, totals and flags."""
         model, engine = self._model, self._config.engine
-        parameters: dict[str, Array] = dict(zip(PARAMETERS, model.potential.matrices(), strict=True))
-        lattice = np.reshape(model.lattice, (3, 3))
-        grid = Grid(positions - positions.min(axis=0), model.species, lattice, parameters)
+        parameters, lattice = native.parameters(model.potential), native.view(model.lattice).reshape(3, 3)
+        grid = Grid(positions - positions.min(axis=0), self._state.species, lattice, parameters)
         sums = summed(engine, grid, near_pairs(engine, grid))
         return sums.forces, sums.totals, self._errors.pack(too_close=sums.close_pairs > 0)
 
@@ -122,8 +118,8 @@ class ReferenceRun:
             overflow=bool(overflow), too_fast=bool(np.abs(move).max() > self._model.move_limit)
         )
 
-    def _sample(self, totals: list[int], sample: Sums) -> None:
-        totals = [*totals, drifted(2 * self._model.momenta, self._drift)[1]]
+    def _sample(self, totals: list[int], sample: Any) -> None:
+        totals = [*totals, drifted(2 * self._state.momenta, self._drift)[1]]
         words = np.array([(total % 2**32, (total >> 32) % 2**32, total >> 64) for total in totals], np.int64)
-        native.library().kiwicha_lj_md_decode(pointer(self._model), pointer(words), pointer(sample))
+        native.library().kiwicha_lj_md_decode(self._model, pointer(words), sample)
         sample.step = self._model.step

@@ -20,7 +20,7 @@ from ..meter import Meter
 from ..potential import LennardJones, PairTable
 from ..resolve import Complete, resolve
 from .driver import CoreRun
-from .model import Dynamics, Model, Sums
+from .model import Model
 from .reference import ReferenceRun
 
 # Enough for the most atoms. A virtual device's memory costs nothing until it is used.
@@ -101,10 +101,17 @@ class MdSimulation(Closing):
             labelled.table.tail(labelled.counts, atoms.get_volume()) if potential.tail else (0.0, 0.0)
         )
         self._atoms, self._first, self.step = atoms.copy(), None, step
-        system, momenta = native.System.of(atoms, kinds, table, potential.shift), atoms.get_momenta()
-        still = sum(1 << int(axis) for axis in np.flatnonzero(still_axes(atoms)))
-        dynamics = Dynamics(
-            native.address(masses), native.address(momenta), dt, kt or 0, damping or 0, seed, step, still
+        system = native.new_system(atoms, kinds, table, potential.shift)
+        dynamics = native.new(
+            "lj_dynamics",
+            masses=masses,
+            momenta=np.ascontiguousarray(atoms.get_momenta()),
+            dt=dt,
+            kt=kt or 0,
+            damping=damping or 0,
+            seed=seed,
+            step=step,
+            still_axes=sum(1 << int(axis) for axis in np.flatnonzero(still_axes(atoms))),
         )
         # Bad input is refused here, before a simulator is built.
         model = Model(config, system, dynamics)
@@ -136,9 +143,10 @@ class MdSimulation(Closing):
         """Take `steps` steps, or with 0 only measure. Raises `RunStopped` if the core cannot go on."""
         if not 0 <= operator.index(steps) < min(2**28, 2**32 - self.step):
             raise InputError(f"steps must be from 0 to 2**28 - 1, and end before step 2**32; not {steps}")
-        before, after, report = Sums() if self._first is None else None, Sums(), native.Report()
+        before = native.new("lj_sample") if self._first is None else native.ffi().NULL
+        after, report = native.new("lj_sample"), native.new_report()
         status = self._open().run(int(steps), before, after, report)
-        if before is not None and (not status or after.step > self.step):
+        if before and (not status or after.step > self.step):
             self._first = self._sample(before)
         self.step = after.step
         if self.cycles is not None:
@@ -146,7 +154,7 @@ class MdSimulation(Closing):
         if status:
             raised = MdCore.register_table(self.config)["errors"].unpack(report.errors)
             raise RunStopped(
-                report.message.decode(), self.step, tuple(name for name in raised if raised[name])
+                native.message(report), self.step, tuple(name for name in raised if raised[name])
             )
         return self._sample(after)
 
@@ -166,7 +174,7 @@ class MdSimulation(Closing):
             raise ValueError("the simulation is closed")
         return self._run
 
-    def _sample(self, sums: Sums) -> Sample:
+    def _sample(self, sums: Any) -> Sample:
         energy, virial = self._tail
         pressure = (
             sums.pressure + virial / 3 / float(self._atoms.get_volume()) if self._atoms.pbc.all() else None
@@ -176,7 +184,7 @@ class MdSimulation(Closing):
             sums.potential + energy,
             sums.kinetic,
             pressure,
-            np.reshape(sums.virial, (3, 3)),
+            native.view(sums.virial, float).reshape(3, 3).copy(),
             virial,
         )
 
