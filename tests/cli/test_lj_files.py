@@ -91,6 +91,7 @@ def styled(style, first, second):
         "hybrid.data": styled("# hybrid", "1 1 0 0 0 1.0 2.0 0", "2 2 1.5 0 0 1.0 2.0 0"),
         "named.data": styled("# hybrid sphere bond", "1 1 0 0 0 1 1 1", "2 2 1.5 0 0 1 1 1"),
         "fortran.data": data(ATOMS.replace("1.5", "1.5D+00"), box=BOX.replace("10", "1.0D1")),
+        "titled.data": data(ATOMS, title="2 atoms"),
         "untitled.data": data(ATOMS).lstrip(),
         "data.labels": data(
             "Atom Type Labels\n\n1 A\n2 Big\n",

@@ -11,10 +11,11 @@ import pytest
 
 from kiwicha.sw.files import claim
 from kiwicha.sw.lj import read_atoms
-from tests.cli.atom_files import ATOMS, DIMER, FLYING, WATER, Commands, U, data, flying, gro, xyz
+from tests.cli.atom_files import ATOMS, DIMER, FLYING, WATER, Commands, U, data, dump, flying, gro, xyz
 from tests.sw.lj.systems import assert_same_state, jittered, moving
 
 HERE = Path(__file__).parent
+SHEET = dump("x y z", *(f"{x} {y} 0" for x in (1, 2, 3) for y in (1, 2, 3)))
 FAST = xyz("Ar 0 0 0 1 0 0", "Ar 5 5 5 0 0 0", columns="vel:R:3")
 
 
@@ -38,10 +39,11 @@ def liquid(tmp_path):
         ("a.data", flying("units = metal"), "--dt 0.005"),
         ("a.data", flying(""), "--dt-fs 5 --units metal"),
         ("a.dump", FLYING, "--dt-fs 0.005 --units real --mass 40"),
+        ("a.data", flying("(written by ASE)").replace("Masses\n\n1 40\n2 40\n", ""), "--dt 0.005"),
         ("a.xyz", FAST, "--dt 0.005"),
         ("a.xyz", FAST, "--dt-fs 5 --units metal"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_velocities_are_in_the_files_units(lj, name, content, options):
     assert lj.run(name, content, options).status == 0
@@ -60,6 +62,8 @@ def test_velocities_are_in_the_files_units(lj, name, content, options):
         ("a.dump", FLYING, "--units real", "--mass"),
         ("a.xyz", xyz("A 0 0 0", "B 4 0 0"), "--kelvin 90", "--mass"),
         ("a.gro", gro(0, 0.15, name="BEAD"), "", "--mass"),
+        ("a.dump", SHEET, "--kt 1", "--open z"),
+        ("a.dump", SHEET, "--core md --thermostat 1", "--open z"),
         ("a.data", WATER, "", "--bonds none"),
         ("a.data", WATER, "--core md", "--bonds none"),
         ("a.data", WATER, "--bonds 1 --coulomb none", "--bonds none"),
@@ -68,7 +72,7 @@ def test_velocities_are_in_the_files_units(lj, name, content, options):
         ("a.xyz", DIMER, "--core md --damping 1", "thermostat"),
         ("a.xyz", DIMER, "--thermostat 1", "--core md"),
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_a_guess_or_what_a_core_cannot_do_is_refused_by_name(lj, name, content, options, words):
     lj.run(name, content, options).assert_refused(words)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from kiwicha.hw.config import InputError
 from kiwicha.sw.beam import Machine
 from kiwicha.sw.inputs import read_input
-from tests.cli.atom_files import FLYING, data, flying
+from tests.cli.atom_files import FLYING, WATER, cryst, data, flying, model
 from tests.support import kiwicha
 from tests.sw.test_inputs import VALUES, write_hdf5
 
@@ -25,6 +25,8 @@ ATOMS = {
         "Atoms # full\n\n1 7 A 0.5 0 0 0\n2 7 B -0.5 1.5 0 0\n",
     ),
     "a.dump": FLYING,
+    "water.data": WATER,
+    "a.pdb": cryst() + model(0, 1.5) + "CONECT    1    2\nEND\n",
     "a.gro": "argon\n2\n    1AR      AR    1   0.000   0.000   0.000\n"
     "    2AR      AR    2   0.150   0.000   0.000\n   1.0 1.0 1.0\n",
 }

@@ -91,6 +91,8 @@ def potential_figures(resolved: "Resolved") -> dict[str, Any]:
         figures |= {"epsilon": potential.epsilon, "sigma": potential.sigma}
     if mixed := resolved.mixed():
         figures |= {"mixed_pairs": mixed, "mix": potential.mix}
+    if potential.coulomb:
+        figures["coulomb"] = potential.coulomb
     if len(resolved.exclude):
         figures["excluded_pairs"] = len(resolved.exclude)
     return figures

@@ -21,6 +21,7 @@ _log = logging.getLogger("kiwicha")
 _ALONE = "for Lennard-Jones alone, add --coulomb none (in Python, coulomb='none')"
 # Enough to tell how far apart atoms are.
 _SAMPLE = 2000
+_FEW = 8
 
 
 def check_charges(atoms: Atoms, potential: LennardJones) -> None:
@@ -125,12 +126,24 @@ def check_motion(atoms: Atoms, potential: LennardJones, *, keeps_velocities: boo
             raise InputError(f"ASE leaves the array {name} unused; read the file with read_atoms")
     if atoms.has("masses"):
         return
-    if "masses" in source.doubts or (not atoms.numbers.all() and units_named(source.units).femtosecond):
+    is_physical = units_named(source.units).femtosecond and "units" not in source.doubts
+    if "masses" in source.doubts or (is_physical and not atoms.numbers.all()):
         raise InputError(
             "the file does not tell the atoms' masses; add --mass (in Python, read_atoms takes mass)"
         )
     if not atoms.numbers.all():
         _log.info("Atoms that are no elements have the mass 1; --mass sets another")
+
+
+def check_heating(atoms: Atoms) -> None:
+    """LAMMPS's planes are periodic along z, in a box of any thickness. A few atoms may be flat by chance."""
+    source = Source.of(atoms)
+    is_flat = atoms.pbc[2] and len(atoms) > _FEW and not np.ptp(atoms.positions[:, 2])
+    if is_flat and "plane" in source.doubts and source.open_axes is None:
+        raise InputError(
+            "all atoms have one z, and heat would move them out of that plane; "
+            "add --open z for two dimensions (in Python, turn pbc off), or for three --open none"
+        )
 
 
 def still_axes(atoms: Atoms, *, keeps_velocities: bool = True) -> NDArray[np.bool_]:

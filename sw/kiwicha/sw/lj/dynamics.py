@@ -16,7 +16,7 @@ from kiwicha.hw.config import InputError
 from ..files import PathLike
 from ..progress import Progress
 from .calculator import LennardJonesCalculator
-from .checks import check_motion, still_axes
+from .checks import check_heating, check_motion, still_axes
 from .energy_log import EnergyLog
 from .forces import Forces, checked_masses
 from .formats.trajectory import trajectory_writer
@@ -255,6 +255,7 @@ def _heat(atoms: Atoms, kt: float, seed: int) -> None:
     """Maxwell's velocities with no net momentum, scaled to `kt` exactly, as LAMMPS does."""
     if not 0 <= kt < math.inf:
         raise InputError(f"the temperature must be finite and not negative, not {kt}")
+    check_heating(atoms)
     if "velocities" in (doubts := Source.of(atoms).doubts):
         record(atoms, doubts=[each for each in doubts if each != "velocities"])
     masses = atoms.get_masses()[:, None]

@@ -219,7 +219,7 @@ def _tell(source: Source, asked: LennardJones, resolved: Resolved) -> None:
     own = {values[2] for values in used.pairs.values() if values[2:]} & {
         row[4] for row in source.pairs if row[4:]
     }
-    if own - {used.cutoff}:
+    if max(own, default=used.cutoff) != used.cutoff:
         _log.info("The file's pairs keep their own cutoffs, of up to %g", max(own))
     for name in ("cutoff", "shift", "tail"):
         if before.get(name, getattr(used, name)) != getattr(used, name):

@@ -44,6 +44,11 @@ class Source:
     first_energy: list[float] = field(default_factory=list)
     """Of a trajectory of version 1: its frame's energy, and the sum of its coordinates' sizes."""
 
+    def __post_init__(self) -> None:
+        for row in self.pairs:
+            if len(row) not in (4, 5) or not all(isinstance(value, int | float) for value in row[2:]):
+                raise TypeError(f"{row} is no pair with its parameters")
+
     @classmethod
     def of(cls, atoms: Atoms) -> "Source":
         if (stored := atoms.info.get(KEY)) is None:

@@ -48,7 +48,7 @@ _NONE = _Section([], [])
 
 
 def is_data(text: str) -> bool:
-    return bool(re.search(r"^[-+.\deEdD \t]+\s(xlo\s+xhi|avec)\b", text, re.MULTILINE))
+    return bool(re.search(r"^[-+.\deEdD \t]+\s(xlo\s+xhi|avec|atom types)\b", text, re.MULTILINE))
 
 
 def read_data(text: str, reading: Reading) -> Atoms:
@@ -102,7 +102,9 @@ def _parts(text: str, reading: Reading) -> tuple[str, _Header, dict[str, _Sectio
     for at, line in enumerate(text.split("\n"), 1):
         content, _, comment = line.partition("#")
         words = content.split()
-        if not header and not (words and _header_line(Row(at, words))):
+        # The first line is the title whatever it says, unless a typed file has none.
+        is_title = at == 1 and len(re.findall(r"(?m)^\s*\d+\s+atoms\b", text[:4096])) > 1
+        if is_title or not (header or (words and _header_line(Row(at, words)))):
             title += line + "\n"
         elif not words:
             continue

@@ -14,7 +14,7 @@ from kiwicha.hw.lj import MdConfig, MdCore
 from ...closing import Closing
 from ...device import Device, check_device, open_device
 from ..c import native
-from ..checks import check_motion, still_axes
+from ..checks import check_heating, check_motion, still_axes
 from ..forces import checked_masses, classify
 from ..meter import Meter
 from ..potential import LennardJones, PairTable
@@ -93,6 +93,8 @@ class MdSimulation(Closing):
         resolved = resolve(atoms, potential, species, exclude)
         if not isinstance(potential, Complete):
             check_motion(atoms, resolved.potential, keeps_velocities=True)
+        if kt:
+            check_heating(atoms)
         if len(resolved.exclude):
             raise InputError("lj-md has no bonds, and cannot --exclude pairs; use --core engine")
         labelled = classify(atoms, resolved)
