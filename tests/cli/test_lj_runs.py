@@ -117,7 +117,7 @@ def test_a_run_that_explodes_stops_and_names_the_step(lj, liquid, core):
     assert not lj.output.exists()
 
 
-@pytest.mark.parametrize("suffix", ["xyz", "traj"])
+@pytest.mark.parametrize("suffix", ["xyz", pytest.param("traj", marks=pytest.mark.long)])
 @pytest.mark.parametrize(
     ("name", "first", "again"),
     [

@@ -11,7 +11,7 @@ import numpy as np
 from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import EngineConfig, MdConfig, PairConfig
 from kiwicha.hw.lj.config import FORMATS
-from kiwicha.sw.files import atomic_write, check_writable, side_file
+from kiwicha.sw.files import atomic_write, check_writable, named_or_side_file
 from kiwicha.sw.plots import check_plot
 
 from .common import add_command, config_from, device_options, progress, report
@@ -102,7 +102,7 @@ def _run(arguments: argparse.Namespace) -> None:
     inputs, settings, time_unit = _moving(arguments)
     log = _integrate(arguments, inputs, settings)
     beside = f"{os.path.splitext(arguments.output)[0]}-energy.png"
-    with contextlib.nullcontext(arguments.plot) if arguments.plot else side_file(beside) as plot:
+    with named_or_side_file(arguments.plot, beside) as plot:
         log.plot(plot)
 
     figures: dict[str, Any] = {"atoms": len(inputs.atoms), "core": arguments.core, "steps": arguments.steps}
