@@ -47,7 +47,7 @@ def through_file(program: Program) -> tuple[Program, bytes]:
             raise AssertionError(f"a sound program does not open: {error}") from None
 
 
-def run_both(program: Program, frames: Any, **memory: Any) -> Result:
+def run_both(program: Program, frames: Any, *, accept_loss: bool = False, **memory: Any) -> Result:
     """The Verilog's result, which must equal the reference's bit for bit.
 
     The Verilog runs the program from its saved file. So does the C library, unless the host has nodes.
@@ -55,10 +55,18 @@ def run_both(program: Program, frames: Any, **memory: Any) -> Result:
     loaded, file = through_file(program)
     memory = {"memory_bytes": program.memory_bytes, "memory": "ideal", **memory}
     with open_device(DlaCore, program.config, **memory) as device:
-        result = Runner(loaded, record := Recorder(device)).run(frames)
+        result = Runner(loaded, record := Recorder(device), accept_loss=accept_loss).run(frames)
     if set(program.host_ops) <= {"Softmax"}:
-        check_from_c(program, file, frames, record, result.outputs)
-    expected = Runner(program, "reference").run(frames)
+        # To judge a batch the C library may run jobs again, and it cannot weigh the harm of saturation.
+        plain = not (
+            accept_loss
+            or program.batch > 1
+            or any(layer.saturated for layer in result.layers)
+            or program.config.activation_bits == 8
+        )
+        check_from_c(program, file, frames, record, result.outputs, judged=plain)
+    expected = Runner(program, "reference", accept_loss=accept_loss).run(frames)
+    assert result.beyond_frames == expected.beyond_frames
     for name, values in expected.outputs.items():
         assert np.array_equal(result.outputs[name], values, equal_nan=True), f"the Verilog's {name} differs"
     assert [layer.saturated for layer in result.layers] == [layer.saturated for layer in expected.layers]

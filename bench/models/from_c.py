@@ -115,6 +115,33 @@ class _Replay:
         return 0
 
 
+class _Live:
+    """The callbacks of a transport to a device."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def read_register(self, _: int, offset: int, value: Any) -> int:
+        value[0] = self._device.read_register(offset)
+        return 0
+
+    def write_register(self, _: int, offset: int, value: int) -> int:
+        self._device.write_register(offset, value)
+        return 0
+
+    def read_memory(self, _: int, address: int, data: int, length: int) -> int:
+        ctypes.memmove(data, self._device.read_memory(address, length), length)
+        return 0
+
+    def write_memory(self, _: int, address: int, data: int, length: int) -> int:
+        self._device.write_memory(address, ctypes.string_at(data, length))
+        return 0
+
+    def wait(self, _: int, timeout: int) -> int:
+        self._device.wait(timeout)
+        return 0
+
+
 @functools.cache
 def _library() -> ctypes.CDLL:
     """One build serves every configuration, since a program brings its own fingerprint."""
@@ -137,36 +164,65 @@ def _pointers(arrays: list[np.ndarray]) -> Any:
     return (c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
 
 
-def _run(file: bytes, replay: _Replay, memory_bytes: int, frames: int, inputs: list, outputs: list) -> None:
-    library, core = _library(), c_void_p()
-    callbacks: list[Callable] = [kind(getattr(replay, name)) for name, kind in _CALLBACKS.items()]
-    transport = Transport(None, 0, memory_bytes, *callbacks, None)
-    status = library.kiwicha_dla_open(byref(core), byref(transport), file, c_size_t(len(file)))
-    status = status or library.kiwicha_dla_run_frames(
-        core, c_size_t(frames), _pointers(inputs), _pointers(outputs)
-    )
+def _run(
+    file: bytes, transport: Any, memory_bytes: int, inputs: list, outputs: list, *, judged: bool
+) -> tuple[str, list[int]]:
+    """The library's message if it fails, and the frames that it found beyond the program."""
+    library, core, frames = _library(), c_void_p(), len(inputs[0])
+    callbacks: list[Callable] = [kind(getattr(transport, name)) for name, kind in _CALLBACKS.items()]
+    bus, beyond = Transport(None, 0, memory_bytes, *callbacks, None), []
+    if not (status := library.kiwicha_dla_open(byref(core), byref(bus), file, c_size_t(len(file)))):
+        library.kiwicha_dla_accept_loss(core, not judged)
+        status = library.kiwicha_dla_run_frames(core, c_size_t(frames), _pointers(inputs), _pointers(outputs))
+        beyond = [at for at in range(frames) if library.kiwicha_dla_is_beyond(core, c_size_t(at))]
     library.kiwicha_dla_close(core)
-    assert not replay.strayed, f"the C library differs from Python in its {replay.strayed}"
-    assert not status, f"the C library says: {library.kiwicha_message(status).decode()}"
+    return library.kiwicha_message(status).decode() if status else "", beyond
+
+
+def _arrays(program: Program, frames: Any) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The inputs as the C library takes them, and room for the outputs."""
+    network = program._network
+    given = as_frames(network.inputs, frames, "the input", split=network.one_frame)
+    inputs = [_real(array, _decodes(program).get(name)) for name, array in given.items()]
+    return inputs, [np.zeros(len(inputs[0]) * math.prod(port.shape), np.float32) for port in network.outputs]
+
+
+def _decodes(program: Program) -> dict[int | str, Grid]:
+    views = [step.view for step in program._network.steps if isinstance(step, Feed | Fetch)]
+    return {view.source: view.decode for view in reversed(views) if view.decode}
+
+
+def judged_from_c(program: Program, file: bytes, frames: Any, device: Device) -> tuple[str, list[int], list]:
+    """Run the C library on a device: its message or "", the frames beyond the program, and the outputs."""
+    inputs, outputs = _arrays(program, frames)
+    return *_run(file, _Live(device), device.memory_bytes, inputs, outputs, judged=True), outputs
 
 
 def check_from_c(
-    program: Program, file: bytes, frames: Any, record: Recorder, expected: Mapping[str, np.ndarray]
+    program: Program,
+    file: bytes,
+    frames: Any,
+    record: Recorder,
+    expected: Mapping[str, np.ndarray],
+    *,
+    judged: bool = False,
 ) -> None:
-    """The C library, given the program's `file`, does what `record` holds and gets the `expected` outputs."""
-    network = program._network
-    views = [step.view for step in network.steps if isinstance(step, Feed | Fetch)]
-    decodes = {view.source: view.decode for view in reversed(views) if view.decode}
+    """The C library, given the program's `file`, does what `record` holds and gets the `expected` outputs.
+
+    If the frames are `judged`, it must find none beyond the program.
+    """
+    network, decodes, (inputs, outputs) = program._network, _decodes(program), _arrays(program, frames)
     fetches = [step for step in network.steps if isinstance(step, Fetch)]
     grids = {step.name: step.view.grid for step in fetches if not step.view.steps}
-    given = as_frames(network.inputs, frames, "the input", split=network.one_frame)
-    inputs = [_real(array, decodes.get(name)) for name, array in given.items()]
-    count = len(inputs[0])
-    outputs = [np.zeros(count * math.prod(port.shape), np.float32) for port in network.outputs]
     # The two Softmaxes differ in their last bits, which may tip a rounding that follows.
     softmax = bool(program.host_ops)
-    fed_back = any(isinstance(step, Feed) and step.view.source not in given for step in network.steps)
-    _run(file, _Replay(record, softmax and fed_back), record.memory_bytes, count, inputs, outputs)
+    fed_back = any(
+        isinstance(step, Feed) and step.view.source not in program.inputs for step in network.steps
+    )
+    replay = _Replay(record, softmax and fed_back)
+    message, _ = _run(file, replay, record.memory_bytes, inputs, outputs, judged=judged)
+    assert not replay.strayed, f"the C library differs from Python in its {replay.strayed}"
+    assert not message, f"the C library says: {message}"
 
     for port, found in zip(network.outputs, outputs, strict=True):
         wanted = expected[port.name]

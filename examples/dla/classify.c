@@ -49,9 +49,13 @@ int main(int count, char **arguments) {
     const size_t batch = kiwicha_dla_batch(core);
     float *input = allocate(batch * inputs * sizeof(float)), *output = allocate(batch * outputs * sizeof(float));
     FILE *frames = open_file(arguments[3], "rb"), *results = open_file(arguments[4], "wb");
-    for (size_t found; (found = fread(input, inputs * sizeof(float), batch, frames));) {
+    for (size_t done = 0, found; (found = fread(input, inputs * sizeof(float), batch, frames)); done += found) {
         const float *given = input;
-        check(kiwicha_dla_run_frames(core, found, &given, &output), "running a batch");
+        const kiwicha_status status = kiwicha_dla_run_frames(core, found, &given, &output);
+        for (size_t at = 0; at < found; at++)
+            if (kiwicha_dla_is_beyond(core, at))
+                fprintf(stderr, "frame %zu: %s\n", done + at, kiwicha_message(status)), exit(2);
+        check(status, "running a batch");
         fwrite(output, outputs * sizeof(float), found, results);
         for (const float *scores = output; scores < output + found * outputs; scores += outputs) {
             size_t best = 0;

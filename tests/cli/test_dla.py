@@ -262,14 +262,60 @@ def test_the_host_runs_what_the_core_cannot():
     assert snr_db(float_outputs(model, FRAMES)["y"], np.load("y.npz")["y"]) > 35
 
 
-def test_warnings_name_the_layer_and_the_cure():
-    np.save("far.npy", FRAMES * 20)
-    outcome = run("--calibration", "x.npy", frames="far.npy")
-    assert "leaves the calibrated range" in outcome.stderr
-    assert "first in layer 'conv'" in outcome.stderr
-    assert outcome.json["saturated"] > 0
-    assert "warning" not in run("--calibration", "x.npy").stderr
+def compiled():
+    assert kiwicha("dla", "compile", "model.onnx", "-o", "p", "--calibration", "x.npy").status == 0
+    return "p"
 
+
+def with_loud_frames():
+    """Frames 1 and 3 of `far.npy` are far beyond the calibration. Returns the right results."""
+    np.save("far.npy", far := FRAMES * np.float32([1, 50, 1, -50, 1]).reshape(5, 1, 1, 1))
+    net = Net()
+    x = net.Relu(net.conv(net.input([1, 3, 6, 5]), 8, 3, 3, 3))
+    return float_outputs(save(net, net.MatMul(net.Flatten(x), net.weights(96, 4), name="dense")), far)[
+        "dense"
+    ]
+
+
+@pytest.mark.parametrize("options", [("--device", "reference"), ("--batch", "2")])
+def test_the_float_model_computes_the_frames_beyond_the_program(options):
+    truth = with_loud_frames()
+    for model, more in (
+        ("model.onnx", ("--calibration", "x.npy")),
+        (compiled(), ("--float-model", "model.onnx")),
+    ):
+        outcome = run(*more, *options, "--check", model=model, frames="far.npy")
+        assert (outcome.json["host_frames"], outcome.json["jobs"]) == ([1, 3], 1)
+        assert outcome.json["check_snr_db"] > 20
+        assert "frame 1 of far.npy is beyond the program" in outcome.stderr
+        assert np.array_equal(np.load("y.npz")["dense"][[1, 3]], truth[[1, 3]])
+    ordinary = run("--calibration", "x.npy", *options)
+    assert ordinary.json["host_frames"] == [] and "warning" not in ordinary.stderr
+
+
+def test_without_the_float_model_the_run_is_refused_unless_the_loss_is_accepted(tmp_path):
+    truth, words = with_loud_frames(), ("frame 1 of far.npy", "So is frame 3", "accuracy", "--accept-loss")
+    (tmp_path / "t.vcd").write_text("earlier")
+    refused(run("--plot", "c.png", "--trace", "t.vcd", model=compiled(), frames="far.npy"), *words)
+    assert (tmp_path / "t.vcd").read_text() == "earlier" and not (tmp_path / "c.png").exists()
+    reference = "--device", "reference"
+    refused(run("--calibration", "x.npy", "--no-host", *reference, frames="far.npy"), *words)
+    refused(run("--float-model", "model.onnx", "--no-host", *reference, model="p", frames="far.npy"), *words)
+    report = run("--accept-loss", "--trace", "t.vcd", model="p", frames="far.npy").json
+    assert report["host_frames"] == [] and report["saturated"] > 0
+    assert snr_db(truth[1], np.load("y.npz")["dense"][1]) < 3
+    assert "$timescale" in (tmp_path / "t.vcd").read_text()
+
+
+def test_options_that_do_not_suit_a_program_are_refused():
+    refused(run("--headroom", "10", model=compiled()), "--headroom", "already compiled")
+    refused(run("--check", model="p"), "--float-model")
+    net = Net()
+    onnx.save(net.model(net.Relu(net.input([1, 3, 6, 5]), name="other")), "other.onnx")
+    refused(run("--float-model", "other.onnx", model="p"), "other.onnx", "compiled from")
+
+
+def test_warnings_name_the_layer_and_the_cure():
     net = Net()
     twins = np.array([[1, 1, 1], [1, 1, 1.05]])[..., None, None]
     x = net.Conv(net.input([1, 3, 6, 5]), twins, name="twins")
@@ -280,16 +326,11 @@ def test_warnings_name_the_layer_and_the_cure():
 
 
 def test_check_holds_a_runs_own_frames_to_the_float_model():
-    options = "--check", "--device", "reference"
-    np.save("far.npy", FRAMES * 20)
-    assert kiwicha("dla", "compile", "model.onnx", "-o", "p", "--calibration", "x.npy").status == 0
-    refused(run(*options, model="p"), "--float-model")
-    good = run("--calibration", "x.npy", *options)
-    assert good.json["check_snr_db"] > 20
-    assert "accuracy" not in good.stderr
-    poor = run(*options, "--float-model", "model.onnx", model="p", frames="far.npy")
-    assert poor.json["check_snr_db"] < 20
+    options = "--check", "--device", "reference", "--float-model", "model.onnx", "--accept-loss"
+    with_loud_frames()
+    poor = run(*options, model=compiled(), frames="far.npy")
     assert "poor accuracy" in poor.stderr
+    assert run(*options, model="p").json["check_snr_db"] > 20
 
 
 def test_on_host_pins_a_node():
@@ -317,6 +358,9 @@ def test_the_c_example_equals_python(tmp_path):
     assert np.array_equal(classes, TRUTH.argmax(axis=1))
     assert round(cycles.mean()) == run(model="p").json["cycles"]
     assert np.allclose(np.fromfile("out", "f4"), np.load("y.npz")["y"].ravel(), atol=1e-6)
+    (FRAMES * 50).tofile("frames")
+    assert "frame 0" in (loud := classify()).stderr and loud.returncode == 2
+    FRAMES.tofile("frames")
     (tmp_path / "p").write_bytes((tmp_path / "p").read_bytes()[:-9])
     assert classify().returncode == 1
 

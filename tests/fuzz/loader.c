@@ -73,7 +73,7 @@ static void mend_checksum(uint8_t *file, size_t bytes) {
 /* Most changes go to the table of sections, and to the section that the library reads. */
 static void spoil(uint8_t *file, size_t bytes, uint32_t native, uint32_t native_bytes) {
     static const uint32_t odd[] = {0, 1, 2, 3, 0x7FFF, 0x8000, MEMORY, 0x7FEFFFFF, 0x7FF00000, 0x7FFFFFFF, 0x80000000, ~0u};
-    const uint32_t places[] = {draw(TABLE_END), native + draw(56), heads[draw(steps)] + draw(24),
+    const uint32_t places[] = {draw(TABLE_END), native + draw(64), heads[draw(steps)] + draw(24),
                                native + draw(native_bytes), draw(bytes + 1)};
     const uint32_t at = places[draw(5)] & ~3u;
     if (at + 4 > bytes) return;
@@ -95,7 +95,8 @@ static void run(kiwicha_dla *core) {
         while (size--) inputs[at][size] = ((float)draw(2001) - 1000) / 300;
         outputs[at] = malloc(kiwicha_dla_output_size(core, at) * sizeof(float));
     }
-    if (all_given) assert(kiwicha_dla_run(core, (const float *const *)inputs, outputs) == KIWICHA_OK);
+    const kiwicha_status status = all_given ? kiwicha_dla_run(core, (const float *const *)inputs, outputs) : KIWICHA_OK;
+    assert(status == (kiwicha_dla_is_beyond(core, 0) ? KIWICHA_BEYOND_PROGRAM : KIWICHA_OK));
     for (at = 0; at < MOST_PORTS; at++) free(inputs[at]), free(outputs[at]);
 }
 

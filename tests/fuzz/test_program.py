@@ -103,7 +103,10 @@ def sections_of(which, path):
 
 def rewrite(path, version, sections, description):
     texts = {name: json.dumps(text).encode() for name, text in description.items()}
-    write_sections(path, sections | texts, version)
+    write_sections(path, sections | texts)
+    with open(path, "r+b") as file:
+        file.seek(8)
+        file.write(version.to_bytes(4, "little"))
 
 
 def slots(node):

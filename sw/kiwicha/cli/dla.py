@@ -1,19 +1,24 @@
 """`kiwicha dla compile`, `run`, `inspect`, `upgrade` and `library`."""
 
 import argparse
+import contextlib
 import dataclasses
+import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
-from kiwicha.sw.files import check_writable, write_arrays
+from kiwicha.sw.files import atomic_write, check_writable, is_special, write_arrays
 from kiwicha.sw.plots import check_plot
 
 from .common import add_command, config_from, device_options, print_table, progress, report
 
 if TYPE_CHECKING:
     from kiwicha.sw.dla import LayerReport, Program
+    from kiwicha.sw.net.onnx import Graph
 
 _LONGEST_NAME = 32
 _SHAPE_OF_CORE = "vector_size", "pes", "activation_bits", "weight_bits", "data_bits"
@@ -26,8 +31,8 @@ def _read(arguments: argparse.Namespace, paths: list[str] | None, ports: Any) ->
     return None if paths is None else read_inputs(paths, ports, arguments.pixel_range)
 
 
-def _compile(arguments: argparse.Namespace, paths: list[str] | None) -> "tuple[Program, Any]":
-    """The program, and the arrays of the input files `paths`."""
+def _compile(arguments: argparse.Namespace, paths: list[str] | None) -> "tuple[Program, Any, Graph]":
+    """The program, the arrays of the input files `paths`, and the model."""
     from kiwicha.sw.dla import compile_model
     from kiwicha.sw.net.onnx import read_graph
 
@@ -36,10 +41,11 @@ def _compile(arguments: argparse.Namespace, paths: list[str] | None) -> "tuple[P
     names = {
         role: each[0] for role, each in (("calibration", arguments.calibration), ("example", paths)) if each
     }
+    options = {"config": config, "example": example, "allow_host": not arguments.no_host, "names": names}
+    options |= {"on_host": arguments.on_host, "batch": arguments.batch, "accept_loss": arguments.accept_loss}
+    options |= {} if arguments.headroom is None else {"headroom": arguments.headroom}
     with progress() as update:
-        options = {"config": config, "example": example, "allow_host": not arguments.no_host, "names": names}
-        options |= {"on_host": arguments.on_host, "batch": arguments.batch}
-        return compile_model(graph, calibration, progress=update, **options), example
+        return compile_model(graph, calibration, progress=update, **options), example, graph
 
 
 def _open(arguments: argparse.Namespace) -> "Program":
@@ -52,12 +58,11 @@ def _open(arguments: argparse.Namespace) -> "Program":
 
 def _load(arguments: argparse.Namespace) -> "tuple[Program, Any]":
     program = _open(arguments)
-    if arguments.calibration:
-        raise InputError(
-            f"{arguments.model} is already calibrated; leave out --calibration, or give the ONNX file"
-        )
-    if arguments.on_host:
-        raise InputError(f"{arguments.model} is already compiled; leave out --on-host, or give the ONNX file")
+    for option in "calibration", "headroom", "on-host":
+        if getattr(arguments, option.replace("-", "_")) not in (None, []):
+            raise InputError(
+                f"{arguments.model} is already compiled; leave out --{option}, or give the ONNX file"
+            )
     if arguments.check and not arguments.float_model:
         raise InputError(f"{arguments.model} holds no float model for --check; name it with --float-model")
     if arguments.no_host and set(program.host_ops) - {"Softmax"}:
@@ -109,6 +114,7 @@ def _report(
         "macs": program.macs,
         "multipliers": multipliers,
         "batch": program.batch,
+        "jobs": program.jobs,
         "input_repeat": program.input_repeat,
         "host_ops": program.host_ops,
         "host_share": program.host_share,
@@ -172,29 +178,50 @@ def _save(arguments: argparse.Namespace, program: "Program") -> None:
     )
 
 
+@contextlib.contextmanager
+def _traced(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The device's options, with a trace that replaces the user's file unless the run is refused."""
+    if (trace := options.get("trace")) is None or is_special(trace):
+        yield options
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        written = Path(folder) / "trace.vcd"
+        try:
+            yield options | {"trace": written}
+        except InputError:
+            written.unlink(missing_ok=True)
+            raise
+        finally:
+            if written.exists():
+                with open(written, "rb") as source, atomic_write(trace) as target:
+                    shutil.copyfileobj(source, target)
+
+
 def _run_command(arguments: argparse.Namespace) -> None:
     from kiwicha.sw.dla import Runner, check_outputs
     from kiwicha.sw.dla.format.container import is_program
     from kiwicha.sw.net.frames import as_frames
     from kiwicha.sw.net.onnx import read_graph
 
-    options = device_options(arguments)
+    options, name = device_options(arguments), arguments.input[0]
     check_writable(arguments.output)
     if arguments.plot:
         check_plot(arguments.plot)
         check_writable(arguments.plot)
         if arguments.device == "reference":
             raise InputError("--plot draws the core's cycle counters; use it with --device rtl or a board")
-    program, inputs = (
-        _load(arguments) if is_program(arguments.model) else _compile(arguments, arguments.input)
-    )
-    checked = None
-    if arguments.check or arguments.float_model:
-        checked = read_graph(arguments.float_model or arguments.model)
+    if is_program(arguments.model):
+        (program, inputs), model = _load(arguments), None
+    else:
+        program, inputs, model = _compile(arguments, arguments.input)
+    model = read_graph(arguments.float_model) if arguments.float_model else model
     # Refuse bad frames before a device is built.
-    frames = as_frames(program._network.inputs, inputs, arguments.input[0], split=program._network.one_frame)
-    with Runner(program, arguments.device, **options) as runner, progress() as update:
-        result = runner.run(inputs, progress=update, name=arguments.input[0])
+    frames = as_frames(program._network.inputs, inputs, name, split=program._network.one_frame)
+    judging = {"float_model": None if arguments.no_host else model, "accept_loss": arguments.accept_loss}
+    with _traced(options) as traced:
+        with Runner(program, arguments.device, **judging, **traced) as runner, progress() as update:
+            result = runner.run(inputs, progress=update, name=name)
+        snr_db = check_outputs(model, inputs, result.outputs, name=name) if arguments.check else None
     write_arrays(arguments.output, result.outputs)
 
     figures: dict[str, Any] = {}
@@ -204,10 +231,8 @@ def _run_command(arguments: argparse.Namespace) -> None:
             "utilization": result.utilization,
             "estimated_cycles": program.estimated_cycles,
         }
-    if checked is not None:
-        figures["check_snr_db"] = round(
-            check_outputs(checked, inputs, result.outputs, name=arguments.input[0]), 1
-        )
+    if snr_db is not None:
+        figures["check_snr_db"] = round(snr_db, 1)
     if result.traffic:
         figures |= {"memory": options["memory"], **result.traffic.figures(len(next(iter(frames.values()))))}
     if arguments.plot:
@@ -217,12 +242,11 @@ def _run_command(arguments: argparse.Namespace) -> None:
             f"{Path(arguments.model).name}: {result.cycles:,} cycles, {result.utilization:.1%} utilisation"
         )
         plot_cycles(result.layers, program.config.multipliers, arguments.plot, title)
-    _report(
-        arguments,
-        program,
-        result.layers,
-        figures | {"saturated": sum(layer.saturated for layer in result.layers)},
-    )
+    figures |= {
+        "saturated": sum(layer.saturated for layer in result.layers),
+        "host_frames": result.host_frames,
+    }
+    _report(arguments, program, result.layers, figures)
 
 
 def _inspect_command(arguments: argparse.Namespace) -> None:
@@ -269,8 +293,14 @@ def register(subparsers: Any) -> None:
         "--input", required=True, help="frames as .npy, .npz, CSV or HDF5, or an image (repeatable)", **frames
     )
     run.add_argument("-o", "--output", required=True, metavar="Y.npz", help="gets one array for each output")
-    run.add_argument("--check", action="store_true", help="compare the results with the float model's")
-    run.add_argument("--float-model", metavar="MODEL.onnx", help="for --check of a program")
+    run.add_argument(
+        "--check", action="store_true", help="fail if the results are poor against the float model's"
+    )
+    run.add_argument(
+        "--float-model",
+        metavar="MODEL.onnx",
+        help="computes the frames that are beyond a program, and serves --check",
+    )
     run.add_argument("--plot", metavar="FILE.png", help="draw the cycles by layer and cause")
 
     inspect = add_command(commands, "inspect", _inspect_command, "show where each node will run")
@@ -292,7 +322,20 @@ def register(subparsers: Any) -> None:
         )
     for command in (compiler, run):
         command.add_argument("--calibration", help="typical frames, in the forms of --input", **frames)
-        command.add_argument("--no-host", action="store_true", help="refuse nodes that the core cannot run")
+        command.add_argument(
+            "--no-host", action="store_true", help="refuse nodes and frames that the core cannot run"
+        )
+        command.add_argument(
+            "--accept-loss",
+            action="store_true",
+            help="take what the core gives, even if its accuracy is poor",
+        )
+        command.add_argument(
+            "--headroom",
+            type=float,
+            metavar="TIMES",
+            help="how many times the calibrated peak must still fit",
+        )
     for command in (compiler, run, inspect):
         command.add_argument(
             "--on-host",

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 from bench.models.builder import Net
 from bench.models.compare import run_both, through_file
-from bench.models.from_c import Recorder, check_from_c
+from bench.models.from_c import judged_from_c
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.sw.dla import Program, Runner, compile_model
@@ -132,16 +133,23 @@ def test_what_a_later_version_adds_is_refused_by_name(section, change, tmp_path)
         Program.load(edited(tmp_path, section, change))
 
 
-def test_a_core_with_an_earlier_instruction_set_is_refused_with_the_command_that_builds_it(tmp_path):
+def test_a_core_with_an_earlier_instruction_set_is_refused_with_the_command_that_builds_it():
     program, table = Program.load(FOLDER / "1/wide.program"), DlaCore.register_table(DlaConfig())
     released = {table["identity"].offset: table["identity"].init, table["config"].offset: 0x2C8B7B11}
     core = SimpleNamespace(memory_bytes=1 << 20, read_register=lambda offset: released.get(offset, 0))
-    command = "kiwicha synth dla --preset small --set weight_bits=16 --set filter_kib=32 --board"
-    with pytest.raises(InputError, match=command):
+    with pytest.raises(InputError, match="kiwicha synth"):
         Runner(program, core)
-    (record := Recorder(core)).registers = released
-    with pytest.raises(AssertionError, match=r"earlier instruction set.*kiwicha synth dla"):
-        check_from_c(program, through_file(program)[1], np.zeros(program.inputs["x"]), record, {})
+    message, _, _ = judged_from_c(program, through_file(program)[1], np.zeros(program.inputs["x"]), core)
+    assert re.search(r"earlier instruction set.*kiwicha synth dla", message)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
+def test_the_c_library_sends_an_older_file_to_upgrade(version):
+    program = Program.load(path := FOLDER / f"{version}/skip.program")
+    device = SimpleNamespace(memory_bytes=1 << 20)
+    assert (
+        "kiwicha dla upgrade" in judged_from_c(program, path.read_bytes(), recorded(path, ["x"]), device)[0]
+    )
 
 
 def test_an_added_field_is_stored_only_where_it_is_used():

@@ -22,6 +22,8 @@ const char *kiwicha_message(kiwicha_status status) {
     case KIWICHA_OLD_PROGRAM: return "the program is for an earlier core: run `kiwicha dla upgrade OLD -o NEW`";
     case KIWICHA_OLD_CORE:
         return "the core has an earlier instruction set: build it again with `kiwicha synth dla` or `kiwicha verilog dla`";
+    case KIWICHA_BEYOND_PROGRAM:
+        return "a frame is beyond the program, and its results have poor accuracy: calibrate on frames like it";
     }
     return "unknown status";
 }

@@ -21,7 +21,8 @@ typedef enum {
     KIWICHA_CORE_ERROR = 8,
     KIWICHA_OUT_OF_RANGE = 9,
     KIWICHA_OLD_PROGRAM = 10,
-    KIWICHA_OLD_CORE = 11
+    KIWICHA_OLD_CORE = 11,
+    KIWICHA_BEYOND_PROGRAM = 12
 } kiwicha_status;
 
 /* What a status means, in one line. */

@@ -12,7 +12,7 @@ from kiwicha.hw.parameters import require
 from ..net.frames import Inputs
 from ..net.node import Node
 from ..net.onnx import Graph, read_graph
-from ..net.onnx.specialize import Specialized, specialize_for
+from ..net.onnx.specialize import Specialized, float_model, specialize_for
 from ..net.quantize.criteria import float_results, judge_all, output_criteria
 from ..net.quantize.guard import AccuracyError
 from ..progress import Progress, quiet
@@ -22,6 +22,7 @@ from .network import Array, Feed, Fetch, Network
 from .program import Program, scheduled
 from .quantize.cures import cure_notes, guarded
 from .quantize.fitting import Sample, Task, attempt
+from .quantize.limits import with_limits
 
 _log = logging.getLogger("kiwicha")
 _MOST_HEADROOM = 1000
@@ -160,6 +161,8 @@ def compile_model(
     for note in filter(None, (*fit.notes, *cure_notes(fit), _host_warning(fixed, fit.lowered))):
         _log.warning("%s", note)
     network = fit.judge.with_layer_snr(fit.network) if fit.judge else fit.network
+    if judged := fit.task.judged:
+        network = with_limits(network, float_model(fixed.graph, list(fixed.graph.outputs)), judged.frames)
     image = scheduled(network, config, _frames_in_a_job(graph, network, batch), progress)
     return Program(config, network, image)
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..net.arithmetic import Step
+from ..net.typical import Typical
 
 Array = NDArray[Any]
 
@@ -188,6 +189,35 @@ class Port:
 
 
 @dataclass(frozen=True)
+class Watch:
+    """Bounds on a frame's size: its largest magnitude in these tensors, counted in their steps."""
+
+    tensors: tuple[int, ...]
+    least: float
+    """A frame below this, but for zeros, is too faint."""
+    usual_low: float
+    usual_high: float
+    """A frame outside these two is held to the float model, if that is at hand."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What tells the frames for which a network is right from those that are beyond it."""
+
+    watches: tuple[Watch, ...] = ()
+    floors: dict[str, float] = field(default_factory=dict)
+    """The least magnitude of each array that the host fetches and may divide by."""
+    typical: dict[str, Typical] = field(default_factory=dict)
+    """For each output."""
+    least_db: float = 20.0
+    """How far results should be above their error."""
+    blank_is_right: bool | None = None
+    """For a frame of zeros, if one was tried."""
+    harmless: int = 0
+    """Values that may saturate in a frame. Only the C library needs it, since it cannot weigh their harm."""
+
+
+@dataclass(frozen=True)
 class Network:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -197,6 +227,7 @@ class Network:
     activation_bits: int = 16
     constants: dict[str, Array] = field(default_factory=dict, repr=False)
     """Arrays that the host starts with, besides the inputs."""
+    limits: Limits | None = field(default=None, repr=False)
 
     @property
     def one_frame(self) -> bool:

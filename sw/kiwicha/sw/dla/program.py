@@ -62,6 +62,11 @@ class Program:
         return self._image.batch
 
     @property
+    def jobs(self) -> int:
+        """How often the host starts the core for one batch."""
+        return len(self._image.jobs)
+
+    @property
     def macs(self) -> int:
         """The nominal multiplications of the nodes on the core, for one frame."""
         return sum(layer.macs for layer in self._network.layers)

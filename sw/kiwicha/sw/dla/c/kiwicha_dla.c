@@ -2,12 +2,20 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "kiwicha_dla_file.h"
 #include "kiwicha_dla_registers.h"
 #include "kiwicha_try.h"
 
 enum { PATIENCE = 200, LEAST_TIMEOUT = 1000000, WIDEST_WORD = 128 };
+static const double FAR_CLIP = 1.5; /* times a tensor's range: such a value is never harmless */
+
+/* What the host has seen of one frame of a batch. */
+typedef struct {
+    uint64_t clipped;
+    int faint, blank;
+} frame_marks;
 
 struct kiwicha_dla {
     kiwicha_transport transport;
@@ -17,6 +25,12 @@ struct kiwicha_dla {
     size_t frames;    /* of the batch under way; the rest of it is padding */
     uint64_t cycles, saturated;
     uint32_t errors;
+
+    int accepts_loss;
+    frame_marks *marks;         /* for each frame of the batch */
+    uint64_t in_jobs;           /* values that saturated in the batch's jobs */
+    uint8_t *beyond;            /* for each frame of the last call, */
+    size_t judged, beyond_room; /* of which there were this many, with room for this many */
 };
 
 /* Program, library and core must have one instruction set. */
@@ -41,7 +55,8 @@ static kiwicha_status load(kiwicha_dla *core, const uint8_t *file, size_t bytes)
     if (bus->memory_base % WIDEST_WORD) return KIWICHA_BAD_ARGUMENT;
     core->workspace = calloc((size_t)program->workspace + 1, sizeof *core->workspace);
     core->staging = calloc((size_t)program->most_places + 1, 2);
-    if (!core->workspace || !core->staging) return KIWICHA_NO_MEMORY;
+    core->marks = calloc(program->batch, sizeof *core->marks);
+    if (!core->workspace || !core->staging || !core->marks) return KIWICHA_NO_MEMORY;
     /* The first job loads its weights whatever the core holds, so opening a program again mends it. */
     TRY(bus->write_register(bus->context, KIWICHA_DLA_REUSE_WEIGHTS, 0));
     return bus->write_memory(bus->context, bus->memory_base, program->image, program->image_bytes);
@@ -65,7 +80,8 @@ kiwicha_status kiwicha_dla_open(kiwicha_dla **core, const kiwicha_transport *tra
 void kiwicha_dla_close(kiwicha_dla *core) {
     if (!core) return;
     kiwicha_close(&core->transport);
-    free(core->program.ports), free(core->program.steps), free(core->workspace), free(core->staging), free(core);
+    free(core->program.ports), free(core->program.steps), free(core->workspace), free(core->staging);
+    free(core->marks), free(core->beyond), free(core);
 }
 
 size_t kiwicha_dla_input_size(const kiwicha_dla *core, size_t input) {
@@ -82,12 +98,15 @@ static double clip(double value, double low, double high) { return fmin(fmax(val
 
 static void quantise(kiwicha_dla *core, const dla_step *step, const double *from, double *to) {
     const double most = (1 << (step->stride - 1)) - 1;
-    const size_t given = step->count / core->program.batch * core->frames;
+    const size_t size = step->count / core->program.batch, given = size * core->frames;
     for (size_t at = 0; at < given; at++) {
         const size_t channel = at % step->width;
         const double level = nearbyint((from[at] - real_at(step, 2 * channel + 1)) / real_at(step, 2 * channel));
         to[at] = clip(level, -most - 1, most);
-        core->saturated += to[at] != level;
+        if (to[at] == level) continue;
+        core->saturated++;
+        if (step->kind == QUANTISE_JUDGED)
+            core->marks[at / size].clipped += fabs(level) > FAR_CLIP * most ? core->program.harmless + 1ull : 1;
     }
     for (size_t at = given; at < step->count; at++) to[at] = 0;
 }
@@ -96,6 +115,24 @@ static void scale(const dla_step *step, const double *from, double *to) {
     for (size_t at = 0; at < step->count; at++) {
         const size_t channel = at % step->width;
         to[at] = from[at] * real_at(step, 2 * channel) + real_at(step, 2 * channel + 1);
+    }
+}
+
+/* The largest magnitude, in steps, of each `stride` values. */
+static void measure(const dla_step *step, const double *from, double *to) {
+    for (size_t frame = 0; frame < step->count; frame++) {
+        double size = 0;
+        for (size_t at = 0; at < step->stride; at++) size = fmax(size, fabs(*from++) / real_at(step, at % step->width * 2));
+        to[frame] = size;
+    }
+}
+
+/* From the sizes of `width` tensors. Zeros lose nothing to rounding. */
+static void mark_faint(kiwicha_dla *core, const dla_step *step, const double *from) {
+    for (size_t frame = 0; frame < core->frames; frame++) {
+        double size = 0;
+        for (size_t at = 0; at < step->width; at++) size = fmax(size, from[at * core->program.batch + frame]);
+        core->marks[frame].faint |= size > 0 && size < real_at(step, 0);
     }
 }
 
@@ -194,7 +231,7 @@ static kiwicha_status run_job(kiwicha_dla *core, const dla_step *step) {
     core->cycles += cycles;
     TRY(status);
     TRY(bus->read_register(bus->context, KIWICHA_DLA_SATURATED, &saturated));
-    core->saturated += saturated;
+    core->saturated += saturated, core->in_jobs += saturated;
     return bus->write_register(bus->context, KIWICHA_DLA_REUSE_WEIGHTS, 1);
 }
 
@@ -202,6 +239,7 @@ static kiwicha_status run_step(kiwicha_dla *core, const dla_step *step) {
     if (step->kind == WRITE) return write_tensor(core, step);
     if (step->kind == READ) return read_tensor(core, step);
     if (step->kind == RUN) return run_job(core, step);
+    if (step->kind == FAINT) return mark_faint(core, step, core->workspace + step->source), KIWICHA_OK;
     const double *from = step->kind == CONSTANT ? NULL : core->workspace + step->source;
     double *to = core->workspace + step->target;
     switch (step->kind) {
@@ -211,7 +249,9 @@ static kiwicha_status run_step(kiwicha_dla *core, const dla_step *step) {
     case GATHER:
         for (size_t at = 0; at < step->count; at++) to[at] = from[index_at(step, at)];
         break;
-    case QUANTISE: quantise(core, step, from, to); break;
+    case QUANTISE:
+    case QUANTISE_JUDGED: quantise(core, step, from, to); break;
+    case SIZE: measure(step, from, to); break;
     case SCALE: scale(step, from, to); break;
     case ROUND: round_to_grid(core, step, from, to); break;
     case DECODE: decode(step, from, to); break;
@@ -222,21 +262,65 @@ static kiwicha_status run_step(kiwicha_dla *core, const dla_step *step) {
     return KIWICHA_OK;
 }
 
-/* `core->frames` frames, from the frame `first` of each input and output. */
-static kiwicha_status run_batch(kiwicha_dla *core, size_t first, const float *const *inputs, float *const *outputs) {
+/* Fill `places` of the batch with the `count` frames from `first`, over and over, and run it. */
+static kiwicha_status run_steps(kiwicha_dla *core, const float *const *inputs, size_t first, size_t count,
+                                size_t places) {
     const dla_program *program = &core->program;
-    const dla_port *port = program->ports;
-    for (size_t input = 0; input < program->inputs; input++, port++)
-        for (size_t at = 0; at < (size_t)port->size * program->batch; at++) {
-            const float value = at < port->size * core->frames ? inputs[input][first * port->size + at] : 0;
-            if (!isfinite(value)) return KIWICHA_BAD_ARGUMENT;
-            core->workspace[port->start + at] = value;
+    core->frames = places, core->in_jobs = 0;
+    for (size_t place = 0; place < program->batch; place++) {
+        core->marks[place] = (frame_marks){0, 0, program->blank != BLANK_AS_ANY};
+        for (size_t input = 0; input < program->inputs; input++) {
+            const size_t size = program->ports[input].size;
+            for (size_t at = 0; at < size; at++) {
+                const float value = place < places ? inputs[input][(first + place % count) * size + at] : 0;
+                if (!isfinite(value)) return KIWICHA_BAD_ARGUMENT;
+                core->marks[place].blank &= value == 0;
+                core->workspace[program->ports[input].start + place * size + at] = value;
+            }
         }
+    }
     for (size_t at = 0; at < program->step_count; at++) TRY(run_step(core, &program->steps[at]));
-    for (size_t output = 0; output < program->outputs; output++, port++)
-        for (size_t at = 0; at < port->size * core->frames; at++)
-            outputs[output][first * port->size + at] = (float)core->workspace[port->start + at];
     return KIWICHA_OK;
+}
+
+/* Whether a frame is beyond the program, if `saturated` of its values did so in the jobs. */
+static int is_beyond(const dla_program *program, const frame_marks *marks, uint64_t saturated) {
+    if (marks->blank && program->blank >= BLANK_RIGHT) return program->blank == BLANK_BEYOND;
+    return (marks->faint && !marks->blank) || marks->clipped + saturated > program->harmless;
+}
+
+/* Judge the `count` frames from `first`, which have just run, each at least `times` over.
+ *
+ * The core counts saturation for a whole job. Where that leaves a frame in doubt, each half runs again. */
+static kiwicha_status judge(kiwicha_dla *core, const float *const *inputs, size_t first, size_t count, size_t times) {
+    const dla_program *program = &core->program;
+    const int alone = count == 1 && times == program->batch;
+    int in_doubt = 0;
+    for (size_t at = 0; at < count; at++) {
+        const int at_worst = is_beyond(program, &core->marks[at], core->in_jobs / times);
+        core->beyond[first + at] = alone ? at_worst : is_beyond(program, &core->marks[at], 0);
+        in_doubt |= core->beyond[first + at] != at_worst;
+    }
+    for (size_t done = 0, part = (count + 1) / 2; in_doubt && done < count; done += part, part = count - part) {
+        TRY(run_steps(core, inputs, first + done, part, program->batch));
+        TRY(judge(core, inputs, first + done, part, program->batch / part));
+    }
+    return KIWICHA_OK;
+}
+
+/* `count` frames, from the frame `first` of each input and output. */
+static kiwicha_status run_batch(kiwicha_dla *core, size_t first, size_t count, const float *const *inputs,
+                                float *const *outputs) {
+    const dla_port *port = core->program.ports + core->program.inputs;
+    TRY(run_steps(core, inputs, first, count, count));
+    for (size_t output = 0; output < core->program.outputs; output++, port++)
+        for (size_t at = 0; at < port->size * count; at++)
+            outputs[output][first * port->size + at] = (float)core->workspace[port->start + at];
+    if (core->accepts_loss) return KIWICHA_OK;
+    const uint64_t cycles = core->cycles, saturated = core->saturated;
+    const kiwicha_status status = judge(core, inputs, first, count, 1);
+    core->cycles = cycles, core->saturated = saturated, core->judged = first + count;
+    return status;
 }
 
 kiwicha_status kiwicha_dla_run_frames(kiwicha_dla *core, size_t frames, const float *const *inputs,
@@ -246,17 +330,24 @@ kiwicha_status kiwicha_dla_run_frames(kiwicha_dla *core, size_t frames, const fl
         if (kiwicha_dla_input_size(core, at) && !inputs[at]) return KIWICHA_BAD_ARGUMENT;
     for (size_t at = 0; at < core->program.outputs; at++)
         if (kiwicha_dla_output_size(core, at) && !outputs[at]) return KIWICHA_BAD_ARGUMENT;
-    core->cycles = core->saturated = core->errors = 0;
-    for (size_t first = 0; first < frames; first += core->frames) {
-        core->frames = frames - first < core->program.batch ? frames - first : core->program.batch;
-        TRY(run_batch(core, first, inputs, outputs));
+    core->cycles = core->saturated = core->errors = core->judged = 0;
+    if (frames > core->beyond_room) {
+        free(core->beyond);
+        core->beyond_room = (core->beyond = malloc(frames)) ? frames : 0;
+        if (!core->beyond) return KIWICHA_NO_MEMORY;
     }
-    return KIWICHA_OK;
+    const size_t batch = core->program.batch;
+    for (size_t first = 0; first < frames; first += batch)
+        TRY(run_batch(core, first, frames - first < batch ? frames - first : batch, inputs, outputs));
+    return core->judged && memchr(core->beyond, 1, core->judged) ? KIWICHA_BEYOND_PROGRAM : KIWICHA_OK;
 }
 
 kiwicha_status kiwicha_dla_run(kiwicha_dla *core, const float *const *inputs, float *const *outputs) {
     return kiwicha_dla_run_frames(core, 1, inputs, outputs);
 }
+
+int kiwicha_dla_is_beyond(const kiwicha_dla *core, size_t frame) { return frame < core->judged && core->beyond[frame]; }
+void kiwicha_dla_accept_loss(kiwicha_dla *core, int accept) { core->accepts_loss = accept; }
 
 uint64_t kiwicha_dla_cycles(const kiwicha_dla *core) { return core->cycles; }
 uint64_t kiwicha_dla_saturated(const kiwicha_dla *core) { return core->saturated; }

@@ -17,7 +17,7 @@ typedef struct kiwicha_dla kiwicha_dla;
  * until kiwicha_dla_close. On success the core takes the transport over, and closes it with itself.
  *
  * KIWICHA_BAD_ARGUMENT: no whole program, or one whose host nodes are more than Softmax.
- * KIWICHA_OLD_PROGRAM: it is for an earlier instruction set; `kiwicha dla upgrade` rewrites it.
+ * KIWICHA_OLD_PROGRAM: it has an earlier format or instruction set; `kiwicha dla upgrade` rewrites it.
  * KIWICHA_OLD_CORE: the core has an earlier instruction set, and must be built again.
  * KIWICHA_WRONG_CORE: it was compiled for another configuration. */
 kiwicha_status kiwicha_dla_open(kiwicha_dla **core, const kiwicha_transport *transport, const void *program,
@@ -33,11 +33,20 @@ size_t kiwicha_dla_batch(const kiwicha_dla *core);
 
 /* Any number of frames, which lie one after another in each input and output. They run a batch at a
  * time, and a short batch takes as long as a whole one. An input that is not finite is
- * KIWICHA_BAD_ARGUMENT. */
+ * KIWICHA_BAD_ARGUMENT.
+ *
+ * KIWICHA_BEYOND_PROGRAM: some frames clipped, saturated or were too faint for their scale, and their results
+ * are not to be trusted. All frames have run, and the other results are right. */
 kiwicha_status kiwicha_dla_run_frames(kiwicha_dla *core, size_t frames, const float *const *inputs,
                                       float *const *outputs);
 /* One frame. */
 kiwicha_status kiwicha_dla_run(kiwicha_dla *core, const float *const *inputs, float *const *outputs);
+
+/* Whether this frame of the last call was beyond the program. To tell which frames of a batch saturated, the
+ * library runs its halves again. */
+int kiwicha_dla_is_beyond(const kiwicha_dla *core, size_t frame);
+/* If `accept` is not 0, later calls judge no frame, and give what the core makes of each. */
+void kiwicha_dla_accept_loss(kiwicha_dla *core, int accept);
 
 /* Of all frames of the last call: the cycles, the values that saturated (inputs included), and the
  * KIWICHA_DLA_ERRORS_* flags of kiwicha_dla_registers.h. */

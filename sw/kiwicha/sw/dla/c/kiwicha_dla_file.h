@@ -9,7 +9,9 @@
 #include "kiwicha_try.h"
 
 /* format/native.py has the same lists. */
-enum { CONSTANT, GATHER, QUANTISE, SCALE, ROUND, DECODE, SOFTMAX, WRITE, READ, RUN, DIGITS, ARITHMETIC };
+enum { CONSTANT, GATHER, QUANTISE, SCALE, ROUND, DECODE, SOFTMAX, WRITE, READ, RUN, DIGITS, ARITHMETIC,
+       QUANTISE_JUDGED, SIZE, FAINT };
+enum { BLANK_AS_ANY, BLANK_NOT_FAINT, BLANK_RIGHT, BLANK_BEYOND };
 enum { ADD, MUL, DIV, MAX, MIN, TO_EVEN, FLOOR, CEIL, UP, DOWN, HALF_UP, HALF_DOWN, NOT_NEGATIVE, OPERATIONS };
 
 /* One step of the host. `source` and `target` are places in the workspace, or bytes of the core's memory. */
@@ -25,6 +27,8 @@ typedef struct {
 
 typedef struct {
     uint32_t instruction_set, config, memory_bytes, batch, workspace, inputs, outputs, step_count;
+    uint32_t harmless;    /* values that may saturate in a frame */
+    uint32_t blank;       /* what a frame of zeros is */
     uint32_t most_places; /* of the 16-bit values that one step moves to or from memory */
     const uint8_t *image;
     size_t image_bytes;
@@ -50,8 +54,8 @@ static double real_at(const dla_step *step, size_t at) {
     return real;
 }
 
-enum { FORMAT_VERSION = 3, FILE_HEADER = 24, FILE_ENTRY = 32, NATIVE_HEADER = 32, PORT_BYTES = 8, STEP_BYTES = 24 };
-enum { ESTIMATE_BITS = 48, NARROWEST_WORD = 4 };
+enum { FORMAT_VERSION = 3, FILE_HEADER = 24, FILE_ENTRY = 32, NATIVE_HEADER = 40, PORT_BYTES = 8, STEP_BYTES = 24 };
+enum { ESTIMATE_BITS = 48, NARROWEST_WORD = 4, LARGEST_BATCH = 1 << 16 };
 
 typedef struct {
     const uint8_t *at;
@@ -96,9 +100,12 @@ static uint64_t data_bytes(const dla_step *step) {
     case WRITE:
     case READ: return ((uint64_t)step->count + 1) / 2 * 8;
     case QUANTISE:
+    case QUANTISE_JUDGED:
+    case SIZE:
     case SCALE: return 16 * (uint64_t)step->width;
     case ROUND:
     case DECODE: return 32;
+    case FAINT:
     case RUN: return 8;
     case ARITHMETIC: return 8 * (uint64_t)step->width;
     }
@@ -130,7 +137,12 @@ static int is_sound(const dla_program *program, const dla_step *step) {
     switch (step->kind) {
     case CONSTANT: return writes;
     case GATHER: return writes && picks && indices_fit(step, 0);
-    case QUANTISE: return maps && step->width && step->stride >= 2 && step->stride <= 16;
+    case QUANTISE:
+    case QUANTISE_JUDGED:
+        return maps && step->width && step->stride >= 2 && step->stride <= 16 && step->count % program->batch == 0;
+    case SIZE:
+        return writes && step->width && in_workspace(program, step->source, (uint64_t)step->count * step->stride);
+    case FAINT: return !step->count && in_workspace(program, step->source, (uint64_t)step->width * program->batch);
     case SCALE: return maps && step->width;
     case ROUND:
     case DECODE: return maps;
@@ -195,8 +207,10 @@ static kiwicha_status read_program(dla_program *program, const uint8_t *file, si
     program->instruction_set = word(head, 0), program->config = word(head, 1);
     program->memory_bytes = word(head, 2), program->batch = word(head, 3), program->workspace = word(head, 4);
     program->inputs = word(head, 5), program->outputs = word(head, 6), program->step_count = word(head, 7);
+    program->harmless = word(head, 8), program->blank = word(head, 9);
     program->image = image.at, program->image_bytes = image.left;
-    if (image.left > program->memory_bytes || !program->batch || program->workspace > INT32_MAX)
+    if (image.left > program->memory_bytes || !program->batch || program->batch > LARGEST_BATCH ||
+        program->workspace > INT32_MAX)
         return KIWICHA_BAD_ARGUMENT;
     TRY(read_ports(program, &native));
     TRY(read_steps(program, &native));

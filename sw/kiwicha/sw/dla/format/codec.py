@@ -132,7 +132,7 @@ class OneOf:
 class Added:
     """A field that came after its record. Files without it read as `default`, which must never change.
 
-    At its default it is not written, so a program that does not use it opens in earlier versions too.
+    At its default it is not written.
     """
 
     kind: Kind

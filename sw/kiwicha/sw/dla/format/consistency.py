@@ -17,7 +17,7 @@ from kiwicha.hw.dla.xbar.widths import TABLE_BITS
 
 from ...net.arithmetic import ROUNDINGS, WITH_CONSTANT
 from ...net.onnx import parse_model
-from ..network import Axis, Feed, Fetch, HostStep, Layer, Network, Tensor, View
+from ..network import Axis, Feed, Fetch, HostStep, Layer, Limits, Network, Tensor, View
 from ..reference import added_primitives
 from ..schedule import Image
 
@@ -167,6 +167,18 @@ def _check_steps(network: Network) -> None:
     _require(network.outputs and all(port.name in sizes for port in network.outputs), "output")
 
 
+def _check_limits(network: Network, limits: Limits) -> None:
+    fed = {step.target for step in network.steps if isinstance(step, Feed)}
+    _require(all(each.tensors and fed.issuperset(each.tensors) for each in limits.watches), "watch")
+    _require(
+        limits.floors.keys() <= {step.name for step in network.steps if isinstance(step, Fetch)}, "floor"
+    )
+    _require(_within(limits.harmless, 0, _LARGEST), "count")
+    for each in limits.typical.values():
+        _require(each.centre.dtype.kind == each.spread.dtype.kind == "f", "typical output")
+        _require(each.centre.shape == each.spread.shape and (each.spread > 0).all(), "typical output")
+
+
 def check_batch(batch: int) -> None:
     if not isinstance(batch, Integral) or not 1 <= batch <= _LARGEST_BATCH:
         raise InputError(f"batch must be a whole number from 1 to {_LARGEST_BATCH}, not {batch!r}")
@@ -178,6 +190,8 @@ def check_network(config: DlaConfig, network: Network) -> None:
     _require(all(np.dtype(port.dtype).kind in "biuf" for port in network.inputs), "input")
     _require(all(len(each.shape) == 4 and min(each.shape) > 0 for each in network.tensors), "tensor")
     _check_steps(network)
+    if network.limits:
+        _check_limits(network, network.limits)
 
 
 def check_image(config: DlaConfig, network: Network, image: Image) -> None:

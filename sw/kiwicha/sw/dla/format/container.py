@@ -29,7 +29,7 @@ def is_program(path: PathLike) -> bool:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def write_sections(path: PathLike, sections: Mapping[str, bytes], version: int = FORMAT_VERSION) -> None:
+def write_sections(path: PathLike, sections: Mapping[str, bytes]) -> None:
     offset, entries, bodies = _HEADER.size + _ENTRY.size * len(sections), [], []
     for name, body in sections.items():
         entries.append(_ENTRY.pack(name.encode(), offset, len(body)))
@@ -39,7 +39,7 @@ def write_sections(path: PathLike, sections: Mapping[str, bytes], version: int =
     for part in (*entries, *bodies):
         checksum = zlib.crc32(part, checksum)
     with atomic_write(path) as file:
-        file.writelines([_HEADER.pack(MAGIC, version, checksum, len(sections)), *entries, *bodies])
+        file.writelines([_HEADER.pack(MAGIC, FORMAT_VERSION, checksum, len(sections)), *entries, *bodies])
 
 
 def read_sections(path: PathLike) -> tuple[int, Sections]:

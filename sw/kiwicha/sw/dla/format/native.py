@@ -19,11 +19,15 @@ from kiwicha.hw.dla import DlaConfig
 from kiwicha.hw.dla.isa import VERSION, fingerprint
 
 from ...net import arithmetic
-from ..network import Array, Feed, Fetch, Grid, HostStep, Layer, Network, View
+from ..network import Array, Feed, Fetch, Grid, HostStep, Layer, Network, View, Watch
+from ..runtime.assumed import limits_of
+from ..runtime.judge import can_be_blank, free_feeds
 from ..schedule import Image, Job
 
-_HEADER, _PORT, _STEP = struct.Struct("<8I"), struct.Struct("<2I"), struct.Struct("<6I")
+_HEADER, _PORT, _STEP = struct.Struct("<10I"), struct.Struct("<2I"), struct.Struct("<6I")
 _LARGEST_WORKSPACE = (1 << 31) - 1
+_BLANK = {None: 1, True: 2, False: 3}
+"""A frame of zeros is never too faint; is right; is beyond the program. With 0 it is as any other."""
 
 
 class Step(enum.IntEnum):
@@ -41,6 +45,9 @@ class Step(enum.IntEnum):
     RUN = 9
     DIGITS = 10
     ARITHMETIC = 11
+    QUANTISE_JUDGED = 12
+    SIZE = 13
+    FAINT = 14
 
 
 OPERATIONS = (
@@ -93,6 +100,8 @@ class _Writer:
     def __init__(self, network: Network, image: Image) -> None:
         self._network, self._image, self._batch = network, image, image.batch
         self._arrays: dict[str, _Values] = {}
+        self._tensors: dict[int, _Values] = {}
+        """The real values of those that the host has written or read."""
         self.steps: list[bytes] = []
         self.workspace = 0
 
@@ -135,7 +144,9 @@ class _Writer:
         placement = next(each for each in self._image.read if each.tensor == tensor)
         shape, places = self._network.tensors[tensor].shape, int(placement.index.max()) + 1
         levels = self._step(Step.READ, placement.address, shape, _indices(placement.index), places)
-        return self._step(Step.SCALE, levels.start, shape, *self._scales(tensor))
+        values = self._step(Step.SCALE, levels.start, shape, *self._scales(tensor))
+        self._tensors[tensor] = values
+        return values
 
     def _gather(self, view: View) -> _Values:
         values = self._array(view.source) if isinstance(view.source, str) else self._read(view.source)
@@ -188,7 +199,9 @@ class _Writer:
         )
         scales, channels = self._scales(feed.target)
         bits = self._network.activation_bits
-        levels = self._step(Step.QUANTISE, values.start, values.shape, scales, channels, bits)
+        self._tensors[feed.target] = values
+        step = Step.QUANTISE_JUDGED if feed.target in free_feeds(self._network) else Step.QUANTISE
+        levels = self._step(step, values.start, values.shape, scales, channels, bits)
         placement = next(each for each in self._image.written if each.tensor == feed.target)
         count, width = placement.index.size, self._batch * levels.size
         head = _STEP.pack(Step.WRITE, levels.start, placement.address, count, width, 0)
@@ -219,13 +232,21 @@ class _Writer:
             made = self._step(Step.SOFTMAX, values.start, values.shape, b"", width, span // width)
             self._arrays[node.output[0]] = made
 
+    def watch(self, watch: Watch) -> None:
+        first = self.workspace
+        for tensor in watch.tensors:
+            values, (scales, channels) = self._tensors[tensor], self._scales(tensor)
+            self._step(Step.SIZE, values.start, (1,), scales, channels, values.size)
+        head = _STEP.pack(Step.FAINT, first, 0, 0, len(watch.tensors), 0)
+        self.steps.append(head + _doubles(watch.least))
+
     def run(self, job: Job) -> None:
         head = _STEP.pack(Step.RUN, job.address, 0, 0, 0, 0)
         self.steps.append(head + struct.pack("<Q", sum(job.estimates)))
 
 
 def native_section(config: DlaConfig, network: Network, image: Image) -> bytes:
-    writer, jobs = _Writer(network, image), iter(image.jobs)
+    writer, jobs, limits = _Writer(network, image), iter(image.jobs), limits_of(network)
     try:
         inputs = [writer.input(port.name, port.shape) for port in network.inputs]
         for on_core, steps in itertools.groupby(network.steps, lambda step: isinstance(step, Layer)):
@@ -235,11 +256,21 @@ def native_section(config: DlaConfig, network: Network, image: Image) -> bytes:
             for step in steps:
                 {Feed: writer.feed, Fetch: writer.fetch, HostStep: writer.softmaxes}[type(step)](step)
         outputs = [writer.output(port.name) for port in network.outputs]
+        for watch in limits.watches:
+            writer.watch(watch)
     except _NeedsPythonError:
         return b""
+    blank = _BLANK[limits.blank_is_right] if can_be_blank(network) else 0
     counts = len(inputs), len(outputs), len(writer.steps)
     head = _HEADER.pack(
-        VERSION, fingerprint(config), image.memory_bytes, image.batch, writer.workspace, *counts
+        VERSION,
+        fingerprint(config),
+        image.memory_bytes,
+        image.batch,
+        writer.workspace,
+        *counts,
+        limits.harmless,
+        blank,
     )
     ports = [_PORT.pack(values.start, values.size) for values in (*inputs, *outputs)]
     return b"".join([head, *ports, *writer.steps])

@@ -4,7 +4,7 @@ To store a new field, give it a line here as `Added(kind, default)`, where the d
 files meant. Any other change needs a new `FORMAT_VERSION` and a step in `migrations.py`.
 """
 
-from ...net import arithmetic
+from ...net import arithmetic, typical
 from .. import network, schedule
 from .codec import (
     ARRAY,
@@ -94,6 +94,17 @@ HOST = Record(
     work=Added(WHOLE, None),
 )
 PORT = Record(network.Port, name=TEXT, shape=ListOf(WHOLE), dtype=TEXT)
+WATCH = Record(network.Watch, tensors=ListOf(WHOLE), least=REAL, usual_low=REAL, usual_high=REAL)
+TYPICAL = Record(typical.Typical, centre=ARRAY, spread=ARRAY, finite=FLAG)
+LIMITS = Record(
+    network.Limits,
+    watches=ListOf(WATCH),
+    floors=MapOf(REAL),
+    typical=MapOf(TYPICAL),
+    least_db=REAL,
+    blank_is_right=OneOf(NULL, FLAG),
+    harmless=WHOLE,
+)
 NETWORK = Record(
     network.Network,
     inputs=ListOf(PORT),
@@ -102,6 +113,7 @@ NETWORK = Record(
     steps=ListOf(Tagged({"feed": FEED, "layer": LAYER, "fetch": FETCH, "host": HOST})),
     activation_bits=WHOLE,
     constants=MapOf(ARRAY),
+    limits=Added(LIMITS, None),
 )
 
 # The section `schedule`. It is read only for the fingerprint that wrote it, so it may change with that.

@@ -8,7 +8,7 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.hw.dla.profiler import CAUSES, LOG_LAYERS, LOG_STRIDE
 
-from ...device import Device, MemoryTraffic, Registers, build_options, memory_base, memory_traffic
+from ...device import Device, MemoryTraffic, Registers, memory_base, memory_traffic
 from ..network import Array, Layer
 from ..schedule import Image, Job
 
@@ -16,26 +16,11 @@ _PATIENCE = 200
 """Times the estimate that a job may take, on a slow or busy memory, before it counts as hung."""
 
 
-def _refuse_an_older_core(device: Device, config: DlaConfig) -> None:
-    table = DlaCore.register_table(config)
-    identity, version = table["identity"], table["instruction_set"]
-    if (
-        device.read_register(identity.offset) == identity.init
-        and device.read_register(version.offset) < version.init
-    ):
-        options = f"dla {build_options(config)}"
-        raise InputError(
-            "the device holds a dla with an earlier instruction set; build it again with "
-            f"`kiwicha synth {options} --board BOARD`, or for your own design `kiwicha verilog {options}`"
-        )
-
-
 class Driver:
     """Loads `image` at `base`. A batch is then a `write`, `run` and `read` for each step of the network."""
 
     def __init__(self, device: Device, config: DlaConfig, image: Image, *, base: int = 0) -> None:
         self._device, self._image, self._base = device, image, memory_base(device) + base
-        _refuse_an_older_core(device, config)
         self._registers = Registers(device, DlaCore.register_table(config))
         if base + image.memory_bytes > device.memory_bytes:
             raise InputError(

@@ -13,7 +13,7 @@ from kiwicha.hw.config import InputError
 
 from ...net.arithmetic import apply_steps
 from ...net.onnx import FloatModel
-from ...net.quantize import quantize
+from ...net.quantize import largest
 from ..network import Array, Feed, Fetch, HostStep, Network, View
 
 _VALUES_AT_ONCE = 1 << 21
@@ -33,17 +33,18 @@ class Scaled:
     def __init__(self, network: Network, integers: Engine) -> None:
         self._network, self._integers = network, integers
         self.bits = network.activation_bits
-        self.peaks: dict[int, float] = {}
-        """The largest magnitude written to each tensor."""
-        self.clipped: set[int] = set()
-        """The tensors to which values were written that they cannot hold."""
+        self.written_bits = self.bits
 
     def write(self, tensor: int, values: Array) -> None:
-        self.peaks[tensor] = max(self.peaks.get(tensor, 0.0), float(np.abs(values).max()))
-        coding = self._network.tensors[tensor]
-        levels, clipped = quantize(values - coding.offsets, coding.scales, self._network.activation_bits)
-        self.clipped.update([tensor] if clipped else [])
-        self._integers.write(tensor, levels.astype(np.int16))
+        coding, most = self._network.tensors[tensor], largest(self.written_bits)
+        levels = np.rint((values - coding.offsets) / coding.scales)
+        kept = np.clip(levels, -most - 1, most)
+        if (clipped := kept != levels).any():
+            self._on_clip(tensor, clipped)
+        self._integers.write(tensor, kept.astype(np.int16 if self.written_bits <= 16 else np.int32))
+
+    def _on_clip(self, tensor: int, clipped: Array) -> None:
+        """Told which of the values written the tensor cannot hold."""
 
     def run(self, layers: list[Any]) -> None:
         self._integers.run(layers)
@@ -85,9 +86,9 @@ def _rounded(view: View, values: Array) -> Array:
     return values
 
 
-def _fed(view: View, values: Array) -> Array:
+def _fed(view: View, values: Array, only_finite: bool) -> Array:
     values = apply_steps(view.steps, values) if view.steps else _rounded(view, values)
-    if not np.isfinite(values).all():
+    if only_finite and not np.isfinite(values).all():
         raise InputError(f"{view.source!r} holds NaN or infinity, which the core cannot take")
     return values
 
@@ -106,10 +107,13 @@ def run_steps(
     frames: Mapping[str, Array],
     engine: Engine,
     bits: int = 16,
+    *,
+    only_finite: bool = True,
 ) -> dict[str, Array]:
     """Every array of the host after these steps, each with the frames along a new first axis.
 
-    `bits` is the width of an activation, for an engine that does not know it.
+    `bits` is the width of an activation, for an engine that does not know it. `only_finite` refuses
+    to write NaN or infinity to the engine.
     """
     count = len(next(iter(frames.values())))
     bits = engine.bits if isinstance(engine, Scaled) else bits
@@ -132,7 +136,7 @@ def run_steps(
             source = arrays[view.source] if isinstance(view.source, str) else engine.read(view.source)
             values = _gather(view, source, bits)
             if isinstance(step, Feed):
-                engine.write(step.target, _fed(view, values))
+                engine.write(step.target, _fed(view, values, only_finite))
             else:
                 arrays[step.name] = _fetched(step, values)
     return arrays

@@ -1,8 +1,8 @@
 """Run a program on the Verilog, on a device of the caller's, or on the numpy reference."""
 
-import logging
+import dataclasses
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,18 +12,20 @@ from kiwicha.hw.dla import DlaCore
 
 from ...closing import Closing
 from ...device import Device, MemoryTraffic, open_device
+from ...net.beyond import FloatFrames, settle
 from ...net.frames import Inputs, as_frames, batches
 from ...progress import Progress, quiet
-from ..network import Array, Feed
+from ..network import Array, Port
 from ..program import Program
 from ..reference import Reference
 from .driver import Driver
-from .host import Scaled, batch_size, run_steps
+from .host import batch_size
+from .judge import Judge
 
-_log = logging.getLogger("kiwicha")
-_NOTABLY_BEYOND = 1.5
-"""Inputs often pass the calibrated peak a little, and with headroom that does no harm."""
-_FEW_STEPS = 64
+_CURE = (
+    "Calibrate on frames like these, compile with more --headroom, or let the host compute them: "
+    "give the ONNX file or --float-model, without --no-host"
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,10 @@ class Result:
     layers: list[LayerReport]
     traffic: MemoryTraffic | None = None
     """What the core asked of its memory, over all frames. Only a virtual device can tell."""
+    host_frames: list[int] = field(default_factory=list)
+    """The frames that were beyond the program, and that the float model computed."""
+    beyond_frames: list[int] = field(default_factory=list)
+    """The same, and also those whose loss was accepted."""
 
 
 def layer_reports(program: Program, cycles: list[dict[str, int]], saturated: list[int]) -> list[LayerReport]:
@@ -76,6 +82,10 @@ class Runner(Closing):
     `device` is "rtl" for a virtual device with the `options` of `open_device`, "reference" for numpy,
     "serial:PORT", "udp:HOST" or "uio:NAME" for a board, or a `Device`. The program lies `base` bytes into its
     memory.
+
+    A frame that clips, saturates to its harm or is too faint is beyond the program. `float_model`, the ONNX
+    file or model that was compiled, then computes it. Without one, `run` raises `BeyondError`. With
+    `accept_loss` it gives what the core made of the frame.
     """
 
     def __init__(
@@ -84,11 +94,17 @@ class Runner(Closing):
         device: Device | str = "rtl",
         *,
         base: int = 0,
+        float_model: Any = None,
+        accept_loss: bool = False,
         **options: Any,
     ) -> None:
         self._program, self._network, self._owned, self._driver = program, program._network, None, None
         if base < 0 or base % program.config.word_bytes:
             raise InputError(f"base must be a multiple of {program.config.word_bytes}, not {base}")
+        self._accept_loss, self._float_run = accept_loss, None
+        if float_model is not None:
+            self._float_run = FloatFrames(float_model, program.inputs, program.outputs)
+        self._judge = Judge(self._network, self._float_run)
         if isinstance(device, str) and device != "reference":
             options.setdefault("memory_bytes", base + program.memory_bytes)
             device = self._owned = open_device(DlaCore, program.config, device, **options)
@@ -113,69 +129,58 @@ class Runner(Closing):
         link takes a dozen round trips a layer.
         """
         network, driver = self._network, self._driver
-        split = network.one_frame
-        frames = as_frames(network.inputs, inputs, name, split=split)
+        frames = as_frames(network.inputs, inputs, name, split=network.one_frame)
         at_once = self._program._image.batch if driver else batch_size(each.shape for each in network.tensors)
         parts = batches(frames, at_once)
-        results, saturated, peaks = [], np.zeros(len(network.layers), int), dict[int, float]()
-        clipped: set[int] = set()
+        results = {port.name: list[Array]() for port in network.outputs}
+        beyond, saturated = dict[int, str](), np.zeros(len(network.layers), int)
         cycles_before, traffic_before = (driver.cycles, driver.traffic) if driver else (0, None)
         for done, part in enumerate(parts):
             progress("Running", done, len(parts))
-            reference, flagged = Reference(network), driver.saturated if driver else 0
-            if driver:
-                driver.begin_frame(frames=len(next(iter(part.values()))), profile=profile and done == 0)
-            engine = Scaled(network, driver or reference)
-            engine.peaks, engine.clipped = peaks, clipped
-            arrays = run_steps(network.steps, network.constants, part, engine)
-            results.append({port.name: arrays[port.name] for port in network.outputs})
-            if driver and driver.saturated > flagged:
-                # The core counts saturation for a whole job. The reference says in which layers.
-                run_steps(network.steps, network.constants, part, Scaled(network, reference))
-            saturated += reference.saturated or 0
-        self._warn(peaks, clipped, saturated.tolist(), name)
+            arrays, counts, reasons = self._run_batch(part, profile=profile and done == 0)
+            for output, each in results.items():
+                each.extend(arrays[output])
+            beyond |= {done * at_once + frame: reason for frame, reason in reasons.items()}
+            saturated += counts or 0
+        options = {"accept_loss": self._accept_loss, "name": name, "cure": _CURE}
+        host_frames = settle(frames, results, beyond, self._float_run, **options)
 
-        count, outputs = len(next(iter(frames.values()))), {}
-        for port in network.outputs:
-            each = [array for result in results for array in result[port.name]]
-            if len({array.shape for array in each}) > 1:
-                raise InputError(
-                    f"the output {port.name!r} has another shape for each frame; run them one at a time"
-                )
-            stacked, batched = np.stack(each), split and port.shape[:1] == each[0].shape[:1] == (1,)
-            outputs[port.name] = stacked[:, 0] if batched else stacked if count > 1 else stacked[0]
+        outputs = {
+            port.name: _stacked(port, results[port.name], network.one_frame) for port in network.outputs
+        }
         layers = layer_reports(
             self._program, driver.profile if driver and profile else [], saturated.tolist()
         )
+        result = Result(outputs, None, None, layers, None, host_frames, sorted(beyond))
         if not driver:
-            return Result(outputs, None, None, layers)
-        cycles = round((driver.cycles - cycles_before) / count)
+            return result
+        cycles = round((driver.cycles - cycles_before) / len(next(iter(frames.values()))))
         utilization = self._program.macs / (self._program.config.multipliers * cycles or math.inf)
         traffic = driver.traffic and traffic_before and driver.traffic - traffic_before
-        return Result(outputs, cycles, utilization, layers, traffic)
+        return dataclasses.replace(result, cycles=cycles, utilization=utilization, traffic=traffic)
 
-    def _warn(self, peaks: dict[int, float], clipped: set[int], saturated: list[int], name: str) -> None:
-        network, cure = self._network, "calibrate on frames like these"
-        for feed in (step for step in network.steps if isinstance(step, Feed)):
-            tensor, peak = network.tensors[feed.target], peaks[feed.target]
-            cut = feed.target in clipped and not feed.view.grid
-            if cut and peak <= tensor.peak * _NOTABLY_BEYOND:
-                _log.warning(
-                    "%s leaves the calibrated range: values of %r were clipped, at a cost in accuracy; %s",
-                    *(name, feed.view.source, cure),
-                )
-            elif cut or 0 < tensor.peak * _NOTABLY_BEYOND < peak:
-                _log.warning(
-                    "%s leaves the calibrated range: %r reaches %.4g, against %.4g%s; %s",
-                    *(name, feed.view.source, peak, tensor.peak, ", and was clipped" * cut, cure),
-                )
-            if 0 < peak < min(tensor.peak / 8, _FEW_STEPS * tensor.scale):
-                _log.warning(
-                    "%s is far below the calibrated range: %r reaches %.4g, against %.4g; %s",
-                    *(name, feed.view.source, peak, tensor.peak, cure),
-                )
-        if any(saturated):
-            first = network.layers[next(at for at, count in enumerate(saturated) if count)]
-            _log.warning(
-                "%s values saturated, first in layer %r; %s", f"{sum(saturated):,}", first.name, cure
-            )
+    def _run_batch(
+        self, frames: dict[str, Array], *, profile: bool
+    ) -> tuple[dict[str, Array], list[int], dict[int, str]]:
+        """The host's arrays, the values that saturated in each layer if any did, and the frames beyond."""
+        network, driver = self._network, self._driver
+        reference, flagged = Reference(network), driver.saturated if driver else 0
+        if driver:
+            driver.begin_frame(frames=len(next(iter(frames.values()))), profile=profile)
+        engine = self._judge.engine(driver or reference)
+        arrays = engine.run_frames(frames)
+        if driver and driver.saturated > flagged:
+            # The core counts saturation for a whole job. The reference says in which layers.
+            self._judge.engine(reference).run_frames(frames)
+        counts = reference.saturated
+        return arrays, counts, self._judge.beyond(frames, engine, arrays, saturated=any(counts))
+
+
+def _stacked(port: Port, frames: list[Array], split: bool) -> Array:
+    """An output's frames as one array, in the model's own layout."""
+    if len({array.shape for array in frames}) > 1:
+        raise InputError(f"the output {port.name!r} has another shape for each frame; run them one at a time")
+    stacked = np.stack(frames)
+    if split and port.shape[:1] == frames[0].shape[:1] == (1,):
+        return stacked[:, 0]
+    return stacked if len(frames) > 1 else stacked[0]

@@ -1,0 +1,65 @@
+"""Limits for a network that has none, as far as its scales and tables tell.
+
+Programs of versions 1 and 2 have none, and neither has one that was compiled without frames.
+"""
+
+import math
+
+import numpy as np
+import onnx
+
+from ..network import Feed, Fetch, HostStep, Limits, Network, Watch
+
+_FAINT = 64
+"""A frame is too faint if it is this far below the calibrated peaks, both going in and coming out."""
+_FEW_STEPS = 8
+_BEND = 0.02
+"""The share of a value by which a table's straight segments may miss its function."""
+_DIVISOR = {"Div": 1, "Reciprocal": 0, "Log": 0}
+"""The input whose relative error is the result's error."""
+
+
+def divisors(network: Network) -> list[Fetch]:
+    """The values of the core that the host divides by, or takes the logarithm of."""
+    names = {
+        name
+        for step in network.steps
+        if isinstance(step, HostStep) and _DIVISOR.keys() & set(step.ops)
+        for node in onnx.load_model_from_string(step.model).graph.node
+        if node.op_type in _DIVISOR
+        for name in node.input[_DIVISOR[node.op_type] :]
+    }
+    return [step for step in rounded_fetches(network) if step.name in names]
+
+
+def rounded_fetches(network: Network) -> list[Fetch]:
+    """Those of the core's tensors whose scales come from calibration, and not from the model."""
+    fetches = (step for step in network.steps if isinstance(step, Fetch))
+    return [
+        each for each in fetches if isinstance(at := each.view.source, int) and network.tensors[at].peak > 0
+    ]
+
+
+def _floor(network: Network, tensor: int) -> float:
+    """Below this, the tensor's values have few steps, or come from a part of a table that bends too much."""
+    levels = _FEW_STEPS if network.activation_bits > 8 else 1
+    for layer in network.layers:
+        if layer.geometry.target == tensor and layer.table is not None:
+            entries = layer.table / 2.0 ** layer.settings["output_shift"]
+            # Rounding alone bends the entries by up to 2.
+            missed = (np.abs(np.diff(entries, 2)) - 2) / 8
+            middle = np.abs(entries[1:-1])
+            poor = (missed > _BEND * middle) & (middle < np.abs(entries).max() / _FEW_STEPS)
+            levels = max(levels, 2 * middle[poor].max(initial=0))
+    return float(levels * network.tensors[tensor].scales.min())
+
+
+def limits_of(network: Network) -> Limits:
+    if network.limits:
+        return network.limits
+    fed = [step.target for step in network.steps if isinstance(step, Feed)]
+    ends = tuple(dict.fromkeys([*fed, *(int(step.view.source) for step in rounded_fetches(network))]))
+    steps = [network.tensors[at].peak / network.tensors[at].scale for at in ends]
+    least = min(steps, default=0) / _FAINT
+    watches = (Watch(ends, least, least * _FAINT / 8, math.inf),) if 0 < least < math.inf else ()
+    return Limits(watches, {step.name: _floor(network, int(step.view.source)) for step in divisors(network)})

@@ -1,0 +1,207 @@
+"""Judge each frame as it runs. An ordinary one costs a look at the values that the host handles anyway."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kiwicha.hw.config import InputError
+
+from ...net.beyond import FloatRun, frame_of
+from ...net.typical import frames_snr_db
+from ..network import Array, Feed, Network
+from .assumed import limits_of, rounded_fetches
+from .host import Engine, Scaled, run_steps
+from .unbounded import WIDE_BITS, Unbounded
+
+_HARMLESS_DB = {8: 12, 16: 26}
+"""For each width of activations, how far a frame's results must be above what saturation changes in them."""
+_BLANK_DB = 6
+"""Below this, the core's result for a frame of zeros is small enough, but has little of the true one."""
+_FRAME_LEEWAY_DB = 5
+"""One frame may be this much worse than several together."""
+
+
+def _by_frame(values: Array) -> Array:
+    return values.reshape(len(values), -1)
+
+
+def free_feeds(network: Network) -> dict[int, str]:
+    """The source of each tensor that the host writes, unless the model itself rounds and clips it."""
+    feeds = (step for step in network.steps if isinstance(step, Feed))
+    return {feed.target: str(feed.view.source) for feed in feeds if not (feed.view.grid or feed.view.steps)}
+
+
+def can_be_blank(network: Network) -> bool:
+    """Whether a frame of zeros means nothing was there. Integers may stand for anything."""
+    return all(np.dtype(port.dtype).kind == "f" for port in network.inputs)
+
+
+def least_magnitudes(values: Any) -> Array:
+    return np.abs(_by_frame(np.asarray(values, np.float64))).min(axis=1, initial=np.inf)
+
+
+class Watched(Scaled):
+    """Notes for each frame the sizes of the `watched` tensors, and which values could not be written."""
+
+    def __init__(self, network: Network, integers: Engine, watched: Collection[int] = ()) -> None:
+        super().__init__(network, integers)
+        self._watched, self._free = watched, free_feeds(network)
+        self.sizes: dict[int, Array] = {}
+        """Each frame's largest magnitude, in steps."""
+        self.clipped: dict[int, str] = {}
+        """By frame, the first array of the host that was clipped."""
+        self.undefined: dict[int, str] = {}
+        """The same for NaN and infinity."""
+        self.clipped_values = 0
+
+    def _note(self, tensor: int, values: Array) -> None:
+        if tensor in self._watched:
+            self.sizes[tensor] = _by_frame(np.abs(values) / self._network.tensors[tensor].scales).max(axis=1)
+
+    def write(self, tensor: int, values: Array) -> None:
+        source = self._free.get(tensor, "a tensor")
+        if not (finite := np.isfinite(values)).all():
+            self.undefined = dict.fromkeys(_frames_with(~finite), source) | self.undefined
+            values = np.where(finite, values, 0)
+        self._note(tensor, values)
+        super().write(tensor, values)
+
+    def _on_clip(self, tensor: int, clipped: Array) -> None:
+        if tensor in self._free:
+            self.clipped = dict.fromkeys(_frames_with(clipped), self._free[tensor]) | self.clipped
+            self.clipped_values += int(np.count_nonzero(clipped))
+
+    def read(self, tensor: int) -> Array:
+        self._note(tensor, values := super().read(tensor))
+        return values
+
+    def run_frames(self, frames: Mapping[str, Array]) -> dict[str, Array]:
+        """Every array of the host."""
+        return run_steps(self._network.steps, self._network.constants, frames, self, only_finite=False)
+
+
+def _frames_with(flags: Array) -> list[int]:
+    return np.flatnonzero(_by_frame(flags).any(axis=1)).tolist() if flags.any() else []
+
+
+@dataclass
+class Findings:
+    """About some frames, by their numbers."""
+
+    beyond: dict[int, str] = field(default_factory=dict)
+    """With the reason for each."""
+    doubtful: set[int] = field(default_factory=set)
+    """Those unlike the calibration, which are worth holding to a float model if there is one."""
+
+    def add(self, frames: Collection[int], reason: str) -> None:
+        self.beyond = dict.fromkeys(frames, reason) | self.beyond
+
+
+class Judge:
+    """Finds the frames that are beyond a network. `float_run` lets it be sure of those in doubt."""
+
+    def __init__(self, network: Network, float_run: FloatRun | None = None) -> None:
+        self._network, self._limits, self._float_run = network, limits_of(network), float_run
+        self._watched = {tensor for watch in self._limits.watches for tensor in watch.tensors}
+        self._sources, self._harmless_db = free_feeds(network), _HARMLESS_DB[network.activation_bits]
+        self._has_layers, self._can_be_blank = bool(network.layers), can_be_blank(network)
+        self._blank_db: float | None = None
+        self._finite = [
+            port.name
+            for port in network.outputs
+            if rounded_fetches(network) and np.dtype(port.dtype).kind == "f"
+            if port.name not in self._limits.typical or self._limits.typical[port.name].finite
+        ]
+        """The outputs in which NaN or infinity would come from the core's rounding."""
+
+    def engine(self, integers: Engine) -> Watched:
+        """To run one batch on."""
+        return Watched(self._network, integers, self._watched)
+
+    def beyond(
+        self, frames: Mapping[str, Array], engine: Watched, arrays: Mapping[str, Array], saturated: bool
+    ) -> dict[int, str]:
+        """The reason for each such frame of a batch that `engine` has run, making the host's `arrays`."""
+        network, limits, found = self._network, self._limits, Findings()
+        if not self._has_layers:
+            return {}
+        outputs = {port.name: arrays[port.name] for port in network.outputs}
+        blank = self._blank(frames)
+        self._judge_sizes(engine, blank, found)
+        if saturated or engine.clipped:
+            self._judge_saturation(frames, engine, outputs, found)
+        self._judge_numbers(engine, arrays, found)
+        if limits.blank_is_right:
+            found.beyond = {frame: why for frame, why in found.beyond.items() if frame not in blank}
+        elif limits.blank_is_right is not None:
+            found.beyond |= dict.fromkeys(blank, "it is all zeros, of which the core's result is poor")
+        for frame in found.doubtful - found.beyond.keys() if self._float_run else ():
+            if frame in blank and self._blank_db is not None:
+                snr = self._blank_db
+            else:
+                snr = self._against_the_float_model(frame_of(frames, frame), frame_of(outputs, frame))
+                self._blank_db = snr if frame in blank else self._blank_db
+            if snr < min(
+                limits.least_db - _FRAME_LEEWAY_DB, _BLANK_DB if frame in blank else self._harmless_db
+            ):
+                found.add([frame], f"it is unlike the calibration, and only {snr:.1f} dB above its error")
+        return found.beyond
+
+    def _against_the_float_model(self, frame: Mapping[str, Array], result: Mapping[str, Array]) -> float:
+        assert self._float_run
+        return frames_snr_db([self._float_run(frame)], [result], self._limits.typical)
+
+    def _blank(self, frames: Mapping[str, Array]) -> set[int]:
+        if not self._can_be_blank:
+            return set()
+        heard = np.any([_by_frame(array).any(axis=1) for array in frames.values()], axis=0)
+        return set(np.flatnonzero(~heard).tolist())
+
+    def _judge_sizes(self, engine: Watched, blank: set[int], found: Findings) -> None:
+        for watch in self._limits.watches:
+            sizes = np.max([engine.sizes[tensor] for tensor in watch.tensors], axis=0)
+            # Zeros lose nothing to rounding.
+            faint = set(_frames_with((sizes > 0) & (sizes < watch.least))) - blank
+            found.add(
+                faint, f"{self._sources.get(watch.tensors[0], 'a tensor')!r} is too faint for its scale"
+            )
+            found.doubtful.update(_frames_with((sizes < watch.usual_low) | (sizes > watch.usual_high)))
+
+    def _judge_numbers(self, engine: Watched, arrays: Mapping[str, Array], found: Findings) -> None:
+        for name, floor in self._limits.floors.items():
+            found.add(
+                _frames_with(least_magnitudes(arrays[name]) < floor), f"{name!r} is too faint for its scale"
+            )
+        for frame, source in engine.undefined.items():
+            found.add([frame], f"{source!r} holds NaN or infinity, which the core cannot take")
+        for name in self._finite:
+            # The frames of an output may differ in shape, and then come as a list.
+            if isinstance(arrays[name], np.ndarray):
+                found.add(_frames_with(~np.isfinite(arrays[name])), f"{name!r} holds NaN or infinity")
+
+    @np.errstate(all="ignore")
+    def _judge_saturation(
+        self, frames: Mapping[str, Array], engine: Watched, outputs: Mapping[str, Array], found: Findings
+    ) -> None:
+        wide = Watched(self._network, unbounded := Unbounded(self._network))
+        wide.written_bits = WIDE_BITS
+        try:
+            arrays = wide.run_frames(frames)
+        except InputError:
+            arrays = None  # the host's nodes cannot take values so far from the core's
+        causes = {frame: f"layer {name!r} saturates" for frame, name in unbounded.first_saturated.items()}
+        causes |= {frame: f"{name!r} is clipped" for frame, name in engine.clipped.items()}
+        found.doubtful.update(causes)
+        for frame, cause in causes.items():
+            if arrays is None or frame in wide.clipped or frame in wide.undefined:
+                found.add([frame], cause)
+                continue
+            truth = {name: arrays[name][frame] for name in outputs}
+            snr = frames_snr_db([truth], [frame_of(outputs, frame)], self._limits.typical, local=True)
+            lost = any(
+                np.isfinite(outputs[name][frame]).sum() > np.isfinite(truth[name]).sum() for name in outputs
+            )
+            if lost or snr < self._harmless_db:
+                found.add([frame], cause)

@@ -1,0 +1,92 @@
+"""What a network would give if nothing saturated. The difference from its own results is the harm done."""
+
+import numpy as np
+
+from kiwicha.hw.dla.xbar.widths import RESIDUAL_FRACTION, SLOPE_FRACTIONS, TABLE_BITS, VALUE_BITS
+
+from .. import windows
+from ..network import Array, Layer, Network
+from ..reference import added_primitives, run_layer
+
+WIDE_BITS = 25
+"""Of a value here. The sums of such values still fit 64 bits."""
+_PER_SEGMENT = 1 << VALUE_BITS - TABLE_BITS
+_KNOTS = np.arange((1 << TABLE_BITS) + 1) * _PER_SEGMENT - (1 << VALUE_BITS - 1)
+_PLUG_IN_GAIN = 4
+"""Nothing says what a user's primitive would have given, so a value that saturated counts this many times."""
+
+
+def _past_the_end(entries: Array, distance: Array) -> Array:
+    """A guess at how far a function moves, over a `distance` past the last of these entries.
+
+    It errs on the large side, and more so the farther it goes, since a pole may be near.
+    """
+    rises = np.diff(entries.astype(np.float64))
+    near = rises[-max(len(rises) // 4, 1) :]
+    rises = near if near.any() else rises if rises.any() else np.full(1, _PER_SEGMENT)
+    straight = distance * rises[np.abs(rises).argmax()] / _PER_SEGMENT
+    share = np.abs(straight) / max(abs(float(entries[-1])), 1)
+    return straight * 2 ** (1 + 16 * np.minimum(share, 1))
+
+
+def _after_the_clip(layer: Layer, values: Array) -> Array:
+    """Through the bounds that the model asks for, and the table."""
+    settings, low, high = layer.settings, layer.settings["low"], layer.settings["high"]
+    below = np.maximum(low - values, 0) * settings["low_saturates"]
+    above = np.maximum(values - high, 0) * settings["high_saturates"]
+    values = np.clip(values, low, high)
+    if layer.table is None or not settings["table"]:
+        return values - below + above
+    used = layer.table[(low - _PER_SEGMENT < _KNOTS) & (max(low, high) + _PER_SEGMENT > _KNOTS)]
+    return (
+        np.interp(values, _KNOTS, layer.table) + _past_the_end(used[::-1], below) + _past_the_end(used, above)
+    )
+
+
+def _estimate(layer: Layer, tensors: dict[int, Array], bits: int) -> Array:
+    """The layer's results by the Xbar's steps in real numbers."""
+    geometry, norm, settings = layer.geometry, layer.norm, layer.settings
+    source = tensors[geometry.source]
+    values = windows.convolve(source.astype(np.float64), layer.weights, geometry) + norm["bias"]
+    values = (np.maximum(values, 0) if settings["relu"] else values) / 2.0 ** norm["shift"]
+    if geometry.other is not None and (settings["multiply"] or settings["add"]):
+        other = tensors[geometry.other] * 2.0 ** (VALUE_BITS - bits - RESIDUAL_FRACTION)
+        other = other.reshape(len(source), 1, 1, 1, -1) if geometry.flat else other
+        values = values * other if settings["multiply"] else values + other * norm["residual_scale"]
+    slopes = np.where(values < 0, norm["negative"], norm["positive"])
+    values = values * slopes / 2.0 ** SLOPE_FRACTIONS[settings["slope_fraction"]] + norm["offset"]
+    values = _after_the_clip(layer, values)
+    if geometry.pool_padding:
+        values = np.where(windows.inside(geometry, source.shape[1:4]), values, -np.inf)
+    pooled = windows.pool(values, geometry, np.maximum if settings["maximum"] else np.add)
+    return pooled / 2.0 ** settings["output_shift"]
+
+
+class Unbounded:
+    """Runs layers as the reference does, but puts an estimate in the place of each value that saturates."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._tensors: dict[int, Array] = {}
+        self.first_saturated: dict[int, str] = {}
+        """For each frame in which a value saturated, the first such layer."""
+
+    def write(self, tensor: int, values: Array) -> None:
+        self._tensors[tensor] = values
+
+    def read(self, tensor: int) -> Array:
+        return self._tensors[tensor]
+
+    def run(self, layers: list[Layer]) -> None:
+        tensors, bits, most = self._tensors, self._network.activation_bits, 1 << WIDE_BITS - 1
+        for layer in layers:
+            values, flags = run_layer(layer, tensors, bits)
+            if flags.any():
+                wide = values * _PLUG_IN_GAIN if added_primitives(layer) else _estimate(layer, tensors, bits)
+                values = np.where(flags, np.clip(np.rint(wide), -most, most), values)
+                for frame in np.flatnonzero(flags.reshape(len(flags), -1).any(axis=1)).tolist():
+                    self.first_saturated.setdefault(frame, layer.name)
+            target = layer.geometry.target
+            if target not in tensors:
+                tensors[target] = np.zeros((len(values), *self._network.tensors[target].shape), np.int32)
+            windows.region(tensors[target], layer.geometry, values.shape[-1])[...] = values

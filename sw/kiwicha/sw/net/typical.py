@@ -1,0 +1,100 @@
+"""Measure the error of single frames, against what a model's results are typically like."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from .arithmetic import Array
+
+Results = Mapping[str, Array]
+"""One frame's outputs."""
+
+_FEW, _MANY = 8, 4096
+_LEAST_SPREAD = 0.1
+"""Of the median, for a value that the frames happened to leave nearly still."""
+_CREST = 8
+"""No rounding noise has one error this many times its RMS."""
+_LIMIT_DB = 200.0
+
+
+@dataclass(frozen=True)
+class Typical:
+    """The centre and spread of an output: of each value, or where that says little, of all together."""
+
+    centre: Array
+    spread: Array
+    finite: bool = True
+    """Whether it never held NaN or infinity."""
+
+    @classmethod
+    def of(cls, frames: Sequence[Array]) -> Self:
+        values = np.concatenate([np.ravel(each) for each in frames]).astype(np.float64)
+        finite = np.isfinite(values)
+        alike = len({np.shape(each) for each in frames}) == 1
+        # A small probability has a small spread, but its error matters no more for that.
+        shares = ((values >= 0) & (values <= 1)).all()
+        if alike and finite.all() and not shares and len(frames) >= _FEW and np.size(frames[0]) <= _MANY:
+            table = values.reshape(len(frames), *np.shape(frames[0]))
+            if (spread := table.std(axis=0)).any():
+                least = _LEAST_SPREAD * np.median(spread[spread > 0])
+                return cls(np.asarray(table.mean(axis=0)), np.asarray(np.maximum(spread, least)))
+        known = values[finite] if finite.any() else np.zeros(1)
+        return cls(
+            np.asarray(known.mean()), np.asarray(known.std() or abs(known[0]) or 1.0), bool(finite.all())
+        )
+
+
+def _rms(values: Array) -> float:
+    return math.sqrt(np.mean(np.square(values)))
+
+
+@np.errstate(all="ignore")
+def _size_and_error(
+    truth: Array, result: Array, typical: Typical | None, faint: bool | None, local: bool
+) -> tuple[float, float]:
+    if np.shape(truth) != np.shape(result):
+        return 1.0, math.inf
+    if not np.size(truth):
+        return 1.0, 0.0
+    truth, defined = np.asarray(truth, np.float64), np.isfinite(truth)
+    errors = np.where(defined, np.nan_to_num(np.abs(result - truth), nan=math.inf, posinf=math.inf), 0)
+    truth = np.where(defined, truth, 0)
+    if typical is None or typical.spread.shape not in ((), truth.shape):
+        size = _rms(truth)
+    else:
+        errors = errors / typical.spread
+        size = max(_rms((truth - typical.centre) / typical.spread), 1)
+        # A few values may all be near zero by chance.
+        if faint or (faint is None and truth.size >= _FEW):
+            size = min(size, _rms(truth / typical.spread)) or size
+    return size, max(_rms(errors), errors.max() / _CREST * local)
+
+
+def frames_snr_db(
+    truths: Sequence[Results],
+    results: Sequence[Results],
+    typical: Mapping[str, Typical],
+    *,
+    faint: bool | None = None,
+    local: bool = False,
+) -> float:
+    """How far the weakest output of these frames, taken together, is above its error.
+
+    A result's size is its distance from a typical one, and at least the typical spread. For `faint` frames it
+    is their own magnitude if that is less; by default, those of many values count so. With `local`, one large
+    error cannot hide among many right values.
+    """
+    least = _LIMIT_DB
+    for name in truths[0]:
+        pairs = [
+            _size_and_error(truth[name], result[name], typical.get(name), faint, local)
+            for truth, result in zip(truths, results, strict=True)
+        ]
+        size, error = (math.hypot(*each) for each in zip(*pairs, strict=True))
+        if error:
+            ratio = size / error
+            least = min(least, 20 * math.log10(ratio) if ratio > 0 else -_LIMIT_DB)
+    return least
