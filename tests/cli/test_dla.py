@@ -356,7 +356,8 @@ def test_the_c_example_equals_python(tmp_path):
 
     classes, cycles = np.array(re.findall(r"class (\d) in (\d+) cycles", classify().stdout), int).T
     assert np.array_equal(classes, TRUTH.argmax(axis=1))
-    assert round(cycles.mean()) == run(model="p").json["cycles"]
+    # The DRAM's refreshes fall at other times.
+    assert cycles.mean() == pytest.approx(run(model="p").json["cycles"], rel=0.03)
     assert np.allclose(np.fromfile("out", "f4"), np.load("y.npz")["y"].ravel(), atol=1e-6)
     (FRAMES * 50).tofile("frames")
     assert "frame 0" in (loud := classify()).stderr and loud.returncode == 2

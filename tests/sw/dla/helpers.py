@@ -55,7 +55,7 @@ def on_reference(build, x, *, opset=17, unseen=None, **options):
     frames = x if unseen is None else np.asarray(unseen, np.float32)
     with warnings_logged() as said:
         program = through_file(compile_model(model, x, **options))[0]
-        (result,) = Runner(program, "reference").run(frames).outputs.values()
+        (result,) = Runner(program, "reference", accept_loss=True).run(frames).outputs.values()
     return Outcome(program, result, next(iter(float_outputs(model, frames).values())), said)
 
 

@@ -210,17 +210,17 @@ def test_nan_on_the_way_to_the_core_spoils_only_its_own_frame():
     assert right_or_refused(model, program, frames) == [1]
 
 
-def test_the_float_model_finds_what_the_limits_do_not():
+def test_a_frame_may_be_too_loud_for_a_table_without_saturating():
     # The wave is slow over the calibration, and too quick for the table's entries a little beyond it.
     def build(net, x):
         return net.Sin(net.Pow(x, np.float32(12)))
 
     model, program = built(build, np.random.default_rng(0).uniform(0, 1, (32, 16)).astype("f4"))
     frames = np.linspace([0.1, 1.7], [0.9, 1.9], 16, dtype="f4").T
-    result = Runner(program, "reference", float_model=model).run(frames)
-    assert result.host_frames == [1]
-    print(beyond(program, frames))
-    assert snr_db(*float_outputs(model, frames).values(), *result.outputs.values()) > 30
+    assert right_or_refused(model, program, frames) == [1]
+    with open_device(DlaCore, program.config) as device:
+        assert Runner(program, device, accept_loss=True).run(frames).layers[0].saturated == 0
+        assert judged_from_c(program, through_file(program)[1], frames, device)[1] == [1]
 
 
 @pytest.mark.parametrize("batch", [1, 4])

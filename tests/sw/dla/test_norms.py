@@ -102,7 +102,7 @@ def test_a_layer_norm_takes_pixels_of_unlike_size():
 
 
 def test_a_frame_too_faint_for_a_norm_is_reported():
-    assert "saturated" in on_reference(instance, IMAGES, unseen=IMAGES[:1] / 100).warnings[-1]
+    assert "beyond the program" in on_reference(instance, IMAGES, unseen=IMAGES[:1] / 100).warnings[-1]
 
 
 def test_a_norm_at_eight_bits():

@@ -118,7 +118,7 @@ def test_the_reference_follows_onnxruntime(name, bits, least_db):
 @pytest.mark.long
 def test_the_verilog_equals_the_reference():
     for name in ("fused", "max_pool", "average", "two_tensors", "after_add"):
-        run_both(compiled(name), FRAMES[:2] * np.float32([1, 4])[:, None, None, None])
+        run_both(compiled(name), FRAMES[:2] * np.float32([1, 4])[:, None, None, None], accept_loss=True)
 
 
 def test_a_pool_comes_first_only_if_the_primitive_says_that_it_may(monkeypatch):

@@ -49,7 +49,7 @@ def test_a_large_weight_on_a_dead_channel(weight, activation):
 def test_a_dead_channel_that_comes_alive_is_reported():
     x = np.stack([np.linspace(0, 1, 16), np.zeros(16)], axis=1)
     outcome = on_reference(lambda n, x: n.MatMul(x, [[1.0], [1e3]]), x, unseen=[[0.5, 0.5]])
-    assert "were clipped" in outcome.warnings[0]
+    assert "is clipped" in outcome.warnings[0]
 
 
 def shrunk(activation):
@@ -114,7 +114,7 @@ def test_a_small_channel_that_outgrows_its_scale_saturates_and_says_so(name, sig
     weights = np.array([[8, 0], [0.1 * sign, -0.1 * sign]])[..., None]
     x = normal(4, 1, 64) + normal(4, 2, 64, seed=1) * 0.01
     outcome = on_reference(lambda n, x: activation(n, n.Conv(x, weights)), x, unseen=normal(2, 2, 64, seed=2))
-    assert "saturated" in outcome.warnings[-1]
+    assert "saturates" in outcome.warnings[-1]
     assert (outcome.result * outcome.truth >= -1e-6).all()
     assert (np.abs(outcome.result) <= np.abs(outcome.truth) + 0.05).all()
 
@@ -189,7 +189,9 @@ def test_one_hot_pixel_is_left_out_of_the_calibration(hot):
     frames[7, 0, 3, 3] = hot
     with warnings_logged() as said:
         program = compile_model(shared("models/mnist/float.onnx"), frames)
-        (scores,) = Runner(program, "reference").run(frames).outputs.values()
+        result = Runner(program, "reference", float_model=shared("models/mnist/float.onnx")).run(frames)
+    (scores,) = result.outputs.values()
+    assert result.host_frames == [7]
     assert (scores.argmax(axis=1) == samples["label"][:100]).sum() >= 97
     assert "left out frame 7," in said[0]
 

@@ -195,6 +195,8 @@ class Watch:
     tensors: tuple[int, ...]
     least: float
     """A frame below this, but for zeros, is too faint."""
+    most: float
+    """One above this is too loud, though it may not saturate."""
     usual_low: float
     usual_high: float
     """A frame outside these two is held to the float model, if that is at hand."""

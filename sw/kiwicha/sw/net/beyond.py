@@ -3,9 +3,8 @@
 Each core says which frames those are, and why. What then happens is the same for all.
 """
 
-import functools
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,6 @@ import numpy as np
 from kiwicha.hw.config import InputError
 
 from .arithmetic import Array
-from .onnx import FloatModel, Graph, read_graph
-from .onnx.specialize import float_model, specialize
 from .typical import Results
 
 _log = logging.getLogger("kiwicha")
@@ -30,27 +27,6 @@ class BeyondError(InputError):
     def __init__(self, message: str, frames: Mapping[int, str]) -> None:
         super().__init__(message)
         self.frames = dict(frames)
-
-
-class FloatFrames:
-    """The ONNX model behind a program with these inputs and outputs. It is loaded when a frame needs it."""
-
-    def __init__(self, model: Any, inputs: Mapping[str, tuple[int, ...]], outputs: Collection[str]) -> None:
-        graph = self._graph = model if isinstance(model, Graph) else read_graph(model)
-        self._inputs, self._outputs = inputs, list(outputs)
-        has, wanted = [*(port.name for port in graph.inputs), *graph.outputs], [*inputs, *outputs]
-        if set(has) != set(wanted):
-            raise InputError(
-                f"{graph.source} has the inputs and outputs {', '.join(has)}, and the program "
-                f"{', '.join(wanted)}; give the model that the program was compiled from"
-            )
-
-    @functools.cached_property
-    def _session(self) -> FloatModel:
-        return float_model(specialize(self._graph, self._inputs).graph, self._outputs)
-
-    def __call__(self, frame: Mapping[str, Array]) -> Results:
-        return self._session(frame)
 
 
 def frame_of(arrays: Mapping[str, Any], number: int) -> dict[str, Array]:

@@ -13,16 +13,16 @@ Results = Mapping[str, Array]
 """One frame's outputs."""
 
 _FEW, _MANY = 8, 4096
-_LEAST_SPREAD = 0.1
-"""Of the median, for a value that the frames happened to leave nearly still."""
 _CREST = 8
-"""No rounding noise has one error this many times its RMS."""
-_LIMIT_DB = 200.0
+"""No noise strays this many times its deviation."""
+_STILL = 1e-6
+"""Of a value: a spread that is only binary32's rounding."""
+_LIMIT_DB, _TINY = 200.0, 1e-30
 
 
 @dataclass(frozen=True)
 class Typical:
-    """The centre and spread of an output: of each value, or where that says little, of all together."""
+    """The centre and spread of an output: of each value, of each channel, or of all together."""
 
     centre: Array
     spread: Array
@@ -36,15 +36,33 @@ class Typical:
         alike = len({np.shape(each) for each in frames}) == 1
         # A small probability has a small spread, but its error matters no more for that.
         shares = ((values >= 0) & (values <= 1)).all()
-        if alike and finite.all() and not shares and len(frames) >= _FEW and np.size(frames[0]) <= _MANY:
+        if alike and finite.all() and values.size and not shares:
             table = values.reshape(len(frames), *np.shape(frames[0]))
-            if (spread := table.std(axis=0)).any():
-                least = _LEAST_SPREAD * np.median(spread[spread > 0])
-                return cls(np.asarray(table.mean(axis=0)), np.asarray(np.maximum(spread, least)))
+            axes = _alike_axes(table)
+            # A value that seldom leaves zero has a small deviation, but a wide range.
+            spread = np.maximum(table.std(axes, keepdims=True), np.ptp(table, axes, keepdims=True) / _CREST)
+            if (varies := spread > _STILL * np.abs(table).max(axes, keepdims=True)).any():
+                spread = np.where(varies, spread, np.median(spread[varies]))
+                return cls(np.asarray(table.mean(axes, keepdims=True)[0]), np.asarray(spread[0]))
         known = values[finite] if finite.any() else np.zeros(1)
-        return cls(
-            np.asarray(known.mean()), np.asarray(known.std() or abs(known[0]) or 1.0), bool(finite.all())
+        spread = known.std() or abs(known[0]) or 1.0
+        return cls(np.asarray(known.mean()), np.asarray(spread), bool(finite.all()))
+
+    def suits(self, shape: tuple[int, ...]) -> bool:
+        own = self.spread.shape
+        return not own or (
+            len(own) == len(shape) and all(a in (1, b) for a, b in zip(own, shape, strict=True))
         )
+
+
+def _alike_axes(table: Array) -> tuple[int, ...]:
+    """The axes to take together, the frames' among them, so that each spread comes from enough values."""
+    if len(table) >= _FEW and table[0].size <= _MANY:
+        return (0,)
+    every = tuple(range(table.ndim))
+    choices = [every[:at] + every[at + 1 :] for at in every[1:] if table.size >= _FEW * table.shape[at]]
+    # The channels' axis is the one along which the spreads differ most.
+    return max([every, *choices], key=lambda axes: np.log(table.std(axes) + _TINY).std())
 
 
 def _rms(values: Array) -> float:
@@ -62,7 +80,7 @@ def _size_and_error(
     truth, defined = np.asarray(truth, np.float64), np.isfinite(truth)
     errors = np.where(defined, np.nan_to_num(np.abs(result - truth), nan=math.inf, posinf=math.inf), 0)
     truth = np.where(defined, truth, 0)
-    if typical is None or typical.spread.shape not in ((), truth.shape):
+    if typical is None or not typical.suits(truth.shape):
         size = _rms(truth)
     else:
         errors = errors / typical.spread

@@ -14,7 +14,7 @@ static const double FAR_CLIP = 1.5; /* times a tensor's range: such a value is n
 /* What the host has seen of one frame of a batch. */
 typedef struct {
     uint64_t clipped;
-    int faint, blank;
+    int wrong_size, blank;
 } frame_marks;
 
 struct kiwicha_dla {
@@ -128,11 +128,11 @@ static void measure(const dla_step *step, const double *from, double *to) {
 }
 
 /* From the sizes of `width` tensors. Zeros lose nothing to rounding. */
-static void mark_faint(kiwicha_dla *core, const dla_step *step, const double *from) {
+static void check_size(kiwicha_dla *core, const dla_step *step, const double *from) {
     for (size_t frame = 0; frame < core->frames; frame++) {
         double size = 0;
         for (size_t at = 0; at < step->width; at++) size = fmax(size, from[at * core->program.batch + frame]);
-        core->marks[frame].faint |= size > 0 && size < real_at(step, 0);
+        core->marks[frame].wrong_size |= (size > 0 && size < real_at(step, 0)) || size > real_at(step, 1);
     }
 }
 
@@ -239,7 +239,7 @@ static kiwicha_status run_step(kiwicha_dla *core, const dla_step *step) {
     if (step->kind == WRITE) return write_tensor(core, step);
     if (step->kind == READ) return read_tensor(core, step);
     if (step->kind == RUN) return run_job(core, step);
-    if (step->kind == FAINT) return mark_faint(core, step, core->workspace + step->source), KIWICHA_OK;
+    if (step->kind == BOUNDS) return check_size(core, step, core->workspace + step->source), KIWICHA_OK;
     const double *from = step->kind == CONSTANT ? NULL : core->workspace + step->source;
     double *to = core->workspace + step->target;
     switch (step->kind) {
@@ -286,7 +286,7 @@ static kiwicha_status run_steps(kiwicha_dla *core, const float *const *inputs, s
 /* Whether a frame is beyond the program, if `saturated` of its values did so in the jobs. */
 static int is_beyond(const dla_program *program, const frame_marks *marks, uint64_t saturated) {
     if (marks->blank && program->blank >= BLANK_RIGHT) return program->blank == BLANK_BEYOND;
-    return (marks->faint && !marks->blank) || marks->clipped + saturated > program->harmless;
+    return (marks->wrong_size && !marks->blank) || marks->clipped + saturated > program->harmless;
 }
 
 /* Judge the `count` frames from `first`, which have just run, each at least `times` over.

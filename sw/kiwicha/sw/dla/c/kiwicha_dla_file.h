@@ -10,7 +10,7 @@
 
 /* format/native.py has the same lists. */
 enum { CONSTANT, GATHER, QUANTISE, SCALE, ROUND, DECODE, SOFTMAX, WRITE, READ, RUN, DIGITS, ARITHMETIC,
-       QUANTISE_JUDGED, SIZE, FAINT };
+       QUANTISE_JUDGED, SIZE, BOUNDS };
 enum { BLANK_AS_ANY, BLANK_NOT_FAINT, BLANK_RIGHT, BLANK_BEYOND };
 enum { ADD, MUL, DIV, MAX, MIN, TO_EVEN, FLOOR, CEIL, UP, DOWN, HALF_UP, HALF_DOWN, NOT_NEGATIVE, OPERATIONS };
 
@@ -105,7 +105,7 @@ static uint64_t data_bytes(const dla_step *step) {
     case SCALE: return 16 * (uint64_t)step->width;
     case ROUND:
     case DECODE: return 32;
-    case FAINT:
+    case BOUNDS: return 16;
     case RUN: return 8;
     case ARITHMETIC: return 8 * (uint64_t)step->width;
     }
@@ -142,7 +142,7 @@ static int is_sound(const dla_program *program, const dla_step *step) {
         return maps && step->width && step->stride >= 2 && step->stride <= 16 && step->count % program->batch == 0;
     case SIZE:
         return writes && step->width && in_workspace(program, step->source, (uint64_t)step->count * step->stride);
-    case FAINT: return !step->count && in_workspace(program, step->source, (uint64_t)step->width * program->batch);
+    case BOUNDS: return !step->count && in_workspace(program, step->source, (uint64_t)step->width * program->batch);
     case SCALE: return maps && step->width;
     case ROUND:
     case DECODE: return maps;

@@ -47,7 +47,7 @@ class Step(enum.IntEnum):
     ARITHMETIC = 11
     QUANTISE_JUDGED = 12
     SIZE = 13
-    FAINT = 14
+    BOUNDS = 14
 
 
 OPERATIONS = (
@@ -237,8 +237,8 @@ class _Writer:
         for tensor in watch.tensors:
             values, (scales, channels) = self._tensors[tensor], self._scales(tensor)
             self._step(Step.SIZE, values.start, (1,), scales, channels, values.size)
-        head = _STEP.pack(Step.FAINT, first, 0, 0, len(watch.tensors), 0)
-        self.steps.append(head + _doubles(watch.least))
+        head = _STEP.pack(Step.BOUNDS, first, 0, 0, len(watch.tensors), 0)
+        self.steps.append(head + _doubles([watch.least, watch.most]))
 
     def run(self, job: Job) -> None:
         head = _STEP.pack(Step.RUN, job.address, 0, 0, 0, 0)

@@ -94,7 +94,7 @@ HOST = Record(
     work=Added(WHOLE, None),
 )
 PORT = Record(network.Port, name=TEXT, shape=ListOf(WHOLE), dtype=TEXT)
-WATCH = Record(network.Watch, tensors=ListOf(WHOLE), least=REAL, usual_low=REAL, usual_high=REAL)
+WATCH = Record(network.Watch, tensors=ListOf(WHOLE), least=REAL, most=REAL, usual_low=REAL, usual_high=REAL)
 TYPICAL = Record(typical.Typical, centre=ARRAY, spread=ARRAY, finite=FLAG)
 LIMITS = Record(
     network.Limits,

@@ -1,6 +1,8 @@
 """Find the frames for which a quantised network is right, by trying calibration frames made fainter."""
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -27,6 +29,7 @@ _ORDINARY_FAINTER, _USUAL_FAINTER, _USUAL_LOUDER = 4, 2, 1.5
 """Than the calibration's extremes: frames that are never called faint, and those that raise no doubt."""
 _CHANCE = 1e-7
 """That all of an ordinary frame's values are so near zero that it is called faint."""
+_LOUDER = 1.25, 1.5, 1.9, 2.8
 _STEEP = {"Div", "Reciprocal", "Log", "Pow"}
 
 
@@ -82,8 +85,8 @@ class _Search:
         self._network, self._float_run, self._frames = network, float_run, frames
         self._inputs = [name for name, array in frames.items() if array.dtype.kind == "f" and array.size]
         self._groups = [self._inputs] + [[name] for name in self._inputs if len(self._inputs) > 1]
-        self._at_once = batch_size(tensor.shape for tensor in network.tensors)
-        most = int(np.clip(self._at_once, 2, _MOST_ORDINARY))
+        at_once = batch_size(tensor.shape for tensor in network.tensors)
+        most, self._probes = min(max(at_once, 2), _MOST_ORDINARY), min(max(at_once // 2, 1), _MOST_PROBES)
         chosen = [_spread_over(_peaks(frames, names), 2) for names in self._groups if names]
         count = len(next(iter(frames.values())))
         self._chosen = np.unique(np.concatenate([*chosen, np.arange(min(most - 2, count) or 1)]))
@@ -106,10 +109,9 @@ class _Search:
         if not self.ordinary.sizes:
             return
         steps = max(float(sizes.max()) for sizes in self.ordinary.sizes.values())
-        count = int(np.clip(self._at_once // 2, 1, _MOST_PROBES))
         for names in filter(None, self._groups):
             peaks = _peaks(self._frames, names)
-            if not len(chosen := _spread_over(peaks, count)):
+            if not len(chosen := _spread_over(peaks, self._probes)):
                 continue
             faintest = peaks[chosen[0]]
 
@@ -123,7 +125,24 @@ class _Search:
                 (self.right if right else self.wrong).extend([trial] if trial else [])
                 return right
 
-            search_fainter(is_right, 0.5 / max(steps * faintest, 1), 2 if count > 2 else 4)
+            search_fainter(is_right, 0.5 / max(steps * faintest, 1), 2 if self._probes > 2 else 4)
+
+    def loudest_gain(self) -> float:
+        """Up to which frames are right. A table may follow its function poorly outside the calibration."""
+        if not self._inputs or all(layer.table is None for layer in self._network.layers):
+            return math.inf
+        chosen = np.argsort(-_peaks(self._frames, self._inputs))[: self._probes]
+        for right, gain in itertools.pairwise(_LOUDER):
+            trial, _ = self._judged(_scaled(self._frames, chosen, self._inputs, gain), faint=False)
+            # From here on, each frame is judged by its own saturation.
+            if trial is None or trial.saturated:
+                break
+            if (
+                frames_snr_db(trial.truths, trial.results, self.typical, faint=False)
+                < self.least_db - _LEEWAY_DB
+            ):
+                return right
+        return math.inf
 
     def blank_is_right(self) -> bool | None:
         """A frame of zeros has no signal to lose, so its error is set against ordinary results."""
@@ -152,7 +171,7 @@ class _Search:
 
 
 def _watches(network: Network, search: _Search) -> Iterator[Watch]:
-    feeds = free_feeds(network)
+    feeds, loudest = free_feeds(network), search.loudest_gain()
     direct = tuple(
         tensor for tensor, source in feeds.items() if source in (port.name for port in network.inputs)
     )
@@ -168,9 +187,9 @@ def _watches(network: Network, search: _Search) -> Iterator[Watch]:
             least = min(least, usual.min() / _ORDINARY_FAINTER, np.median(usual) * _CHANCE ** (1 / values))
         else:
             least = 0
-        yield Watch(
-            tensors, float(least), float(usual.min() / _USUAL_FAINTER), float(usual.max() * _USUAL_LOUDER)
-        )
+        most = usual.max() * loudest if tensors[0] in direct else math.inf
+        bounds = least, most, usual.min() / _USUAL_FAINTER, usual.max() * _USUAL_LOUDER
+        yield Watch(tensors, *map(float, bounds))
 
 
 def _floors(network: Network, search: _Search) -> Iterator[tuple[str, float]]:

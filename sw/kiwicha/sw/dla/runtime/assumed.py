@@ -61,5 +61,5 @@ def limits_of(network: Network) -> Limits:
     ends = tuple(dict.fromkeys([*fed, *(int(step.view.source) for step in rounded_fetches(network))]))
     steps = [network.tensors[at].peak / network.tensors[at].scale for at in ends]
     least = min(steps, default=0) / _FAINT
-    watches = (Watch(ends, least, least * _FAINT / 8, math.inf),) if 0 < least < math.inf else ()
+    watches = (Watch(ends, least, math.inf, least * _FAINT / 8, math.inf),) if 0 < least < math.inf else ()
     return Limits(watches, {step.name: _floor(network, int(step.view.source)) for step in divisors(network)})

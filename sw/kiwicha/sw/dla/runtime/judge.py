@@ -164,9 +164,9 @@ class Judge:
             sizes = np.max([engine.sizes[tensor] for tensor in watch.tensors], axis=0)
             # Zeros lose nothing to rounding.
             faint = set(_frames_with((sizes > 0) & (sizes < watch.least))) - blank
-            found.add(
-                faint, f"{self._sources.get(watch.tensors[0], 'a tensor')!r} is too faint for its scale"
-            )
+            source = self._sources.get(watch.tensors[0], "a tensor")
+            found.add(faint, f"{source!r} is too faint for its scale")
+            found.add(_frames_with(sizes > watch.most), f"{source!r} is too far above the calibration")
             found.doubtful.update(_frames_with((sizes < watch.usual_low) | (sizes > watch.usual_high)))
 
     def _judge_numbers(self, engine: Watched, arrays: Mapping[str, Array], found: Findings) -> None:

@@ -12,8 +12,9 @@ from kiwicha.hw.dla import DlaCore
 
 from ...closing import Closing
 from ...device import Device, MemoryTraffic, open_device
-from ...net.beyond import FloatFrames, settle
+from ...net.beyond import settle
 from ...net.frames import Inputs, as_frames, batches
+from ...net.onnx.float_frames import FloatFrames
 from ...progress import Progress, quiet
 from ..network import Array, Port
 from ..program import Program

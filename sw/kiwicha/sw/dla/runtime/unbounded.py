@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kiwicha.hw.dla.xbar.widths import RESIDUAL_FRACTION, SLOPE_FRACTIONS, TABLE_BITS, VALUE_BITS
+from kiwicha.hw.dla.xbar.widths import NORM_BITS, RESIDUAL_FRACTION, SLOPE_FRACTIONS, TABLE_BITS, VALUE_BITS
 
 from .. import windows
 from ..network import Array, Layer, Network
@@ -12,8 +12,6 @@ WIDE_BITS = 25
 """Of a value here. The sums of such values still fit 64 bits."""
 _PER_SEGMENT = 1 << VALUE_BITS - TABLE_BITS
 _KNOTS = np.arange((1 << TABLE_BITS) + 1) * _PER_SEGMENT - (1 << VALUE_BITS - 1)
-_PLUG_IN_GAIN = 4
-"""Nothing says what a user's primitive would have given, so a value that saturated counts this many times."""
 
 
 def _past_the_end(entries: Array, distance: Array) -> Array:
@@ -29,17 +27,20 @@ def _past_the_end(entries: Array, distance: Array) -> Array:
     return straight * 2 ** (1 + 16 * np.minimum(share, 1))
 
 
-def _after_the_clip(layer: Layer, values: Array) -> Array:
+def _after_the_clip(layer: Layer, values: Array, past_the_norm: Array) -> Array:
     """Through the bounds that the model asks for, and the table."""
     settings, low, high = layer.settings, layer.settings["low"], layer.settings["high"]
     below = np.maximum(low - values, 0) * settings["low_saturates"]
     above = np.maximum(values - high, 0) * settings["high_saturates"]
-    values = np.clip(values, low, high)
+    clipped = np.clip(values, low, high)
     if layer.table is None or not settings["table"]:
-        return values - below + above
+        # A channel with a finer scale saturates in the norm, since the model's bound is not at its `high`.
+        return np.where(past_the_norm, values, clipped - below + above)
     used = layer.table[(low - _PER_SEGMENT < _KNOTS) & (max(low, high) + _PER_SEGMENT > _KNOTS)]
     return (
-        np.interp(values, _KNOTS, layer.table) + _past_the_end(used[::-1], below) + _past_the_end(used, above)
+        np.interp(clipped, _KNOTS, layer.table)
+        + _past_the_end(used[::-1], below)
+        + _past_the_end(used, above)
     )
 
 
@@ -49,17 +50,24 @@ def _estimate(layer: Layer, tensors: dict[int, Array], bits: int) -> Array:
     source = tensors[geometry.source]
     values = windows.convolve(source.astype(np.float64), layer.weights, geometry) + norm["bias"]
     values = (np.maximum(values, 0) if settings["relu"] else values) / 2.0 ** norm["shift"]
+    past_the_norm = np.abs(values) >= 1 << NORM_BITS - 1
     if geometry.other is not None and (settings["multiply"] or settings["add"]):
         other = tensors[geometry.other] * 2.0 ** (VALUE_BITS - bits - RESIDUAL_FRACTION)
         other = other.reshape(len(source), 1, 1, 1, -1) if geometry.flat else other
         values = values * other if settings["multiply"] else values + other * norm["residual_scale"]
     slopes = np.where(values < 0, norm["negative"], norm["positive"])
     values = values * slopes / 2.0 ** SLOPE_FRACTIONS[settings["slope_fraction"]] + norm["offset"]
-    values = _after_the_clip(layer, values)
+    values = _after_the_clip(layer, values, past_the_norm)
     if geometry.pool_padding:
         values = np.where(windows.inside(geometry, source.shape[1:4]), values, -np.inf)
     pooled = windows.pool(values, geometry, np.maximum if settings["maximum"] else np.add)
     return pooled / 2.0 ** settings["output_shift"]
+
+
+def _guess(values: Array, flags: Array, bits: int) -> Array:
+    """Nothing says what a user's primitive would have given. The more that saturate, the farther they go."""
+    share = flags.mean(axis=(1, 2, 3, 4), keepdims=True)
+    return values * (np.minimum(1 + 20 * share, 4) if bits == 8 else 4)
 
 
 class Unbounded:
@@ -82,7 +90,11 @@ class Unbounded:
         for layer in layers:
             values, flags = run_layer(layer, tensors, bits)
             if flags.any():
-                wide = values * _PLUG_IN_GAIN if added_primitives(layer) else _estimate(layer, tensors, bits)
+                wide = (
+                    _guess(values, flags, bits)
+                    if added_primitives(layer)
+                    else _estimate(layer, tensors, bits)
+                )
                 values = np.where(flags, np.clip(np.rint(wide), -most, most), values)
                 for frame in np.flatnonzero(flags.reshape(len(flags), -1).any(axis=1)).tolist():
                     self.first_saturated.setdefault(frame, layer.name)
