@@ -315,21 +315,30 @@ def test_options_that_do_not_suit_a_program_are_refused():
     refused(run("--float-model", "other.onnx", model="p"), "other.onnx", "compiled from")
 
 
-def test_warnings_name_the_layer_and_the_cure():
+def test_poor_results_that_no_cure_may_mend_are_refused_unless_accepted(tmp_path):
     net = Net()
     twins = np.array([[1, 1, 1], [1, 1, 1.05]])[..., None, None]
     x = net.Conv(net.input([1, 3, 6, 5]), twins, name="twins")
     save(net, net.Conv(x, np.array([1, -1.0]).reshape(1, 2, 1, 1), name="y"))
-    stderr = run("--set", "activation_bits=8", "--device", "reference").stderr
-    assert "costs much accuracy" in stderr
-    assert "--set activation_bits=16" in stderr
+    options = "--set", "activation_bits=8", "--calibration", "x.npy", "--no-host"
+    refused(run(*options, "--device", "reference"), "accuracy", "--accept-loss")
+    refused(kiwicha("dla", "compile", "model.onnx", "-o", "y.npz", *options), "accuracy")
+    assert kiwicha("dla", "compile", "model.onnx", "-o", "p", *options, "--accept-loss").status == 0
+    assert run(*options, "--device", "reference", "--accept-loss").json["host_ops"] == []
+
+
+def test_headroom_keeps_loud_frames_on_the_core():
+    truth, options = with_loud_frames(), ("--calibration", "x.npy", "--device", "reference", "--no-host")
+    assert run(*options, "--headroom", "100", frames="far.npy").json["host_frames"] == []
+    assert min(map(snr_db, truth, np.load("y.npz")["dense"])) > 25
+    for bad in "0.5", "nan", "1e9":
+        run(*options, "--headroom", bad).assert_refused("headroom")
 
 
 def test_check_holds_a_runs_own_frames_to_the_float_model():
     options = "--check", "--device", "reference", "--float-model", "model.onnx", "--accept-loss"
     with_loud_frames()
-    poor = run(*options, model=compiled(), frames="far.npy")
-    assert "poor accuracy" in poor.stderr
+    refused(run(*options, model=compiled(), frames="far.npy"), "far.npy", "poor accuracy")
     assert run(*options, model="p").json["check_snr_db"] > 20
 
 

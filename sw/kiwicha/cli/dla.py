@@ -42,8 +42,8 @@ def _compile(arguments: argparse.Namespace, paths: list[str] | None) -> "tuple[P
         role: each[0] for role, each in (("calibration", arguments.calibration), ("example", paths)) if each
     }
     options = {"config": config, "example": example, "allow_host": not arguments.no_host, "names": names}
-    options |= {"on_host": arguments.on_host, "batch": arguments.batch, "accept_loss": arguments.accept_loss}
-    options |= {} if arguments.headroom is None else {"headroom": arguments.headroom}
+    options |= {"on_host": arguments.on_host, "batch": arguments.batch}
+    options |= {"accept_loss": arguments.accept_loss, "headroom": arguments.headroom}
     with progress() as update:
         return compile_model(graph, calibration, progress=update, **options), example, graph
 

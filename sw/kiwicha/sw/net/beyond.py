@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from kiwicha.hw.config import InputError
-
 from .arithmetic import Array
+from .quantize.guard import AccuracyError
 from .typical import Results
 
 _log = logging.getLogger("kiwicha")
@@ -21,7 +20,7 @@ FloatRun = Callable[[Mapping[str, Array]], Results]
 """A float model's outputs for one frame's inputs."""
 
 
-class BeyondError(InputError):
+class BeyondError(AccuracyError):
     """Some frames are beyond the program. `frames` has the reason for each, by its number from 0."""
 
     def __init__(self, message: str, frames: Mapping[int, str]) -> None:

@@ -12,12 +12,12 @@ from .arithmetic import Array
 Results = Mapping[str, Array]
 """One frame's outputs."""
 
-_FEW, _MANY = 8, 4096
+_FEW, _AMPLE, _MANY = 8, 256, 4096
 _CREST = 8
 """No noise strays this many times its deviation."""
 _STILL = 1e-6
 """Of a value: a spread that is only binary32's rounding."""
-_LIMIT_DB, _TINY = 200.0, 1e-30
+_LIMIT_DB = 200.0
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,15 @@ def _alike_axes(table: Array) -> tuple[int, ...]:
         return (0,)
     every = tuple(range(table.ndim))
     choices = [every[:at] + every[at + 1 :] for at in every[1:] if table.size >= _FEW * table.shape[at]]
-    # The channels' axis is the one along which the spreads differ most.
-    return max([every, *choices], key=lambda axes: np.log(table.std(axes) + _TINY).std())
+
+    def unlikeness(axes: tuple[int, ...]) -> float:
+        """Of the spreads, as far as it is no chance. It is greatest along the channels."""
+        spreads = np.atleast_1d(table.std(axes))
+        if not spreads.any():
+            return 0.0
+        return float(np.log(spreads[spreads > 0]).std()) * math.sqrt(min(table.size / spreads.size, _AMPLE))
+
+    return max([every, *choices], key=unlikeness)
 
 
 def _rms(values: Array) -> float:

@@ -38,7 +38,7 @@ class _Trial:
     """Some frames, through the network and the float model."""
 
     truths: list[Results]
-    results: list[Results]
+    results: list[dict[str, Array]]
     sizes: dict[int, Array]
     arrays: dict[str, Array]
     saturated: int
@@ -113,7 +113,7 @@ class _Search:
             peaks = _peaks(self._frames, names)
             if not len(chosen := _spread_over(peaks, self._probes)):
                 continue
-            faintest = peaks[chosen[0]]
+            faintest = float(peaks[chosen[0]])
 
             def is_right(
                 gain: float,
@@ -209,7 +209,8 @@ def _floors(network: Network, search: _Search) -> Iterator[tuple[str, float]]:
 @np.errstate(all="ignore")
 def with_limits(network: Network, float_run: FloatRun, frames: Frames) -> Network:
     """The network with its `limits`. `frames` are ordinary ones, on which it has been found right."""
-    if not network.layers:
+    # A model that rounds and clips all its values itself is right on any frame.
+    if not network.layers or not (free_feeds(network) or rounded_fetches(network)):
         return network
     try:
         search = _Search(network, float_run, frames)
