@@ -1,12 +1,15 @@
 """The Verilog equals the reference on every shape of PE array, with channels that fill no vector."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from bench.models.arrays import ARRAYS, check_ragged_graph
+from bench.models.compare import run_both
 from kiwicha.hw.dla import DlaConfig
+from kiwicha.sw.dla import Program
 from tests.sw.dla.helpers import assert_as_onnxruntime
 
 QUICK = ("narrow", "paired")
@@ -59,3 +62,11 @@ class TestPaddedPoolOnShiftedChannels:
 @pytest.mark.parametrize("channels", [20, 24, 40])
 def test_a_padded_pool_on_more_pes_than_the_vector(channels):
     assert_as_onnxruntime(padded_pool, channels, 8, 8, config=DlaConfig.preset("board", pes=16))
+
+
+@pytest.mark.long
+def test_a_stored_program_with_such_a_pool():
+    """It is the Concat above on `medium`, in format version 2. Its release got 94 values wrong."""
+    program = Program.load(Path(__file__).with_name("padded_pool.program"))
+    assert program.config == DlaConfig.preset("medium")
+    run_both(program, np.random.default_rng(1).normal(size=(3, 3, 8, 8)).astype(np.float32))

@@ -1,4 +1,8 @@
-"""One way to build a pipeline: stages that balance their delays, streams, RAMs and named rounding."""
+"""One way to build a pipeline: stages that balance their delays, streams, RAMs and named rounding.
+
+`Stages` matches the delays. `Pipeline` makes a component of a datapath that only flows forwards, and
+`staged.Staged` one that also has state, back-pressure or ports at several times.
+"""
 
 from .elastic import Elastic
 from .memories import READ_LATENCY, ram, rom
