@@ -19,6 +19,7 @@ from kiwicha.sw.net.quantize import snr_db
 
 from .from_c import Recorder, check_from_c
 from .random_graphs import random_graph
+from .random_qonnx import random_qonnx
 
 # 16-bit weights leave so little noise that a wrong tap or edge shows, and tiny buffers force tiling.
 PRECISE = DlaConfig(
@@ -123,17 +124,35 @@ def worst_channel_db(truth: np.ndarray, result: np.ndarray, *, shares: bool = Fa
 
 
 def check_unlike_graph(seed: int) -> str:
-    """For channels, offsets and frames of very unlike size: "right" in every channel, or else "warned"."""
+    """For channels, offsets and frames of very unlike size: every channel must be right. Gives the cure."""
     model, frames = random_graph(seed, unlike=True)
-    with warnings_logged() as said:
-        program = compile_model(model, frames)
-    outputs = Runner(through_file(program)[0], "reference").run(frames).outputs
-    if any("accuracy" in message for message in said):
-        return "warned"
+    program = through_file(compile_model(model, frames))[0]
+    outputs = Runner(program, "reference").run(frames).outputs
     for name, truth in float_outputs(model, frames).items():
         shares = any(node.op_type == "Softmax" and name in node.output for node in model.graph.node)
         worst = worst_channel_db(truth, outputs[name], shares=shares)
-        assert worst >= 12, (
-            f"a channel of {name} is only {worst:.1f} dB above its error, and no warning says so"
-        )
-    return "right"
+        assert worst >= 12, f"a channel of {name} is only {worst:.1f} dB above its error"
+    layers = program._network.layers
+    wide = any(layer.ops == ("low bytes",) for layer in layers)
+    # The host runs some operators in any case, so see what it runs with no cure.
+    moved = (
+        bool(program.host_ops)
+        and program.host_share != compile_model(model, frames, accept_loss=True).host_share
+    )
+    if moved and not layers:
+        return "all on the host"
+    return {(0, 0): "none", (1, 0): "wide weights", (0, 1): "the host", (1, 1): "both"}[wide, moved]
+
+
+def check_qonnx_graph(seed: int, config: DlaConfig | None = None, *, verilog: bool = True) -> Program:
+    """With scales that are powers of two, every value must be the `qonnx` package's."""
+    model, frames, truth = random_qonnx(seed)
+    program = compile_model(model, config=config)
+    result = (
+        run_both(program, frames, stall=0.3 * (seed % 2), seed=seed)
+        if verilog
+        else Runner(program, "reference").run(frames)
+    )
+    for name, values in result.outputs.items():
+        assert np.array_equal(values, truth[name]), f"{(values != truth[name]).mean():.1%} of {name} differs"
+    return program

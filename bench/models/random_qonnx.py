@@ -19,9 +19,11 @@ _MODES = ("ROUND",) * 8 + ("FLOOR", "FLOOR", "CEIL", "UP", "DOWN", "HALF_UP", "H
 def run_node(model: onnx.ModelProto, node: onnx.NodeProto, values: dict[str, np.ndarray]) -> None:
     """As the `qonnx` package does: its own operators in numpy, and each other one alone in onnxruntime."""
     if node.domain:
-        getCustomOp(
-            node, onnx_opset_version=2 if node.op_type == "Trunc" and len(node.input) == 6 else 1
-        ).execute_node(values, model.graph)
+        # The operators with the channels last have the versions of ONNX's own.
+        version = (
+            13 if node.domain != GENERAL else 2 if (node.op_type, len(node.input)) == ("Trunc", 6) else 1
+        )
+        getCustomOp(node, onnx_opset_version=version).execute_node(values, model.graph)
         values[node.output[0]] = np.asarray(values[node.output[0]], np.float32)
     else:
         feeds = {name: values[name] for name in node.input if name}

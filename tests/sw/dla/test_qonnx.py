@@ -1,20 +1,29 @@
-"""QONNX models, held to the `qonnx` package, and Brevitas's QCDQ, held to onnxruntime."""
+"""Quantised models are exact: QONNX is held to the `qonnx` package, and ONNX's own forms to onnxruntime."""
 
 import numpy as np
 import onnx
 import pytest
-from qonnx.custom_op.registry import getCustomOp
+from hypothesis import given
+from hypothesis import strategies as st
+from qonnx.core.modelwrapper import ModelWrapper
+from qonnx.core.onnx_exec import execute_onnx
+from qonnx.transformation.infer_shapes import InferShapes
 
 from bench.models.builder import Net
-from bench.models.compare import float_outputs, run_both, through_file, warnings_logged
+from bench.models.compare import check_qonnx_graph, float_outputs, run_both, through_file, warnings_logged
+from bench.models.random_qonnx import GENERAL, constants_of, random_qonnx, run_node
 from kiwicha.hw.config import InputError
+from kiwicha.hw.dla import DlaConfig
+from kiwicha.hw.dla.xbar.chain import chain
+from kiwicha.hw.dla.xbar.reference import run_chain
 from kiwicha.sw.dla import Runner, compile_model
+from kiwicha.sw.dla.lowering.staircase import Edges, fit_staircase
 from kiwicha.sw.net.onnx import read_graph
 from kiwicha.sw.net.onnx.specialize import float_model
 from tests.support import shared
 from tests.sw.dla.helpers import normal
 
-GENERAL, LAST = "qonnx.custom_op.general", "qonnx.custom_op.channels_last"
+LAST = "qonnx.custom_op.channels_last"
 
 
 def quant(net, x, scale, bits, zero=0.0, signed=1, narrow=0, mode="ROUND"):
@@ -22,16 +31,26 @@ def quant(net, x, scale, bits, zero=0.0, signed=1, narrow=0, mode="ROUND"):
     return net.Quant(x, scale, zero, float(bits), **attributes)
 
 
-def oracle(model, frame, shapes=()):
-    """Runs each node with the `qonnx` package. It must be told the `shapes` of channels-last results."""
-    values = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
-    values, shapes = values | {"x": frame[None]}, iter(shapes)
-    for node in model.graph.node:
-        values[node.output[0]] = np.zeros(next(shapes) if node.domain == LAST else (), "f4")
-        version = 13 if node.domain == LAST else 2 if len(node.input) == 6 else 1
-        getCustomOp(node, onnx_opset_version=version).execute_node(values, model.graph)
-        values[node.output[0]] = np.asarray(values[node.output[0]], "f4")
-    return values[model.graph.output[0].name][0]
+def oracle(model, frames, shapes=None):
+    """Runs each node with the `qonnx` package. Some of its operators must be told their results' `shapes`."""
+
+    def one(frame):
+        values = (
+            constants_of(model)
+            | {"x": frame[None]}
+            | {name: np.zeros(shape, "f4") for name, shape in (shapes or {}).items()}
+        )
+        for node in model.graph.node:
+            run_node(model, node, values)
+        return values[model.graph.output[0].name][0]
+
+    return np.stack([one(frame) for frame in frames])
+
+
+def result_of(model, frames, **options):
+    program = through_file(compile_model(model, **options))[0]
+    (result,) = Runner(program, "reference").run(frames).outputs.values()
+    return result, program
 
 
 def trunc(net, x, *parameters, mode="FLOOR"):
@@ -62,42 +81,253 @@ QUANTIZERS = {
 
 
 @pytest.mark.parametrize("name", QUANTIZERS)
-def test_each_quantiser_gives_the_oracles_levels(name):
-    net, frames = Net(opset=9), normal(4, 3, 100).astype("f4")
-    model = net.model(QUANTIZERS[name](net, net.input([1, 3, 100])))
-    truth, graph = np.stack([oracle(model, frame) for frame in frames]), read_graph(model)
+@pytest.mark.parametrize("after", ["the input", "a sum"])
+def test_each_quantiser_gives_the_oracles_levels(name, after):
+    # On a grid, so that many values are ties.
+    net, frames = Net(opset=9), np.rint(normal(4, 3, 100) * 16).astype("f4") / 16
+    x = net.input([1, 3, 100])
+    if after == "a sum":
+        x = net.Conv(quant(net, x, 1 / 16, 8), quant(net, net.weights(3, 3, 1), 0.25, 4))
+    model = net.model(QUANTIZERS[name](net, x))
+    truth, graph = oracle(model, frames), read_graph(model)
     (spelled,) = float_model(graph, list(graph.outputs))({"x": frames}).values()
     assert np.array_equal(spelled, truth)
-    by_sign = name in ("UP, signed", "DOWN, signed")
-    program = compile_model(model, frames if by_sign else None)
-    assert bool(program.host_ops) == by_sign
-    (result,) = Runner(program, "reference").run(frames).outputs.values()
-    # Only a value within the core's own rounding of an edge may fall to its other side.
-    low, high = (np.stack([oracle(model, frame + move) for frame in frames]) for move in (-0.003, 0.003))
-    assert ((low - 3e-3 < result) & (result < high + 3e-3)).all()
+    assert np.array_equal(result_of(model, frames, allow_host=False)[0], truth)
+
+
+@pytest.mark.parametrize("form", ["Quant", "QuantizeLinear", "integers", "a float layer"])
+def test_the_core_rounds_ties_to_even(form):
+    net, frames = Net(), np.arange(-3.5, 4, dtype="f4").reshape(1, 1, 8)
+    x, zero = net.input([1, 1, 8]), np.int8(0)
+    if form != "a float layer":
+        x = net.DequantizeLinear(net.QuantizeLinear(x, 0.5, zero), 0.5, zero)
+    x = net.Conv(x, [[[1.0]]])
+    y = quant(net, x, 1.0, 8) if form in ("Quant", "a float layer") else net.QuantizeLinear(x, 1.0, zero)
+    y = net.DequantizeLinear(y, 1.0, zero) if form == "QuantizeLinear" else y
+    (result,) = run_both(compile_model(net.model(y), frames, allow_host=False), frames).outputs.values()
+    assert result.ravel().tolist() == [-4, -2, -2, 0, 0, 2, 2, 4]
+
+
+def test_narrow_is_off_unless_it_is_given():
+    net = Net()
+    model = net.model(net.Quant(net.input([1, 2]), 1.0, 0.0, 3.0, signed=1, domain=GENERAL))
+    assert result_of(model, np.array([[-9, 9]], "f4"))[0].tolist() == [[-4, 3]]
+
+
+def normed(bits, gain):
+    net = Net(opset=13)
+    x = net.MatMul(quant(net, net.input([1, 40]), 1 / 32, 8), quant(net, net.weights(40, 6), 1 / 128, 8))
+    x = net.BatchNormalization(
+        x, gain * net.rng.uniform(-2, 2, 6), *net.rng.uniform(0.2, 1, (3, 6)) * [[gain], [1], [1]]
+    )
+    return net.model(quant(net, x, 2.0 ** (3 - bits), bits))
+
+
+@pytest.mark.parametrize(("bits", "gain"), [(1, 7.6e-7), (1, 1), (2, 1), (4, 1), (8, 1), (8, 30)])
+def test_a_norm_before_a_quantiser_becomes_exact_thresholds(bits, gain):
+    model, frames = normed(bits, gain), normal(300, 40).astype("f4")
+    result, program = result_of(model, frames, allow_host=False)
+    assert np.array_equal(result, oracle(model, frames))
+    assert len(program._network.layers) == 1 or bits > 2
+
+
+@given(st.integers(0, 10_000), st.integers(1, 7), st.floats(0.3, 3000))
+def test_a_staircase_that_is_found_meets_every_edge(seed, count, spacing):
+    rng = np.random.default_rng(seed)
+    at = np.ceil(rng.uniform(-1e4, 1e4, (3, 1)) + np.arange(count) * spacing * rng.uniform(1, 2, (3, 1)))
+    low, high = np.full((3, 1), -(10**6)), np.full((3, 1), 10**6)
+    fitted = fit_staircase(Edges(at.astype(np.int64), low, high), -1)
+    assert fitted or count > 1
+    if fitted:
+        sums = np.hstack([at - 1, at, low, high]).astype(np.int64).T
+        fields = fitted.settings | fitted.coefficients | {"gather": lambda each, _: each, "padding": False}
+        levels = run_chain(chain(""), sums + fitted.coefficients["bias"], fields, 16)
+        assert np.array_equal(levels.value, (sums[..., None] >= at).sum(axis=-1) - 1)
+        assert not levels.saturated.any()
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+@pytest.mark.parametrize("relu", [False, True])
+def test_a_sum_wider_than_an_activation_reaches_the_host_whole(bits, relu):
+    net, frames = Net(), (normal(3, 200) * 60).astype("f4")
+    x = net.MatMul(quant(net, net.input([1, 200]), 1.0, 8), quant(net, net.weights(200, 5) * 60, 1.0, 8))
+    model = net.model(net.Relu(x) if relu else x)
+    program = compile_model(model, allow_host=False, config=DlaConfig(activation_bits=bits))
+    result = run_both(program, frames) if bits == 16 else Runner(program, "reference").run(frames)
+    truth = oracle(model, frames)
+    assert np.abs(truth).max() > 1 << 15
+    assert np.array_equal(*result.outputs.values(), truth)
+
+
+def test_sixteen_bit_levels_and_weights_are_exact():
+    net, frames = Net(), normal(8, 12).astype("f4")
+    x = net.MatMul(quant(net, net.input([1, 12]), 2.0**-4, 7), quant(net, net.weights(12, 7), 2.0**-11, 14))
+    model = net.model(quant(net, x, 2.0**-12, 16))
+    assert np.array_equal(result_of(model, frames, allow_host=False)[0], oracle(model, frames))
+
+
+def test_what_only_the_host_can_keep_exact_goes_there_or_is_refused():
+    net, frames = Net(), normal(50, 16).astype("f4")
+    x = quant(net, net.input([1, 16]), 0.07, 6)
+    model = net.model(
+        quant(
+            net,
+            net.Add(x, quant(net, net.MatMul(x, quant(net, net.weights(16, 16), 0.03, 6)), 0.11, 6)),
+            0.13,
+            6,
+        )
+    )
+    result, program = result_of(model, frames)
+    assert "Add" in program.host_ops
+    assert np.array_equal(result, oracle(model, frames))
+    with pytest.raises(InputError, match=r"accuracy.*--no-host"):
+        compile_model(model, allow_host=False)
+    assert np.abs(result_of(model, frames, allow_host=False, accept_loss=True)[0] - result).max() < 0.14
 
 
 def test_channels_last():
     net, frames = Net(opset=13), normal(4, 8, 8, 3).astype("f4")
-    weights = quant(net, net.weights(6, 3, 3, 3), np.logspace(-1, -2, 6).reshape(6, 1, 1, 1), 4)
+    weights = quant(net, net.weights(6, 3, 3, 3), 2.0 ** -np.arange(2, 8).reshape(6, 1, 1, 1), 4)
     window = {"kernel_shape": [3, 3], "pads": [1] * 4, "strides": [1, 1], "dilations": [1, 1], "group": 1}
-    x = net.Conv(quant(net, net.input([1, 8, 8, 3]), 1 / 32, 8), weights, domain=LAST, **window)
-    x = net.BatchNormalization(x, *net.rng.uniform(0.5, 1.5, (4, 6)), domain=LAST)
-    x = net.MaxPool(quant(net, x, 0.3, 3, signed=0), kernel_shape=[2, 2], strides=[2, 2], domain=LAST)
-    model, shapes = net.model(x), [(1, 8, 8, 6), (1, 8, 8, 6), (1, 4, 4, 6)]
+    x = net.Conv(quant(net, net.input([1, 8, 8, 3]), 1 / 32, 8), weights, domain=LAST, name="conv", **window)
+    x = net.BatchNormalization(x, *net.rng.uniform(0.5, 1.5, (4, 6)), domain=LAST, name="norm")
+    x = net.MaxPool(
+        quant(net, x, 0.3, 3, signed=0), kernel_shape=[2, 2], strides=[2, 2], domain=LAST, name="y"
+    )
+    model, shapes = net.model(x), {"conv": (1, 8, 8, 6), "norm": (1, 8, 8, 6), "y": (1, 4, 4, 6)}
     (result,) = run_both(compile_model(model, allow_host=False), frames).outputs.values()
-    truth = np.stack([oracle(model, frame, shapes) for frame in frames])
-    assert np.isclose(result, truth, 0, 1e-3).mean() > 0.99
+    assert np.array_equal(result, oracle(model, frames, shapes))
 
 
-@pytest.mark.parametrize("folder", ["qonnx-tfc", "qonnx-jets"])
-def test_trained_models_give_the_oracles_class(folder):
-    samples = np.load(shared(f"models/{folder}/samples.npz"))
+def thresholds(net, x, rows=4, **attributes):
+    edges = np.sort(net.rng.uniform(-40, 40, (rows, 7)))
+    return net.MultiThreshold(x, edges, out_dtype="UINT3", domain=GENERAL, name="y", **attributes)
+
+
+def levels(net, x, signed=1, bits=4):
+    return quant(net, net.Mul(x, 4.0), 1.0, bits, signed=signed)
+
+
+def float_quant(net, x, exponent=4.0, mantissa=3.0, bias=7.0, most=448.0, **attributes):
+    attributes = {"has_inf": 0, "has_nan": 1, "has_subnormal": 1, "saturation": 1, **attributes}
+    return net.FloatQuant(x, 0.25, exponent, mantissa, bias, most, domain=GENERAL, name="y", **attributes)
+
+
+def average(net, x, layout):
+    sizes = {"kernel": 2, "stride": 2, "ibits": 4, "obits": 3, "signed": 1}
+    return net.QuantAvgPool2d(levels(net, x), data_layout=layout, domain=GENERAL, name="y", **sizes)
+
+
+def sums(net, x):
+    return net.Conv(levels(net, x), quant(net, net.weights(4, 4, 1, 1) * 3, 1.0, 4))
+
+
+WINDOW = {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [0] * 4}
+OTHERS = {
+    "MultiThreshold of the input": (lambda n, x: thresholds(n, n.Mul(x, 20.0)), None, False),
+    "MultiThreshold of sums": (
+        lambda n, x: thresholds(n, sums(n, x), out_scale=2.0, out_bias=-7.0),
+        None,
+        True,
+    ),
+    "MultiThreshold for all channels": (lambda n, x: thresholds(n, sums(n, x), 1), None, True),
+    "MultiThreshold, channels last": (
+        lambda n, x: thresholds(n, levels(n, x), data_layout="NHWC"),
+        None,
+        True,
+    ),
+    "MultiThreshold of a vector": (lambda n, x: thresholds(n, n.Flatten(levels(n, x)), 64), None, True),
+    "QuantAvgPool2d": (lambda n, x: average(n, x, "NCHW"), (1, 4, 2, 2), True),
+    "QuantAvgPool2d, channels last": (lambda n, x: average(n, x, "NHWC"), (1, 2, 2, 4), True),
+    "FloatQuant": (float_quant, None, False),
+    "FloatQuant of 4 bits": (
+        lambda n, x: float_quant(n, x, 2.0, 1.0, 1.0, 6.0, rounding_mode="FLOOR"),
+        None,
+        False,
+    ),
+    "MaxPoolNHWC": (
+        lambda n, x: n.MaxPoolNHWC(levels(n, x), domain=GENERAL, name="y", **WINDOW),
+        (1, 2, 2, 4),
+        True,
+    ),
+    "XnorPopcountMatMul": (
+        lambda n, x: n.XnorPopcountMatMul(
+            n.Flatten(levels(n, x, 0, 1)), n.rng.integers(2, size=(64, 3)) * 1.0, domain=GENERAL
+        ),
+        None,
+        True,
+    ),
+    "DebugMarker": (
+        lambda n, x: n.DebugMarker(levels(n, x), export_debug_name="y", domain=GENERAL),
+        None,
+        True,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_every_other_operator_of_qonnx_runs(name):
+    (build, shape, on_core), net, frames = OTHERS[name], Net(opset=11), normal(5, 4, 4, 4).astype("f4")
+    model = net.model(build(net, net.input([1, 4, 4, 4])))
+    result, program = result_of(model, frames, calibration=frames)
+    assert np.array_equal(result, oracle(model, frames, shape and {"y": shape}))
+    assert not program.host_ops or not on_core
+
+
+def test_im2col():
+    net, frames = Net(opset=11), normal(2, 5, 4, 3).astype("f4")
+    window = {"kernel_size": [3, 2], "stride": [2, 1], "pad_amount": [1, 0, 1, 1], "pad_value": 1}
+    x = levels(net, net.input([1, 5, 4, 3]))
+    model = net.model(net.Im2Col(x, input_shape="(1, 5, 4, 3)", domain=GENERAL, **window))
+    result, _ = result_of(model, frames, allow_host=False)
+    note = model.graph.quantization_annotation.add(tensor_name=x)
+    note.quant_parameter_tensor_names.add(key="finn_datatype", value="INT4")
+    assert np.array_equal(result, oracle(model, frames))
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(at, marks=pytest.mark.long) for at in range(6, 40))]
+)
+def test_random_graphs_equal_the_qonnx_package_on_the_verilog(seed):
+    check_qonnx_graph(seed)
+
+
+@pytest.mark.parametrize("seed", range(100, 108))
+def test_random_graphs_are_exact_with_activations_of_eight_bits(seed):
+    check_qonnx_graph(seed, DlaConfig(activation_bits=8), verilog=False)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_with_other_scales_only_binary32s_rounding_differs(seed):
+    model, frames, truth = random_qonnx(seed, powers_of_two=False)
+    truth = truth[model.graph.output[0].name]
+    assert np.allclose(result_of(model, frames)[0], truth, 1e-5, 1e-6 * np.abs(truth).max())
+
+
+def test_running_node_by_node_is_what_the_qonnx_package_does():
+    model, frames, truth = random_qonnx(3)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = len(frames)
+    name = model.graph.output[0].name
+    model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info(name, 1, truth[name].shape))
+    model.opset_import.append(onnx.helper.make_opsetid(GENERAL, 1))
+    wrapped = ModelWrapper(model).transform(InferShapes())
+    assert np.array_equal(execute_onnx(wrapped, {"x": frames})[name], truth[name])
+
+
+@pytest.mark.parametrize("folder", ["tfc", "tfc-binary", pytest.param("branched", marks=pytest.mark.long)])
+def test_trained_models_equal_the_qonnx_package_in_every_value(folder):
+    samples = np.load(shared(f"models/qonnx-{folder}/samples.npz"))
+    result, program = result_of(shared(f"models/qonnx-{folder}/model.onnx"), samples["x"], allow_host=False)
+    assert np.array_equal(result, samples["y"])
+    assert np.array_equal(*run_both(program, samples["x"][:4]).outputs.values(), samples["y"][:4])
+
+
+def test_the_jet_tagger_whose_input_is_open_gives_the_oracles_class():
+    samples = np.load(shared("models/qonnx-jets/samples.npz"))
     with warnings_logged() as said:
-        program = through_file(compile_model(shared(f"models/{folder}/model.onnx"), allow_host=False))[0]
-        (scores,) = Runner(program, "reference").run(samples["x"]).outputs.values()
+        scores, program = result_of(shared("models/qonnx-jets/model.onnx"), samples["x"], allow_host=False)
     assert (scores.argmax(axis=1) == samples["y"].argmax(axis=1)).sum() >= 98
-    assert ["does not quantise its input" in message for message in said] == [True] * ("jets" in folder)
+    assert ["does not quantise its input" in message for message in said] == [True]
     run_both(program, samples["x"][:2])
 
 
@@ -130,4 +360,4 @@ def test_qcdq_runs_on_its_own_grids():
     model = net.model(net.MatMul(x, qcdq(net.weights(16, 4), 0.2, -3, 3), name="y"))
     result = run_both(compile_model(model, allow_host=False), frames)
     assert len(result.layers) == 2
-    assert np.allclose(result.outputs["y"], float_outputs(model, frames)["y"], 0, 2e-3)
+    assert np.allclose(result.outputs["y"], float_outputs(model, frames)["y"], 0, 1e-5)

@@ -43,12 +43,12 @@ def _integers(b: Builder, layer: FloatLayer, weight_bits: int) -> Layer:
     )
 
 
-def _lifted_source(b: Builder, layer: FloatLayer, peak: float, weight_bits: int) -> FloatLayer:
+def _lifted_source(b: Builder, layer: FloatLayer, weight_bits: int) -> FloatLayer:
     """For weights that are too large: a layer that gives each input twice, once times a power of two.
 
     The layer then has a high part of each weight for the one, and a low part for the other.
     """
-    geometry, most = layer.geometry, largest(weight_bits)
+    geometry, most, peak = layer.geometry, largest(weight_bits), _peak(b, layer.geometry.source)
     lift = min(1 << max(int(largest(b.bits) // max(peak, 1)).bit_length() - 1, 0), _MOST_LIFT)
     high = np.clip(np.floor(layer.weights / lift + 0.5), -most - 1, most)
     low = layer.weights - lift * high
@@ -60,6 +60,7 @@ def _lifted_source(b: Builder, layer: FloatLayer, peak: float, weight_bits: int)
     copy = FloatLayer(
         layer.name, doubling, np.ones((2 * channels, 1, 1, 1, 1), "f4"), np.zeros(1), whole=True
     )
+    b.writers[target].append(copy)
     copy.ops, copy.bounds = ["high bytes"], (-peak * lift, peak * lift)
     copy.staircase = power_of_two_staircase(
         np.tile([1 / lift, 1], channels), False, 0, -largest(b.bits) - 1, largest(b.bits)
@@ -70,26 +71,31 @@ def _lifted_source(b: Builder, layer: FloatLayer, peak: float, weight_bits: int)
     return copy
 
 
+def _peak(b: Builder, tensor: int) -> float:
+    """The largest magnitude in a tensor of whole numbers, as far as it is known."""
+    feeds = (step.view.grid for step in b.steps if isinstance(step, Feed) and step.target == tensor)
+    ends = [grid.bounds for grid in feeds if grid]
+    for layer in b.writers[tensor]:
+        if bounds := layer.bounds or (layer.grid and layer.grid.bounds):
+            ends.append(bounds)
+        else:
+            moved = _peak(b, layer.geometry.source) * np.abs(layer.weights).max()
+            ends.append((moved, np.abs(layer.bias).max()))
+    return float(np.abs(ends).max()) if ends else largest(b.bits)
+
+
 def finish_whole_layers(b: Builder, steps: list[Any], weight_bits: int) -> list[Any]:
     """The `steps`, with `exact` set in each whole layer."""
-    finished, peaks = [], dict[int, float]()
+    finished, most = [], largest(weight_bits)
     for step in steps:
-        if isinstance(step, Feed) and step.view.grid:
-            peaks[step.target] = max(map(abs, step.view.grid.bounds))
         if isinstance(step, FloatLayer):
-            source, target = step.geometry.source, step.geometry.target
-            if any(tensor is not None and b.is_wide(tensor) for tensor in (source, step.geometry.other)):
+            read = {step.geometry.source, step.geometry.other}
+            if any(tensor is not None and b.is_wide(tensor) for tensor in read):
                 raise NotExactError(b.maker(step), "its input is a sum that is wider than an activation")
-            layers, most = [step], largest(weight_bits)
-            if step.whole and not -most - 1 <= step.weights.min() <= step.weights.max() <= most:
-                layers.insert(0, _lifted_source(b, step, peaks.get(source, largest(b.bits)), weight_bits))
-            for layer in layers if step.whole else ():
-                layer.exact = _integers(b, layer, weight_bits)
-            finished += layers[:-1]
-            bounds = step.bounds or (step.grid.bounds if step.grid else None)
-            moved = max(peaks.get(source, np.inf) * np.abs(step.weights).max(), np.abs(step.bias).max())
-            peaks[target] = max(
-                peaks.get(target, 0), max(map(abs, bounds)) if bounds else min(moved, largest(b.bits))
-            )
+        if isinstance(step, FloatLayer) and step.whole:
+            if not -most - 1 <= step.weights.min() <= step.weights.max() <= most:
+                finished.append(lifted := _lifted_source(b, step, weight_bits))
+                lifted.exact = _integers(b, lifted, weight_bits)
+            step.exact = _integers(b, step, weight_bits)
         finished.append(step)
     return finished
