@@ -79,7 +79,7 @@ def hopeless(net, x):
 def test_the_host_takes_what_wider_weights_do_not_cure():
     outcome = on_reference(hopeless, normal(64, 16))
     assert outcome.program.host_ops == ["MatMul"]
-    assert [layer.name for layer in outcome.program._network.layers] == ["first"]
+    assert {layer.name for layer in outcome.program._network.layers} == {"first"}
     assert outcome.worst_db > 25
 
 

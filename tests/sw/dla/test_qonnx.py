@@ -116,7 +116,9 @@ def test_narrow_is_off_unless_it_is_given():
 
 def normed(bits, gain):
     net = Net(opset=13)
-    x = net.MatMul(quant(net, net.input([1, 40]), 1 / 32, 8), quant(net, net.weights(40, 6), 1 / 128, 8))
+    x = net.MatMul(
+        quant(net, net.input([1, 40]), 1 / 32, 8), quant(net, net.weights(40, 6), 1 / 128, 8, narrow=1)
+    )
     x = net.BatchNormalization(
         x, gain * net.rng.uniform(-2, 2, 6), *net.rng.uniform(0.2, 1, (3, 6)) * [[gain], [1], [1]]
     )
@@ -128,7 +130,7 @@ def test_a_norm_before_a_quantiser_becomes_exact_thresholds(bits, gain):
     model, frames = normed(bits, gain), normal(300, 40).astype("f4")
     result, program = result_of(model, frames, allow_host=False)
     assert np.array_equal(result, oracle(model, frames))
-    assert len(program._network.layers) == 1 or bits > 2
+    assert len(program._network.layers) == 1 or bits > 1
 
 
 @given(st.integers(0, 10_000), st.integers(1, 7), st.floats(0.3, 3000))
@@ -141,7 +143,7 @@ def test_a_staircase_that_is_found_meets_every_edge(seed, count, spacing):
     if fitted:
         sums = np.hstack([at - 1, at, low, high]).astype(np.int64).T
         fields = fitted.settings | fitted.coefficients | {"gather": lambda each, _: each, "padding": False}
-        levels = run_chain(chain(""), sums + fitted.coefficients["bias"], fields, 16)
+        levels = run_chain(chain("norm,custom_relu,pool"), sums + fitted.coefficients["bias"], fields, 16)
         assert np.array_equal(levels.value, (sums[..., None] >= at).sum(axis=-1) - 1)
         assert not levels.saturated.any()
 

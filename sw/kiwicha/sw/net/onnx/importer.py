@@ -81,7 +81,14 @@ def to_net(given: Specialized, apart: Collection[str] = (), finder: Finder | Non
     model = expand_integer_ops(given)
     nodes, barred = model.graph.nodes, {*apart, *model.varying}
     barred |= {node.outputs[0] for op in model.graph.quantizers.values() for node in op.nodes}
-    found = {**model.graph.quantizers, **(finder(model, barred) if finder else {})}
+    # Nodes that depend on shapes alone have been folded away since the quantisers were spelled.
+    found = {
+        name: dataclasses.replace(
+            op, nodes=tuple(node for node in op.nodes if node.outputs[0] not in model.graph.constants)
+        )
+        for name, op in model.graph.quantizers.items()
+    }
+    found |= finder(model, barred) if finder else {}
     found |= find_norms(model, barred | found.keys())
     barred |= found.keys()
     positions = {name: at for at, node in enumerate(nodes) for name in node.outputs}

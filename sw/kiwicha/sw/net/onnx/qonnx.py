@@ -16,7 +16,7 @@ from kiwicha.hw.config import InputError
 
 from ..arithmetic import ROUNDINGS, Array
 from ..node import Node, Port, live_nodes
-from ..ops import Op, Quantize, Thresholds
+from ..ops import Foreign, Op, Quantize, Thresholds
 from .folding import checked_shapes, fold_constants
 from .qonnx_layouts import LAYOUTS
 from .spelling import Speller
@@ -111,6 +111,11 @@ def _trunc(s: _Spelling, x: str) -> None:
 
 
 def _float_quant(s: _Spelling, x: str) -> None:
+    op = Foreign(inputs=(x,), output="", nodes=(), reason="its levels are not evenly spaced")
+    s.noted(op, lambda: _to_small_float(s, x))
+
+
+def _to_small_float(s: _Spelling, x: str) -> str:
     scale, exponent_bits, mantissa_bits, bias, limit = s.parameters(6)
     scaled, two = s("Div", x, scale), np.float32(2)
     # ONNX has no exact logarithm to base 2, so its guess is held to the powers of two on either side.
@@ -124,7 +129,7 @@ def _float_quant(s: _Spelling, x: str) -> None:
     if not s.get("saturation", 1):
         beyond = s("Mul", rounded, np.float32(np.inf if s.get("has_inf") else np.nan))
         clipped = s("Where", s("Greater", s("Abs", rounded), most), beyond, clipped)
-    s("Mul", clipped, scale)
+    return s("Mul", clipped, scale)
 
 
 def _multi_threshold(s: _Spelling, x: str) -> None:

@@ -9,12 +9,18 @@ from .units import is_power_of_two, row_units
 _PRODUCTS = ops.Conv | ops.Dense
 
 
+def _is_quantiser(net: Net, op: ops.Op) -> bool:
+    return (
+        isinstance(op, ops.Quantize | ops.Thresholds | ops.Steps) or op.output in net.model.graph.quantizers
+    )
+
+
 def has_one_truth(net: Net) -> bool:
     """Whether the model is quantised, and all runtimes agree on its levels.
 
     Each runtime fuses and rescales ONNX's 8-bit models in its own way, which matters unless scales are exact.
     """
-    quantisers = [op for op in net.ops if isinstance(op, ops.Quantize | ops.Thresholds)]
+    quantisers = [op for op in net.ops if _is_quantiser(net, op)]
     standard = [op for op in quantisers if isinstance(op, ops.Quantize) and net.dtypes[op.output].kind != "f"]
     narrowed = any(op.high - op.low < 255 for op in standard)
     return bool(quantisers) and (narrowed or all(is_power_of_two(op.scale) for op in standard))
@@ -31,7 +37,7 @@ def _real_ops_before(net: Net, names: Iterable[str]) -> tuple[list[ops.Op], bool
         if isinstance(op, ops.Affine) and op.inputs[0] in net.whole:
             continue
         found[op] = None
-        waiting += op.inputs
+        waiting += () if isinstance(op, ops.Foreign) and _is_quantiser(net, op) else op.inputs
     return list(found), is_open
 
 
@@ -52,7 +58,7 @@ def before_quantisers(net: Net) -> set[str]:
     """
     tensors: set[str] = set()
     for op in net.ops:
-        if isinstance(op, ops.Quantize | ops.Thresholds | ops.Steps) and op.inputs[0] not in net.whole:
+        if _is_quantiser(net, op) and op.inputs[0] not in net.whole:
             found, is_open = _real_ops_before(net, op.inputs)
             has_products = any(isinstance(each, _PRODUCTS) for each in found)
             if not (is_open and has_products) and not any(map(_has_float_weights, found)):
