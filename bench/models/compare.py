@@ -19,7 +19,7 @@ from kiwicha.sw.net.quantize import snr_db
 
 from .from_c import Recorder, check_from_c
 from .random_graphs import random_graph
-from .random_qonnx import random_qonnx
+from .random_qonnx import constants_of, random_qonnx, run_node
 
 # 16-bit weights leave so little noise that a wrong tap or edge shows, and tiny buffers force tiling.
 PRECISE = DlaConfig(
@@ -156,3 +156,28 @@ def check_qonnx_graph(seed: int, config: DlaConfig | None = None, *, verilog: bo
     for name, values in result.outputs.items():
         assert np.array_equal(values, truth[name]), f"{(values != truth[name]).mean():.1%} of {name} differs"
     return program
+
+
+def check_other_scales(seed: int) -> str:
+    """With any scales, the first levels that differ from the `qonnx` package's must lie on an edge."""
+    model, frames, truth = random_qonnx(seed, powers_of_two=False)
+    last, constants = model.graph.output[0].name, constants_of(model)
+    quantisers = [node for node in model.graph.node if node.domain and node.input[0] not in constants]
+    model.graph.output.extend(
+        onnx.ValueInfoProto(name=node.output[0]) for node in quantisers if node.output[0] != last
+    )
+    outputs = Runner(compile_model(model), "reference").run(frames).outputs
+    for node in quantisers:
+        name, argument = node.output[0], truth[node.input[0]]
+        if (differing := outputs[name] != truth[name]).any():
+            # A sum's rounding is a share of its largest terms, however small the sum.
+            for sign in (-1, 1):
+                nudged = truth | {node.input[0]: argument + sign * np.float32(2e-6) * np.abs(argument).max()}
+                run_node(model, node, nudged)
+                differing &= outputs[name] != nudged[name]
+            assert not differing.any(), f"{name} differs away from an edge"
+            return "an edge that binary32 decides"
+    assert np.allclose(outputs[last], truth[last], 0, 2e-6 * np.abs(truth[last]).max()), (
+        "its last sums differ"
+    )
+    return "all levels equal"

@@ -48,7 +48,8 @@ def _has_float_weights(op: ops.Op) -> bool:
 
 
 def _tensors(found: Iterable[ops.Op]) -> set[str]:
-    return {op.output for op in found if not isinstance(op, ops.Foreign)}
+    """But for those that are exact wherever they are."""
+    return {op.output for op in found if type(op) not in (ops.Foreign, ops.View, ops.Transpose, ops.Softmax)}
 
 
 def before_quantisers(net: Net) -> set[str]:
@@ -69,10 +70,10 @@ def before_quantisers(net: Net) -> set[str]:
 
 
 def after_quantisers(net: Net) -> set[str]:
-    """Real tensors between the whole ones and an output, if they are cheap for the host to make exactly."""
+    """Real tensors between the whole ones and an output, unless they belong to the float part of a model."""
     tensors: set[str] = set()
     for name in net.outputs:
         found, is_open = _real_ops_before(net, [name])
-        if not is_open and not any(isinstance(each, _PRODUCTS | ops.Norm | ops.MatMul) for each in found):
+        if not is_open and not any(map(_has_float_weights, found)):
             tensors |= _tensors(found)
     return tensors
