@@ -120,7 +120,7 @@ def recorder(p):
                 '& inside, f"',
             ),
             Planted(
-                "reads see the committed bank", PolicyStore.elaborate, "Cat(row, bank)", "Cat(row, ~bank)"
+                "reads see the committed bank", PolicyStore.elaborate, "Cat(bank, row)", "Cat(~bank, row)"
             ),
             Planted("tables load into the shadow bank", PolicyStore.elaborate, "index, ~bank", "index, bank"),
             Planted("it swaps only when allowed", PolicyStore.elaborate, " & self.may_swap", ""),

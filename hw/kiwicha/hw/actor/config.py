@@ -10,7 +10,7 @@ from amaranth.utils import ceil_log2
 from ..config import InputError
 from ..parameters import powers_of_two
 from .features import FEATURES, WINDOWS
-from .layout import INSTRUCTION, LIMITS, NEURON, RESCALE, SEGMENT, WORD_BITS, Region, ceil_div
+from .layout import INSTRUCTION, LIMITS, NEURON, RAM_ROWS, RESCALE, SEGMENT, WORD_BITS, Region, ceil_div
 from .schedule import Schedule, schedule
 from .sizes import ActorSizes
 from .timing import actor_timing, cycles_around_actor
@@ -31,10 +31,12 @@ class ActorConfig(ActorSizes):
     def memory_shapes(self) -> dict[Region, tuple[int, int]]:
         """The rows in a bank of each memory, and the words in a row."""
         groups = sum(ceil_div(size, self.lanes) for size in self.max_sizes)
-        longest = len(self.schedule(self.max_sizes, [True] * self.max_layers).instructions)
+        # A program has a step for each row of weights, and waits no longer than one for single neurons does.
+        waits = self._program_rows((self.max_inputs, *[1] * self.max_layers))
+        longest = min(self._program_rows(self.max_sizes), self.weight_rows + waits)
         bits = {
             Region.PROGRAM: (longest + 1, INSTRUCTION.size),  # a program that reaches the last row has failed
-            Region.WEIGHTS: (self._weight_rows, self.multipliers * self.weight_bits),
+            Region.WEIGHTS: (self.weight_rows, self.multipliers * self.weight_bits),
             Region.NEURONS: (groups, self.lanes * NEURON.size),
             Region.LIMITS: (groups, self.lanes * LIMITS.size),
             Region.RESCALE: (ceil_div(self.max_actions, self.lanes), self.action_lanes * RESCALE.size),
@@ -43,6 +45,24 @@ class ActorConfig(ActorSizes):
             region: (rows, 1 << ceil_log2(ceil_div(width, WORD_BITS)))
             for region, (rows, width) in bits.items()
         }
+
+    def _program_rows(self, sizes: Sequence[int]) -> int:
+        tanh = [True] * self.max_layers
+        return len(
+            schedule(sizes, tanh, lanes=self.lanes, fan_in=self.fan_in, rows=self.buffer_rows).instructions
+        )
+
+    def bank_depth(self, region: Region) -> int:
+        """The rows that are built: a power of two, or for the weights, whole block RAMs if that is less."""
+        rows = self.memory_shapes[region][0]
+        depth = 1 << ceil_log2(rows)
+        return min(depth, ceil_div(rows, RAM_ROWS) * RAM_ROWS) if region == Region.WEIGHTS else depth
+
+    @property
+    def memory_bits(self) -> int:
+        """In both banks of a policy's memories, without the tables."""
+        shapes = self.memory_shapes.items()
+        return 2 * WORD_BITS * sum(self.bank_depth(region) * words for region, (_, words) in shapes)
 
     def schedule(self, sizes: Sequence[int], tanh: Sequence[bool]) -> Schedule:
         """What the core does in each cycle, for a network that is given as to `latency`."""

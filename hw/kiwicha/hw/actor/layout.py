@@ -10,6 +10,7 @@ VALUE_BITS = 16  # of a lane's result
 MAX_SHIFT = 31
 CODE_BITS = 8
 OFFSET_BITS = 24  # of a policy address; the bits above pick the region
+RAM_ROWS = 256  # that each of the two banks has in one block RAM
 
 
 class Region(IntEnum):

@@ -27,6 +27,8 @@ class ActorSizes(Config):
     """Neurons in a hidden layer."""
     max_actions: int = 4
     """Values in an action."""
+    max_weights: int = 0
+    """In all layers, as `weights_for` counts them. With 0, as many as the sizes above allow."""
     multipliers: int = 128
     """In the array. `total_multipliers` counts the others too."""
     weight_bits: int = 8
@@ -51,6 +53,7 @@ class ActorSizes(Config):
         self._require("max_layers", range(1, 17))
         self._require("max_width", range(1, 2049))
         self._require("max_actions", range(1, 257))
+        self._require("max_weights", range(1 << 31))
         self._require("multipliers", powers_of_two(4, 4096))
         self._require("weight_bits", (8, 16))
         self._require("activation_bits", (8, 16))
@@ -60,7 +63,7 @@ class ActorSizes(Config):
         if self.pack_products and (self.weight_bits, self.activation_bits) != (8, 8):
             raise InputError("pack_products is for 8 x 8 bits; set activation_bits=8 and weight_bits=8")
         limit = min(MAX_WEIGHTS, MAX_WEIGHT_ROWS * self.multipliers)
-        if (weights := self._weight_rows * self.multipliers) > limit:
+        if (weights := self.weight_rows * self.multipliers) > limit:
             raise InputError(
                 f"max_layers={self.max_layers} and max_width={self.max_width} need {weights:,} weights, and "
                 f"the limit with {self.multipliers} multipliers is {limit:,}; use a smaller network"
@@ -103,9 +106,15 @@ class ActorSizes(Config):
         return (self.max_inputs, *[self.max_width] * (self.max_layers - 1), self.max_actions)
 
     @property
-    def _weight_rows(self) -> int:
-        sizes = self.max_sizes
-        return sum(ceil_div(a, self.fan_in) * ceil_div(b, self.lanes) for a, b in pairwise(sizes))
+    def weight_rows(self) -> int:
+        """In a bank. A row has a weight for each multiplier."""
+        most = self.weights_for(self.max_sizes)
+        return ceil_div(min(self.max_weights or most, most), self.multipliers)
+
+    def weights_for(self, sizes: Sequence[int]) -> int:
+        """The weights of a network of these sizes, with the zeros that fill up its rows."""
+        rows = sum(ceil_div(a, self.fan_in) * ceil_div(b, self.lanes) for a, b in pairwise(sizes))
+        return rows * self.multipliers
 
     def needs(self, sizes: Sequence[int]) -> dict[str, int]:
         """The fields that are too small for a network of these sizes, with the values that it needs."""
@@ -115,4 +124,6 @@ class ActorSizes(Config):
             "max_width": max(sizes[1:-1], default=1),
             "max_actions": sizes[-1],
         }
+        if self.max_weights:
+            wanted["max_weights"] = self.weights_for(sizes)
         return {key: value for key, value in wanted.items() if value > getattr(self, key)}

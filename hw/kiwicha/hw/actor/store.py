@@ -28,6 +28,7 @@ class PolicyStore(wiring.Component):
 
     def __init__(self, config: ActorConfig) -> None:
         self._shapes, self._tables = config.memory_shapes, config.tables
+        self._depths = {region: config.bank_depth(region) for region in self._shapes}
         super().__init__(
             {"policy": In(POLICY_PORT), "may_swap": In(1), "bank": Out(1), "segments": Out(flow(TABLE_WRITE))}
         )
@@ -52,18 +53,21 @@ class PolicyStore(wiring.Component):
         offset, accepted = policy.address[:OFFSET_BITS], []
         for region, (_, words) in self._shapes.items():
             name, row = region.name.lower(), self.rows[region]
-            column_bits = exact_log2(words)
+            column_bits, depth = exact_log2(words), self._depths[region]
             inside = (policy.address[OFFSET_BITS:] == region) & ~offset[column_bits + len(row) :].any()
+            if depth < 1 << len(row):
+                inside &= offset[column_bits:][: len(row)] < depth
             accepted.append(
                 register(m, policy.write & ~policy.pending & inside, f"{name}_accepted", reset=True)
             )
             address = Signal(len(row) + 1, name=f"{name}_address", reset_less=True)
             chosen = register(m, 1 << offset[:column_bits], f"{name}_column")
-            m.d.sync += address.eq(Cat(offset[column_bits:][: len(row)], ~bank))
+            # The banks' rows alternate, so that their number need be no power of two.
+            m.d.sync += address.eq(Cat(~bank, offset[column_bits:][: len(row)]))
 
             writes = [(accepted[-1] & chosen[column], address, word) for column in range(words)]
             columns = [
-                ram(m, 2 << len(row), write=write, read=Cat(row, bank), name=f"{name}{column}")
+                ram(m, 2 * depth, write=write, read=Cat(bank, row), name=f"{name}{column}")
                 for column, write in enumerate(writes)
             ]
             m.d.comb += self.data[region].eq(Cat(columns))
