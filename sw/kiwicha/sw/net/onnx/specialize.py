@@ -112,6 +112,13 @@ def _check_frames_are_independent(graph: Graph, single: Graph, shapes: Shapes, b
         ) from None
 
 
+def _as_cast(node: Node, dtype: np.dtype[Any]) -> Node:
+    """A CastLike, without the input that only lends its type."""
+    attributes: dict[str, Any] = {"to": onnx.helper.np_dtype_to_tensor_dtype(dtype)}
+    proto = onnx.helper.make_node("Cast", node.inputs[:1], node.outputs, **attributes)
+    return Node("Cast", node.name, node.inputs[:1], node.outputs, attributes, proto)
+
+
 def _with_output_shape(node: Node, shape: tuple[int, ...]) -> Node:
     """Say what an automatically padded ConvTranspose gives.
 
@@ -145,6 +152,8 @@ def specialize(graph: Graph, shapes: Shapes) -> Specialized:
             raise InputError(
                 f"{graph.source}: {node} makes a sequence or a map; export the model with tensors only"
             )
+        if node.op == "CastLike":
+            node = _as_cast(node, arrays[node.outputs[0]].dtype)
         known = [name in constants for name in node.inputs if name]
         shaping = node.inputs[SHAPED_BY.get(node.op, len(node.inputs)) :]
         if varying.intersection(node.inputs) or any(name and name not in constants for name in shaping):
