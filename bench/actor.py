@@ -20,7 +20,7 @@ from kiwicha.cli.common import print_table
 from kiwicha.hw.actor import ActorConfig, ActorCore, FeedbackConfig, FeedbackCore
 from kiwicha.sw.actor import ActorDriver, Policy, quantize_policy, run_policy
 from kiwicha.sw.actor.onnx_import import read_onnx
-from kiwicha.sw.actor.run import fit_config
+from kiwicha.sw.actor.sizing import fit_config
 from kiwicha.sw.device import open_device
 from kiwicha.sw.feedback import FeedbackDriver, FeedbackSettings, quantize_for_feedback
 
@@ -72,7 +72,11 @@ def cycles() -> None:
         ("actor large", ActorConfig.preset("large"), "relu"),
     ]:
         rows.append(
-            (name, config.total_multipliers, run_policy(*network(hidden=hidden), config=config).cycles)
+            (
+                name,
+                config.total_multipliers,
+                run_policy(*network(hidden=hidden), config=config, accept_loss=True).cycles,
+            )
         )
     multipliers = FeedbackConfig().total_multipliers
     rows.append(("feedback small, sample to modulation", multipliers, loop_cycles(PAPER, raw=False)))
@@ -107,14 +111,16 @@ def mean_return(policy: Policy, states: np.ndarray, environment: str) -> float:
 
 
 def accuracy() -> None:
-    """RMS error of the RTL's actions in % of the range, on 256 states of which half calibrate."""
+    """RMS error of the RTL's own actions in % of the range, on 256 states of which half calibrate."""
     warnings.filterwarnings("ignore", "the policy .* is larger than the preset")
     rows = []
     for name, policy, samples, about in trained():
         row: list[Any] = [name, "-".join(map(str, policy.sizes))]
         for weight_bits, activation_bits in (8, 16), (16, 16), (8, 8):
             config = ActorConfig(weight_bits=weight_bits, activation_bits=activation_bits)
-            run = run_policy(policy, samples["x"], config=config, calibration=samples["x"][::2])
+            run = run_policy(
+                policy, samples["x"], config=config, calibration=samples["x"][::2], accept_loss=True
+            )
             error = np.sqrt(np.mean((run.actions - samples["action"]) ** 2))
             row.append(float(f"{100 * error / (about['high'][0] - about['low'][0]):.2g}"))
         row.append(run.cycles)

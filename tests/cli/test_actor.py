@@ -65,13 +65,21 @@ def test_states_work_however_they_were_saved(run, states):
     np.testing.assert_allclose(np.load("a.npy"), states.reshape(-1, 3) @ WEIGHTS, atol=0.03)
 
 
-def test_saturation_is_reported(run):
+def test_states_that_saturate_go_to_the_host_unless_the_loss_is_accepted(run):
     np.save("c.npy", STATES / 100)
     outcome = run("--json", "--calibration", "c.npy")
-    assert outcome.json["saturations"] == 20
+    assert (outcome.json["saturations"], outcome.json["host_frames"]) == (20, list(range(20)))
     assert "20 of 20 states saturated" in outcome.stderr
+    np.testing.assert_allclose(np.load("a.npy"), STATES @ WEIGHTS, atol=1e-6)
+
+    outcome = run("--json", "--calibration", "c.npy", "--accept-loss")
+    assert outcome.json["host_frames"] == []
+    assert outcome.json["rms_error"] == pytest.approx(rms(np.load("a.npy"), STATES @ WEIGHTS))
+    assert outcome.json["rms_error"] > 0.5
+    assert "accuracy" in outcome.stderr
 
 
+@pytest.mark.long
 def test_a_larger_policy_gets_a_core_sized_for_it(run):
     folder = shared("policies/ddpg-pendulum")
     samples = np.load(folder / "samples.npz")
@@ -105,7 +113,7 @@ def test_refusals_leave_the_output_alone(run, tmp_path, states, options, words):
 
 
 def test_a_network_that_is_no_policy_is_refused(run, tmp_path):
-    run(policy=shared("models/mnist/float.onnx")).assert_refused("float.onnx", "MaxPool", "dense policy")
+    run(policy=shared("models/mnist/float.onnx")).assert_refused("float.onnx", "dense policy", "dla run")
     assert not (tmp_path / "a.npy").exists()
 
 

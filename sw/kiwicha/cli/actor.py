@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,14 +30,6 @@ def _is_stored(policy: str) -> bool:
         return False
     with open(policy, "rb") as file:
         return file.read(2) == b"PK"
-
-
-def _input_names(policy: str) -> list[str]:
-    if _is_stored(policy):
-        return ["x"]
-    from kiwicha.sw.actor.onnx_import import state_inputs
-
-    return state_inputs(policy)
 
 
 def _read_states(path: str, names: list[str]) -> NDArray[Any]:
@@ -70,14 +63,19 @@ def _numbers(text: str) -> list[float]:
         ) from None
 
 
-def _read_policy(path: str, state_size: int) -> tuple[Policy, NDArray[Any] | None]:
-    """The policy, and the calibration that a stored one carries."""
-    if _is_stored(path):
-        stored = StoredPolicy.load(path)
-        return stored.policy, stored.calibration
-    from kiwicha.sw.actor.onnx_import import read_onnx
+def _open_policy(
+    path: str, output: str | None
+) -> tuple[list[str], Callable[[int], Policy], NDArray[Any] | None]:
+    """The names of its inputs, the policy for a size of state, and the calibration of a stored one."""
+    if not _is_stored(path):
+        from kiwicha.sw.actor.onnx_import import OnnxPolicy
 
-    return read_onnx(path, state_size=state_size), None
+        model = OnnxPolicy(path, output)
+        return model.inputs, model.policy, None
+    if output is not None:
+        raise InputError(f"--action-output is for ONNX, and {path} is a stored policy with one output")
+    stored = StoredPolicy.load(path)
+    return ["x"], lambda _: stored.policy, stored.calibration
 
 
 def _run(arguments: argparse.Namespace) -> None:
@@ -85,32 +83,43 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.squashed and arguments.action_range is None:
         raise InputError("--squashed maps [-1, 1] onto a range; give it with --action-range LOW HIGH")
     check_writable(arguments.output)
-    names = _input_names(arguments.policy)
+    names, policy_for, calibration = _open_policy(arguments.policy, arguments.action_output)
     given = _read_states(arguments.input, names)
-    policy, calibration = _read_policy(arguments.policy, given[0].size if given.ndim > 1 else given.size)
+    policy = policy_for(given[0].size if given.ndim > 1 else given.size)
     if arguments.action_range is not None:
         policy = policy.with_action_range(*arguments.action_range, squashed=arguments.squashed)
-    states = as_states(given, policy.sizes[0], arguments.input)
+    states = as_states(given, policy.state_size, arguments.input)
     if arguments.calibration is not None:
         given = _read_states(arguments.calibration, names)
-        calibration = as_states(given, policy.sizes[0], arguments.calibration)
+        calibration = as_states(given, policy.state_size, arguments.calibration)
     elif calibration is None:
         _log.warning("no --calibration was given, so the policy is calibrated on %s", arguments.input)
 
     run = run_policy(
-        policy, states, config=config, calibration=calibration, device=arguments.device, **options
+        policy,
+        states,
+        config=config,
+        calibration=calibration,
+        device=arguments.device,
+        widen=ActorConfig.parse_settings(arguments.set).keys().isdisjoint(("weight_bits", "activation_bits")),
+        accept_loss=arguments.accept_loss,
+        **options,
     )
     if run.saturations:
         _log.warning("%d of %d states saturated; calibrate on states like them", run.saturations, len(states))
     with atomic_write(arguments.output) as file:
-        np.save(file, run.actions.astype(np.float32))
+        np.save(file, run.actions.astype(np.float32) if run.actions.dtype.kind == "f" else run.actions)
     figures = {
         **({} if run.cycles is None else {"cycles": run.cycles}),
         "multipliers": run.config.total_multipliers,
+        "weight_bits": run.config.weight_bits,
+        "memory_bits": run.config.memory_bits,
         "sizes": policy.sizes,
         "states": len(states),
         "saturations": run.saturations,
-        "rms_error": float(np.sqrt(np.mean((run.actions - policy(states)) ** 2))),
+        "host_ops": policy.host.ops,
+        "host_frames": run.host_frames,
+        "rms_error": run.rms_error,
     }
     report(arguments, figures)
 
@@ -120,9 +129,7 @@ def register(subparsers: Any) -> None:
     group = subparsers.add_parser("actor", help=summary, description=summary)
     commands = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
     run = add_command(commands, "run", _run, "quantise a policy, and compute its actions", device=True)
-    run.add_argument(
-        "policy", metavar="POLICY", help="ONNX, whose first output is the action; or a trained policy"
-    )
+    run.add_argument("policy", metavar="POLICY", help="ONNX, or a trained policy")
     run.add_argument(
         "--input",
         required=True,
@@ -139,6 +146,8 @@ def register(subparsers: Any) -> None:
         help="clip the actions; each is one number, or one for each action with commas between",
     )
     run.add_argument("--squashed", action="store_true", help="map [-1, 1] onto the range instead")
+    run.add_argument("--action-output", metavar="NAME", help="the model's output that is the action")
+    run.add_argument("--accept-loss", action="store_true", help="take the core's actions, however poor")
     # argparse takes -1e-3 and -1,-2 for options unless it is told that they are numbers.
     run._negative_number_matcher = re.compile(r"^-(\d|\.\d|inf)")
     learning.register(commands)

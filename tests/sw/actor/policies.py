@@ -11,6 +11,7 @@ from tests.support import shared
 
 PAPER = (8, 64, 64, 64, 64, 2)
 TRAINED = ("ddpg-lunarlander", "ddpg-pendulum", "ppo-lunarlander", "sac-pendulum")
+EVERY_TRAINED = (*TRAINED, "ddpg-mountaincar", "ppo-pendulum", "sac-mountaincar")
 
 
 def random_policy(sizes, seed=0, hidden="relu", output="tanh", **normaliser):
@@ -52,7 +53,7 @@ def trained(name):
     """A Stable-Baselines3 policy with its range applied, its states, its actions, and what else is known."""
     from kiwicha.sw.actor.onnx_import import read_onnx
 
-    folder = shared(f"policies/{name}")
+    folder = shared(f"policies/{name}" if name in TRAINED else f"more-policies/{name}")
     about, samples = json.loads((folder / "about.json").read_text()), np.load(folder / "samples.npz")
     squashed = about["after_graph"] == "tanh_then_rescale"
     policy = read_onnx(folder / "policy.onnx").with_action_range(

@@ -16,8 +16,6 @@ from kiwicha.sw.net.onnx import FloatModel
 from tests.support import kiwicha
 from tests.sw.actor.policies import PAPER, model, random_policy, rms
 
-pytestmark = pytest.mark.filterwarnings("error:poor accuracy")
-
 rng = np.random.default_rng(0)
 CONSTANTS = {
     "U": rng.normal(0, 0.7, (4, 8)),
@@ -45,6 +43,7 @@ ACTIVATIONS = {
     "hard swish": "p = Add(h, three) c = Clip(p, zero, six) m = Mul(h, c) a = Div(m, six)",
     "softsign": "a = Softsign(h)",
     "sine": "a = Sin(h)",
+    "typed like its input": "k = CastLike(half, h) s = Mul(h, k) e = Erf(s) a = Mul(e, h)",
     "square": "a = Mul(h, h)",
     "exponential": "s = Mul(h, half) a = Exp(s)",
     "gaussian": "s = Mul(h, h) n = Neg(s) a = Exp(n)",
@@ -83,6 +82,8 @@ def assert_follows(policy, states, expected, device="reference"):
     np.testing.assert_allclose(policy(states), expected, atol=1e-3, rtol=1e-4)
     run = run_policy(policy, states[1::2], calibration=states[::2], device=device)
     assert run.saturations <= 1
+    assert run.config.weight_bits == 8
+    assert len(run.host_frames) <= run.saturations
     assert (np.sqrt(np.mean((run.actions - expected[1::2]) ** 2, axis=0)) < 0.02 * expected.std(axis=0)).all()
 
 
@@ -130,14 +131,14 @@ def test_a_shared_trunk_is_computed_once():
 def test_a_saturated_tanh_gives_its_limits(weight, bias, last):
     policy = Policy.from_arrays([[[weight]]], [[bias]], ["tanh"])
     policy, states = policy if last else policy.then_dense([[2.0]], 0), [[-400], [20], [400]]
-    run = run_policy(policy, states, device="reference")
+    run = run_policy(policy, states, device="reference", accept_loss=True)
     np.testing.assert_allclose(run.actions, policy(states), atol=2e-3)
     assert run.saturations == 0
 
 
 def test_a_saturated_tanh_keeps_its_slope():
     policy, states = Policy.from_arrays([[[1.0]]], [[0]], ["tanh"]), np.linspace(-3, 3, 99)[:, None]
-    run = run_policy(policy, states, calibration=[[-400], [400]])
+    run = run_policy(policy, states, calibration=[[-400], [400]], accept_loss=True)
     np.testing.assert_allclose(run.actions, np.tanh(states), atol=0.025)
 
 
@@ -169,9 +170,8 @@ def test_an_input_that_never_varied_and_then_does_is_followed_or_counted():
     policy, states = random_policy((4, 16, 2)), states_like(4)
     calibration = states * [1, 1, 0, 1]
     for size, counted in (0.5, False), (50, True):
-        run = run_policy(
-            policy, changed := states * [1, 1, size, 1], calibration=calibration, device="reference"
-        )
+        changed = states * [1, 1, size, 1]
+        run = run_policy(policy, changed, calibration=calibration, device="reference", accept_loss=True)
         assert (run.saturations > 0) == counted
         assert counted or rms(run.actions, policy(changed)) < 0.02
 
@@ -215,18 +215,13 @@ def test_an_input_past_a_tables_range_is_counted_unless_the_curve_is_level_there
     assert steep.infer(steep.encode([[4.5], [9]]))[1].tolist() == [False, True]
 
 
-def test_an_action_that_the_core_cannot_follow_is_warned_of():
-    policy, states = Policy.from_arrays([[[1.0], [1]]], [[0, 0]], ["linear"]), states_like(1) / 1e3
-    with pytest.warns(UserWarning, match="poor accuracy: action 0"):
-        run_policy(policy, states, calibration=[[-1e3], [1e3]], device="reference")
-
-
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("h = Gemm(x, U) g = Gemm(h, V) y = Mul(h, g)", "Mul node 'y' joins two branches"),
-        ("h = Gemm(x, U) y = Pow(h, b)", "another function for each value"),
-        ("h = Gemm(x, U) y = Softmax(h)", "Softmax node 'y' is no part"),
+        ("h = Gemm(x, U) g = Gemm(h, V) a = Mul(h, g) y = Gemm(a, W)", "Mul node 'a' is no part.*dla run"),
+        ("h = Gemm(x, U) a = Pow(h, b) y = Gemm(a, W)", "Pow node 'a' is no part"),
+        ("h = Gemm(x, U) a = Softmax(h) y = Gemm(a, W)", "Softmax node 'a' is no part"),
+        ("h = Gemm(x, U) t = Transpose(h) y = MatMul(h, t)", "batch"),
         ("h = Gemm(x, U) y = Concat<axis = 0>(h, h, h)", None),
     ],
 )

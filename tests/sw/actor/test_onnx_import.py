@@ -68,14 +68,13 @@ def test_any_declared_shape_works(state):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("h = Gemm(x, W) y = ArgMax(h)", "ArgMax"),
-        ("h = Gemm(x, W) y = Mul(h, x)", "Mul node 'y' joins two branches"),
+        ("h = Gemm(x, W) p = Mul(h, x) y = Gemm(p, W)", "Mul node 'p' is no part"),
         ("h = Gemm(x, W) n = RandomNormalLike(h) y = Add(h, n)", "export the deterministic policy"),
         ("y = Relu(x)", "no Gemm or MatMul"),
         ("y = Gemm(W, W)", "does not depend on the state"),
-        ("y = Gemm(x, nan)", "NaN in 'nan', which Gemm node 'y' uses"),
-        ("h = Gemm(x, W) y = Div(b, h)", "divides by the state"),
-        ("h = Gemm(x, W) y = Cast<to = 7>(h)", "rounds to int64"),
+        ("y = Gemm(x, nan)", "'nan' of Gemm node 'y' holds NaN"),
+        ("h = Gemm(x, W) d = Div(b, h) y = Gemm(d, W)", "Div node 'd' is no part"),
+        ("h = Gemm(x, W) i = Cast<to = 7>(h) f = Cast<to = 1>(i) y = Gemm(f, W)", "node '[if]' is no part"),
         ("h = Gemm(x, W) y = Clip(h, nan)", "the model"),
         ("c = Reshape(x, column) r = Reshape(b, column) y = Gemm<transB = 1>(c, r)", "as one vector"),
     ],
@@ -86,5 +85,5 @@ def test_what_is_no_dense_policy_is_refused(body, words):
 
 
 def test_a_product_across_the_batch_is_refused():
-    with pytest.raises(InputError, match="do not act on each state"):
+    with pytest.raises(InputError, match="cannot run one frame of its batch"):
         read_onnx(graph("y = MatMul(W, x)", "float[2, 2]"))

@@ -26,6 +26,7 @@ def test_every_tanh_is_within_one_step():
 def test_a_sum_far_past_the_tanh_table_is_full_scale_and_no_saturation():
     states = np.array([-100, -8.001, 7.999, 8, 8.001, 100])
     run = run_policy(Policy.from_arrays([[[1]]], [0], ["tanh"]), states, config=PRECISE, device="reference")
+    assert not run.host_frames
     np.testing.assert_allclose(run.actions[:, 0], np.tanh(states), atol=2**-15)
     assert run.saturations == 0
 
@@ -48,6 +49,7 @@ def test_folding_operations_changes_no_result(seed, operations):
     np.testing.assert_allclose(policy(states), values, atol=1e-9)
     if policy.layers:
         run = run_policy(policy, states, config=ActorConfig(weight_bits=16, max_layers=8), device="reference")
+        assert not run.host_frames
         np.testing.assert_allclose(run.actions, values, atol=5e-3 * (1 + abs(values).max()))
 
 
@@ -65,7 +67,7 @@ def test_quantised_policies_follow_the_float_ones_in_any_units(seed, sizes, hidd
     policy = random_policy((*sizes, 3), seed, hidden, output, state_mean=mean, state_deviation=deviation)
     policy = policy.then_scale(unit, unit * rng.choice([0, 1, 1e5]))
     states = mean + deviation * rng.uniform(-2, 2, (200, sizes[0]))
-    quantized = quantize_policy(policy, states[:150], config)
+    quantized = quantize_policy(policy, states[:150], config, accept_loss=config.activation_bits == 8)
     policy_image(quantized, config)
     bound = 0.1 if config.activation_bits == 8 else 0.02 if config.weight_bits == 8 else 1e-3
     assert rms(quantized(states), policy(states)) < bound * max(unit, policy(states).std(axis=0).max())
@@ -105,7 +107,7 @@ def test_actions_reach_their_range_and_never_leave_it(output, squashed):
 def test_a_clip_that_the_policy_asks_for_is_no_saturation():
     policy = random_policy((2, 8, 1), state_clip=1.0)
     run = run_policy(policy, [[50, -50]], calibration=[[-1, -1], [1, 1]], device="reference")
-    assert run.saturations == 0
+    assert (run.saturations, run.host_frames) == (0, [])
     assert run.actions == pytest.approx(policy([[1, -1]]), abs=0.02)
 
 

@@ -19,6 +19,7 @@ from tests.sw.learning.environments import Aim
 
 POLICY, CHECKPOINT = (Path(__file__).with_name(f"format1.{kind}") for kind in ("policy", "checkpoint"))
 WITH_CURVES = POLICY.with_name("format2.policy")
+WITH_HOST = POLICY.with_name("format3.policy")
 TINY = DdpgSettings(layers=1, width=4, warm_up=10, batch=4, capacity=16)
 VALUES = st.recursive(st.none() | st.integers() | st.floats() | st.text(max_size=3), st.lists, max_leaves=3)
 
@@ -53,7 +54,7 @@ def use(original, path):
     """Open a file as `original`'s kind, and work with what came out."""
     if original != CHECKPOINT:
         controller = Controller(StoredPolicy.load(path), device="reference")
-        assert np.isfinite(controller.act(np.zeros(controller.stored.policy.sizes[0]))).all()
+        assert np.isfinite(controller.act(np.zeros(controller.stored.policy.state_size))).all()
         return
     agent = Agent(*spaces(Aim()), TINY, device="reference")
     resume(path, agent, {"seed": 0, "environment": None})
@@ -63,9 +64,9 @@ def use(original, path):
 def test_other_kinds_and_newer_formats_are_named(tmp_path):
     with pytest.raises(InputError, match="it is a kiwicha checkpoint"):
         StoredPolicy.load(CHECKPOINT)
-    header = json.dumps({"format": "kiwicha policy", "version": 3}).encode()
+    header = json.dumps({"format": "kiwicha policy", "version": 4}).encode()
     write_arrays(tmp_path / "newer", {"header": np.frombuffer(header, np.uint8)})
-    with pytest.raises(InputError, match="format 3, so upgrade"):
+    with pytest.raises(InputError, match="format 4, so upgrade"):
         StoredPolicy.load(tmp_path / "newer")
 
 
@@ -76,7 +77,7 @@ def test_a_checkpoint_that_would_divide_by_zero_is_refused(tmp_path):
         use(CHECKPOINT, tmp_path / "flat")
 
 
-@pytest.mark.parametrize("original", [POLICY, WITH_CURVES, CHECKPOINT], ids=lambda path: path.name)
+@pytest.mark.parametrize("original", [POLICY, WITH_CURVES, WITH_HOST, CHECKPOINT], ids=lambda path: path.name)
 @settings(max_examples=150)
 @given(data=st.data())
 def test_damage_is_refused_or_harmless(tmp_path_factory, original, data):

@@ -4,10 +4,10 @@
 """
 
 from .driver import ActorDriver
+from .guard import quantize_policy
 from .image import policy_image, policy_writes
 from .policy import Policy
 from .quantized import QuantizedPolicy
-from .quantizer import quantize_policy
 from .run import PolicyRun, run_policy
 from .stored import StoredPolicy
 

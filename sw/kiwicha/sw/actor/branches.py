@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from kiwicha.hw.config import InputError
 
@@ -138,7 +138,7 @@ def concatenate(branches: Sequence[Branch]) -> Branch:
     return Branch(index, Policy(low, high, layers, gain, offset)).simplified()
 
 
-def weighted_sum(branches: Sequence[Branch], weights: Sequence[float]) -> Branch:
+def weighted_sum(branches: Sequence[Branch], weights: Sequence[ArrayLike]) -> Branch:
     """Of branches of one size."""
-    matrix = np.kron(weights, np.eye(branches[0].size))
+    matrix = np.kron(np.array(weights), np.eye(branches[0].size))
     return concatenate(branches).then(lambda policy: policy.then_dense(matrix, 0)).simplified()

@@ -85,7 +85,7 @@ class ActorDriver(PolicyLoader):
     def __call__(self, states: ArrayLike) -> Floats:
         """The actions, one row a state."""
         policy = self._active()
-        return policy.decode(self.infer(policy.encode(states)))
+        return policy.actions(states, self.infer(policy.encode(states)))
 
     @property
     def latency(self) -> int:

@@ -1,7 +1,7 @@
 """A dense policy in floating point: what the importers give and the quantiser takes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.parameters import require as require
 
 from .curve import NAMED, TANH, Curve, named_curve
+from .host import Host
 
 Floats = NDArray[np.float64]
 
@@ -96,7 +97,8 @@ class Policy:
     """`action = offset + gain * layers(clip(state, state_low, state_high))`.
 
     Make one with `from_arrays` or `read_onnx`. Each `then_*` method gives the policy with one more
-    operation on its output, folded into the layers where that is exact.
+    operation on its output, folded into the layers where that is exact. The `host` may have steps of its own
+    before and after all this, as for discrete states and actions.
     """
 
     state_low: Floats
@@ -104,6 +106,7 @@ class Policy:
     layers: tuple[Layer, ...]
     gain: Floats
     offset: Floats
+    host: Host = field(default_factory=Host)
 
     @classmethod
     def identity(cls, size: int) -> Self:
@@ -158,35 +161,56 @@ class Policy:
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """The inputs, then each layer's neurons."""
+        """The core's inputs, then each layer's neurons."""
         return (len(self.state_low), *(len(layer.bias) for layer in self.layers))
+
+    @property
+    def state_size(self) -> int:
+        return self.host.state_size(self.sizes[0])
+
+    @property
+    def action_size(self) -> int:
+        return self.host.after.output_size if self.host.after else self.sizes[-1]
 
     def __call__(self, states: ArrayLike) -> Floats:
         """The actions in floating point, one row a state."""
-        values = np.clip(as_states(states, self.sizes[0]), self.state_low, self.state_high)
+        states = as_states(states, self.state_size)
+        return self.host.actions(states, self.results(self.host.inputs(states)))
+
+    def results(self, inputs: Floats) -> Floats:
+        """What the core should make of its inputs."""
+        values = np.clip(inputs, self.state_low, self.state_high)
         for layer in self.layers:
             values = layer(values)
         return self.offset + self.gain * values
 
     def with_action_range(self, low: ArrayLike, high: ArrayLike, *, squashed: bool = False) -> Self:
         """Clip the actions to a range; or, if `squashed`, map [-1, 1] onto it."""
-        bounds = (
-            per_value(bound, self.sizes[-1], "the action range", infinite=not squashed)
-            for bound in (low, high)
-        )
-        low, high = bounds
+        low = per_value(low, self.action_size, "the action range", infinite=not squashed)
+        high = per_value(high, self.action_size, "the action range", infinite=not squashed)
         if (low >= high).any():
             at = int(np.argmax(low >= high))
             raise InputError(f"the action range {low[at]:g} to {high[at]:g} is empty; give the low end first")
+        gain, offset = np.ones(len(low)), np.zeros(len(low))
         if squashed:
-            return self.then_clip(-1, 1).then_scale((high - low) / 2, (high + low) / 2)
-        return self.then_clip(low, high)
+            gain, offset = (high - low) / 2, (high + low) / 2
+            low, high = np.full(len(low), -1.0), np.full(len(low), 1.0)
+        if self.host.after:
+            after = self.host.after.then(("Max", low), ("Min", high), ("Mul", gain), ("Add", offset))
+            return replace(self, host=replace(self.host, after=after))
+        return self.then_clip(low, high).then_scale(gain, offset)
+
+    def _check_is_open(self) -> None:
+        if self.host.after:
+            raise InputError(f"the policy ends in {self.host.ops[-1]} on the host, so no layer can follow")
 
     def then_scale(self, gain: ArrayLike, offset: ArrayLike) -> Self:
+        self._check_is_open()
         gain, offset = (per_value(part, self.sizes[-1], "a scale or offset") for part in (gain, offset))
         return replace(self, gain=self.gain * gain, offset=self.offset * gain + offset)
 
     def then_dense(self, weights: ArrayLike, bias: ArrayLike, *, name: str = "a layer") -> Self:
+        self._check_is_open()
         matrix = checked(weights, f"the weights of {name}")
         if matrix.ndim != 2 or matrix.shape[1] != self.sizes[-1] or not matrix.size:
             raise InputError(
@@ -198,6 +222,7 @@ class Policy:
         return replace(self, layers=(*self.layers, layer), gain=np.ones(size), offset=np.zeros(size))
 
     def then_clip(self, low: ArrayLike, high: ArrayLike) -> Self:
+        self._check_is_open()
         low, high = (
             per_value(bound, self.sizes[-1], "a clip's bounds", infinite=True) for bound in (low, high)
         )
@@ -233,12 +258,14 @@ class Policy:
 
     def _uncurved(self) -> Self:
         """The same policy, ending in a layer that an activation may follow."""
+        self._check_is_open()
         if not self.layers or self.layers[-1].is_curved:
             return self.then_dense(np.eye(self.sizes[-1]), 0)
         return self.unscaled()
 
     def then_select(self, index: NDArray[np.intp]) -> Self:
         """Keep, repeat or reorder outputs."""
+        self._check_is_open()
         if np.array_equal(index, np.arange(self.sizes[-1])):
             return self
         if not self.layers:

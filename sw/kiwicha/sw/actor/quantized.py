@@ -9,6 +9,7 @@ from kiwicha.hw.actor.activation import TABLE_SEGMENTS
 from kiwicha.hw.actor.layout import VALUE_BITS, WORD_BITS
 
 from ..net.quantize import quantize
+from .host import Host
 from .policy import Floats, as_states
 from .tables import activate, fixed_tanh
 
@@ -62,7 +63,8 @@ class Stage:
 class QuantizedPolicy:
     """`action word = offset + gain * stages(state words)`, saturated to 32 bits.
 
-    A state is `state_step * word`, and an action `action_origin + action_step * word`.
+    A state is `state_step * word`, and an action `action_origin + action_step * word`. If the `host`
+    has steps of its own, the words are what passes between it and the core.
     """
 
     weight_bits: int
@@ -73,6 +75,7 @@ class QuantizedPolicy:
     state_step: Floats
     action_step: Floats
     action_origin: Floats
+    host: Host = field(default_factory=Host)
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -85,10 +88,19 @@ class QuantizedPolicy:
 
     def encode(self, states: ArrayLike) -> Integers:
         """States as rows of words. One too large for a word is clipped, and then saturates in the actor."""
+        return self.input_words(self.host.inputs(self._rows(states)))
+
+    def input_words(self, inputs: Floats) -> Integers:
+        """The same, for the core's own inputs."""
         limit = self.state_step * 2**WORD_BITS
-        return quantize(np.clip(as_states(states, self.sizes[0]), -limit, limit), self.state_step, WORD_BITS)[
-            0
-        ]
+        return quantize(np.clip(inputs, -limit, limit), self.state_step, WORD_BITS)[0]
+
+    def _rows(self, states: ArrayLike) -> Floats:
+        return as_states(states, self.host.state_size(self.sizes[0]))
+
+    def actions(self, states: ArrayLike, words: Integers) -> Floats:
+        """The actions, from the words that the core gave for `states`."""
+        return self.host.actions(self._rows(states), self.decode(words))
 
     def decode(self, words: Integers) -> Floats:
         return self.action_origin + self.action_step * words
@@ -108,4 +120,4 @@ class QuantizedPolicy:
 
     def __call__(self, states: ArrayLike) -> Floats:
         """The actions that the hardware takes, one row a state."""
-        return self.decode(self.infer(self.encode(states))[0])
+        return self.actions(states, self.infer(self.encode(states))[0])

@@ -19,7 +19,7 @@ from ..net.quantize import largest
 from .coding import HALF, HEADROOM, STEPS, Coding, extent, power_of_two, shift_to_hold, span_within
 from .curve import Curve
 from .layer_plan import LayerPlan
-from .policy import Floats, Policy, as_states, per_value
+from .policy import Floats, Policy, per_value
 from .quantized import Integers, QuantizedPolicy, Stage
 from .tables import Tables
 
@@ -30,22 +30,16 @@ _FEWEST_STEPS = 256  # of a word, in the range of an input that never varied
 _LOSS_TO_WARN, _LOSS_TO_REFUSE = 0.01, 0.1  # of an action's range
 
 
-def quantize_policy(
+def to_integers(
     policy: Policy,
-    calibration: ArrayLike,
+    inputs: Floats,
     config: ActorConfig,
-    *,
     state_step: ArrayLike | None = None,
     action_step: ArrayLike | None = None,
 ) -> QuantizedPolicy:
-    """`policy` in the arithmetic of `config`, for states like the rows of `calibration`."""
-    if not policy.layers:
-        raise InputError("the policy has no layer")
+    """`policy` in the arithmetic of `config`, for the core's `inputs`, however well that turns out."""
     config.latency(policy.sizes)
     policy = policy.unscaled()
-    inputs = as_states(calibration, policy.sizes[0], "the calibration")
-    if not len(inputs):
-        raise InputError("the calibration holds no state; give at least one")
     clip = policy.state_low, policy.state_high
     inputs = np.clip(inputs, *clip)
     seen = _Seen.of(inputs, policy)
@@ -84,6 +78,7 @@ def quantize_policy(
         state_step=word_step,
         action_step=words.step,
         action_origin=words.origin,
+        host=policy.host,
     )
 
 
@@ -167,6 +162,13 @@ def _samples(inputs: Floats, seen: _Seen) -> Floats:
     near = near + generator.normal(0, _JITTER, near.shape) * seen.reach
     anywhere = generator.uniform(low, high, (_EXTRA_ROWS // 8, size))
     return np.concatenate([inputs, near.clip(low, high), anywhere])
+
+
+def inputs_around(policy: Policy, inputs: Floats) -> Floats:
+    """Some that are spread evenly over the range which `inputs` suggest."""
+    seen = _Seen.of(np.clip(inputs, policy.state_low, policy.state_high), policy)
+    shape = (_EXTRA_ROWS // 8, inputs.shape[1])
+    return np.random.default_rng(0).uniform(seen.centre - seen.reach, seen.centre + seen.reach, shape)
 
 
 def _curve_inputs(policy: Policy, values: Floats) -> Iterator[tuple[Curve, Floats]]:

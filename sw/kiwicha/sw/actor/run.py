@@ -1,7 +1,6 @@
 """From a policy and states to actions, in one call."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,68 +10,28 @@ from kiwicha.hw.actor import ActorConfig, ActorCore
 from kiwicha.hw.config import InputError
 
 from ..device import check_device, open_device
-from .curve import TANH
+from ..net.beyond import settle
 from .driver import ActorDriver
+from .guard import Attempt, calibration_trial, guarded
 from .policy import Floats, Policy, as_states
-from .quantizer import quantize_policy
-
-# Sizes are rounded up to these, so that similar policies share a core.
-_GRAIN = {"max_inputs": 8, "max_width": 64}
-_ERROR_TO_WARN = 0.03  # of an action's swing
+from .sizing import fit_config
+from .trial import Trial
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PolicyRun:
     actions: Floats
-    """One row a state."""
+    """One row a state. A choice, such as an ArgMax's, has the model's own type."""
     config: ActorConfig
     """Of the core that ran."""
     saturations: int
-    """States for which some value was out of range."""
+    """States for which some value in the core was out of range."""
     cycles: int | None
     """From state accepted to action valid, as the core counted them. `None` on the reference."""
-
-
-def fit_config(config: ActorConfig, policy: Policy) -> ActorConfig:
-    """`config`, enlarged with a warning if it does not hold `policy`."""
-    needs = {key: value + -value % _GRAIN.get(key, 1) for key, value in config.needs(policy.sizes).items()}
-    curves = (
-        {curve for layer in policy.unscaled().layers for curve in layer.curves} if policy.layers else set()
-    )
-    if (tables := len(curves - {None, TANH})) > config.tables:
-        needs["tables"] = tables
-    if not needs:
-        return config
-    if "max_width" in needs:  # spare layers of that width would cost most of the core's memory
-        needs["max_layers"] = len(policy.layers)
-    network = "-".join(map(str, policy.sizes))
-    try:
-        fitted = dataclasses.replace(config, **needs)
-    except InputError as error:
-        raise InputError(f"the policy {network} is larger than any core: {error}") from None
-    settings = " ".join(f"--set {key}={value}" for key, value in needs.items())
-    warnings.warn(
-        f"the policy {network} is larger than the preset, so the core is sized for it: {settings}",
-        stacklevel=2,
-    )
-    return fitted
-
-
-def _check_accuracy(actions: Floats, truth: Floats, config: ActorConfig) -> None:
-    """Warn of an action that strays from the float policy's. Each is judged alone, on what varies."""
-    if not len(truth):
-        return
-    error, swing = np.sqrt(np.mean((actions - truth) ** 2, axis=0)), np.ptp(truth, axis=0)
-    # An action that hardly varies is judged against its size.
-    shares = error / np.maximum(swing, 0.02 * abs(truth).max(axis=0) + 1e-3 * (swing == 0) + 1e-30)
-    if shares.max() > _ERROR_TO_WARN:
-        narrow = [key for key in ("activation_bits", "weight_bits") if getattr(config, key) < 16]
-        cure = f"try {narrow[0]}=16" if narrow else "leave any outliers out of the calibration"
-        warnings.warn(
-            f"poor accuracy: action {shares.argmax()} differs from the float policy's by "
-            f"{error[shares.argmax()]:.3g} RMS, and varies by {swing[shares.argmax()]:.3g}; {cure}",
-            stacklevel=3,
-        )
+    host_frames: list[int] = dataclasses.field(default_factory=list)
+    """The numbers of the states that were beyond the core, and that the float policy computed."""
+    rms_error: float = 0.0
+    """Of the actions, against the float policy's."""
 
 
 def run_policy(
@@ -82,23 +41,44 @@ def run_policy(
     config: ActorConfig | None = None,
     calibration: ArrayLike | None = None,
     device: str = "rtl",
+    widen: bool | None = None,
+    accept_loss: bool = False,
     **options: Any,
 ) -> PolicyRun:
     """Quantise `policy` and run it on the emitted Verilog (`rtl`), its numpy `reference` or a board.
 
     Without `calibration`, it is calibrated on `states`. `options` are those of `open_device`.
+
+    Where 8 bits are too few, a simulated core gets 16 if `widen` is set, as it is without a `config`. The
+    float policy computes any state that the core still gets wrong. `accept_loss` turns both off.
     """
     check_device(device)
-    states = as_states(states, policy.sizes[0])
+    states = as_states(states, policy.state_size)
     if not len(states):
         raise InputError("there is no state to run; give at least one")
+    widen = (config is None if widen is None else widen) and device in ("rtl", "reference")
     config = fit_config(config or ActorConfig(), policy)
-    quantized = quantize_policy(policy, states if calibration is None else calibration, config)
-    words, saturated = quantized.infer(quantized.encode(states))
-    _check_accuracy(quantized.decode(words)[~saturated], policy(states)[~saturated], config)
+    typical = calibration_trial(policy, states if calibration is None else calibration)
+    trial = Trial(policy, states, typical)
+    attempt = Attempt(typical, config, trial)
+    if not accept_loss:
+        attempt = guarded(attempt, widen=widen)
+    quantized, config = attempt.quantized, attempt.config
+
     if device == "reference":
-        return PolicyRun(quantized.decode(words), config, int(saturated.sum()), None)
-    with open_device(ActorCore, config, device, **options) as core:
-        driver = ActorDriver(core, config)
-        driver.load(quantized)
-        return PolicyRun(driver(states), config, driver.saturations, driver.latency)
+        outcome, cycles = attempt.on_run, None
+        saturations = int(outcome.saturated.sum())
+    else:
+        with open_device(ActorCore, config, device, **options) as core:
+            driver = ActorDriver(core, config)
+            driver.load(quantized)
+            outcome = trial.outcome(quantized, driver.infer(quantized.input_words(trial.inputs)))
+            saturations, cycles = driver.saturations, driver.latency
+
+    actions = outcome.actions
+    # The trial has the float policy's actions already, so computing one is only to copy it.
+    truth, results = {"action": trial.actions}, {"action": actions}
+    host_frames = settle(truth, results, outcome.reasons, dict, accept_loss=accept_loss)
+    with np.errstate(invalid="ignore"):
+        errors = np.where(actions == trial.actions, 0, np.subtract(actions, trial.actions, dtype=float))
+    return PolicyRun(actions, config, saturations, cycles, host_frames, float(np.sqrt(np.mean(errors**2))))

@@ -14,10 +14,11 @@ from kiwicha.hw.config import InputError
 
 from ..files import PathLike, read_arrays, write_arrays
 from .curve import Curve
+from .host import Host, HostPart
 from .policy import Floats, Layer, Policy, as_states, checked, per_value
 
-VERSION = 2
-"""It added curves. A file without any is still written as version 1, which earlier releases open."""
+VERSION = 3
+"""Version 2 added curves, and 3 the host's steps. A file that lacks their arrays has none."""
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -28,7 +29,7 @@ _DAMAGE = (ArithmeticError, AttributeError, LookupError, RuntimeError, SyntaxErr
 def write_archive(
     path: PathLike, kind: str, header: Mapping[str, Any], arrays: Arrays, *, compress: bool = False
 ) -> None:
-    text = json.dumps({"format": f"kiwicha {kind}", "version": 1, **header})
+    text = json.dumps({"format": f"kiwicha {kind}", "version": VERSION, **header})
     write_arrays(path, {"header": np.frombuffer(text.encode(), np.uint8), **arrays}, compress=compress)
 
 
@@ -74,9 +75,7 @@ class StoredPolicy:
     """Anything that JSON holds: how the policy was made, and what it needs."""
 
     def save(self, path: PathLike) -> None:
-        version = VERSION if any(layer.curves for layer in self.policy.layers) else 1
-        header = {"version": version, "about": dict(self.about)}
-        write_archive(path, "policy", header, policy_arrays(self), compress=True)
+        write_archive(path, "policy", {"about": dict(self.about)}, policy_arrays(self), compress=True)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -86,7 +85,9 @@ class StoredPolicy:
 
 
 def policy_arrays(stored: StoredPolicy) -> Arrays:
-    arrays = {name: value for name, value in vars(stored.policy).items() if name != "layers"}
+    arrays = {name: value for name, value in vars(stored.policy).items() if name not in ("layers", "host")}
+    parts = vars(stored.policy.host).items()
+    arrays |= {f"host/{name}": np.frombuffer(part.model, np.uint8) for name, part in parts if part}
     curves = list(dict.fromkeys(curve for layer in stored.policy.layers for curve in layer.curves if curve))
     arrays |= {f"curve{number}": np.stack([curve.x, curve.y]) for number, curve in enumerate(curves)}
     for number, layer in enumerate(stored.policy.layers):
@@ -119,6 +120,15 @@ def _curves(arrays: Arrays, prefix: str, size: int) -> tuple[Curve | None, ...]:
     return tuple(map(curves.get, numbers))
 
 
+def _host(arrays: Arrays, inputs: int, results: int) -> Host:
+    host = Host(**{name: HostPart(array.tobytes()) for name, array in under("host", arrays).items()})
+    if host.before and host.before.output_size != inputs:
+        raise InputError("the host's first steps do not fit the first layer")
+    if host.after and host.after.input_size != host.state_size(inputs) + results:
+        raise InputError("the host's last steps do not fit the last layer")
+    return host
+
+
 def policy_from_arrays(arrays: Arrays) -> StoredPolicy:
     inputs = size = arrays["layer0/weights"].shape[-1]
     layers: list[Layer] = []
@@ -131,7 +141,9 @@ def policy_from_arrays(arrays: Arrays) -> StoredPolicy:
         tanh, curves = bool(arrays[prefix + "tanh"]), _curves(arrays, prefix, size)
         layers.append(Layer(weights, bias, *_limits(arrays, prefix, size), tanh, () if tanh else curves))
     gain, offset = (per_value(arrays[name], size, name) for name in ("gain", "offset"))
-    calibration = as_states(arrays["calibration"], inputs, "the calibration")
+    host = _host(arrays, inputs, size)
+    calibration = as_states(arrays["calibration"], host.state_size(inputs), "the calibration")
     if not len(calibration):
         raise InputError("the calibration holds no state")
-    return StoredPolicy(Policy(*_limits(arrays, "state_", inputs), tuple(layers), gain, offset), calibration)
+    policy = Policy(*_limits(arrays, "state_", inputs), tuple(layers), gain, offset, host)
+    return StoredPolicy(policy, calibration)

@@ -137,7 +137,9 @@ def compare(
 
     `free` is the power without control, if that is known already.
     """
-    loop, steps, quantized = policy.loop, periods * start.grid.steps, policy.quantize(config)
+    # Whatever quantising costs shows in the figures, which are those of the quantised policy.
+    quantized = policy.quantize(config, accept_loss=True)
+    loop, steps = policy.loop, periods * start.grid.steps
     cycles = config.loop_latency(
         quantized.sizes, quantized.tanh, raw=loop.settings.raw, slow=loop.settings.slow
     )
@@ -238,7 +240,7 @@ def _evaluate(
     require("seed", run["seed"], 0, 2**63, whole=True)
     require("noise", run["noise"], 0, 4096)
     config = config or FeedbackConfig(window=policy.loop.window)
-    policy.quantize(config)  # so that a core which it does not fit is refused at once
+    policy.quantize(config, accept_loss=True)  # so that a core which it does not fit is refused at once
 
     def run_on(grid: Grid) -> Evaluation:
         require("periods", periods, 1, MAX_STEPS // grid.steps, whole=True)

@@ -40,13 +40,13 @@ class BeamPolicy:
         """`bursts` for a policy in slow mode, or else `ripple`."""
         return "bursts" if self.loop.settings.slow else "ripple"
 
-    def quantize(self, config: FeedbackConfig) -> QuantizedPolicy:
+    def quantize(self, config: FeedbackConfig, *, accept_loss: bool = False) -> QuantizedPolicy:
         """For `FeedbackDriver.load`, with `loop.settings`."""
         if config.window != self.loop.window:
             raise InputError(
                 f"the policy was trained with window={self.loop.window}, and the core has {config.window}"
             )
-        quantized = quantize_for_feedback(self.policy, self.calibration, config)
+        quantized = quantize_for_feedback(self.policy, self.calibration, config, accept_loss=accept_loss)
         check_policy(quantized, self.loop.settings, config)
         return quantized
 

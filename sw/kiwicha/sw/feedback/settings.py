@@ -15,9 +15,9 @@ from kiwicha.hw.actor.slow_memory import PENALTY_WEIGHTS, RATE_BITS, SLOW_STATE
 from kiwicha.hw.config import InputError
 from kiwicha.hw.parameters import require
 
+from ..actor.guard import quantize_policy
 from ..actor.policy import Policy
 from ..actor.quantized import QuantizedPolicy
-from ..actor.quantizer import quantize_policy
 
 STATE_STEP = 2.0**-STATE_FRACTION
 ACTION_STEP = (2.0**-31, 2.0**-32)  # of full scale, and of a cycle a turn
@@ -150,10 +150,14 @@ class FeedbackSettings:
         }
 
 
-def quantize_for_feedback(policy: Policy, calibration: ArrayLike, config: FeedbackConfig) -> QuantizedPolicy:
+def quantize_for_feedback(
+    policy: Policy, calibration: ArrayLike, config: FeedbackConfig, *, accept_loss: bool = False
+) -> QuantizedPolicy:
     """`quantize_policy` for the loop's own words. The actions are the amplitude and the frequency."""
     steps = ACTION_STEP[: policy.sizes[-1]]
-    return quantize_policy(policy, calibration, config, state_step=STATE_STEP, action_step=steps)
+    return quantize_policy(
+        policy, calibration, config, state_step=STATE_STEP, action_step=steps, accept_loss=accept_loss
+    )
 
 
 def check_policy(policy: QuantizedPolicy, settings: FeedbackSettings, config: FeedbackConfig) -> None:

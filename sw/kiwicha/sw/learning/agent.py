@@ -13,9 +13,9 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.parameters import require
 
 from ..actor.driver import ActorDriver
+from ..actor.guard import quantize_policy, wide_enough
 from ..actor.policy import Floats, as_states, checked, per_value
-from ..actor.quantizer import quantize_policy
-from ..actor.run import fit_config
+from ..actor.sizing import fit_config
 from ..actor.stored import Arrays, StoredPolicy, policy_arrays, policy_from_arrays, prefixed, under
 from ..closing import Closing
 from ..device import check_device, open_device
@@ -40,14 +40,24 @@ def bounded(values: ArrayLike, size: int, what: str) -> Floats:
 class Controller(Closing):
     """Acts with a policy on the `actor` core's Verilog (`rtl`), its numpy `reference` or a board.
 
-    `options` are those of `open_device`. Use it in a `with` block, or `close` it.
+    A policy that would be poor gets a wider core if no `config` is given, or else is refused, unless
+    `accept_loss` is set. `options` are those of `open_device`. Use it in a `with` block, or `close` it.
     """
 
     def __init__(
-        self, stored: StoredPolicy, *, config: ActorConfig | None = None, device: str = "rtl", **options: Any
+        self,
+        stored: StoredPolicy,
+        *,
+        config: ActorConfig | None = None,
+        device: str = "rtl",
+        accept_loss: bool = False,
+        **options: Any,
     ) -> None:
         check_device(device)
         self.config = fit_config(config or ActorConfig(), stored.policy)
+        self._accept_loss = accept_loss
+        if config is None and not accept_loss and device in ("rtl", "reference"):
+            self.config = wide_enough(self.config, stored.policy, stored.calibration)
         self._stack, self._driver = contextlib.ExitStack(), None
         if device != "reference":
             core = self._stack.enter_context(open_device(ActorCore, self.config, device, **options))
@@ -59,14 +69,16 @@ class Controller(Closing):
 
     def load(self, stored: StoredPolicy) -> None:
         """Quantise a policy, write it to the shadow bank, and commit it."""
-        quantized = quantize_policy(stored.policy, stored.calibration, self.config)
+        quantized = quantize_policy(
+            stored.policy, stored.calibration, self.config, accept_loss=self._accept_loss
+        )
         if self._driver is not None:
             self._driver.load(quantized)
         self.stored, self._quantized = stored, quantized
 
     def act(self, state: ArrayLike) -> Floats:
         """The action for one state."""
-        row = bounded(state, self.stored.policy.sizes[0], "the state")[None]
+        row = bounded(state, self.stored.policy.state_size, "the state")[None]
         if self._driver is None:
             return self._quantized(row)[0]
         action = self._driver(row)[0]
@@ -101,6 +113,8 @@ class Agent:
         self._learner = self._new_learner()
         self._replay = Replay(self.state_size, len(self.low), self.settings.capacity)
         self._guided = False
+        # It learns from what the core really does, so a poor snapshot is no reason to stop.
+        options["accept_loss"] = True
         self.controller = Controller(self._snapshot(np.outer([-1, 1], np.ones(state_size))), **options)
 
     def _new_learner(self) -> Ddpg:

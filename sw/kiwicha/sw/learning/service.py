@@ -89,7 +89,8 @@ class Service:
         if self.controller is None:
             self._begin(state_size, low, high)
         assert self.controller is not None
-        inputs, *_, outputs = self.controller.stored.policy.sizes
+        policy = self.controller.stored.policy
+        inputs, outputs = policy.state_size, policy.action_size
         if (inputs, outputs) != (state_size, len(low)):
             raise InputError(f"the controller takes {inputs} values and gives {outputs} actions")
         if self.agent is not None and (low, high) != (self.agent.low.tolist(), self.agent.high.tolist()):

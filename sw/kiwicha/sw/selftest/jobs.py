@@ -58,7 +58,7 @@ def _policy(config: Any, device: Device | None) -> Results:
 
     states = np.random.default_rng(1).normal(size=(16, min(config.max_inputs, 8)))
     policy = quantize_policy(
-        _random_policy(config, states.shape[1], min(config.max_actions, 2)), states, config
+        _random_policy(config, states.shape[1], min(config.max_actions, 2)), states, config, accept_loss=True
     )
     if device is None:
         return policy.decode(policy.infer(policy.encode(states))[0])
@@ -80,7 +80,7 @@ def _loop(config: Any, device: Device | None) -> Results:
     powers = feedback.power_values(turns[:, 0], loop)
     network = _random_policy(config, size, 1, state_mean=powers.mean(), state_deviation=powers.std())
     states = np.lib.stride_tricks.sliding_window_view(powers, size)
-    policy = feedback.quantize_for_feedback(network.then_scale(0.4, 0), states, config)
+    policy = feedback.quantize_for_feedback(network.then_scale(0.4, 0), states, config, accept_loss=True)
     if device is None:
         reference = feedback.FeedbackReference(config, loop, policy)
         return np.array([reference.step(power)[0] for power in powers.tolist()])

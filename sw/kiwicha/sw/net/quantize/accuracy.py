@@ -122,7 +122,7 @@ def _leeway(count: int) -> float:
     return max(3 * math.log10(count / 16), 0)
 
 
-def _beneath_a_gap(truth: Array) -> Array | None:
+def beneath_a_gap(truth: Array) -> Array | None:
     """Which values are left without any that are far larger than them all, such as a mask's."""
     sizes = np.sort(np.abs(truth[truth != 0]))
     least = max(_FEW_VALUES, len(sizes) // 16)
@@ -144,7 +144,7 @@ def judge(name: str, truth: Array, result: Array, criterion: Criterion) -> Verdi
     if not truth.size:
         return verdict
     arrays = _errors(truth, result)
-    if criterion.parts and not criterion.shares and (kept := _beneath_a_gap(arrays[0])) is not None:
+    if criterion.parts and not criterion.shares and (kept := beneath_a_gap(arrays[0])) is not None:
         rest = float(_decibels(_rms(arrays[0][kept]), _rms(arrays[1][kept])))
         verdict |= Verdict(rest, rest - least + _FRAME_LEEWAY_DB, name)
     for axis in criterion.axes:
