@@ -22,10 +22,10 @@ class Rig:
     damage_trials = 20
     job_registers = ()
 
-    def __init__(self, seed=0, *, slowdown=10, **options):
+    def __init__(self, seed=0, *, slowdown=10, memory="ideal", **options):
         self.rng, self._timeout = np.random.default_rng(seed), slowdown * self.cycles
         self.device = open_device(
-            self.core, self.config, memory_bytes=self.memory_bytes, seed=seed, **options
+            self.core, self.config, memory_bytes=self.memory_bytes, seed=seed, memory=memory, **options
         )
         self.registers = Registers(self.device, self.core.register_table(self.config))
         self.device.write_memory(0, self.rng.bytes(self.memory_bytes))

@@ -41,6 +41,11 @@ def test_more_ragged_graphs(name):
         check_ragged_graph(seed, ARRAYS[name])
 
 
+@pytest.mark.parametrize("seed", [216, 565])
+def test_the_host_takes_a_view_that_the_core_cannot_copy(seed):
+    check_ragged_graph(seed, ARRAYS["narrow"])
+
+
 @pytest.mark.parametrize("config", [pytest.param(ARRAYS["narrow"], id="narrow"), MEDIUM])
 class TestPaddedPoolOnShiftedChannels:
     """A group of PEs then reads several vectors, and the last group's last one lies in the next pixel."""
