@@ -1,0 +1,190 @@
+"""Sums of numbers with constant weights, as trees of adders."""
+
+import bisect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .cells import LUT_INPUTS, Number, Word
+from .graph import Graph
+from .products import choose_products
+from .search import share_sums
+
+_BLOCK = 64
+"""Sums are shared within blocks of this many inputs and outputs, so the search takes linear time."""
+_NEIGHBOURS = 12
+_LUTS_FOR_A_NS = 0.44
+_FEW_BITS = 2
+
+
+@dataclass(frozen=True)
+class _Term:
+    """`sign * word << shift`, where `word` is `constant + x @ weights`, for the inputs `x` of the matrix."""
+
+    word: Word
+    weights: NDArray[np.int64]
+    constant: int
+    arrival: float
+    shift: int = 0
+    sign: int = 1
+
+    def times(self, sign: int, shift: int) -> "_Term":
+        return _Term(
+            self.word, self.weights, self.constant, self.arrival, self.shift + shift, self.sign * sign
+        )
+
+
+class _Matrix:
+    def __init__(self, graph: Graph, words: Sequence[Word]) -> None:
+        self.graph, self.words = graph, words
+        self.least = np.array([word.least for word in words], np.int64)
+        self.spans = np.array([word.most - word.least for word in words], np.int64)
+
+    def term(self, word: Word, weights: NDArray[np.int64], constant: int = 0) -> _Term:
+        return _Term(word, weights, constant, self.graph.arrival(word.bits))
+
+    def only(self, index: int) -> NDArray[np.int64]:
+        weights = np.zeros(len(self.words), np.int64)
+        weights[index] = 1
+        return weights
+
+    def add(self, a: _Term, b: _Term) -> _Term:
+        """Subtracting is adding the inverse. That of the upper term is free: all of it is in the chain."""
+        if (a.shift, a.word.most + 1 >> len(a.word)) > (b.shift, b.word.most + 1 >> len(b.word)):
+            a, b = b, a
+        shift, word, weights, constant = b.shift - a.shift, b.word, b.weights, b.constant
+        if a.sign != b.sign:
+            word, weights, constant = ~word, -weights, (1 << len(word)) - 1 - constant
+        weights, constant = a.weights + (weights << shift), a.constant + (constant << shift)
+        # The range comes from the inputs, since the two terms may have some in common.
+        least = constant + int(weights @ self.least + np.minimum(weights, 0) @ self.spans)
+        total = self.graph.add(a.word, word << shift, (least, least + int(np.abs(weights) @ self.spans)))
+        return self.term(total, weights, constant).times(a.sign, a.shift)
+
+    def tree(self, terms: list[_Term]) -> Number:
+        """Like Huffman's code: the smallest and earliest term goes first, with the partner that suits it."""
+        if not terms:
+            return Number(Word.constant(0))
+        terms = sorted(terms, key=_urgency)
+        while len(terms) > 1:
+            first = terms.pop(0)
+            partner = min(range(min(len(terms), _NEIGHBOURS)), key=lambda at: _waste(first, terms[at]))
+            bisect.insort(terms, self.add(first, terms.pop(partner)), key=_urgency)
+        scale = terms[0].sign << terms[0].shift
+        return Number(terms[0].word, scale, -scale * terms[0].constant)
+
+    def shared(self, weights: NDArray[np.int64], terms: list[list[_Term]]) -> None:
+        """Add to each output's `terms` its signed digits, with the sums that outputs share."""
+        for first in range(0, weights.shape[1], _BLOCK):
+            block = weights[:, first : first + _BLOCK]
+            used = np.flatnonzero(block.any(1))
+            for rows in np.array_split(used, -(-len(used) // _BLOCK)) if len(used) else ():
+                shared, digits = share_sums(block[rows], self.spans[rows])
+                known = [self.term(self.words[row], self.only(row)) for row in rows]
+                for pair in shared:
+                    known.append(self.add(known[pair.first], known[pair.second].times(pair.sign, pair.shift)))
+                for output, place, variable in np.argwhere(digits).tolist():
+                    terms[first + output].append(
+                        known[variable].times(int(digits[output, place, variable]), place)
+                    )
+
+    def tabled(self, column: NDArray[np.int64]) -> list[_Term]:
+        """One output's terms, each a table of as many inputs as a LUT has room for."""
+        rows = sorted(np.flatnonzero(column), key=lambda row: (_zeros(column[row]) > 0, abs(column[row])))
+        terms = []
+        while rows:
+            index, entries, weights = (), np.zeros(1, np.int64), np.zeros_like(column)
+            while rows and len(index) + len(word := self.words[rows[0]]) <= LUT_INPUTS:
+                row = rows.pop(0)
+                values = np.clip(np.arange(1 << len(word)), word.least, word.most)
+                index, weights[row] = index + word.bits, column[row]
+                entries = np.add.outer(values * column[row], entries).ravel()
+            shift = _zeros(np.bitwise_or.reduce(weights))
+            least = int(entries.min()) >> shift
+            word = self.graph.table(index, (entries >> shift) - least)
+            terms.append(self.term(word, weights >> shift, -least).times(1, shift))
+        return terms
+
+    def multiplied(self, weights: NDArray[np.int64], terms: list[list[_Term]], dsps: int) -> None:
+        """Move the `weights` that suit up to `dsps` DSP blocks into `terms`."""
+        for product in choose_products(self.words, weights, dsps):
+            factors = np.zeros(len(self.words), np.int64)
+            factors[list(product.rows)], weights[list(product.rows), product.output] = product.factors, 0
+            term = self.term(product.build(self.graph, self.words), factors)
+            terms[product.output].append(term.times(1 if product.common > 0 else -1, _zeros(product.common)))
+
+
+def _zeros(value: int | np.integer) -> int:
+    """How many times 2 divides `value`."""
+    return (int(value) & -int(value)).bit_length() - 1
+
+
+def _urgency(term: _Term) -> float:
+    return math.log2(term.word.most + 1) + 0.5 * term.shift + _LUTS_FOR_A_NS * term.arrival
+
+
+def _waste(a: _Term, b: _Term) -> float:
+    """The LUTs of the adder of `a` and `b` that take no bit away, and a price for waiting."""
+    low, high = sorted((a.shift, b.shift))
+    most = (a.word.most << a.shift) + (b.word.most << b.shift)
+    removed = len(a.word) + len(b.word) - (math.log2(most + 1) - low)
+    return most.bit_length() - high - removed + _LUTS_FOR_A_NS * max(b.arrival - a.arrival, 0)
+
+
+def _build(
+    graph: Graph, words: Sequence[Word], weights: NDArray[np.int64], dsps: int, tables: bool
+) -> list[Number]:
+    matrix = _Matrix(graph, words)
+    if tables:
+        return [matrix.tree(matrix.tabled(column)) for column in weights.T]
+    terms: list[list[_Term]] = [[] for _ in weights.T]
+    weights = weights.copy()
+    matrix.multiplied(weights, terms, dsps)
+    matrix.shared(weights, terms)
+    return [matrix.tree(each) for each in terms]
+
+
+def take_in_constants(
+    numbers: Sequence[Number], weights: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], list[int]]:
+    """`numbers @ weights` as the weights of their words, and what is added to each sum."""
+    scales = np.array([each.scale * (each.word.least < each.word.most) for each in numbers], np.int64)
+    starts = np.array(
+        [each.offset if scale else each.ends[0] for each, scale in zip(numbers, scales, strict=True)],
+        np.int64,
+    )
+    return weights * scales[:, None], (starts @ weights).tolist()
+
+
+def weighted_sums(
+    graph: Graph, numbers: Sequence[Number], weights: NDArray[np.int64], dsps: int = 0
+) -> list[Number]:
+    """`numbers @ weights`, exactly, with up to `dsps` DSP blocks. Every sum must fit in 60 bits."""
+    weights, offsets = take_in_constants(numbers, weights)
+    common = np.maximum(np.gcd.reduce(weights, axis=0), 1)
+    weights, words = weights // common, [number.word for number in numbers]
+
+    def cost(sums: list[Number]) -> int:
+        return sum(
+            cell.luts for cell in graph.needed((bit for each in sums for bit in each.word.bits), since)
+        )
+
+    since = len(graph.cells)
+    narrow = all(len(word) <= _FEW_BITS for word in words)
+    sums = min(
+        (_build(graph, words, weights, dsps, tables) for tables in (False, True)[: 1 + narrow]), key=cost
+    )
+    return [
+        Number(each.word, each.scale * int(factor), each.offset * int(factor) + int(offset))
+        for each, factor, offset in zip(sums, common, offsets, strict=True)
+    ]
+
+
+def times(graph: Graph, word: Word, factor: int) -> Number:
+    """`word * factor`, as a number whose scale is a power of two."""
+    if abs(factor).bit_count() == 1:
+        return Number(word, factor)
+    return _build(graph, [word], np.array([[factor]]), 0, False)[0]
