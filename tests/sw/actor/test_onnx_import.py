@@ -14,6 +14,7 @@ CONSTANTS = {
     "shifted": [[0.0, 1.0], [0.0, 0.0]],
     "b": [0.5, -2.0],
     "positive": [0.5, 3.0],
+    "rows": [[0.5, -2.0]] * 8,
     "low": -0.5,
     "high": 0.75,
     "nan": [[0.0, np.nan], [0.0, 0.0]],
@@ -82,6 +83,12 @@ def test_any_declared_shape_works(state):
 def test_what_is_no_dense_policy_is_refused(body, words):
     with pytest.raises(InputError, match=words):
         read_onnx(graph(body))
+
+
+@pytest.mark.parametrize("body", ["y = Gemm(x, W, rows)", "h = Gemm(x, W) y = Add(h, rows)"])
+def test_a_constant_that_an_exporter_repeated_for_its_batch_works(body):
+    policy = read_onnx(graph(body, "float[8, 2]"))
+    np.testing.assert_allclose(policy([[1, 0]])[0], CONSTANTS["W"][0] + CONSTANTS["b"], atol=1e-6)
 
 
 def test_a_product_across_the_batch_is_refused():

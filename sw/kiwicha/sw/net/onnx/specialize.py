@@ -21,6 +21,7 @@ from .runtime import FloatModel, submodel
 Shapes = Mapping[str, tuple[int, ...]]
 
 _GROWING = ("ConstantOfShape", "Expand", "Tile", "Range", "Pad", "Resize", "Upsample", "OneHot")
+_ROW_BY_ROW = ("Add", "Sub", "Mul", "Div", "Sum", "Mean", "Min", "Max", "Where", "Concat")
 _MOST_PROBES = 32
 
 
@@ -76,13 +77,18 @@ def _check_sizes(graph: Graph, shapes: Shapes) -> None:
 
 
 def _for_one_frame(graph: Graph, batch: int) -> Graph:
-    """Put 1 for the batch size in the constant shapes that name it."""
+    """Put 1 for the batch size in the constant shapes that name it, and in constants that repeat for it."""
     constants = dict(graph.constants)
     for node in graph.nodes:
         at = {"Reshape": 1, "Expand": 1, "Resize": 3}.get(node.op)
         shape = constants.get(node.inputs[at]) if at is not None and at < len(node.inputs) else None
         if at is not None and shape is not None and shape.size and shape[0] == batch:
             constants[node.inputs[at]] = np.array([1, *shape[1:]], shape.dtype)
+        operands = node.inputs[2:] if node.op == "Gemm" else node.inputs if node.op in _ROW_BY_ROW else ()
+        for name in operands:
+            rows = constants.get(name)
+            if rows is not None and rows.ndim > 1 and len(rows) == batch and (rows == rows[0]).all():
+                constants[name] = rows[:1]
     return dataclasses.replace(graph, constants=constants)
 
 
