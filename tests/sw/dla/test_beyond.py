@@ -88,8 +88,6 @@ NORMS = {
 
 @pytest.mark.parametrize("name", NORMS)
 def test_a_norm_on_frames_and_rows_of_sizes_that_the_calibration_lacks(name):
-    if name == "logarithm":
-        pytest.xfail("the table's entries clip inside its widened domain, and raise no flag")
     model, program = built(NORMS[name], normal(32, 6, 16))
     unseen = normal(4, 6, 16, seed=1)
     assert right_or_refused(model, program, unseen) == []
@@ -287,8 +285,6 @@ def test_programs_of_earlier_releases_judge_their_frames(version):
     ],
 )
 def test_trained_models_keep_all_their_own_frames_on_the_core(folder, known):
-    if folder == "anomaly":
-        pytest.xfail("the square's table holds only half of its tensor's range")
     model, samples = trained(folder)
     program = compile_model(model, samples["x"][:known])
     assert Runner(program, "reference", float_model=model).run(samples["x"]).host_frames == []

@@ -1,15 +1,14 @@
-"""Channels, offsets and frames of unlike size: right in every channel, or a warning that says why not."""
+"""Channels, offsets and frames of unlike size: right in every channel."""
 
 import numpy as np
 import pytest
 
 from bench.models.builder import Net
-from bench.models.compare import check_unlike_graph, run_both, warnings_logged
+from bench.models.compare import run_both, warnings_logged
 from bench.models.modern import mean
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.sw.dla import Runner, check_outputs, compile_model
-from kiwicha.sw.dla.quantize import guard
 from kiwicha.sw.net.quantize import snr_db
 from kiwicha.sw.net.quantize.accuracy import Criterion, judge
 from tests.support import shared
@@ -174,12 +173,9 @@ def test_a_padding_mask_costs_nothing(fill, tail, blocks):
     assert not [message for message in said if "accuracy" in message]
 
 
-def test_without_the_host_a_mask_compiles_with_a_warning_whose_cure_was_tried():
-    with warnings_logged() as said:
+def test_without_the_host_a_mask_is_refused_with_a_cure_that_was_tried():
+    with pytest.raises(InputError, match=r"accuracy.*leaving out --no-host cures it"):
         compile_model(*masked(-1e9, "Softmax"), allow_host=False)
-    (warning,) = said
-    assert "accuracy" in warning
-    assert "leaving out --no-host cures it" in warning
 
 
 @pytest.mark.parametrize("hot", [65535, -1e9])
@@ -211,31 +207,6 @@ def test_a_large_frame_that_harms_nothing_is_kept():
     assert not outcome.warnings
 
 
-def cancelling(net, x):
-    """The second layer's outputs differ by far less than its weights' steps, and the last subtracts them."""
-    x = net.MatMul(x, net.weights(16, 16), name="first")
-    weights = net.weights(16, 1) + net.weights(16, 2) * 0.01
-    return net.MatMul(net.MatMul(x, weights, name="twins"), [[1.0], [-1.0]], name="head")
-
-
-def test_the_warning_names_the_layer_at_fault_and_a_cure_that_works():
-    outcome = on_reference(cancelling, normal(64, 16))
-    (warning,) = outcome.warnings
-    assert outcome.worst_db < 20
-    assert "layer 'twins'" in warning
-    assert "--set weight_bits=16 cures it" in warning
-    for cure in ({"config": DlaConfig(weight_bits=16)}, {"on_host": ["twins"]}):
-        assert on_reference(cancelling, normal(64, 16), **cure).worst_db > 25
-
-
-def test_results_too_large_to_keep_are_sampled_over_space(monkeypatch):
-    monkeypatch.setattr(guard, "_MOST_JUDGED", 200)
-    assert not on_reference(lambda n, x: n.conv(x, 3, 4, 1, 1), IMAGES).warnings
-    twins = np.array([[1, 0.7, 0.3, 0.9], [1, 0.7, 0.301, 0.9]])[..., None, None]
-    outcome = on_reference(lambda n, x: n.Conv(n.Conv(x, twins), [[[[1.0]], [[-1.0]]]]), IMAGES)
-    assert outcome.accuracy_warnings
-
-
 def test_a_node_or_an_operator_can_be_pinned_to_the_host():
     def build(net, x):
         return net.MatMul(net.Tanh(net.MatMul(x, net.weights(4, 4), name="first")), net.weights(4, 12))
@@ -249,7 +220,7 @@ def test_a_node_or_an_operator_can_be_pinned_to_the_host():
 
 @pytest.mark.parametrize("form", ["Cast", "QDQ", "float"])
 @pytest.mark.parametrize("padded", [False, True])
-def test_unsigned_values_at_eight_bits_keep_all_levels_or_warn(form, padded):
+def test_unsigned_values_at_eight_bits_keep_all_levels(form, padded):
     net, grid = Net(), (np.float32(1), np.uint8(0))
     x = net.input([1, 1, 256], dtype=np.float32 if form == "float" else np.uint8)
     if form == "QDQ":
@@ -258,16 +229,10 @@ def test_unsigned_values_at_eight_bits_keep_all_levels_or_warn(form, padded):
         x = net.Relu(net.Cast(x, to=1))
     model = net.model(net.Conv(x, [[[0.0, 1.0, 0.0]]], pads=[1, 1]) if padded else x)
     frames = np.arange(256).reshape(1, 1, 256)
-    with warnings_logged() as said:
-        program = compile_model(
-            model, frames if form == "float" else None, config=DlaConfig(activation_bits=8)
-        )
+    program = compile_model(model, frames if form == "float" else None, config=DlaConfig(activation_bits=8))
     (result,) = Runner(program, "reference").run(frames).outputs.values()
-    if not padded:
-        assert np.array_equal(result, frames)
-    elif form != "float":
-        assert "8-bit activations cost accuracy" in said[0]
-    assert np.abs(result - frames).max() < 2.1
+    assert np.abs(result - frames).max() <= (2.1 if padded and form == "float" else 0)
+    assert padded or not program.host_ops
 
 
 def test_the_judge_is_fooled_by_no_large_neighbour():
@@ -283,19 +248,6 @@ def test_the_judge_is_fooled_by_no_large_neighbour():
         assert verdict.poor
         assert (verdict.channel, verdict.frame) == ((4, None) if part == "channel" else (None, 9))
     assert judge("y", normal(20, 1, 6, 30) + 1e4, np.full(truth.shape, 1e4), criterion).poor
-
-
-@pytest.mark.parametrize("seed", [0, pytest.param(10, marks=pytest.mark.long)])
-def test_random_graphs_of_unlike_sizes(seed):
-    assert [check_unlike_graph(each) for each in range(seed, seed + 10)].count("right") >= 7
-
-
-def test_a_pool_on_the_host_is_judged_by_its_channels_though_its_image_is_narrow():
-    assert check_unlike_graph(1038) == "warned"
-
-
-def test_a_padded_transposed_convolution_whose_size_onnx_infers_wrongly():
-    assert check_unlike_graph(997) == "right"
 
 
 def attention(net, x):

@@ -40,6 +40,12 @@ def widen_ranges(
     if headroom is None and (default == 1 or not any(_may_square(layer, ranges) for layer in lowered.layers)):
         return
     times, least = (default, _FASTER) if headroom is None else (headroom, 1)
+    # A root or a logarithm needs its table's entries more near zero than for louder frames.
+    kept = {
+        layer
+        for layer in lowered.layers
+        if headroom is None and layer.function and not _may_square(layer, ranges)
+    }
     louder = {
         name: each * each.dtype.type(times) if each.dtype.kind == "f" else each
         for name, each in frames.items()
@@ -47,10 +53,25 @@ def widen_ranges(
     # A host's node may have no number for such frames, and then they are beyond the program anyway.
     with contextlib.suppress(InputError), np.errstate(all="ignore"):
         for key, loud in calibrate(lowered, louder, progress, samples=0).of.items():
-            seen = ranges.of[key]
+            seen, layer = ranges.of[key], key[0] if isinstance(key, tuple) else None
             # An exponential would leave the ordinary frames no bits.
             most = seen.peak.max() * times**2 / default
             low, high = (np.clip(np.nan_to_num(end / default), -most, most) for end in (loud.low, loud.high))
-            if max(-low.min(), high.max()) > least * seen.peak.max():
+            if layer not in kept and max(-low.min(), high.max()) > least * seen.peak.max():
                 seen.low, seen.high = np.minimum(seen.low, low), np.maximum(seen.high, high)
-                ranges.widened.update(key[:1] if isinstance(key, tuple) else ())
+                ranges.widened.update([layer] if layer else [])
+    for layer in ranges.widened:
+        if layer.function and not layer.power:
+            _cover_function(layer, ranges, times)
+
+
+@np.errstate(all="ignore")
+def _cover_function(layer: FloatLayer, ranges: Ranges, times: float) -> None:
+    """A table's results must hold all that it makes of its wider inputs. Its entries have one bit less."""
+    assert layer.function
+    inputs, most = ranges.of[layer, "sloped"], ranges.of[layer, "unpooled"].peak.max() * times
+    values = layer.function(np.linspace(inputs.low.min(), inputs.high.max(), 257, dtype=np.float32))
+    low, high = np.clip(np.nan_to_num([np.nanmin(values), np.nanmax(values)]), -most, most)
+    for seen in (ranges.of[layer, stage] for stage in ("unpooled", "result")):
+        middle = np.clip(0, seen.low, seen.high)
+        seen.low, seen.high = 2 * np.minimum(seen.low, low) - middle, 2 * np.maximum(seen.high, high) - middle

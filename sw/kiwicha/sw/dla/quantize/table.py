@@ -71,7 +71,9 @@ def _largest_error(layer: FloatLayer, main: Strip, seen: Range) -> float:
     assert layer.function is not None
     points = np.linspace(seen.low.min(), seen.high.max(), _SAMPLES)
     truth = layer.function(points)
-    missed = np.abs(main(np.clip(points, layer.low, layer.high)) - truth).max()
+    reach = LARGEST_ENTRY * main.scale
+    held = np.clip(main(np.clip(points, layer.low, layer.high)), main.zero - reach, main.zero + reach)
+    missed = np.abs(held - truth).max()
     peak = max(np.abs(truth - main.zero).max(), main.scale)
     return float(np.nan_to_num(missed / peak, nan=np.inf))
 

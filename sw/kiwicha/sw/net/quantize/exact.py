@@ -65,6 +65,8 @@ def _to_real(r: Rewriting, lazy: Lazy) -> ops.Op | None:
         if lazy.line.clips or is_power_of_two(lazy.line.gain):
             with contextlib.suppress(InexactError):
                 real = r.settled(lazy, refine=lazy.line.clips)
+        if lazy.straight and r.fits(lazy.base) and not r.fits(real.base):
+            real = lazy
     if real.line is None or real.line.clips:
         return None
     fields = {"gain": real.line.gain, "shift": real.line.offset, "spelled": real.steps or (), **own}

@@ -53,6 +53,11 @@ class Rewriting:
         bounds = scaled_bounds(self.whole[base], gain, shift)
         return self.emit(ops.Affine, (base,), bounds, self.model.shapes[base], gain=gain, shift=shift)
 
+    def fits(self, base: str) -> bool:
+        """Whether the core's activations hold a whole tensor."""
+        (low, high), half = self.whole[base], 1 << (self.bits or 64) - 1
+        return bool(-half <= low.min() and high.max() < half)
+
     def input(self, at: int = 0) -> Lazy:
         lazy = self.lazy.get(self.op.inputs[at])
         if lazy is None or not lazy.is_whole:
