@@ -49,7 +49,11 @@ def _has_float_weights(op: ops.Op) -> bool:
 
 def _tensors(found: Iterable[ops.Op]) -> set[str]:
     """But for those that are exact wherever they are."""
-    return {op.output for op in found if type(op) not in (ops.Foreign, ops.View, ops.Transpose, ops.Softmax)}
+    return {
+        op.output
+        for op in found
+        if type(op) not in (ops.Foreign, ops.View, ops.Transpose, ops.Softmax, ops.Dequantize)
+    }
 
 
 def before_quantisers(net: Net) -> set[str]:
