@@ -81,13 +81,13 @@ def _cycles(name: str, preset: str, work: Work, *, batch: int = 1, ideal: bool =
     """A row for the first job after reset, which is held to the reference bit for bit."""
     model, frames = work
     program = compile_model(model, frames[:4], config=DlaConfig.preset(preset), batch=batch)
-    result = run_both(program, frames[-batch:], memory="dram")
+    result = run_both(program, frames[-batch:], memory="dram", accept_loss=True)
     assert result.cycles and result.traffic
     traffic, rate = result.traffic.figures(batch), PAPER_FRAMES_A_SECOND.get(name)
     row = [name if batch == 1 else f"{name}, batch {batch}", preset, result.cycles]
     row += [f"{result.utilization:.1%}", f"{program.estimated_cycles / result.cycles - 1:+.1%}"]
     row += [f"{(traffic['bytes_read'] + traffic['bytes_written']) / 1e3:,.1f}", program.input_repeat]
-    row += [run_both(program, frames[-batch:], memory="ideal").cycles if ideal else ""]
+    row += [run_both(program, frames[-batch:], memory="ideal", accept_loss=True).cycles if ideal else ""]
     print(*row, sep="; ", file=sys.stderr)
     return [*row, f"{rate * result.cycles / 1e6:.0f}" if rate else ""]
 
@@ -140,9 +140,9 @@ def multipliers() -> None:
 
 
 def _reference(model: Any, calibration: Any, frames: np.ndarray, **config: Any) -> dict[str, np.ndarray]:
-    return (
-        Runner(compile_model(model, calibration, config=DlaConfig(**config)), "reference").run(frames).outputs
-    )
+    """What the core itself makes of the frames, however poor."""
+    program = compile_model(model, calibration, config=DlaConfig(**config), accept_loss=True)
+    return Runner(program, "reference", accept_loss=True).run(frames).outputs
 
 
 def accuracy() -> None:
@@ -152,8 +152,8 @@ def accuracy() -> None:
         if (DATA / folder / file).exists():
             model, frames = outside(folder, file, "x" if file == "float.onnx" else "x_int8")
             program = compile_model(model, frames[:100] if file == "float.onnx" else None)
-            run_both(program, frames[: 12_000_000 // program.estimated_cycles])
-            (scores,) = Runner(program, "reference").run(frames).outputs.values()
+            run_both(program, frames[: 12_000_000 // program.estimated_cycles], accept_loss=True)
+            (scores,) = Runner(program, "reference", accept_loss=True).run(frames).outputs.values()
             right = (scores.argmax(axis=1) == np.load(DATA / folder / "samples.npz")["label"]).sum()
             rows.append([f"{folder}/{file}", f"{right} of {len(frames)} right"])
     for name, _, (model, frames) in works("large"):
