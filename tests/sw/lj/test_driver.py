@@ -23,7 +23,7 @@ def assert_job_is_right(driver, config, operands):
 
 @pytest.fixture
 def device():
-    with open_device(PairCore, SMALL, memory_bytes=1 << 20) as opened:
+    with open_device(PairCore, SMALL, memory="ideal", memory_bytes=1 << 20) as opened:
         yield opened
 
 
@@ -31,7 +31,7 @@ def device():
     "config", [SMALL, LARGE, PairConfig(format="binary64"), PairConfig(format="fixed")], ids=repr
 )
 def test_rtl_equals_the_reference_under_stalls(config):
-    with open_device(PairCore, config, stall=0.4, seed=3) as device:
+    with open_device(PairCore, config, memory="ideal", stall=0.4, seed=3) as device:
         driver = PairDriver(device, config)
         for count in (0, 1, 15, 16, 17, 64, 257, 50_000):
             assert_job_is_right(driver, config, hostile(config, count, seed=count))
@@ -40,7 +40,7 @@ def test_rtl_equals_the_reference_under_stalls(config):
 def test_cycles_on_the_papers_pairs():
     cycles = []
     for config in (SMALL, LARGE):
-        with open_device(PairCore, config) as device:
+        with open_device(PairCore, config, memory="ideal") as device:
             cycles.append(
                 assert_job_is_right(PairDriver(device, config), config, ordinary(config, PAPER_PAIRS))
             )
@@ -49,7 +49,7 @@ def test_cycles_on_the_papers_pairs():
 
 
 def test_slow_memory_costs_only_its_latency():
-    with open_device(PairCore, SMALL, latency=300) as device:
+    with open_device(PairCore, SMALL, memory="ideal", latency=300) as device:
         assert assert_job_is_right(PairDriver(device, SMALL), SMALL, ordinary(SMALL, 20_000)) < 21_000
 
 

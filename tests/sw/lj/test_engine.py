@@ -185,7 +185,9 @@ def test_a_small_memory_takes_more_jobs_and_changes_no_bit(memory_bytes):
 def test_the_melt_keeps_the_pipelines_full(rattle):
     atoms = bulk("Ar", a=(4 / 0.8442) ** (1 / 3), cubic=True).repeat(10)
     atoms.rattle(rattle, seed=1)
-    found = computed(SMALL, atoms, LennardJones(cutoff=2.5))
+    with EngineForces(SMALL, memory="ideal") as core:
+        found = core.compute(atoms, LennardJones(cutoff=2.5))
+    assert_same(found, engine(SMALL, "reference").compute(atoms, LennardJones(cutoff=2.5)))
     assert found.pairs >= 0.8 * SMALL.pipelines * found.cycles
 
 

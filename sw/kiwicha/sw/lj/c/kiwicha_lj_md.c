@@ -80,7 +80,7 @@ static kiwicha_status send_potential(const kiwicha_lj_md *md) {
     TRY(put(md, KIWICHA_LJ_MD_ATOMS, model->count));
     TRY(put(md, KIWICHA_LJ_MD_MOVE_LIMIT, model->move_limit));
     TRY(put(md, KIWICHA_LJ_MD_FRICTION, model->friction));
-    TRY(put(md, KIWICHA_LJ_MD_STILL_AXES, model->still_axes));
+    if (model->friction) TRY(put(md, KIWICHA_LJ_MD_STILL_AXES, model->still_axes));
     return put(md, KIWICHA_LJ_MD_SEED, model->seed);
 }
 
