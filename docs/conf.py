@@ -17,7 +17,7 @@ from kiwicha.hw.config import Config
 project = html_title = "Kiwicha"
 extensions = ["myst_parser", "sphinx.ext.autodoc"]
 root_doc = "README"
-include_patterns = ["README.md", "docs/**.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/**.md"]
 html_theme = "furo"
 html_show_copyright = html_copy_source = False
 highlight_language = "none"
@@ -77,7 +77,7 @@ def _reference(api_page: str) -> str:
 def _extend(app: Sphinx, page: str, source: list[str]) -> None:
     """Add what only the site has. A page that the README does not link to is in no menu, and so fails."""
     if page == root_doc:
-        pages = dict.fromkeys(re.findall(r"\]\((docs/[\w/-]+)\.md", source[0]))
+        pages = dict.fromkeys(re.findall(r"\]\((docs/[\w/-]+|CHANGELOG)\.md", source[0]))
         source[0] += "\n```{toctree}\n:hidden:\n\n" + "\n".join(pages) + "\n```\n"
     elif page == "docs/api":
         source[0] += _reference(source[0])
