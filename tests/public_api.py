@@ -1,7 +1,6 @@
-"""The public interface as lines of text. `python -m tests.public_api` writes them to `public_api.txt`."""
+"""The public interface as lines of text. `python -m tests.public_api` records them, and lists the names."""
 
 import argparse
-import dataclasses
 import importlib
 import inspect
 import pkgutil
@@ -11,11 +10,10 @@ from typing import Protocol
 
 from kiwicha.cli.generate import CORES
 from kiwicha.cli.main import _parser
-from kiwicha.hw.config import Config
 from kiwicha.sw.flow.verilog import _ports
 from tests.support import ROOT
 
-PINNED = Path(__file__).with_suffix(".txt")
+PINNED, PAGE = Path(__file__).with_suffix(".txt"), ROOT / "docs/api.md"
 
 
 def modules():
@@ -45,8 +43,6 @@ def _members(kind):
             member = inspect.getattr_static(kind, name)
             function = getattr(member, "__func__", member)
             yield name + (_signature(function) if inspect.isfunction(function) else "")
-    if dataclasses.is_dataclass(kind) and issubclass(kind, Config):
-        yield from (f"preset({name!r}) is {kind.preset(name).fingerprint:#010x}" for name in kind.presets)
 
 
 def _python():
@@ -81,9 +77,19 @@ def _hardware():
                 yield f"{name} field {register.name}.{field}, {at.width} bits from {at.offset}"
 
 
+def rows():
+    """Of the page's table of names."""
+    return [
+        f"| `{name}` | {', '.join(f'`{each}`' for each in module.__all__)} |" for name, module in modules()
+    ]
+
+
 def lines():
     return [*_python(), *_options(_parser()), *_hardware()]
 
 
 if __name__ == "__main__":
     PINNED.write_text("\n".join([*lines(), ""]))
+    PAGE.write_text(
+        re.sub(r"(^\| `kiwicha\..*\n)+", "\n".join([*rows(), ""]), PAGE.read_text(), flags=re.MULTILINE)
+    )

@@ -17,7 +17,7 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
-__all__ = ["ToolError", "find", "provide"]
+__all__ = ["find"]
 
 # cocotb 2 needs Verilator 5.036.
 _OLDEST = {"verilator": (5, 36), "gfortran": (8, 0), "iverilog": (11, 0)}

@@ -13,8 +13,6 @@ from kiwicha.hw.config import InputError
 
 from .traffic import MemoryTraffic
 
-__all__ = ["VirtualDevice"]
-
 MEMORIES = ("ideal", "dram")
 _TIMEOUT, _REFUSED = 1, 2
 # Python sees Ctrl-C only between calls into C, so long runs go in slices.

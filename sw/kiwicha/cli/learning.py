@@ -120,6 +120,7 @@ def _serve(arguments: argparse.Namespace) -> None:
             checkpoint=arguments.checkpoint,
             config=config,
             device=arguments.device,
+            accept_loss=arguments.accept_loss,
             **options,
         ) as server,
     ):
@@ -160,6 +161,9 @@ def register(commands: Any) -> None:
     )
     serve.add_argument(
         "--timeout", type=float, default=600, metavar="SECONDS", help="drop a silent client (default: 600)"
+    )
+    serve.add_argument(
+        "--accept-loss", action="store_true", help="serve a policy even if the core is poor at it"
     )
     add_learning_options(serve)
 

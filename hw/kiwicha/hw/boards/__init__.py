@@ -3,4 +3,4 @@
 from .system import BoardSystem
 from .top import BOARDS, Board, BoardTop, find_board
 
-__all__ = ["BOARDS", "Board", "BoardSystem", "BoardTop", "find_board"]
+__all__ = ["BOARDS", "Board", "BoardSystem"]

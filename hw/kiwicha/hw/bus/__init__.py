@@ -6,4 +6,4 @@ from .dma import ReadEngine, WriteEngine
 from .register_file import RegisterFile
 from .registers import Access, Field, Register, RegisterTable
 
-__all__ = ["Axi", "AxiLite", "RegisterTable"]
+__all__ = ["Axi", "AxiLite"]

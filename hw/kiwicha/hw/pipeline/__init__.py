@@ -11,4 +11,4 @@ from .rounding import add_rounded, in_halves, round_half_up, saturate
 from .stages import Pipeline, Stages, Timed
 from .streams import Queue, Skid, flow
 
-__all__ = ["Elastic", "Pipeline", "Stages", "Timed", "flow"]
+__all__ = ["Elastic", "Pipeline", "Stages", "flow"]

@@ -14,7 +14,6 @@ from .stored import StoredPolicy
 __all__ = [
     "ActorDriver",
     "Policy",
-    "PolicyRun",
     "QuantizedPolicy",
     "StoredPolicy",
     "policy_image",

@@ -18,17 +18,12 @@ from .trainer import BeamTraining
 from .training import train_beam_policy
 
 __all__ = [
-    "BeamEnv",
     "BeamPolicy",
-    "BeamTraining",
     "Bunch",
-    "BurstEnv",
     "Evaluation",
     "Grid",
-    "GridError",
     "Loop",
     "Machine",
-    "Trace",
     "evaluate_bursts",
     "evaluate_policy",
     "simulate",

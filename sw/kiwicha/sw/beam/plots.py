@@ -13,7 +13,7 @@ from .evaluation import Evaluation
 from .simulation import Trace
 from .trainer import BeamTraining
 
-__all__ = ["plot_evaluation", "plot_trace", "plot_training"]
+__all__ = ["plot_evaluation"]
 
 _TIME, _POWER = "time, synchrotron periods", "power, W"
 _CLOSE_UP_PERIODS = 2

@@ -17,19 +17,12 @@ from .remote import BoardDescription
 from .udp import UdpDevice, describe_udp_board
 
 __all__ = [
-    "BoardDescription",
-    "BoardDevice",
-    "CoreError",
     "Device",
     "LinuxDevice",
-    "MemoryFault",
     "Registers",
-    "UdpDevice",
-    "check_device",
     "check_memory",
     "describe_serial_board",
     "describe_udp_board",
-    "device_library",
     "open_component",
     "open_device",
 ]

@@ -8,8 +8,6 @@ from .runtime.runner import LayerReport, Result, Runner
 
 __all__ = [
     "BeyondError",
-    "LayerReport",
-    "NodePlace",
     "Program",
     "Result",
     "Runner",

@@ -5,4 +5,4 @@ from .report import plot_pareto, write_csv
 from .space import default_configs, swept_configs
 from .sweep import explore
 
-__all__ = ["Point", "default_configs", "explore", "plot_pareto", "swept_configs", "write_csv"]
+__all__ = ["explore", "swept_configs", "write_csv"]

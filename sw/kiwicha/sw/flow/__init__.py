@@ -9,15 +9,10 @@ from .synthesis import SynthesisReport, synthesize
 from .verilog import Verilog, emit, write_verilog
 
 __all__ = [
-    "BitstreamReport",
     "Part",
-    "Resources",
-    "SynthesisReport",
     "Verilog",
     "build_bitstream",
     "emit",
-    "estimate_resources",
-    "find_part",
     "map_resources",
     "synthesize",
     "write_sources",

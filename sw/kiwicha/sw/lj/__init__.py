@@ -14,17 +14,12 @@ from .pair_forces import PairForces
 from .potential import LennardJones
 
 __all__ = [
-    "AtomsError",
-    "EnergyLog",
-    "EngineForces",
     "Forces",
     "LammpsForces",
     "LennardJones",
     "LennardJonesCalculator",
     "MdSimulation",
-    "PairForces",
     "RunStopped",
-    "Sample",
     "open_forces",
     "read_atoms",
     "run_md",

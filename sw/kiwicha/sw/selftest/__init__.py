@@ -2,4 +2,4 @@
 
 from .steps import SelfTestReport, self_test
 
-__all__ = ["SelfTestReport", "self_test"]
+__all__ = ["self_test"]

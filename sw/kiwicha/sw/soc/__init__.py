@@ -3,4 +3,4 @@
 from .bitstream import SocReport, build_soc_bitstream
 from .cores import add_core, add_udp_core
 
-__all__ = ["SocReport", "add_core", "add_udp_core", "build_soc_bitstream"]
+__all__ = ["add_core", "add_udp_core", "build_soc_bitstream"]

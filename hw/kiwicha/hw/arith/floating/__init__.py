@@ -15,7 +15,6 @@ __all__ = [
     "Multiplier",
     "SquareRoot",
     "Subtractor",
-    "Term",
     "ToFixed",
     "bfloat16",
     "binary16",

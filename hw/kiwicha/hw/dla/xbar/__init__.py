@@ -15,16 +15,4 @@ from .importing import import_primitives
 from .primitive import Primitive, Sample
 from .xbar import Xbar, xbar_latency
 
-__all__ = [
-    "CustomRelu",
-    "Norm",
-    "Pool",
-    "Primitive",
-    "PrimitiveBlock",
-    "Sample",
-    "Xbar",
-    "coefficient_bits",
-    "coefficient_layout",
-    "settings_layout",
-    "xbar_latency",
-]
+__all__ = ["CustomRelu", "Norm", "Pool", "Primitive", "PrimitiveBlock", "Xbar"]
