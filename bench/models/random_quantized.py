@@ -10,6 +10,7 @@ import onnx
 from amaranth import Module
 from amaranth.lib import wiring
 
+from kiwicha.sim.virtual import VirtualDevice
 from kiwicha.sw.device import open_component
 from kiwicha.sw.unrolled import UnrolledNetwork, unroll
 
@@ -195,31 +196,37 @@ class _SideBySide(wiring.Component):
         return m
 
 
-def verilog_faults(networks: Sequence[UnrolledNetwork], inputs: Sequence[np.ndarray]) -> list[str]:
-    """For each network, how its Verilog departs from its reference or its stated cycles, or nothing.
+def _fault(device: Any, number: int, network: UnrolledNetwork, numbers: np.ndarray, stall: float) -> str:
+    """It gets one frame alone, is reset amid its frames, and then gets them all."""
+    source, sink, entering, leaving = f"s_axis{number}", f"m_axis{number}", network.input, network.output
+    patience = 100 * (abs(network.latency) + network.interval)
+    try:
+        device.send(source, entering.pack(numbers[:1]))
+        left = device.transfers(sink, leaving.beats, patience)[1][-1]
+        latency = int(left) - int(device.transfers(source, entering.beats, patience)[1][-1])
+        device.send(source, entering.pack(numbers))
+        device.step(abs(network.latency) + network.interval // 2 + 1)
+        device.reset()
+        device.send(source, entering.pack(numbers))
+        results = leaving.unpack(device.receive(sink, len(numbers) * leaving.beats, len(numbers) * patience))
+    except TimeoutError:
+        return f"it hangs with stalls of {stall}; "
+    if not np.array_equal(results, network.reference(numbers)):
+        return f"wrong results with stalls of {stall}; "
+    intervals = set(np.diff(device.transfers(source)[1][:: entering.beats]).tolist())
+    is_as_stated = (latency, intervals) == (network.latency, {network.interval})
+    return "" if stall or is_as_stated else f"latency {latency}, intervals {intervals}; "
 
-    Each gets one frame alone, is reset amid its frames, and then gets them all, with and without stalls.
-    """
+
+def verilog_faults(networks: Sequence[UnrolledNetwork], inputs: Sequence[np.ndarray]) -> list[str]:
+    """For each network, how its Verilog departs from its reference or its stated cycles, or nothing."""
     faults = [""] * len(networks)
-    with open_component(_SideBySide([network.core() for network in networks])) as first:
-        library = first.library
+    with open_component(_SideBySide([network.core() for network in networks])) as built:
+        library = built.library
     for stall in 0.0, 0.5:
-        with type(first)(library, stall=stall) as device:
+        with VirtualDevice(library, stall=stall) as device:
             for at, (network, numbers) in enumerate(zip(networks, inputs, strict=True)):
-                source, sink, beats = f"s_axis{at}", f"m_axis{at}", network.output.beats
-                device.send(source, network.input.pack(numbers[:1]))
-                left = device.transfers(sink, beats, 10_000)[1][-1]
-                latency = int(left) - int(device.transfers(source, network.input.beats, 10_000)[1][-1])
-                device.send(source, network.input.pack(numbers))
-                device.step(abs(network.latency) + network.interval // 2 + 1)
-                device.reset()
-                device.send(source, network.input.pack(numbers))
-                results = network.output.unpack(device.receive(sink, len(numbers) * beats, 1_000_000))
-                intervals = set(np.diff(device.transfers(source)[1][:: network.input.beats]).tolist())
-                if not np.array_equal(results, network.reference(numbers)):
-                    faults[at] += f"wrong results with stalls of {stall}; "
-                if not stall and (latency, intervals) != (network.latency, {network.interval}):
-                    faults[at] += f"latency {latency}, intervals {intervals}; "
+                faults[at] += _fault(device, at, network, numbers, stall)
     return faults
 
 

@@ -7,6 +7,7 @@ from qonnx.core.modelwrapper import ModelWrapper
 from qonnx.core.onnx_exec import execute_onnx
 
 from bench.models.builder import Net
+from bench.models.random_qonnx import random_qonnx
 from bench.models.random_quantized import faults_of, verilog_faults
 from kiwicha.sw.unrolled import unroll
 from tests.support import shared
@@ -91,3 +92,11 @@ def test_long_intervals_use_multipliers_and_wide_images_use_rams():
         random.choice([-128, -77, 1, 90, 127], (9, each.input.beats, each.input.lanes)) for each in networks
     ]
     assert verilog_faults(networks, inputs) == [""] * len(networks)
+
+
+@pytest.mark.parametrize("seed", [3, 8, 14, 21, 24])
+def test_joins_of_scales_with_no_common_unit_need_no_calibration(seed):
+    """One level of any quantiser would show as far more than the last sum's rounding."""
+    model, frames, values = random_qonnx(seed, powers_of_two=False)
+    ((name, outputs),) = unroll(model).run(frames, "reference").outputs.items()
+    assert np.abs(outputs - values[name]).max() < 1e-6 * np.abs(values[name]).max()

@@ -12,6 +12,7 @@ from amaranth.lib.wiring import In, Out
 from ..pipeline import Skid
 from .block import counter
 from .design import Design
+from .plumbing import Buffer
 
 
 class UnrolledCore(wiring.Component):
@@ -59,7 +60,9 @@ class UnrolledCore(wiring.Component):
             m.submodules[name] = inner = Module()
             stage.block.build(inner, inputs, streams[-1])
         for source, each in readers.items():
-            self._fork(m, streams[source], each)
+            # In a rigid design only a buffer ever waits. Saying so spares the pipelines their enables.
+            is_buffer = source > 0 and isinstance(design.stages[source - 1].block, Buffer)
+            _fork(m, streams[source], each, may_wait=is_buffer or not design.is_rigid)
 
         has_room = (
             self._hold_results(m, streams[-1]) if design.is_rigid else self._pass_results(m, streams[-1])
@@ -86,17 +89,6 @@ class UnrolledCore(wiring.Component):
             with m.Elif(resting):
                 m.d.sync += [left.eq(left - 1), resting.eq(left != 1)]
         return resting
-
-    def _fork(self, m: Module, source: Any, readers: list[Any]) -> None:
-        """A beat goes to all readers at once."""
-
-        def ready(among: list[Any]) -> Any:
-            return 1 if self._design.is_rigid else Cat(reader.ready for reader in among).all()
-
-        m.d.comb += source.ready.eq(ready(readers))
-        for reader in readers:
-            others = [other for other in readers if other is not reader]
-            m.d.comb += [reader.payload.eq(source.payload), reader.valid.eq(source.valid & ready(others))]
 
     def _pass_results(self, m: Module, results: Any) -> Any:
         m.submodules.skid = skid = Skid(len(results.payload))
@@ -131,3 +123,15 @@ class UnrolledCore(wiring.Component):
         with m.If((self.s_axis.valid & self.s_axis.ready) != leaves):
             m.d.sync += promised.eq(promised + Mux(leaves, 2 * depth - 1, 1))
         return ~promised[-1]
+
+
+def _fork(m: Module, source: Any, readers: list[Any], *, may_wait: bool) -> None:
+    """A beat goes to all readers at once."""
+
+    def ready(among: list[Any]) -> Any:
+        return Cat(reader.ready for reader in among).all() if may_wait else 1
+
+    m.d.comb += source.ready.eq(ready(readers))
+    for reader in readers:
+        others = [other for other in readers if other is not reader]
+        m.d.comb += [reader.payload.eq(source.payload), reader.valid.eq(source.valid & ready(others))]

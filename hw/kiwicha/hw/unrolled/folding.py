@@ -143,7 +143,7 @@ def matrix_product(
     used = np.flatnonzero(by_beat.any((0, 2))) if weights.any() else np.zeros(1, int)
     weights, lanes = (
         by_beat[:, used].reshape(beats * len(used), -1),
-        lanes.holding([Number(lanes.numbers[at].word) for at in used]),
+        lanes.holding([Number(lanes.numbers[at].word) for at in used.tolist()]),
     )
     words, cycles = [number.word for number in lanes.numbers], assembly.cycles_for_a_beat(lanes, interval)
     ways = list(_ways(words, weights, cycles, interval, dsps))

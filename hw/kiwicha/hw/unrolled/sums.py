@@ -83,7 +83,7 @@ class _Matrix:
             used = np.flatnonzero(block.any(1))
             for rows in np.array_split(used, -(-len(used) // _BLOCK)) if len(used) else ():
                 shared, digits = share_sums(block[rows], self.spans[rows])
-                known = [self.term(self.words[row], self.only(row)) for row in rows]
+                known = [self.term(self.words[row], self.only(row)) for row in rows.tolist()]
                 for pair in shared:
                     known.append(self.add(known[pair.first], known[pair.second].times(pair.sign, pair.shift)))
                 for output, place, variable in np.argwhere(digits).tolist():

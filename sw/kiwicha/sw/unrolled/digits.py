@@ -52,6 +52,6 @@ def round_to_digits(
         for at, row in enumerate(block[order]):
             owed = upper[:at, at] / upper[at, at] @ errors[:at]
             aim = np.where(wanted[row] != 0, wanted[row] + owed, 0)
-            rounded[row], cost = _cheapest(aim, error_luts * upper[at, at] ** 2, digit_luts[row])
+            rounded[row], cost = _cheapest(aim, error_luts * upper[at, at] ** 2, float(digit_luts[row]))
             errors[at], costs = wanted[row] - rounded[row], costs + cost
     return rounded, costs

@@ -35,21 +35,13 @@ def host_ops(net: Net) -> tuple[list[ops.Op], list[ops.Op]]:
     return before, after
 
 
-def first_inexact(net: Net) -> ops.Op | None:
-    """The first operation of the logic that works on real numbers, but for functions before a quantiser."""
-    before, after = host_ops(net)
-    tabled: set[str] = set()
-    for op in net.ops:
-        if op in before or op in after:
-            if op in after and op.inputs[0] in {*tabled, *net.inputs}:
-                return op
-        elif isinstance(op, ops.Pointwise) and (op.inputs[0] in net.whole or op.inputs[0] in tabled):
-            if op.output not in net.whole and net.uses[op.output] > 1:
-                return op
-            tabled |= {op.output} - net.whole.keys()
-        elif not all(name in net.whole for name in (*op.inputs, op.output)):
-            return op
-    return None
+def has_whole_inputs(net: Net) -> bool:
+    """Whether the logic gets nothing but the levels of quantisers."""
+    before, _ = host_ops(net)
+    real = {*net.inputs, *(op.output for op in before)} - net.whole.keys()
+    return bool(net.whole) and real.isdisjoint(
+        name for op in net.ops if op not in before for name in op.inputs
+    )
 
 
 def run_on_host(net: Net, steps: Sequence[ops.Op], tensors: Mapping[str, Array]) -> dict[str, Array]:

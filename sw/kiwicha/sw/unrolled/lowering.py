@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,11 +31,21 @@ class Lowering:
             inputs = [self.tensors.get(name) or self.net.constants[name] for name in op.inputs]
             if not isinstance(op, ops.View):
                 inputs = [self.planner.compact(x) if isinstance(x, Placed) else x for x in inputs]
-            is_real = self.whole and not {op.inputs[0], op.output} <= self.net.whole.keys()
-            lower = self._in_binary32 if is_real else self._lower
+            lower: Any = self._in_binary32 if self._is_tabled(op) else self._lower
             self.tensors[op.output] = lower(op, *inputs).reshaped(*self.net.shapes[op.output])
         except CannotUnrollError as reason:
             raise CannotUnrollError(f"{op}: {reason}") from None
+
+    def _is_tabled(self, op: ops.Op) -> bool:
+        """Whether it is among real functions of one value that lead from a whole tensor to a quantiser."""
+        net, first, last = self.net, op, op
+        if not self.whole or {*op.inputs, op.output} <= net.whole.keys():
+            return False
+        while isinstance(first, ops.Pointwise) and first.inputs[0] not in net.whole:
+            first = net.makers[first.inputs[0]] if net.uses[first.inputs[0]] == 1 else None
+        while isinstance(last, ops.Pointwise) and last.output not in net.whole:
+            last = net.readers.get(last.output) if net.uses[last.output] == 1 else None
+        return isinstance(first, ops.Pointwise) and isinstance(last, ops.Pointwise)
 
     @functools.singledispatchmethod
     def _lower(self, op: ops.Op, *inputs: Placed) -> Placed:
@@ -163,6 +174,8 @@ class Lowering:
 
     @_lower.register
     def _(self, op: ops.Relu, x: Placed) -> Placed:
+        if self.whole and op.slope.any():
+            return self._in_binary32(op, x)
         positive = self._shift(x, low=0, high=np.inf)
         return self._sum([x, positive], [op.slope, 1 - op.slope]) if op.slope.any() else positive
 
@@ -174,17 +187,9 @@ class Lowering:
 
     @_lower.register
     def _(self, op: ops.Quantize, x: Placed) -> Placed:
-        shift, nudge = np.log2(np.abs(op.scale).astype(float)), op.zero.astype(float) * op.scale
-        if (
-            self.whole
-            and op.rounding in ROUNDINGS
-            and (op.scale > 0).all()
-            and not (shift % 1).any()
-            and not (nudge % 1).any()
-        ):
-            return self._shift(
-                x, op.rounding, low=op.low, high=op.high, shift=shift, nudge=nudge, lift=op.lift
-            )
+        if self.whole and op.rounding in ROUNDINGS and (op.scale > 0).all():
+            grid = {"shift": np.log2(op.scale.astype(float)), "nudge": op.zero.astype(float) * op.scale}
+            return self._shift(x, op.rounding, low=op.low, high=op.high, lift=op.lift, **grid)
         return self._in_binary32(op, x)
 
     @_lower.register

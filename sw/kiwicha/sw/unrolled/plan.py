@@ -13,10 +13,8 @@ from kiwicha.hw.unrolled.window import Axis
 
 from ..net.arithmetic import ROUNDINGS, Array
 
-step = dataclass(frozen=True, eq=False, kw_only=True)
 
-
-@step
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Step:
     """Reads the results of the earlier steps numbered `sources`."""
 
@@ -33,7 +31,7 @@ class Step:
         raise NotImplementedError
 
 
-@step
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Source(Step):
     """The input. Whole numbers beyond `low` and `high`, which each lane has, saturate."""
 
@@ -44,7 +42,7 @@ class Source(Step):
         return np.clip(inputs[0], self.low, self.high)
 
 
-@step
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Pick(Step):
     """The lanes `chosen` of all its sources side by side."""
 
@@ -58,7 +56,7 @@ class Pick(Step):
         return np.split(_scatter(slope, self.chosen, ends[-1], -1), ends[:-1], -1)
 
 
-@step
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Constant(Step):
     """The `values` of each beat and lane. Its source only sets the pace."""
 
@@ -71,7 +69,7 @@ class Constant(Step):
         return [np.zeros_like(inputs[0])]
 
 
-@step
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Linear(Step):
     """`x @ weights + bias` for each beat. If it has one beat and its source has more, `x` is them all."""
 
@@ -88,7 +86,7 @@ class Linear(Step):
         return [(slope.reshape(-1, self.lanes) @ self.weights.T).reshape(inputs[0].shape)]
 
 
-@step
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Shift(Step):
     """`clip(rounding((x + nudge) / 2**shift) + lift, low, high)`, each constant by lane."""
 
@@ -115,7 +113,7 @@ class Shift(Step):
         return [slope * ((inputs[0] > self.low) & (inputs[0] < self.high))]
 
 
-@step
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Map(Step):
     """Any function for each lane."""
 
@@ -133,7 +131,7 @@ class Map(Step):
         return [slope * (self.forward(above) - self.forward(below)) / np.maximum(above - below, 1e-30)]
 
 
-@step
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Product(Step):
     """The first half of the lanes times the second."""
 
@@ -144,7 +142,7 @@ class Product(Step):
         return [np.concatenate([slope * half for half in np.split(inputs[0], 2, -1)[::-1]], -1)]
 
 
-@step
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Maximum(Step):
     """The greatest of each run of neighbouring lanes."""
 
@@ -160,7 +158,7 @@ class Maximum(Step):
         return [(slope[..., None] * wins).reshape(inputs[0].shape)]
 
 
-@step
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Total(Step):
     """The "sum" or "max" of each lane over a frame's beats."""
 
@@ -175,7 +173,7 @@ class Total(Step):
         return [slope * (wins | (self.kind == "sum"))]
 
 
-@step
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Repeat(Step):
     """A frame's one beat, `beats` times."""
 
@@ -186,7 +184,7 @@ class Repeat(Step):
         return [slope.sum(1, keepdims=True)]
 
 
-@step
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Windows(Step):
     """A beat for each place of a window over the beats, with the lanes of each tap in turn."""
 

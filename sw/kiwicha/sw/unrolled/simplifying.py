@@ -17,8 +17,19 @@ def _functions(step: Step) -> list[Callable[[Array], Array]] | None:
     return list(step.functions) if isinstance(step, Map) else None
 
 
+def _is_whole(step: Linear) -> bool:
+    return not ((step.weights % 1).any() or (step.bias % 1).any())
+
+
 def _merged(first: Step, second: Step, whole: bool) -> Step | None:
     if isinstance(first, Linear) and isinstance(second, Linear):
+        # In a quantised model, real scales must stay apart from whole weights, but a norm may join them.
+        if (
+            whole
+            and not (_is_whole(first) and _is_whole(second))
+            and (_is_whole(first) or not is_scaling(second))
+        ):
+            return None
         copies = len(second.weights) // first.lanes
         if copies > 1 and not is_scaling(first):
             return None

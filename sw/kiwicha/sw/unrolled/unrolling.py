@@ -16,12 +16,14 @@ from ..net.onnx.importer import to_net
 from ..net.onnx.reader import read_graph
 from ..net.onnx.specialize import specialize_for
 from ..net.quantize.exact import exact_form, on_input_grid
+from ..net.quantize.units import row_units
 from .accuracy import Fitted
 from .building import build_design
-from .ends import first_inexact
+from .ends import has_whole_inputs
 from .limits import MOST_INTERVAL, MOST_STAGES, WAY_OUT, CannotUnrollError, refuse_if_too_large
 from .network import UnrolledNetwork
-from .planning import plan_net
+from .planning import Planned, plan_net
+from .ratios import in_whole_numbers
 
 _log = logging.getLogger("kiwicha")
 _SNR_DB = 30.0
@@ -43,21 +45,26 @@ def _check(snr_db: float | None, input_grid: tuple[int, int] | None, **counts: i
             require_whole(name, counts[name], *ends)
 
 
-def _exact(net: Net, input_grid: tuple[int, int] | None) -> Net | None:
-    """The net in whole numbers, if all of it is quantised."""
+def _has_quantised_weights(op: ops.Op) -> bool:
+    return (
+        not isinstance(op, ops.Conv | ops.Dense)
+        or row_units(op.weights.reshape(len(op.weights), -1).astype(float)) is not None
+    )
+
+
+def _exact(net: Net, input_grid: tuple[int, int] | None, interval: int | None) -> Planned | None:
+    """The plan in whole numbers, if all of the net is quantised."""
     is_quantised = any(isinstance(op, ops.Quantize | ops.Thresholds | ops.Dequantize) for op in net.ops)
     if not is_quantised and input_grid is None:
         return None
     exact = exact_form(on_input_grid(net, *input_grid) if input_grid else net)
-    if exact.whole and not (inexact := first_inexact(exact)):
-        return exact
-    if input_grid is None and _exact(net, (8, 0)):
+    if has_whole_inputs(exact) and all(map(_has_quantised_weights, exact.ops)):
+        return in_whole_numbers(plan_net(exact, interval))
+    if input_grid is None and _exact(net, (8, 0), interval):
         raise InputError(
             f"{net.source} is quantised, but leaves its input open; "
             "say which grid that is on, with --input-grid BITS FRACTION"
         )
-    if is_quantised and exact.whole and input_grid:
-        _log.info("%s works on real numbers, so the model is taken for a float one", inexact)
     return None
 
 
@@ -93,8 +100,8 @@ def unroll(
     specialized, frames = specialize_for(graph, example if calibration is None else calibration, name)
     net, chip = to_net(specialized), find_part(DEFAULT_PART)
     try:
-        exact = _exact(net, input_grid)
-        planned = plan_net(exact or net, interval)
+        exact = _exact(net, input_grid, interval)
+        planned = exact or plan_net(net, interval)
         interval, fitted, reached = interval or planned.plan[0].beats, None, None
         if not exact:
             refuse_if_too_large(planned.plan, interval)
