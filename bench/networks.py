@@ -1,6 +1,6 @@
 """Today's networks on the CNN accelerator's reference: `python bench/networks.py [PART ...]`.
 
-With no part, all run but `unlike`. Models of ../shared/data that are absent are left out, and
+With no part, all run but `unlike` and `exact`. Models of ../shared/data that are absent are left out, and
 EfficientNet's weights come from huggingface.co.
 """
 
@@ -16,7 +16,14 @@ import onnx
 from _parts import run_parts
 from dla import DATA, Work, _command, _save, outside, seeded
 from models import modern
-from models.compare import check_unlike_graph, float_outputs, through_file, warnings_logged
+from models.compare import (
+    check_other_scales,
+    check_qonnx_graph,
+    check_unlike_graph,
+    float_outputs,
+    through_file,
+    warnings_logged,
+)
 
 from kiwicha.cli.common import print_table
 from kiwicha.sw.dla import Runner, compile_model
@@ -58,13 +65,14 @@ def accuracy() -> None:
             (result,) = Runner(program, "reference").run(unseen).outputs.values()
         (truth,) = float_outputs(model, unseen).values()
         rows.append([name, f"{snr_db(truth, result):.1f} dB", program.host_ops, len(said)])
-    for folder in (each for each in (DATA / "qonnx-tfc", DATA / "qonnx-jets") if each.exists()):
+    for folder in sorted(DATA.glob("qonnx-*")):
         samples = np.load(folder / "samples.npz")
         with warnings_logged() as said:
             program = through_file(compile_model(folder / "model.onnx"))[0]
             (scores,) = Runner(program, "reference").run(samples["x"]).outputs.values()
-        same = (scores.argmax(axis=1) == samples["y"].argmax(axis=1)).sum()
-        rows.append([folder.name, f"qonnx's class on {same} of {len(scores)}", program.host_ops, len(said)])
+        equal, same_class = scores == samples["y"], scores.argmax(axis=-1) == samples["y"].argmax(axis=-1)
+        result = f"{equal.mean():.1%} of qonnx's values, {same_class.mean():.1%} of its classes"
+        rows.append([folder.name, result, program.host_ops, len(said)])
     print_table(("model", "result", "host nodes", "warnings"), rows, text_columns=3)
 
 
@@ -81,10 +89,20 @@ def compiling() -> None:
 
 
 def unlike() -> None:
-    """Two thousand random graphs of unlike channels, offsets and frames. Each is right, or warned of."""
-    print_table(("outcome", "graphs"), Counter(map(check_unlike_graph, range(2000))).most_common())
+    """Two thousand random graphs of unlike channels, offsets and frames. Each must be right."""
+    print_table(("cure", "graphs"), Counter(map(check_unlike_graph, range(2000))).most_common())
+
+
+def exact() -> None:
+    """Random QONNX graphs: a thousand on the Verilog with scales that are powers of two, then others."""
+    places = Counter(
+        "partly on the host" if check_qonnx_graph(seed).host_ops else "all on the core"
+        for seed in range(1000)
+    )
+    print_table(("equal in every value", "graphs"), places.most_common())
+    print_table(("with other scales", "graphs"), Counter(map(check_other_scales, range(300))).most_common())
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    run_parts(accuracy, compiling, others=[unlike])
+    run_parts(accuracy, compiling, others=[unlike, exact])

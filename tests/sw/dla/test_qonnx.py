@@ -15,10 +15,9 @@ from bench.models.compare import (
     check_qonnx_graph,
     float_outputs,
     run_both,
-    through_file,
     warnings_logged,
 )
-from bench.models.random_qonnx import GENERAL, constants_of, random_qonnx, run_node
+from bench.models.random_qonnx import GENERAL, random_qonnx
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.hw.dla.xbar.chain import chain
@@ -29,35 +28,9 @@ from kiwicha.sw.net.onnx import read_graph
 from kiwicha.sw.net.onnx.specialize import float_model
 from tests.support import shared
 from tests.sw.dla.helpers import normal
+from tests.sw.dla.quantised import oracle, quant, result_of
 
 LAST = "qonnx.custom_op.channels_last"
-
-
-def quant(net, x, scale, bits, zero=0.0, signed=1, narrow=0, mode="ROUND"):
-    attributes = {"signed": signed, "narrow": narrow, "rounding_mode": mode, "domain": GENERAL}
-    return net.Quant(x, scale, zero, float(bits), **attributes)
-
-
-def oracle(model, frames, shapes=None):
-    """Runs each node with the `qonnx` package. Some of its operators must be told their results' `shapes`."""
-
-    def one(frame):
-        values = (
-            constants_of(model)
-            | {"x": frame[None]}
-            | {name: np.zeros(shape, "f4") for name, shape in (shapes or {}).items()}
-        )
-        for node in model.graph.node:
-            run_node(model, node, values)
-        return values[model.graph.output[0].name][0]
-
-    return np.stack([one(frame) for frame in frames])
-
-
-def result_of(model, frames, **options):
-    program = through_file(compile_model(model, **options))[0]
-    (result,) = Runner(program, "reference").run(frames).outputs.values()
-    return result, program
 
 
 def trunc(net, x, *parameters, mode="FLOOR"):
@@ -208,92 +181,6 @@ def test_channels_last():
     assert np.array_equal(result, oracle(model, frames, shapes))
 
 
-def thresholds(net, x, rows=4, **attributes):
-    edges = np.sort(net.rng.uniform(-40, 40, (rows, 7)))
-    return net.MultiThreshold(x, edges, out_dtype="UINT3", domain=GENERAL, name="y", **attributes)
-
-
-def levels(net, x, signed=1, bits=4):
-    return quant(net, net.Mul(x, 4.0), 1.0, bits, signed=signed)
-
-
-def float_quant(net, x, exponent=4.0, mantissa=3.0, bias=7.0, most=448.0, **attributes):
-    attributes = {"has_inf": 0, "has_nan": 1, "has_subnormal": 1, "saturation": 1, **attributes}
-    return net.FloatQuant(x, 0.25, exponent, mantissa, bias, most, domain=GENERAL, name="y", **attributes)
-
-
-def average(net, x, layout):
-    sizes = {"kernel": 2, "stride": 2, "ibits": 4, "obits": 3, "signed": 1}
-    return net.QuantAvgPool2d(levels(net, x), data_layout=layout, domain=GENERAL, name="y", **sizes)
-
-
-def sums(net, x):
-    return net.Conv(levels(net, x), quant(net, net.weights(4, 4, 1, 1) * 3, 1.0, 4))
-
-
-WINDOW = {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [0] * 4}
-OTHERS = {
-    "MultiThreshold of the input": (lambda n, x: thresholds(n, n.Mul(x, 20.0)), None, False),
-    "MultiThreshold of sums": (
-        lambda n, x: thresholds(n, sums(n, x), out_scale=2.0, out_bias=-7.0),
-        None,
-        True,
-    ),
-    "MultiThreshold for all channels": (lambda n, x: thresholds(n, sums(n, x), 1), None, True),
-    "MultiThreshold, channels last": (
-        lambda n, x: thresholds(n, levels(n, x), data_layout="NHWC"),
-        None,
-        True,
-    ),
-    "MultiThreshold of a vector": (lambda n, x: thresholds(n, n.Flatten(levels(n, x)), 64), None, True),
-    "QuantAvgPool2d": (lambda n, x: average(n, x, "NCHW"), (1, 4, 2, 2), True),
-    "QuantAvgPool2d, channels last": (lambda n, x: average(n, x, "NHWC"), (1, 2, 2, 4), True),
-    "FloatQuant": (float_quant, None, False),
-    "FloatQuant of 4 bits": (
-        lambda n, x: float_quant(n, x, 2.0, 1.0, 1.0, 6.0, rounding_mode="FLOOR"),
-        None,
-        False,
-    ),
-    "MaxPoolNHWC": (
-        lambda n, x: n.MaxPoolNHWC(levels(n, x), domain=GENERAL, name="y", **WINDOW),
-        (1, 2, 2, 4),
-        True,
-    ),
-    "XnorPopcountMatMul": (
-        lambda n, x: n.XnorPopcountMatMul(
-            n.Flatten(levels(n, x, 0, 1)), n.rng.integers(2, size=(64, 3)) * 1.0, domain=GENERAL
-        ),
-        None,
-        True,
-    ),
-    "DebugMarker": (
-        lambda n, x: n.DebugMarker(levels(n, x), export_debug_name="y", domain=GENERAL),
-        None,
-        True,
-    ),
-}
-
-
-@pytest.mark.parametrize("name", OTHERS)
-def test_every_other_operator_of_qonnx_runs(name):
-    (build, shape, on_core), net, frames = OTHERS[name], Net(opset=11), normal(5, 4, 4, 4).astype("f4")
-    model = net.model(build(net, net.input([1, 4, 4, 4])))
-    result, program = result_of(model, frames, calibration=frames)
-    assert np.array_equal(result, oracle(model, frames, shape and {"y": shape}))
-    assert not program.host_ops or not on_core
-
-
-def test_im2col():
-    net, frames = Net(opset=11), normal(2, 5, 4, 3).astype("f4")
-    window = {"kernel_size": [3, 2], "stride": [2, 1], "pad_amount": [1, 0, 1, 1], "pad_value": 1}
-    x = levels(net, net.input([1, 5, 4, 3]))
-    model = net.model(net.Im2Col(x, input_shape="(1, 5, 4, 3)", domain=GENERAL, **window))
-    result, _ = result_of(model, frames, allow_host=False)
-    note = model.graph.quantization_annotation.add(tensor_name=x)
-    note.quant_parameter_tensor_names.add(key="finn_datatype", value="INT4")
-    assert np.array_equal(result, oracle(model, frames))
-
-
 @pytest.mark.parametrize(
     "seed", [*range(6), *(pytest.param(at, marks=pytest.mark.long) for at in range(6, 40))]
 )
@@ -368,3 +255,17 @@ def test_qcdq_runs_on_its_own_grids():
     result = run_both(compile_model(model, allow_host=False), frames)
     assert len(result.layers) == 2
     assert np.allclose(result.outputs["y"], float_outputs(model, frames)["y"], 0, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_onnxs_own_integer_operators_are_exact_with_powers_of_two(dtype):
+    net, zero = Net(), dtype(3 + 128 * (dtype == np.uint8))
+    frames = np.random.default_rng(0).integers(256, size=(4, 5, 9)).astype(dtype)
+    x = net.input([1, 5, 9], dtype=dtype)
+    for _ in range(2):
+        weights = net.rng.integers(-20, 20, (5, 5, 3)).astype(np.int8)
+        x = net.QLinearConv(x, 0.125, zero, weights, 2.0**-5, np.int8(0), 0.125, zero, pads=[1, 1])
+    model = net.model(net.MaxPool(x, kernel_shape=[2], name="y"))
+    result = run_both(compile_model(model, allow_host=False), frames).outputs["y"]
+    assert result.dtype == dtype
+    assert np.array_equal(result, float_outputs(model, frames)["y"])

@@ -11,6 +11,7 @@ from kiwicha.hw.dla.xbar.widths import NORM_BITS, OFFSET_BITS, RESIDUAL_FRACTION
 
 from ...net.quantize import largest, quantize_weights
 from ...net.quantize.ranges import Range
+from ...net.quantize.units import is_power_of_two
 from .. import windows
 from ..lowering import FloatLayer, Lowered
 from ..lowering.staircase import power_of_two_staircase
@@ -109,7 +110,7 @@ class Quantizer:
             "table": table is not None,
             "maximum": layer.pool == "max",
             "output_shift": output_shift,
-            "ties_to_even": bool(layer.grid),
+            "ties_to_even": _has_ties(layer),
         }
         settings = {name: int(value) for name, value in settings.items()}
         if layer.plug_in:
@@ -327,6 +328,13 @@ class Quantizer:
             "negative": negative,
             "offset": _integers(slopes.offset, OFFSET_BITS),
         }, code
+
+
+def _has_ties(layer: FloatLayer) -> bool:
+    """Whether a result can lie just between two levels of a model's grid, and not only seem to in 16 bits."""
+    if layer.grid is None:
+        return False
+    return not layer.macs or layer.pool == "average" or is_power_of_two(np.array(layer.grid.scale))
 
 
 def _high_bytes(weights: Array) -> Array:

@@ -20,7 +20,9 @@ def is_monotonic(op: Pointwise) -> bool:
     if isinstance(op, Function):
         with np.errstate(all="ignore"):
             results = op(_PROBES)
-            rises, slack = np.diff(results), 1e-6 * np.abs(results[1:])
+            # onnxruntime's curves ripple by a rounding of their values near zero, even far out on a tail.
+            near_zero = np.abs(results[np.abs(_PROBES) <= 1]).max()
+            rises, slack = np.diff(results), 1e-6 * (np.abs(results[1:]) + near_zero)
         return bool((rises >= -slack).all() or (rises <= slack).all())
     return True
 
