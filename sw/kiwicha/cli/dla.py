@@ -15,12 +15,12 @@ from kiwicha.sw.files import atomic_write, check_writable, is_special, write_arr
 from kiwicha.sw.plots import check_plot
 
 from .common import add_command, config_from, device_options, print_table, progress, report
+from .dla_report import LONGEST_NAME, report_layers
 
 if TYPE_CHECKING:
-    from kiwicha.sw.dla import LayerReport, Program
+    from kiwicha.sw.dla import Program
     from kiwicha.sw.net.onnx import Graph
 
-_LONGEST_NAME = 32
 _SHAPE_OF_CORE = "vector_size", "pes", "activation_bits", "weight_bits", "data_bits"
 """`run` takes a program only to a core that has these the same. Others, such as buffers, may grow."""
 
@@ -91,66 +91,6 @@ def _config_for(arguments: argparse.Namespace, program: "Program") -> DlaConfig:
     return dataclasses.replace(program.config, **DlaConfig.parse_settings(arguments.set))
 
 
-def _layer_row(layer: "LayerReport", multipliers: int) -> list[Any]:
-    cycles = sum(layer.cycles.values()) if layer.cycles else layer.estimated_cycles
-    waits = {cause: spent for cause, spent in (layer.cycles or {}).items() if cause != "computing"}
-    most = max(waits, key=waits.__getitem__, default=None)
-    return [
-        layer.name if len(layer.name) <= _LONGEST_NAME else f"…{layer.name[1 - _LONGEST_NAME :]}",
-        " ".join(layer.ops),
-        cycles,
-        f"{layer.macs / multipliers / cycles:.1%}" if layer.macs and cycles else "",
-        most and f"{most} {waits[most]:,}",
-        None if layer.snr_db is None else "exact" if layer.snr_db >= 200 else f"{layer.snr_db:.1f}",
-        layer.saturated,
-    ]
-
-
-def _report(
-    arguments: argparse.Namespace, program: "Program", layers: "list[LayerReport]", figures: dict[str, Any]
-) -> None:
-    multipliers = program.config.multipliers
-    figures |= {
-        "macs": program.macs,
-        "multipliers": multipliers,
-        "batch": program.batch,
-        "jobs": program.jobs,
-        "input_repeat": program.input_repeat,
-        "host_ops": program.host_ops,
-        "host_share": program.host_share,
-    }
-    # The reference counts no cycles, so it shows none, not even estimates.
-    hidden = () if "estimated_cycles" in figures else ("cycles", "estimated_cycles")
-    if arguments.json:
-        rows = [
-            {key: item for key, item in dataclasses.asdict(layer).items() if key not in hidden}
-            for layer in layers
-        ]
-        return report(arguments, figures | {"layers": rows})
-    header = [
-        "layer",
-        "operators",
-        "cycles" if "cycles" in figures else "cycles (estimate)",
-        "utilisation",
-        "waited for",
-        "SNR, dB",
-        "saturated",
-    ]
-    columns = [0, 1, 2, 3, 4, 5, 6] if "cycles" in figures else [0, 1, 5, 6] if hidden else [0, 1, 2, 3, 5]
-    table = [_layer_row(layer, multipliers) for layer in layers]
-    print_table(
-        [header[at] for at in columns], [[row[at] for at in columns] for row in table], text_columns=2
-    )
-    print()
-    report(
-        arguments,
-        {
-            key: f"{item:.1%}" if key.endswith(("utilization", "share")) and item is not None else item
-            for key, item in figures.items()
-        },
-    )
-
-
 def _compile_command(arguments: argparse.Namespace) -> None:
     check_writable(arguments.output)
     _save(arguments, _compile(arguments, None)[0])
@@ -173,7 +113,7 @@ def _save(arguments: argparse.Namespace, program: "Program") -> None:
         "estimated_cycles": cycles,
         "estimated_utilization": program.macs / max(program.config.multipliers * cycles, 1),
     }
-    _report(
+    report_layers(
         arguments, program, layer_reports(program, [], []), figures | {"memory_bytes": program.memory_bytes}
     )
 
@@ -246,7 +186,7 @@ def _run_command(arguments: argparse.Namespace) -> None:
         "saturated": sum(layer.saturated for layer in result.layers),
         "host_frames": result.host_frames,
     }
-    _report(arguments, program, result.layers, figures)
+    report_layers(arguments, program, result.layers, figures)
 
 
 def _inspect_command(arguments: argparse.Namespace) -> None:
@@ -263,7 +203,7 @@ def _inspect_command(arguments: argparse.Namespace) -> None:
             arguments, {"nodes": [dataclasses.asdict(place) for place in places], "host_ops": host_ops}
         )
     rows = [
-        (place.name[-_LONGEST_NAME:], place.op, "host" if place.on_host else "core", place.reason)
+        (place.name[-LONGEST_NAME:], place.op, "host" if place.on_host else "core", place.reason)
         for place in places
     ]
     print_table(("node", "operator", "runs on", "because"), rows, text_columns=4)

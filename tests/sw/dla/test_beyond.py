@@ -147,6 +147,8 @@ def test_an_open_input_of_a_quantised_model_is_not_guessed():
     (mended,) = Runner(program, "reference", float_model=model).run(loud).outputs.values()
     assert np.array_equal(mended.argmax(axis=1), classes)
     assert beyond(program, samples["x"]) == []
+    # The guess may as well be too wide.
+    assert beyond(program, samples["x"][:2] * np.float32([[1], [1e-3]])) == [1]
 
 
 def test_one_hot_pixel_does_not_hide_in_a_large_picture():
@@ -197,7 +199,8 @@ def test_a_blank_frame_is_ordinary(build):
 
 def test_a_frame_of_one_value_may_be_near_zero():
     _, program = built(lambda n, x: n.MatMul(x, n.weights(1, 4)), normal(16, 1))
-    assert beyond(program, normal(5000, 1, seed=1)) == []
+    for each in program, without_limits(program):
+        assert beyond(each, normal(5000, 1, seed=1)) == []
 
 
 def test_one_faint_input_beside_another_that_carries_the_result():

@@ -6,6 +6,7 @@
 
 #include "kiwicha_dla_file.h"
 #include "kiwicha_dla_registers.h"
+#include "kiwicha_dla_steps.h"
 #include "kiwicha_try.h"
 
 enum { PATIENCE = 200, LEAST_TIMEOUT = 1000000, WIDEST_WORD = 128 };
@@ -94,8 +95,6 @@ size_t kiwicha_dla_output_size(const kiwicha_dla *core, size_t output) {
 
 size_t kiwicha_dla_batch(const kiwicha_dla *core) { return core->program.batch; }
 
-static double clip(double value, double low, double high) { return fmin(fmax(value, low), high); }
-
 static void quantise(kiwicha_dla *core, const dla_step *step, const double *from, double *to) {
     const double most = (1 << (step->stride - 1)) - 1;
     const size_t size = step->count / core->program.batch, given = size * core->frames;
@@ -109,22 +108,6 @@ static void quantise(kiwicha_dla *core, const dla_step *step, const double *from
             core->marks[at / size].clipped += fabs(level) > FAR_CLIP * most ? core->program.harmless + 1ull : 1;
     }
     for (size_t at = given; at < step->count; at++) to[at] = 0;
-}
-
-static void scale(const dla_step *step, const double *from, double *to) {
-    for (size_t at = 0; at < step->count; at++) {
-        const size_t channel = at % step->width;
-        to[at] = from[at] * real_at(step, 2 * channel) + real_at(step, 2 * channel + 1);
-    }
-}
-
-/* The largest magnitude, in steps, of each `stride` values. */
-static void measure(const dla_step *step, const double *from, double *to) {
-    for (size_t frame = 0; frame < step->count; frame++) {
-        double size = 0;
-        for (size_t at = 0; at < step->stride; at++) size = fmax(size, fabs(*from++) / real_at(step, at % step->width * 2));
-        to[frame] = size;
-    }
 }
 
 /* From the sizes of `width` tensors. Zeros lose nothing to rounding. */
@@ -145,58 +128,6 @@ static void round_to_grid(kiwicha_dla *core, const dla_step *step, const double 
         to[at] = clip(integer, low, high);
         /* `width` marks the rounding of values on their way into the core. */
         core->saturated += step->width && to[at] != integer;
-    }
-}
-
-static void decode(const dla_step *step, const double *from, double *to) {
-    const float grid_scale = (float)real_at(step, 0), zero = (float)real_at(step, 1);
-    for (size_t at = 0; at < step->count; at++) to[at] = ((float)from[at] - zero) * grid_scale;
-}
-
-/* Each value has `width` digits of `stride` bits, the lowest first. */
-static void join_digits(const dla_step *step, const double *from, double *to) {
-    for (size_t at = 0; at < step->count; at++) {
-        double sum = 0, weight = 1;
-        for (size_t digit = 0; digit < step->width; digit++, weight *= 1 << step->stride) sum += *from++ * weight;
-        to[at] = sum;
-    }
-}
-
-/* As sw/net/arithmetic.py does it, in binary32. */
-static float operate(uint32_t operation, float x, float constant) {
-    const float sign = (x > 0) - (x < 0), size = fabsf(x);
-    switch (operation) {
-    case ADD: return x + constant;
-    case MUL: return x * constant;
-    case DIV: return x / constant;
-    case MAX: return x > constant || isnan(x) ? x : constant;
-    case MIN: return x < constant || isnan(x) ? x : constant;
-    case TO_EVEN: return nearbyintf(x);
-    case FLOOR: return floorf(x);
-    case CEIL: return ceilf(x);
-    case UP: return sign * ceilf(size);
-    case DOWN: return truncf(x);
-    case HALF_UP: return sign * floorf(size + 0.5f);
-    case HALF_DOWN: return sign * ceilf(size - 0.5f);
-    default: return x >= 0;
-    }
-}
-
-static void arithmetic(const dla_step *step, const double *from, double *to) {
-    for (size_t at = 0; at < step->count; at++)
-        to[at] = operate(step->stride, (float)from[at], (float)real_at(step, at % step->width));
-}
-
-/* Over rows of `width` values that lie `stride` apart. */
-static void softmax(const dla_step *step, const double *from, double *to) {
-    const size_t stride = step->stride, block = step->width * stride;
-    for (size_t row = 0; row < step->count / step->width; row++) {
-        const size_t first = row / stride * block + row % stride, end = first + block;
-        float most = -INFINITY;
-        double sum = 0;
-        for (size_t at = first; at < end; at += stride) most = fmaxf(most, (float)from[at]);
-        for (size_t at = first; at < end; at += stride) sum += to[at] = expf((float)from[at] - most);
-        for (size_t at = first; at < end; at += stride) to[at] /= sum;
     }
 }
 

@@ -9,7 +9,7 @@ from ...device import device_library
 from ...files import PathLike, check_writable, write_generated
 
 _DEVICE = "kiwicha_dla.so"
-_SOURCES = "kiwicha_dla.h", "kiwicha_dla_file.h", "kiwicha_dla.c"
+_SOURCES = "kiwicha_dla.h", "kiwicha_dla_file.h", "kiwicha_dla_steps.h", "kiwicha_dla.c"
 
 
 def write_c_library(

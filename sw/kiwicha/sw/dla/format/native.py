@@ -20,8 +20,8 @@ from kiwicha.hw.dla.isa import VERSION, fingerprint
 
 from ...net import arithmetic
 from ..network import Array, Feed, Fetch, Grid, HostStep, Layer, Network, View, Watch
-from ..runtime.assumed import limits_of
-from ..runtime.judge import can_be_blank, free_feeds
+from ..runtime.assumed import free_feeds, limits_of
+from ..runtime.judge import can_be_blank
 from ..schedule import Image, Job
 
 _HEADER, _PORT, _STEP = struct.Struct("<10I"), struct.Struct("<2I"), struct.Struct("<6I")

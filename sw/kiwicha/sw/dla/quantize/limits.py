@@ -1,4 +1,4 @@
-"""Find the frames for which a quantised network is right, by trying calibration frames made fainter."""
+"""Find the frames for which a quantised network is right, by trying calibration frames at other sizes."""
 
 import dataclasses
 import itertools
@@ -14,9 +14,9 @@ from ...net.beyond import FloatRun, frame_of, search_fainter
 from ...net.typical import Results, Typical, frames_snr_db
 from ..network import Array, HostStep, Limits, Network, Watch
 from ..reference import Reference
-from ..runtime.assumed import divisors, rounded_fetches
+from ..runtime.assumed import by_chance, divisors, free_feeds, rounded_fetches
 from ..runtime.host import batch_size
-from ..runtime.judge import Watched, can_be_blank, free_feeds, least_magnitudes
+from ..runtime.judge import Watched, can_be_blank, least_magnitudes
 
 Frames = Mapping[str, Array]
 
@@ -27,8 +27,6 @@ _LEEWAY_DB = 9
 """It may always lose this much."""
 _ORDINARY_FAINTER, _USUAL_FAINTER, _USUAL_LOUDER = 4, 2, 1.5
 """Than the calibration's extremes: frames that are never called faint, and those that raise no doubt."""
-_CHANCE = 1e-7
-"""That all of an ordinary frame's values are so near zero that it is called faint."""
 _LOUDER = 1.25, 1.5, 1.9, 2.8
 _STEEP = {"Div", "Reciprocal", "Log", "Pow"}
 
@@ -51,10 +49,8 @@ def _try(network: Network, float_run: FloatRun, frames: Frames) -> _Trial:
     engine = Watched(network, reference := Reference(network), free_feeds(network))
     arrays, numbers = engine.run_frames(frames), range(len(next(iter(frames.values()))))
     outputs = {port.name: arrays[port.name] for port in network.outputs}
-    truths, results = (
-        [float_run(frame_of(frames, at)) for at in numbers],
-        [frame_of(outputs, at) for at in numbers],
-    )
+    truths = [float_run(frame_of(frames, at)) for at in numbers]
+    results = [frame_of(outputs, at) for at in numbers]
     for frame in engine.undefined:
         results[frame] = {name: np.full(np.shape(each), np.nan) for name, each in results[frame].items()}
     return _Trial(truths, results, engine.sizes, arrays, sum(reference.saturated) + engine.clipped_values)
@@ -97,35 +93,34 @@ class _Search:
         self.least_db = min(float(np.clip(usual_db - _LOSS_DB, *_GOOD_DB)), usual_db - _LEEWAY_DB)
         self.right, self.wrong = [self.ordinary], list[_Trial]()
 
-    def _judged(self, frames: Frames, *, faint: bool) -> tuple[_Trial | None, bool]:
+    def _measured(self, frames: Frames, *, faint: bool) -> tuple[_Trial | None, float]:
+        """A trial, and how far its results are above their error."""
         try:
             trial = _try(self._network, self._float_run, frames)
         except InputError:
-            return None, False  # the model's own nodes refuse such frames
-        return trial, frames_snr_db(trial.truths, trial.results, self.typical, faint=faint) >= self.least_db
+            return None, -math.inf  # the model's own nodes refuse such frames
+        return trial, frames_snr_db(trial.truths, trial.results, self.typical, faint=faint)
 
     def try_fainter(self) -> None:
         """Sort trials into `right` and `wrong`: of all inputs made fainter together, and of each alone."""
-        if not self.ordinary.sizes:
-            return
-        steps = max(float(sizes.max()) for sizes in self.ordinary.sizes.values())
-        for names in filter(None, self._groups):
-            peaks = _peaks(self._frames, names)
-            if not len(chosen := _spread_over(peaks, self._probes)):
-                continue
-            faintest = float(peaks[chosen[0]])
+        for names in self._groups if self._inputs and self.ordinary.sizes else ():
+            if (peaks := _peaks(self._frames, names)).any():
+                self._fade(names, peaks)
 
-            def is_right(
-                gain: float,
-                names: list[str] = names,
-                chosen: Array = chosen,
-                levels: Array = faintest / peaks[chosen],
-            ) -> bool:
-                trial, right = self._judged(_scaled(self._frames, chosen, names, gain * levels), faint=True)
-                (self.right if right else self.wrong).extend([trial] if trial else [])
-                return right
+    def _fade(self, names: list[str], peaks: Array) -> None:
+        """Bring some frames to the size of the faintest, and from there down to half a step."""
+        chosen = _spread_over(peaks, self._probes)
+        faintest = float(peaks[chosen[0]])
+        steps = faintest * max(float(sizes.max()) for sizes in self.ordinary.sizes.values())
 
-            search_fainter(is_right, 0.5 / max(steps * faintest, 1), 2 if self._probes > 2 else 4)
+        def is_right(gain: float) -> bool:
+            frames = _scaled(self._frames, chosen, names, gain * faintest / peaks[chosen])
+            trial, snr = self._measured(frames, faint=True)
+            if trial:
+                (self.right if snr >= self.least_db else self.wrong).append(trial)
+            return snr >= self.least_db
+
+        search_fainter(is_right, 0.5 / max(steps, 1), stride=2 if self._probes > 2 else 4)
 
     def loudest_gain(self) -> float:
         """Up to which frames are right. A table may follow its function poorly outside the calibration."""
@@ -133,14 +128,11 @@ class _Search:
             return math.inf
         chosen = np.argsort(-_peaks(self._frames, self._inputs))[: self._probes]
         for right, gain in itertools.pairwise(_LOUDER):
-            trial, _ = self._judged(_scaled(self._frames, chosen, self._inputs, gain), faint=False)
+            trial, snr = self._measured(_scaled(self._frames, chosen, self._inputs, gain), faint=False)
             # From here on, each frame is judged by its own saturation.
             if trial is None or trial.saturated:
                 break
-            if (
-                frames_snr_db(trial.truths, trial.results, self.typical, faint=False)
-                < self.least_db - _LEEWAY_DB
-            ):
+            if snr < self.least_db - _LEEWAY_DB:
                 return right
         return math.inf
 
@@ -148,9 +140,8 @@ class _Search:
         """A frame of zeros has no signal to lose, so its error is set against ordinary results."""
         if not can_be_blank(self._network):
             return None
-        return self._judged(
-            {name: np.zeros_like(array[:1]) for name, array in self._frames.items()}, faint=False
-        )[1]
+        blank = {name: np.zeros_like(array[:1]) for name, array in self._frames.items()}
+        return self._measured(blank, faint=False)[1] >= self.least_db
 
     def harmless(self) -> int:
         """The most values that saturate in an ordinary frame whose results are right."""
@@ -163,18 +154,16 @@ class _Search:
         counts = [0]
         for gain in (1, 1.25, _USUAL_LOUDER) if narrow else (1,):
             for frame in chosen[: _MOST_PROBES if narrow else None]:
-                trial, right = self._judged(
-                    _scaled(self._frames, frame[None], self._inputs, gain), faint=False
-                )
-                counts += [trial.saturated] if trial and right else []
+                louder = _scaled(self._frames, frame[None], self._inputs, gain)
+                trial, snr = self._measured(louder, faint=False)
+                counts += [trial.saturated] if trial and snr >= self.least_db else []
         return max(counts)
 
 
 def _watches(network: Network, search: _Search) -> Iterator[Watch]:
     feeds, loudest = free_feeds(network), search.loudest_gain()
-    direct = tuple(
-        tensor for tensor, source in feeds.items() if source in (port.name for port in network.inputs)
-    )
+    inputs = [port.name for port in network.inputs]
+    direct = tuple(tensor for tensor, source in feeds.items() if source in inputs)
     for tensors in [(tensor,) for tensor in feeds] + [direct] * (len(direct) > 1):
         usual = search.ordinary.size(tensors)
         if not len(usual := usual[usual > 0]):
@@ -183,8 +172,9 @@ def _watches(network: Network, search: _Search) -> Iterator[Watch]:
         least = float(right[right > 0].min())
         # Only a tensor that was fainter in the wrong frames than in any right one can tell them apart.
         if any(np.median(trial.size(tensors)) < 0.75 * least for trial in search.wrong):
-            values = sum(int(np.prod(network.tensors[tensor].shape)) for tensor in tensors)
-            least = min(least, usual.min() / _ORDINARY_FAINTER, np.median(usual) * _CHANCE ** (1 / values))
+            least = min(
+                least, usual.min() / _ORDINARY_FAINTER, np.median(usual) * by_chance(network, tensors)
+            )
         else:
             least = 0
         most = usual.max() * loudest if tensors[0] in direct else math.inf
@@ -195,10 +185,8 @@ def _watches(network: Network, search: _Search) -> Iterator[Watch]:
 def _floors(network: Network, search: _Search) -> Iterator[tuple[str, float]]:
     """For values that stay clear of zero, and whose small errors the host may magnify if they do not."""
     steep = [step for step in network.steps if isinstance(step, HostStep) and _STEEP.intersection(step.ops)]
-    read, divided = (
-        {name for step in steep for name in step.inputs},
-        {step.name for step in divisors(network)},
-    )
+    read = {name for step in steep for name in step.inputs}
+    divided = {step.name for step in divisors(network)}
     for name in (step.name for step in rounded_fetches(network) if step.name in read):
         usual = search.ordinary.arrays[name]
         least = min(float(least_magnitudes(trial.arrays[name]).min()) for trial in search.right)

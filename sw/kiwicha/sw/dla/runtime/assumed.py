@@ -4,19 +4,31 @@ Programs of versions 1 and 2 have none, and neither has one that was compiled wi
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import onnx
 
+from ...net.quantize import largest
 from ..network import Feed, Fetch, HostStep, Limits, Network, Watch
 
 _FAINT = 64
 """A frame is too faint if it is this far below the calibrated peaks, both going in and coming out."""
+_FAINT_FOR_A_GUESS = 1024
+"""Or this far below a range that was guessed."""
+_CHANCE = 1e-7
+"""That an ordinary frame of a few values is called faint."""
 _FEW_STEPS = 8
 _BEND = 0.02
 """The share of a value by which a table's straight segments may miss its function."""
 _DIVISOR = {"Div": 1, "Reciprocal": 0, "Log": 0}
 """The input whose relative error is the result's error."""
+
+
+def free_feeds(network: Network) -> dict[int, str]:
+    """The source of each tensor that the host writes, unless the model itself rounds and clips it."""
+    feeds = (step for step in network.steps if isinstance(step, Feed))
+    return {feed.target: str(feed.view.source) for feed in feeds if not (feed.view.grid or feed.view.steps)}
 
 
 def divisors(network: Network) -> list[Fetch]:
@@ -54,12 +66,27 @@ def _floor(network: Network, tensor: int) -> float:
     return float(levels * network.tensors[tensor].scales.min())
 
 
+def by_chance(network: Network, tensors: tuple[int, ...]) -> float:
+    """The share of a usual size down to which all values of these tensors may lie near zero by chance."""
+    return _CHANCE ** (1 / max(sum(math.prod(network.tensors[at].shape) for at in tensors), 1))
+
+
+def _watches(network: Network) -> Iterator[Watch]:
+    feeds = [step for step in network.steps if isinstance(step, Feed)]
+    fed, tensors = tuple(feed.target for feed in feeds), network.tensors
+    ends = tuple(dict.fromkeys([*fed, *(int(step.view.source) for step in rounded_fetches(network))]))
+    if 0 < (usual := min((tensors[at].peak / tensors[at].scale for at in ends), default=0)) < math.inf:
+        yield Watch(ends, usual * min(1 / _FAINT, by_chance(network, fed)), math.inf, usual / 8, math.inf)
+    # A quantised model may leave an input open, whose range is then a guess.
+    full, inputs = largest(network.activation_bits), [port.name for port in network.inputs]
+    for at, source in free_feeds(network).items():
+        if source in inputs and not tensors[at].peak:
+            least = full * min(1 / _FAINT_FOR_A_GUESS, by_chance(network, (at,)) / _FAINT)
+            yield Watch((at,), least, math.inf, full / _FAINT, math.inf)
+
+
 def limits_of(network: Network) -> Limits:
     if network.limits:
         return network.limits
-    fed = [step.target for step in network.steps if isinstance(step, Feed)]
-    ends = tuple(dict.fromkeys([*fed, *(int(step.view.source) for step in rounded_fetches(network))]))
-    steps = [network.tensors[at].peak / network.tensors[at].scale for at in ends]
-    least = min(steps, default=0) / _FAINT
-    watches = (Watch(ends, least, math.inf, least * _FAINT / 8, math.inf),) if 0 < least < math.inf else ()
-    return Limits(watches, {step.name: _floor(network, int(step.view.source)) for step in divisors(network)})
+    floors = {step.name: _floor(network, int(step.view.source)) for step in divisors(network)}
+    return Limits(tuple(_watches(network)), floors)

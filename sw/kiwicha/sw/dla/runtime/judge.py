@@ -11,7 +11,7 @@ from kiwicha.hw.config import InputError
 from ...net.beyond import FloatRun, frame_of
 from ...net.typical import frames_snr_db
 from ..network import Array, Feed, Network
-from .assumed import limits_of, rounded_fetches
+from .assumed import free_feeds, limits_of, rounded_fetches
 from .host import Engine, Scaled, run_steps
 from .unbounded import WIDE_BITS, Unbounded
 
@@ -25,12 +25,6 @@ _FRAME_LEEWAY_DB = 5
 
 def _by_frame(values: Array) -> Array:
     return values.reshape(len(values), -1)
-
-
-def free_feeds(network: Network) -> dict[int, str]:
-    """The source of each tensor that the host writes, unless the model itself rounds and clips it."""
-    feeds = (step for step in network.steps if isinstance(step, Feed))
-    return {feed.target: str(feed.view.source) for feed in feeds if not (feed.view.grid or feed.view.steps)}
 
 
 def can_be_blank(network: Network) -> bool:
@@ -61,8 +55,9 @@ class Watched(Scaled):
             self.sizes[tensor] = _by_frame(np.abs(values) / self._network.tensors[tensor].scales).max(axis=1)
 
     def write(self, tensor: int, values: Array) -> None:
-        source = self._free.get(tensor, "a tensor")
         if not (finite := np.isfinite(values)).all():
+            feeds = (step for step in self._network.steps if isinstance(step, Feed))
+            source = next(str(feed.view.source) for feed in feeds if feed.target == tensor)
             self.undefined = dict.fromkeys(_frames_with(~finite), source) | self.undefined
             values = np.where(finite, values, 0)
         self._note(tensor, values)
@@ -107,7 +102,7 @@ class Judge:
         self._watched = {tensor for watch in self._limits.watches for tensor in watch.tensors}
         self._sources, self._harmless_db = free_feeds(network), _HARMLESS_DB[network.activation_bits]
         self._has_layers, self._can_be_blank = bool(network.layers), can_be_blank(network)
-        self._blank_db: float | None = None
+        self._blank_is_poor: bool | None = None
         self._finite = [
             port.name
             for port in network.outputs
@@ -138,20 +133,20 @@ class Judge:
         elif limits.blank_is_right is not None:
             found.beyond |= dict.fromkeys(blank, "it is all zeros, of which the core's result is poor")
         for frame in found.doubtful - found.beyond.keys() if self._float_run else ():
-            if frame in blank and self._blank_db is not None:
-                snr = self._blank_db
-            else:
-                snr = self._against_the_float_model(frame_of(frames, frame), frame_of(outputs, frame))
-                self._blank_db = snr if frame in blank else self._blank_db
-            if snr < min(
-                limits.least_db - _FRAME_LEEWAY_DB, _BLANK_DB if frame in blank else self._harmless_db
-            ):
-                found.add([frame], f"it is unlike the calibration, and only {snr:.1f} dB above its error")
+            if self._is_poor(frame_of(frames, frame), frame_of(outputs, frame), frame in blank):
+                found.add([frame], "it is unlike the calibration, and the float model finds its results poor")
         return found.beyond
 
-    def _against_the_float_model(self, frame: Mapping[str, Array], result: Mapping[str, Array]) -> float:
-        assert self._float_run
-        return frames_snr_db([self._float_run(frame)], [result], self._limits.typical)
+    def _is_poor(self, frame: Mapping[str, Array], result: Mapping[str, Array], blank: bool) -> bool:
+        if self._float_run is None:
+            return False
+        if blank and self._blank_is_poor is not None:
+            return self._blank_is_poor
+        least_db = min(self._limits.least_db - _FRAME_LEEWAY_DB, _BLANK_DB if blank else self._harmless_db)
+        poor = frames_snr_db([self._float_run(frame)], [result], self._limits.typical) < least_db
+        if blank:
+            self._blank_is_poor = poor
+        return poor
 
     def _blank(self, frames: Mapping[str, Array]) -> set[int]:
         if not self._can_be_blank:
@@ -171,9 +166,8 @@ class Judge:
 
     def _judge_numbers(self, engine: Watched, arrays: Mapping[str, Array], found: Findings) -> None:
         for name, floor in self._limits.floors.items():
-            found.add(
-                _frames_with(least_magnitudes(arrays[name]) < floor), f"{name!r} is too faint for its scale"
-            )
+            faint = _frames_with(least_magnitudes(arrays[name]) < floor)
+            found.add(faint, f"{name!r} is too faint for its scale")
         for frame, source in engine.undefined.items():
             found.add([frame], f"{source!r} holds NaN or infinity, which the core cannot take")
         for name in self._finite:
@@ -198,10 +192,8 @@ class Judge:
             if arrays is None or frame in wide.clipped or frame in wide.undefined:
                 found.add([frame], cause)
                 continue
-            truth = {name: arrays[name][frame] for name in outputs}
-            snr = frames_snr_db([truth], [frame_of(outputs, frame)], self._limits.typical, local=True)
-            lost = any(
-                np.isfinite(outputs[name][frame]).sum() > np.isfinite(truth[name]).sum() for name in outputs
-            )
+            truth, result = {name: arrays[name][frame] for name in outputs}, frame_of(outputs, frame)
+            snr = frames_snr_db([truth], [result], self._limits.typical, local=True)
+            lost = any(np.isfinite(result[at]).sum() > np.isfinite(truth[at]).sum() for at in outputs)
             if lost or snr < self._harmless_db:
                 found.add([frame], cause)
