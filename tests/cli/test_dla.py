@@ -295,15 +295,23 @@ def test_the_float_model_computes_the_frames_beyond_the_program(options):
 
 def test_without_the_float_model_the_run_is_refused_unless_the_loss_is_accepted(tmp_path):
     truth, words = with_loud_frames(), ("frame 1 of far.npy", "So is frame 3", "accuracy", "--accept-loss")
-    (tmp_path / "t.vcd").write_text("earlier")
-    refused(run("--plot", "c.png", "--trace", "t.vcd", model=compiled(), frames="far.npy"), *words)
-    assert (tmp_path / "t.vcd").read_text() == "earlier" and not (tmp_path / "c.png").exists()
+    refused(run("--plot", "c.png", model=compiled(), frames="far.npy"), *words)
+    assert not (tmp_path / "c.png").exists()
     reference = "--device", "reference"
     refused(run("--calibration", "x.npy", "--no-host", *reference, frames="far.npy"), *words)
     refused(run("--float-model", "model.onnx", "--no-host", *reference, model="p", frames="far.npy"), *words)
-    report = run("--accept-loss", "--trace", "t.vcd", model="p", frames="far.npy").json
+    report = run("--accept-loss", model="p", frames="far.npy").json
     assert report["host_frames"] == [] and report["saturated"] > 0
     assert snr_db(truth[1], np.load("y.npz")["dense"][1]) < 3
+
+
+@pytest.mark.long
+def test_a_refused_run_leaves_an_earlier_trace(tmp_path):
+    with_loud_frames()
+    (tmp_path / "t.vcd").write_text("earlier")
+    refused(run("--trace", "t.vcd", model=compiled(), frames="far.npy"), "accuracy")
+    assert (tmp_path / "t.vcd").read_text() == "earlier"
+    assert run("--trace", "t.vcd", model="p").status == 0
     assert "$timescale" in (tmp_path / "t.vcd").read_text()
 
 

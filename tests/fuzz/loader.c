@@ -9,9 +9,9 @@
 #include "kiwicha_dla_file.h"
 #include "kiwicha_dla_registers.h"
 
-enum { BASE = 0x1000, MEMORY = 1 << 16, LARGEST_PORT = 1 << 16, MOST_PORTS = 64, TABLE_END = 24 + 2 * 32 };
+enum { BASE = 0x1000, MEMORY = 1 << 17, LARGEST_PORT = 1 << 16, MOST_PORTS = 64, TABLE_END = 24 + 2 * 32 };
 
-static uint8_t memory[MEMORY], sound[1 << 17];
+static uint8_t memory[MEMORY], sound[1 << 18];
 static uint64_t state;
 static uint32_t heads[64], steps; /* where the sound file's steps begin */
 
@@ -25,7 +25,7 @@ static kiwicha_status read_register(void *context, uint32_t offset, uint32_t *va
     (void)context;
     *value = offset == KIWICHA_DLA_IDENTITY ? KIWICHA_DLA_IDENTITY_INIT
              : offset == KIWICHA_DLA_CONFIG ? KIWICHA_DLA_CONFIG_INIT
-                                            : 0;
+                                            : offset == KIWICHA_DLA_SATURATED && draw(2);
     return KIWICHA_OK;
 }
 

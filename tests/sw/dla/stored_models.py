@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.models.builder import Net
+from bench.models.random_qonnx import random_qonnx
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.sw.dla import Runner, compile_model
 
@@ -87,6 +88,11 @@ def store(version):
         program.rescheduled(batch=2 if name == "positions" else 1).save(folder / f"{stem}.program")
         outputs = Runner(program, "reference").run(frames).outputs
         arrays |= {f"{stem}.{port}": array for port, array in (frames | outputs).items()}
+    # An exact quantised model, whose host follows steps of arithmetic and joins digits.
+    model, frames, _ = random_qonnx(6)
+    (program := compile_model(model)).save(folder / "exact.program")
+    given, outputs = dict.fromkeys(program.inputs, frames), Runner(program, "reference").run(frames).outputs
+    arrays |= {f"exact.{port}": array for port, array in (given | outputs).items()}
     np.savez_compressed(folder / "frames.npz", **arrays)
 
 

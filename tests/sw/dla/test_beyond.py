@@ -129,7 +129,7 @@ def test_one_quiet_frame_among_loud_ones():
     frames[3] /= 65025
     frames[7] /= 255  # as a PNG is read
     assert right_or_refused(model, program, frames) == [3, 7]
-    assert beyond(without_limits(program), frames) == [3, 7]
+    assert beyond(without_limits(program), frames) == [3]
     # The core's scores for a blank frame are within a step of the truth, but hold nothing of it.
     frames[[0, 1]] = 0
     assert beyond(program, frames) == [3, 7]

@@ -12,10 +12,10 @@ import onnx
 from ...net.quantize import largest
 from ..network import Feed, Fetch, HostStep, Limits, Network, Watch
 
-_FAINT = 64
+_FAINT = 256
 """A frame is too faint if it is this far below the calibrated peaks, both going in and coming out."""
-_FAINT_FOR_A_GUESS = 1024
-"""Or this far below a range that was guessed."""
+_FAINT_FOR_A_GUESS, _USUAL_OF_A_GUESS = 1024, 64
+"""Or this far below a range that was guessed. Usual frames may well lie the second factor below it."""
 _CHANCE = 1e-7
 """That an ordinary frame of a few values is called faint."""
 _FEW_STEPS = 8
@@ -81,8 +81,8 @@ def _watches(network: Network) -> Iterator[Watch]:
     full, inputs = largest(network.activation_bits), [port.name for port in network.inputs]
     for at, source in free_feeds(network).items():
         if source in inputs and not tensors[at].peak:
-            least = full * min(1 / _FAINT_FOR_A_GUESS, by_chance(network, (at,)) / _FAINT)
-            yield Watch((at,), least, math.inf, full / _FAINT, math.inf)
+            least = full * min(1 / _FAINT_FOR_A_GUESS, by_chance(network, (at,)) / _USUAL_OF_A_GUESS)
+            yield Watch((at,), least, math.inf, full / _USUAL_OF_A_GUESS, math.inf)
 
 
 def limits_of(network: Network) -> Limits:

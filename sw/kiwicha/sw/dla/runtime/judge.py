@@ -1,5 +1,6 @@
 """Judge each frame as it runs. An ordinary one costs a look at the values that the host handles anyway."""
 
+import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -123,11 +124,13 @@ class Judge:
         if not self._has_layers:
             return {}
         outputs = {port.name: arrays[port.name] for port in network.outputs}
-        blank = self._blank(frames)
-        self._judge_sizes(engine, blank, found)
+        self._judge_sizes(frames, engine, found)
         if saturated or engine.clipped:
             self._judge_saturation(frames, engine, outputs, found)
         self._judge_numbers(engine, arrays, found)
+        if not (found.beyond or found.doubtful or limits.blank_is_right is False):
+            return {}
+        blank = self._blank(frames)
         if limits.blank_is_right:
             found.beyond = {frame: why for frame, why in found.beyond.items() if frame not in blank}
         elif limits.blank_is_right is not None:
@@ -154,11 +157,14 @@ class Judge:
         heard = np.any([_by_frame(array).any(axis=1) for array in frames.values()], axis=0)
         return set(np.flatnonzero(~heard).tolist())
 
-    def _judge_sizes(self, engine: Watched, blank: set[int], found: Findings) -> None:
+    def _judge_sizes(self, frames: Mapping[str, Array], engine: Watched, found: Findings) -> None:
         for watch in self._limits.watches:
-            sizes = np.max([engine.sizes[tensor] for tensor in watch.tensors], axis=0)
+            sizes = functools.reduce(np.maximum, [engine.sizes[tensor] for tensor in watch.tensors])
+            low, high = max(watch.least, watch.usual_low), min(watch.most, watch.usual_high)
+            if all(low <= size <= high for size in sizes.tolist()):
+                continue
             # Zeros lose nothing to rounding.
-            faint = set(_frames_with((sizes > 0) & (sizes < watch.least))) - blank
+            faint = set(_frames_with((sizes > 0) & (sizes < watch.least))) - self._blank(frames)
             source = self._sources.get(watch.tensors[0], "a tensor")
             found.add(faint, f"{source!r} is too faint for its scale")
             found.add(_frames_with(sizes > watch.most), f"{source!r} is too far above the calibration")
@@ -172,7 +178,7 @@ class Judge:
             found.add([frame], f"{source!r} holds NaN or infinity, which the core cannot take")
         for name in self._finite:
             # The frames of an output may differ in shape, and then come as a list.
-            if isinstance(arrays[name], np.ndarray):
+            if isinstance(arrays[name], np.ndarray) and not np.isfinite(arrays[name]).all():
                 found.add(_frames_with(~np.isfinite(arrays[name])), f"{name!r} holds NaN or infinity")
 
     @np.errstate(all="ignore")
