@@ -24,7 +24,7 @@ from .host import batch_size
 from .judge import Judge
 
 _CURE = (
-    "Calibrate on frames like these, compile with more --headroom, or let the host compute them: "
+    "Calibrate on frames like these (for louder ones, --headroom serves too), or let the host compute them: "
     "give the ONNX file or --float-model, without --no-host"
 )
 
