@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kiwicha.hw.actor import ActorConfig
 from kiwicha.hw.actor.activation import INPUT_FRACTION, OUTPUT_FRACTION, TANH_CODE
@@ -13,12 +12,9 @@ from kiwicha.hw.config import InputError
 from ..net.quantize import largest, round_together
 from .coding import HALF, HEADROOM, STEPS, Coding, extent, shift_to_hold, span_within
 from .curve import TANH
-from .policy import Floats, Layer
+from .policy import Chosen, Floats, Layer
 from .quantized import Integers, Stage
 from .tables import Table, Tables
-
-Chosen = NDArray[np.bool_]
-"""Some of a layer's neurons."""
 
 _MAX_SPARE_BITS = 3
 _DAMPING = 3e-4

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kiwicha.hw.config import InputError
-from kiwicha.hw.parameters import require as require
 
 from .curve import NAMED, TANH, Curve, named_curve
 from .host import Host
 
 Floats = NDArray[np.float64]
+Chosen = NDArray[np.bool_]
+"""Some of the states, or of a layer's neurons."""
 
 
 def checked(values: ArrayLike, what: str, *, infinite: bool = False) -> Floats:

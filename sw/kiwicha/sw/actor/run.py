@@ -11,6 +11,7 @@ from kiwicha.hw.config import InputError
 
 from ..device import check_device, open_device
 from ..net.beyond import settle
+from ..net.quantize.accuracy import rms
 from .driver import ActorDriver
 from .guard import Attempt, calibration_trial, guarded
 from .policy import Floats, Policy, as_states
@@ -81,4 +82,4 @@ def run_policy(
     host_frames = settle(truth, results, outcome.reasons, dict, accept_loss=accept_loss)
     with np.errstate(invalid="ignore"):
         errors = np.where(actions == trial.actions, 0, np.subtract(actions, trial.actions, dtype=float))
-    return PolicyRun(actions, config, saturations, cycles, host_frames, float(np.sqrt(np.mean(errors**2))))
+    return PolicyRun(actions, config, saturations, cycles, host_frames, float(rms(errors)))

@@ -4,26 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..net.quantize.accuracy import POOR_DB, Verdict
-from .policy import Floats, Policy
+from ..net.quantize.accuracy import FRAME_LEEWAY_DB, POOR_DB, Verdict, decibels, rms, truth_and_errors
+from .policy import Chosen, Floats, Policy
 from .quantized import Integers, QuantizedPolicy
-from .yardstick import Chosen, Yardstick
+from .yardstick import Yardstick
 
-_STATE_DB, _SATURATED_DB = POOR_DB - 5, POOR_DB + 10
+_STATE_DB, _SATURATED_DB = POOR_DB - FRAME_LEEWAY_DB, POOR_DB + 10
 """What one state's results must reach, where all together are good. Rounding has its unlucky states."""
-
-
-@np.errstate(invalid="ignore")
-def _errors(truth: Floats, result: Floats) -> Floats:
-    """Beyond binary32's own rounding. Where the truth is NaN, anything will do."""
-    errors = np.nan_to_num(abs(result - truth), nan=np.inf)
-    errors = np.maximum(errors - 2e-7 * abs(np.nan_to_num(truth, posinf=0, neginf=0)), 0)
-    return np.where((result == truth) | np.isnan(truth), 0, errors)
-
-
-def _decibels(shares: Floats) -> Floats:
-    """How far results are above their errors, which are given as shares of the results' sizes."""
-    return -20 * np.log10(np.clip(shares, 1e-10, 1e10))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,21 +50,20 @@ class Trial:
         self._yardstick: Yardstick = Yardstick(policy, self.inputs, self._results, typical)
         self.usual = self._yardstick.usual
 
-    @np.errstate(invalid="ignore")
     def _wrong_after_the_host(self, actions: Floats) -> Chosen:
         """A choice must be the same one. A real number, such as a probability, must be close."""
-        truth, actions = self.actions.astype(np.float64), actions.astype(np.float64)
-        finite = np.nan_to_num(truth, posinf=0, neginf=0)
+        finite, errors = truth_and_errors(self.actions.astype(np.float64), actions, np.float32)
         spreads = finite[self.usual].std(axis=0)
         sizes = np.maximum(np.maximum(spreads, 0.1 * spreads.max()), 0.1 * abs(finite))
         sizes *= (finite != np.rint(finite)).any(axis=0)
-        return (_errors(truth, actions) > sizes * 10 ** (-_STATE_DB / 20)).any(axis=1)
+        not_infinite = np.isinf(self.actions) & (actions != self.actions)
+        return ((errors > sizes * 10 ** (-_STATE_DB / 20)) | not_infinite).any(axis=1)
 
     def _verdict(self, shares: Floats, least_db: float) -> Verdict:
         """On the worst result, given each error as a share of its size."""
         if not len(shares):
             return Verdict()
-        snrs = _decibels(np.sqrt(np.mean(shares**2, axis=0)))
+        snrs = decibels(1, rms(shares, 0))
         return Verdict(
             float(snrs.min()), float(snrs.min()) - least_db, self._name, channel=int(snrs.argmin())
         )
@@ -87,9 +73,9 @@ class Trial:
         expected, saturated = quantized.infer(quantized.input_words(self.inputs))
         results = quantized.decode(expected if words is None else words)
         actions = self.policy.host.actions(self.states, results)
-        shares = _errors(self._results, results) / self._yardstick.sizes
+        shares = truth_and_errors(self._results, results, np.float32)[1] / self._yardstick.sizes
         verdict = self._verdict(shares[self.usual], POOR_DB)
-        snrs = _decibels(shares.max(axis=1))
+        snrs = decibels(1, shares.max(axis=1))
         off = snrs < np.where(saturated, _SATURATED_DB, POOR_DB if verdict.poor else _STATE_DB)
         wrong = off | self._wrong_after_the_host(actions) if self.policy.host.after else off
 

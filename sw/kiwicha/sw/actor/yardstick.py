@@ -8,37 +8,14 @@ rounding is no fault.
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..net.quantize.accuracy import beneath_a_gap
-from .policy import Floats, Policy
+from ..net.quantize.accuracy import rms
+from ..net.quantize.outliers import FEW, beneath_a_gap, find_loud
+from .policy import Chosen, Floats, Policy
 from .quantizer import inputs_around
 
-Chosen = NDArray[np.bool_]
-"""Some of the states, or of the results."""
-
-_FEW = 8
-"""Fewer states than this show no spread."""
-_LOUD, _GAP = 10, 30
-"""Times as large as nine states in ten; and as large as the next smaller state."""
 _FAINT = 0.01
 """Of the calibration's magnitude."""
-
-
-def _loud(policy: Policy, inputs: Floats) -> tuple[Chosen, bool]:
-    """The states that move the first layer far more than the rest, and whether they are a mere long tail.
-
-    A tail is what a controller sees that is mostly at rest. Outliers are few, or have a gap below them.
-    """
-    inputs = np.clip(inputs, policy.state_low, policy.state_high)
-    effects = abs((inputs - np.median(inputs, axis=0)) @ policy.layers[0].weights.T).max(axis=1)
-    levels = np.sort(effects[effects > 0])
-    if not len(levels):
-        return effects > 0, False
-    lower, next_higher = levels[_FEW - 1 : -1], levels[_FEW:]
-    below_a_gap = lower[next_higher > _GAP * lower]
-    loud = effects > _LOUD * below_a_gap.min(initial=np.quantile(levels, 0.9, method="lower"))
-    return loud, bool(loud.sum() >= _FEW and not len(below_a_gap))
 
 
 class Yardstick:
@@ -48,7 +25,10 @@ class Yardstick:
         self, policy: Policy, inputs: Floats, results: Floats, calibration: "Yardstick | None"
     ) -> None:
         self._policy, self._inputs, self._results, self._calibration = policy, inputs, results, calibration
-        loud, has_a_tail = _loud(policy, inputs)
+        # A state is as loud as it moves the first layer.
+        clipped = np.clip(inputs, policy.state_low, policy.state_high)
+        moves = abs((clipped - np.median(clipped, axis=0)) @ policy.layers[0].weights.T)
+        loud, has_a_tail = find_loud(moves.max(axis=1))
         self.usual: Chosen = loud if loud.mean() > 0.5 else ~loud
         """The states of the more common kind."""
         last = policy.layers[-1]
@@ -83,7 +63,7 @@ class Yardstick:
             return self._calibration._typical_spreads
         results = self._results[self.usual]
         spreads = results.std(axis=0)
-        varies = (spreads > 1e-9 * abs(results).max(axis=0)) & (len(results) >= _FEW)
+        varies = (spreads > 1e-9 * abs(results).max(axis=0)) & (len(results) >= FEW)
         around = self._policy.results(inputs_around(self._policy, self._inputs[self.usual])).std(axis=0)
         spreads = np.maximum(np.where(varies, spreads, around), self._least_spreads(self.usual))
         return np.where(spreads > 0, spreads, 0.01 * np.maximum(abs(results[0]), 1))
@@ -91,7 +71,7 @@ class Yardstick:
     def _own_spreads(self, states: Chosen) -> Floats:
         """For states that may lie much closer together than the calibration's usual ones do."""
         results, typical = self._results[states], self._typical_spreads
-        if len(results) < _FEW:
+        if len(results) < FEW:
             return typical
         centres, deviations = np.median(results, axis=0), results.std(axis=0)
         # A long tail inflates the deviation, but not the quartile.
@@ -112,7 +92,7 @@ class Yardstick:
             values = np.unique(self._results[:, column])
             if (small := beneath_a_gap(values)) is not None:
                 rows = np.isin(self._results[:, column], values[small])
-                sizes[rows, column] = np.minimum(sizes[rows, column], np.sqrt(np.mean(values[small] ** 2)))
+                sizes[rows, column] = np.minimum(sizes[rows, column], rms(values[small]))
 
     @cached_property
     def sizes(self) -> Floats:

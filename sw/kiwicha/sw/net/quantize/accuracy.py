@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..arithmetic import Array
+from .outliers import FEW, beneath_a_gap
 from .ranges import allow_for_chance
 
 POOR_DB = 20
@@ -18,11 +20,8 @@ POOR_DB = 20
 POOR_QUANTIZED_DB = 12
 """A quantised model's own rounding makes runtimes disagree by more."""
 EXACT_DB = 200.0
-_FRAME_LEEWAY_DB = 5
+FRAME_LEEWAY_DB = 5
 """A frame may be this much below the limit for all together, since it may lie close to a typical one."""
-_FEW_VALUES = 8
-_APART = 16
-"""Values that are this many times as large as all the rest hide those."""
 
 
 @dataclass(frozen=True)
@@ -70,13 +69,13 @@ class Criterion:
     """They are inputs that were only moved or compared, so a channel of whole numbers must not change."""
 
 
-def _decibels(signal: Array, noise: Array) -> Array:
+def decibels(signal: Array | float, noise: Array) -> Array:
     with np.errstate(all="ignore"):
         ratio = 20 * np.log10(signal / noise)
     return np.where(noise > 0, np.clip(np.nan_to_num(ratio, nan=-EXACT_DB), -EXACT_DB, EXACT_DB), EXACT_DB)
 
 
-def _rms(values: Array, axis: int | tuple[int, ...] | None = None) -> Array:
+def rms(values: Array, axis: int | tuple[int, ...] | None = None) -> Array:
     return np.sqrt(np.mean(np.square(values), axis=axis))
 
 
@@ -89,9 +88,10 @@ def _by_channel(values: Array, axis: int) -> Array:
 
 
 @np.errstate(all="ignore")
-def _errors(truth: Array, result: Array) -> tuple[Array, Array]:
-    """The truth, with 0 where it is not finite, and each error beyond the truth's own rounding."""
-    rounding = 2 * float(np.finfo(truth.dtype).eps) if truth.dtype.kind == "f" else 0
+def truth_and_errors(truth: Array, result: Array, precision: DTypeLike | None = None) -> tuple[Array, Array]:
+    """The truth, with 0 where it is not finite, and each error beyond the rounding of its `precision`."""
+    kind = np.dtype(precision or truth.dtype)
+    rounding = 2 * float(np.finfo(kind).eps) if kind.kind == "f" else 0
     defined = np.isfinite(truth)
     truth = np.where(defined, truth, 0).astype(np.float64)
     errors = np.nan_to_num(np.abs(result - truth), nan=1e100, posinf=1e100) - rounding * np.abs(truth)
@@ -100,34 +100,26 @@ def _errors(truth: Array, result: Array) -> tuple[Array, Array]:
 
 def _channel_sizes(truth: Array) -> Array:
     """Each channel's deviation, or its magnitude if it does not vary."""
-    deviation, magnitude = truth.std(axis=(0, 1)), _rms(truth, (0, 1))
+    deviation, magnitude = truth.std(axis=(0, 1)), rms(truth, (0, 1))
     varies = deviation > 4e-7 * magnitude
     return np.where(varies, deviation, magnitude if not varies.any() else 0)
 
 
 def _frame_sizes(truth: Array, shares: bool) -> Array:
     """How far each frame is from a typical one, but no more than its own magnitude."""
-    magnitude = _rms(truth, (1, 2))
-    deviation = _rms(truth - np.median(truth.mean(axis=1), axis=0), (1, 2))
+    magnitude = rms(truth, (1, 2))
+    deviation = rms(truth - np.median(truth.mean(axis=1), axis=0), (1, 2))
     if shares or not deviation.any():
         return np.where(magnitude > 0, magnitude, magnitude.max())
     sizes = np.maximum(np.maximum(deviation, np.median(deviation)), 1e-3 * magnitude * (truth[0].size == 1))
-    if truth[0].size >= _FEW_VALUES:
+    if truth[0].size >= FEW:
         sizes = np.where(magnitude > 0, np.minimum(sizes, allow_for_chance(magnitude, truth[0].size)), sizes)
-    return np.where(sizes > 0, sizes, _rms(deviation))
+    return np.where(sizes > 0, sizes, rms(deviation))
 
 
 def _leeway(count: int) -> float:
     """The worst of many lies well below the rest, though nothing sets it apart."""
     return max(3 * math.log10(count / 16), 0)
-
-
-def beneath_a_gap(truth: Array) -> Array | None:
-    """Which values are left without any that are far larger than them all, such as a mask's."""
-    sizes = np.sort(np.abs(truth[truth != 0]))
-    least = max(_FEW_VALUES, len(sizes) // 16)
-    (gaps,) = np.nonzero(sizes[least:] > _APART * sizes[least - 1 : -1])
-    return np.abs(truth) <= sizes[gaps[-1] + least - 1] if len(gaps) else None
 
 
 def _changed_whole(name: str, truth: Array, errors: Array) -> Verdict:
@@ -143,37 +135,37 @@ def judge(name: str, truth: Array, result: Array, criterion: Criterion) -> Verdi
     verdict, least = Verdict(), criterion.least_db
     if not truth.size:
         return verdict
-    arrays = _errors(truth, result)
+    arrays = truth_and_errors(truth, result)
     if criterion.parts and not criterion.shares and (kept := beneath_a_gap(arrays[0])) is not None:
-        rest = float(_decibels(_rms(arrays[0][kept]), _rms(arrays[1][kept])))
-        verdict |= Verdict(rest, rest - least + _FRAME_LEEWAY_DB, name)
+        rest = float(decibels(rms(arrays[0][kept]), rms(arrays[1][kept])))
+        verdict |= Verdict(rest, rest - least + FRAME_LEEWAY_DB, name)
     for axis in criterion.axes:
         truth, errors = (_by_channel(array, axis) for array in arrays)
         if criterion.moved:
             verdict |= _changed_whole(name, truth, errors)
-        sizes = _rms(truth, (0, 1)) if criterion.shares else _channel_sizes(truth)
-        whole = float(_decibels(_rms(sizes) or np.ones(()), _rms(errors)))
+        sizes = rms(truth, (0, 1)) if criterion.shares else _channel_sizes(truth)
+        whole = float(decibels(rms(sizes) or np.ones(()), rms(errors)))
         verdict |= Verdict(whole, whole - least, name)
         if not criterion.parts or not sizes.any():
             continue
         if not criterion.shares:
             samples = truth[..., 0].size
-            sizes = np.where(sizes > 0, sizes, _rms(truth, (0, 1)))
+            sizes = np.where(sizes > 0, sizes, rms(truth, (0, 1)))
             sizes = allow_for_chance(np.where(sizes > 0, sizes, np.median(sizes[sizes > 0])), samples - 1)
-            channels = _decibels(sizes, _rms(errors, (0, 1)))
+            channels = decibels(sizes, rms(errors, (0, 1)))
             worst = int(channels.argmin())
             margin = float(channels[worst]) - least + _leeway(len(channels))
             verdict |= Verdict(float(channels[worst]), margin, name, channel=worst)
             truth, errors = truth / sizes, errors / sizes
-        frames = _decibels(_frame_sizes(truth, criterion.shares), _rms(errors, (1, 2)))
+        frames = decibels(_frame_sizes(truth, criterion.shares), rms(errors, (1, 2)))
         worst = int(frames.argmin())
-        margin = float(frames[worst]) - least + _FRAME_LEEWAY_DB + _leeway(len(frames))
+        margin = float(frames[worst]) - least + FRAME_LEEWAY_DB + _leeway(len(frames))
         verdict |= Verdict(float(frames[worst]), margin, name, frame=worst)
     return verdict
 
 
 def typical_snr_db(truth: Array, result: Array, *, varying: bool) -> float:
     """Of a layer's results, channels last: the median over frames, of their `varying` part or of all."""
-    truth, errors = (_by_channel(array, -1) for array in _errors(truth, result))
+    truth, errors = (_by_channel(array, -1) for array in truth_and_errors(truth, result))
     sizes = _frame_sizes(truth, shares=not varying)
-    return float(np.median(_decibels(np.where(sizes > 0, sizes, 1), _rms(errors, (1, 2)))))
+    return float(np.median(decibels(np.where(sizes > 0, sizes, 1), rms(errors, (1, 2)))))

@@ -1,4 +1,4 @@
-"""Frames that lie so far out that a calibration is better without them."""
+"""Frames and values that lie so far out that they would spoil a calibration, or hide the others' errors."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,13 @@ import numpy as np
 
 from ..arithmetic import Array
 
+FEW = 8
+"""Fewer values than this show no spread."""
 _OUTLIER = 8
+_APART = 16
+"""Values that are this many times as large as all the rest hide those."""
+_LOUD, _GAP = 10, 30
+"""Times as large as nine frames in ten; and as large as the next smaller frame."""
 
 
 def find_outliers(frames: Mapping[str, Array]) -> Array:
@@ -23,3 +29,29 @@ def find_outliers(frames: Mapping[str, Array]) -> Array:
         beyond = (peaks > _OUTLIER * usual) & (usual > 0)
         found |= beyond[:, 0] if beyond.any(axis=1).mean() > 0.25 else beyond.any(axis=1)
     return found
+
+
+def _below_gaps(sizes: Array, least: int, ratio: float) -> Array:
+    """Those of the sorted `sizes`, from the `least`-th on, after which the next is `ratio` times as large."""
+    lower, next_higher = sizes[least - 1 : -1], sizes[least:]
+    return lower[next_higher > ratio * lower]
+
+
+def beneath_a_gap(truth: Array) -> Array | None:
+    """Which values are left without any that are far larger than them all, such as a mask's."""
+    sizes = np.sort(np.abs(truth[truth != 0]))
+    edges = _below_gaps(sizes, max(FEW, len(sizes) // 16), _APART)
+    return np.abs(truth) <= edges[-1] if len(edges) else None
+
+
+def find_loud(sizes: Array) -> tuple[Array, bool]:
+    """Given a size for each frame: which are far larger than the rest, and whether they are a mere long tail.
+
+    A tail is what a controller sees that is mostly at rest. Outliers are few, or have a gap below them.
+    """
+    levels = np.sort(sizes[sizes > 0])
+    if not len(levels):
+        return sizes > 0, False
+    edges = _below_gaps(levels, FEW, _GAP)
+    loud = sizes > _LOUD * edges.min(initial=np.quantile(levels, 0.9, method="lower"))
+    return loud, bool(loud.sum() >= FEW and not len(edges))
