@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from kiwicha.hw.actor import ActorConfig, ActorCore
@@ -143,6 +143,7 @@ def test_a_calibration_from_long_episodes_that_are_mostly_at_rest_is_ordinary(na
     st.sampled_from([1, 2, 5, 40]),
     st.sampled_from([0.01, 1, 30]),
 )
+@example(274080, "relu", "relu", 1, 0.01)
 def test_an_ordinary_policy_is_not_refused(seed, hidden, output, count, size):
     states = size * np.random.default_rng(seed).normal(size=(count, 4))
     quantize_policy(random_policy((4, 16, 16, 2), seed, hidden, output), states, ActorConfig())

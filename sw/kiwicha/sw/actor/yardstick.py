@@ -64,8 +64,10 @@ class Yardstick:
         results = self._results[self.usual]
         spreads = results.std(axis=0)
         varies = (spreads > 1e-9 * abs(results).max(axis=0)) & (len(results) >= FEW)
-        around = self._policy.results(inputs_around(self._policy, self._inputs[self.usual])).std(axis=0)
-        spreads = np.maximum(np.where(varies, spreads, around), self._least_spreads(self.usual))
+        around = self._policy.results(inputs_around(self._policy, self._inputs[self.usual]))
+        # A clip may hold a result all around the calibration, and yet not in it.
+        nearby = np.maximum(around.std(axis=0), abs(around.mean(axis=0) - results.mean(axis=0)))
+        spreads = np.maximum(np.where(varies, spreads, nearby), self._least_spreads(self.usual))
         return np.where(spreads > 0, spreads, 0.01 * np.maximum(abs(results[0]), 1))
 
     def _own_spreads(self, states: Chosen) -> Floats:
