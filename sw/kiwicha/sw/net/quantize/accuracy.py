@@ -6,10 +6,9 @@ against how far its own frame lies from a typical one.
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ..arithmetic import Array
 from .outliers import FEW, beneath_a_gap
@@ -88,10 +87,10 @@ def _by_channel(values: Array, axis: int) -> Array:
 
 
 @np.errstate(all="ignore")
-def truth_and_errors(truth: Array, result: Array, precision: DTypeLike | None = None) -> tuple[Array, Array]:
+def truth_and_errors(truth: Array, result: Array, precision: Any = None) -> tuple[Array, Array]:
     """The truth, with 0 where it is not finite, and each error beyond the rounding of its `precision`."""
-    kind = np.dtype(precision or truth.dtype)
-    rounding = 2 * float(np.finfo(kind).eps) if kind.kind == "f" else 0
+    kind = precision or truth.dtype
+    rounding = 2 * float(np.finfo(kind).eps) if np.issubdtype(kind, np.floating) else 0
     defined = np.isfinite(truth)
     truth = np.where(defined, truth, 0).astype(np.float64)
     errors = np.nan_to_num(np.abs(result - truth), nan=1e100, posinf=1e100) - rounding * np.abs(truth)
