@@ -118,6 +118,12 @@ def test_a_growing_file_keeps_earlier_ones_and_whole_records(tmp_path):
     assert listing(tmp_path) == {"r.partial.xyz": "first", "r.partial-2.xyz": "second", "r.xyz": "all"}
 
 
+def test_no_other_run_gets_a_file_that_is_growing():
+    with files.growing_file("r.xyz") as partial, pytest.raises(InputError, match="another run"):
+        with files.claim(partial):
+            pass
+
+
 @pytest.mark.parametrize("private", [0o600, 0o640, 0o755])
 def test_a_replaced_file_has_its_mode_from_the_first_byte(private, tmp_path):
     (path := tmp_path / "r.xyz").touch()

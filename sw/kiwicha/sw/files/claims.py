@@ -104,7 +104,8 @@ def growing_file(path: PathLike) -> Iterator[Path]:
         if partial != first:
             _log.info("%s is kept; this run grows in %s", first, partial.name)
         try:
-            yield partial
+            with claim(partial):
+                yield partial
         except BaseException:
             if partial.is_file() and not partial.stat().st_size:
                 partial.unlink()
