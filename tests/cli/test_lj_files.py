@@ -198,6 +198,12 @@ def test_what_cannot_be_accounted_for_is_refused(lj, name, case):
         "flat.xyz": (xyz(*PAIR, comment='Lattice="10 0 0 0 1 0 0 0 10"'), "--open y"),
         "column.xyz": (xyz("Ar 0 0 0 1", "Ar 1.5 0 0 1", columns="mine:R:1"), "--ignore mine"),
         "section.data": (data(ATOMS, "extra\n\n1 1\n2 -1\n"), "--ignore extra"),
+        "my-charge.dump": (dump("x y z d_charge", "0 0 0 1", "1.5 0 0 -1"), "--ignore d_charge"),
+        "plane.xyz": (
+            xyz("Ar 0 0 0 1 0", "Ar 1.5 0 0 1 0", columns="v_x:R:1:v_y:R:1"),
+            "--ignore v_x",
+            "--ignore v_y",
+        ),
         "nm.gro": (gro(0, 0.51, box="3 3 3"), "--units gromacs", "--sigma 0.34 --cutoff 1"),
         "reduced.gro": (gro(0, 1.5, box="9 9 9"), "--units gromacs"),
     }
@@ -206,6 +212,27 @@ def test_a_refusal_names_the_option_that_settles_it(lj, name, case):
     content, option, *others = case
     lj.forces(name, content, *others).assert_refused(name, option)
     assert lj.forces(name, content, option, *others).json["energy"] == pytest.approx(U)
+
+
+@pytest.mark.parametrize(
+    "comment",
+    [
+        "10 10 10",
+        "10.0 0 0 0 10.0 0 0 0 10.0",
+        "Box size: 10 x 10 x 10",
+        "T=1 L=10",
+        "cell 10 10 10 90 90 90",
+    ],
+)
+def test_a_box_in_a_plain_comment_is_not_dropped(lj, comment):
+    lj.forces("a.xyz", xyz("Ar 0.5 0 0", "Ar 9 0 0", comment=comment)).assert_refused("Lattice=", "box")
+    assert lj.forces("a.xyz", None, "--ignore box").json["energy"] == 0
+
+
+@pytest.mark.parametrize("comment", ["2", "100 0.5 -0.32", "in a box, T = 0.8", "lattice constant 5.26"])
+def test_other_numbers_in_a_comment_are_no_box(lj, comment):
+    content = xyz("Ar 0 0 0", "Ar 1.5 0 0", comment=comment)
+    assert lj.forces("a.xyz", content).json["energy"] == pytest.approx(U)
 
 
 def test_a_thin_box_may_be_meant(lj):

@@ -17,6 +17,7 @@ from tests.sw.lj.systems import assert_same_state, jittered, moving
 HERE = Path(__file__).parent
 SHEET = dump("x y z", *(f"{x} {y} 0" for x in (1, 2, 3) for y in (1, 2, 3)))
 FAST = xyz("Ar 0 0 0 1 0 0", "Ar 5 5 5 0 0 0", columns="vel:R:3")
+UNNAMED_VECTORS = xyz("Ar 0 0 0 1 0 0", "Ar 1.5 0 0 0 0 0")
 
 
 @pytest.fixture
@@ -42,8 +43,11 @@ def liquid(tmp_path):
         ("a.data", flying("(written by ASE)").replace("Masses\n\n1 40\n2 40\n", ""), "--dt 0.005"),
         ("a.xyz", FAST, "--dt 0.005"),
         ("a.xyz", FAST, "--dt-fs 5 --units metal"),
+        ("a.xyz", FAST.replace("vel:R:3", "vx:R:1:vy:R:1:vz:R:1"), "--dt 0.005"),
+        ("a.xyz", FAST.replace("vel:R:3", "v_x:R:1:v_y:R:1:v_z:R:1"), "--dt 0.005"),
+        ("a.dump", FLYING, "--sigma 3.4 --dt 0.005 --units lj"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_velocities_are_in_the_files_units(lj, name, content, options):
     assert lj.run(name, content, options).status == 0
@@ -60,6 +64,9 @@ def test_velocities_are_in_the_files_units(lj, name, content, options):
         ("a.data", flying("units = lj"), "--dt-fs 1", "--dt"),
         ("a.xyz", FAST, "--dt-fs 1", "--units"),
         ("a.dump", FLYING, "--units real", "--mass"),
+        ("a.dump", FLYING, "--sigma 3.4 --mass 39.948", "--units"),
+        ("a.xyz", FAST.replace(" Prop", "Timestep=0 Prop"), "--sigma 3.4", "--units"),
+        ("a.xyz", UNNAMED_VECTORS, "", "Properties="),
         ("a.xyz", xyz("A 0 0 0", "B 4 0 0"), "--kelvin 90", "--mass"),
         ("a.gro", gro(0, 0.15, name="BEAD"), "", "--mass"),
         ("a.dump", SHEET, "--kt 1", "--open z"),
@@ -72,7 +79,7 @@ def test_velocities_are_in_the_files_units(lj, name, content, options):
         ("a.xyz", DIMER, "--core md --damping 1", "thermostat"),
         ("a.xyz", DIMER, "--thermostat 1", "--core md"),
     ],
-    ids=range(18),
+    ids=range(21),
 )
 def test_a_guess_or_what_a_core_cannot_do_is_refused_by_name(lj, name, content, options, words):
     lj.run(name, content, options).assert_refused(words)
@@ -152,6 +159,53 @@ def test_a_trajectory_carries_exclusions_bonds_and_units(lj):
     assert lj.run("a.xyz", DIMER, "--units real --exclude", lj.file("bonds", "0 1\n")).status == 0
     assert lj.forces("out.xyz", None).json["pairs"] == 0
     lj.forces("out.xyz", None, "--units metal").assert_refused("real")
+
+
+@pytest.mark.parametrize("core", ["engine", "md"])
+def test_a_trajectory_carries_its_shift_and_tail(lj, core):
+    def energy(name, *options):
+        return lj.forces(name, None, *options).json["energy"]
+
+    first = lj.run("a.xyz", DIMER, "--shift --tail --core", core).json
+    again = lj.run("b.xyz", lj.output.read_bytes(), "--core", core).json
+    assert again["shift"] and again["tail"]
+    assert again["energy_per_atom"] == pytest.approx(first["energy_per_atom"], abs=1e-5)
+    assert energy("b.xyz") == pytest.approx(2 * first["potential_per_atom"], rel=1e-5)
+    assert energy("b.xyz", "--no-tail") - energy("b.xyz", "--no-tail --no-shift") == pytest.approx(
+        -0.3148571525 - U, rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("carried", ["species", "exclusions"])
+def test_atoms_that_were_sorted_do_not_keep_what_goes_by_their_places(lj, carried):
+    lj.output = lj.folder / "out.traj"
+    pairs = "--pair A A 1 1 --pair B B 2 1"
+    options = [pairs] if carried == "species" else ["--exclude", lj.file("pairs", "0 1\n")]
+    energy = lj.run("a.xyz", xyz("A 0 0 0", "A 1.5 0 0", "B 3.5 0 0"), *options).json["potential_per_atom"]
+    frame = ase.io.read(lj.output)
+    ase.io.write(lj.folder / "same.xyz", frame)
+    assert lj.forces("same.xyz", None).json["energy"] == pytest.approx(3 * energy, rel=1e-5)
+    for name in "sorted.xyz", "sorted.traj":
+        ase.io.write(lj.folder / name, frame[::-1])
+        lj.forces(name, None).assert_refused("lost their array" if carried == "species" else "reordered")
+
+
+def test_three_unnamed_columns_matter_only_to_a_run_that_keeps_velocities(lj):
+    assert lj.forces("a.xyz", UNNAMED_VECTORS).json["energy"] == pytest.approx(U)
+    for option in "--kt 0", "--ignore 5":
+        assert lj.run("a.xyz", None, option).json["energy_per_atom"] == pytest.approx(U / 2, rel=1e-4)
+
+
+def test_the_numbers_in_an_xyz_dump_are_types_and_no_elements(lj):
+    assert lj.run("a.xyz", xyz("2 0 0 0", "3 1.5 0 0", comment=" Atoms. Timestep: 0")).status == 0
+    assert read_atoms(lj.output).get_masses().tolist() == [1, 1]
+
+
+def test_selective_dynamics_hold_atoms(lj):
+    content = xyz("Ar 0 0 0 F F F", "Ar 1.5 0 0 T T T", columns="selective_dynamics:L:3")
+    assert lj.run("a.xyz", content).status == 0
+    held, free = read_atoms(lj.output).positions[:, 0]
+    assert held == 0 and free < 1.5
 
 
 def test_md_resumes_from_a_trajectory_of_version_1(lj):

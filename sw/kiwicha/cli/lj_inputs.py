@@ -40,8 +40,9 @@ def add_inputs(command: argparse.ArgumentParser) -> None:
         help="A B EPSILON SIGMA [RC]; repeatable",
     )
     add("--mix", choices=("geometric", "arithmetic"), help="for unlike pairs not given (default: geometric)")
-    add("--shift", action="store_true", help="shift each pair's energy to zero at the cutoff")
-    add("--tail", action="store_true", help="add the long-range correction to the energy")
+    switch, as_before = argparse.BooleanOptionalAction, "(default: no, or as a trajectory has it)"
+    add("--shift", action=switch, help=f"shift each pair's energy to zero at the cutoff {as_before}")
+    add("--tail", action=switch, help=f"add the long-range correction to the energy {as_before}")
     add("--exclude", metavar="FILE", help="pairs to leave out: two atom indices a line, from 0")
     add("--coulomb", choices=["none"], help="leave out the file's charges (default: refuse them)")
     add(
@@ -91,8 +92,7 @@ def potential_figures(resolved: "Resolved") -> dict[str, Any]:
         figures |= {"epsilon": potential.epsilon, "sigma": potential.sigma}
     if mixed := resolved.mixed():
         figures |= {"mixed_pairs": mixed, "mix": potential.mix}
-    if potential.coulomb:
-        figures["coulomb"] = potential.coulomb
+    figures |= {name: value for name in ("shift", "tail", "coulomb") if (value := getattr(potential, name))}
     if len(resolved.exclude):
         figures["excluded_pairs"] = len(resolved.exclude)
     return figures

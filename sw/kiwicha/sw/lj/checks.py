@@ -22,6 +22,8 @@ _ALONE = "for Lennard-Jones alone, add --coulomb none (in Python, coulomb='none'
 # Enough to tell how far apart atoms are.
 _SAMPLE = 2000
 _FEW = 8
+# Less than that of helium in angstrom, and more than the smallest of a system in reduced units.
+_ANGSTROM_SIGMA = 2
 
 
 def check_charges(atoms: Atoms, potential: LennardJones) -> None:
@@ -50,14 +52,15 @@ def file_pairs(source: Source, potential: LennardJones, is_whole: bool) -> list[
     raise InputError(f"the file's potential is {style}, which is not computed; {cure}")
 
 
-def largest_sigma(potential: LennardJones) -> float:
-    sigmas = [values[1] for values in potential.pairs.values() if values[0]]
-    return max(sigmas, default=0 if potential.pairs or not potential.epsilon else potential.sigma or 0)
+def _sigmas(potential: LennardJones) -> list[float]:
+    """Those of the pairs that interact, or else a single 0."""
+    pairs = potential.pairs.values() or [(potential.epsilon or 0, potential.sigma or 0)]
+    return [values[1] for values in pairs if values[0] and values[1]] or [0]
 
 
 def check_lengths(atoms: Atoms, source: Source, potential: LennardJones) -> None:
     """GROMACS's files become angstrom, and their users think in nm."""
-    if "nm" not in source.doubts or not (sigma := largest_sigma(potential)):
+    if "nm" not in source.doubts or not (sigma := max(_sigmas(potential))):
         return
     check_positions(atoms.positions)
     sample: Any = atoms[:_SAMPLE]
@@ -82,7 +85,7 @@ def check_axes(atoms: Atoms, source: Source, potential: LennardJones) -> None:
             f"add --open {hugged}, or if it is periodic --open none"
         )
     for at, (axis, length) in enumerate(zip("xyz", atoms.cell.lengths(), strict=True)):
-        thin = potential.cutoff if axis == "z" and "plane" in source.doubts else largest_sigma(potential)
+        thin = potential.cutoff if axis == "z" and "plane" in source.doubts else max(_sigmas(potential))
         if atoms.pbc[at] and 0 < length <= min(thin, potential.cutoff) and not np.ptp(atoms.positions[:, at]):
             raise InputError(
                 f"all atoms have one {axis}, and would meet their own images {length:g} away; "
@@ -116,11 +119,8 @@ def check_motion(atoms: Atoms, potential: LennardJones, *, keeps_velocities: boo
             "the atoms have Bonds or Angles, whose forces are not computed, so molecules would fall apart; "
             "run them in LAMMPS with LammpsForces, or for free atoms add --bonds none (in Python, bonds=0)"
         )
-    if keeps_velocities and {"reduced", "velocities"} <= set(source.doubts):
-        raise InputError(
-            "the file names no units, and has the masses of elements, so its velocities are not clear; "
-            "add --units real or metal, or for consistent units --units lj"
-        )
+    if keeps_velocities:
+        _check_velocities(source, potential)
     for name in {"vel", "velo", "velocities", "mass"} & set(atoms.arrays):
         if not atoms.has("masses" if name == "mass" else "momenta") and (keeps_velocities or name == "mass"):
             raise InputError(f"ASE leaves the array {name} unused; read the file with read_atoms")
@@ -133,6 +133,20 @@ def check_motion(atoms: Atoms, potential: LennardJones, *, keeps_velocities: boo
         )
     if not atoms.numbers.all():
         _log.info("Atoms that are no elements have the mass 1; --mass sets another")
+
+
+def _check_velocities(source: Source, potential: LennardJones) -> None:
+    if "vectors" in source.doubts:
+        raise InputError(
+            "the file's columns 5 to 7 may be velocities; if so, put Properties=species:S:1:pos:R:3:vel:R:3 "
+            "in its comment, and if not, add --kt or --ignore 5"
+        )
+    in_angstrom = "units" in source.doubts and min(_sigmas(potential)) > _ANGSTROM_SIGMA
+    if "velocities" in source.doubts and (in_angstrom or "reduced" in source.doubts):
+        raise InputError(
+            "the file names no units, and its masses or sigma are those of real atoms, so its velocities are "
+            "not clear; add --units real or metal, or for consistent units --units lj"
+        )
 
 
 def check_heating(atoms: Atoms) -> None:

@@ -28,6 +28,7 @@ from .source import Source, record
 
 MAX_STEPS = 100_000_000
 DAMPING_STEPS = 100
+_OF_VELOCITIES = {"velocities", "vectors"}
 
 
 def run_nve(
@@ -256,8 +257,8 @@ def _heat(atoms: Atoms, kt: float, seed: int) -> None:
     if not 0 <= kt < math.inf:
         raise InputError(f"the temperature must be finite and not negative, not {kt}")
     check_heating(atoms)
-    if "velocities" in (doubts := Source.of(atoms).doubts):
-        record(atoms, doubts=[each for each in doubts if each != "velocities"])
+    if (doubts := set(Source.of(atoms).doubts)) & _OF_VELOCITIES:
+        record(atoms, doubts=sorted(doubts - _OF_VELOCITIES))
     masses = atoms.get_masses()[:, None]
     momenta = np.random.default_rng(seed).standard_normal((len(atoms), 3)) * np.sqrt(masses)
     free = ~still_axes(atoms, keeps_velocities=False)

@@ -89,7 +89,7 @@ class Species(NamedTuple):
 def classify(atoms: Atoms, resolved: Resolved) -> Species:
     potential, species, _ = resolved
     if potential.tail and not atoms.pbc.all():
-        raise InputError("the tail correction needs a cell that is periodic on all axes; leave out tail")
+        raise InputError("the tail correction needs a cell that is periodic on all axes; turn tail off")
     labels = np.zeros(len(atoms)) if species is None else species
     present, kinds, counts = np.unique(labels, return_inverse=True, return_counts=True)
     return Species(kinds.astype(np.int32), counts, potential.table([str(each) for each in present]))

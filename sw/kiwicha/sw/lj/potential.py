@@ -60,7 +60,7 @@ class LennardJones:
     pairs that are not given are mixed: epsilon geometrically, sigma and cutoff by `mix`.
 
     What is not given here comes from the atoms' file or trajectory. Failing that, `epsilon` and `sigma` are
-    1, and `mix` is geometric.
+    1, `mix` is geometric, and there is no shift or tail.
     """
 
     cutoff: float
@@ -68,9 +68,9 @@ class LennardJones:
     sigma: float | None = None
     pairs: Mapping[tuple[str, str], Sequence[float]] = field(default_factory=dict)
     mix: str | None = None
-    shift: bool = False
+    shift: bool | None = None
     """Shift each pair's energy to zero at its cutoff."""
-    tail: bool = False
+    tail: bool | None = None
     """Add the long-range correction to energy and stress."""
     coulomb: str | None = None
     """Atoms with charges are refused, unless this is ``"none"``."""

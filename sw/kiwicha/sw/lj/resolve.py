@@ -20,6 +20,7 @@ from .source import KEY, OWN_SPECIES, Source
 BONDS_APART = 3
 """The default of LAMMPS's `special_bonds`, and GROMACS's usual `nrexcl`."""
 _NAMINGS = (OWN_SPECIES, "label", "type", None)
+_DEFAULTS = {"epsilon": 1.0, "sigma": 1.0, "mix": "geometric", "shift": False, "tail": False}
 _Pairs = dict[tuple[str, str], tuple[float, ...]]
 _log = logging.getLogger("kiwicha")
 
@@ -30,6 +31,8 @@ class Complete(LennardJones):
 
     epsilon: float = 1.0  # pyright: ignore[reportIncompatibleVariableOverride]
     sigma: float = 1.0  # pyright: ignore[reportIncompatibleVariableOverride]
+    shift: bool = False  # pyright: ignore[reportIncompatibleVariableOverride]
+    tail: bool = False  # pyright: ignore[reportIncompatibleVariableOverride]
 
 
 class Resolved(NamedTuple):
@@ -95,7 +98,7 @@ def resolve(
 
     source = Source.of(atoms)
     names, pairs = _pairs(atoms, source, potential, names)
-    defaults = {"epsilon": 1.0, "sigma": 1.0, "mix": "geometric"} | source.settings
+    defaults = _DEFAULTS | source.settings
     fields: dict[str, Any] = {
         name: defaults.get(name) if value is None else value for name, value in vars(potential).items()
     }
@@ -190,7 +193,8 @@ def _excluded(
     if not (bonds or carried):
         return given
     ids = atoms.arrays.get("id", [])
-    if source.count not in (None, len(atoms)) or (bonds and (np.diff(ids) <= 0).any()):
+    is_reordered = (bonds and (np.diff(ids) <= 0).any()) or (carried and source.is_reordered(atoms))
+    if source.count not in (None, len(atoms)) or is_reordered:
         raise InputError(
             "atoms were added, removed or reordered since their pairs were numbered; "
             "give exclude, and set bonds=0"

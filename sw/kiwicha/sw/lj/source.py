@@ -1,6 +1,7 @@
 """What a file says besides its atoms. It travels in `Atoms.info`, and so into every frame of a trajectory."""
 
 import dataclasses
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,6 +39,8 @@ class Source:
     """The axes that the user has opened, which may be none."""
     arrays: dict[str, list[Any]] = field(default_factory=dict)
     """Arrays of species, for formats that cannot hold them."""
+    order: list[float] = field(default_factory=list)
+    """A frame's `order_marks`, if it has exclusions or such arrays, which do not follow sorted atoms."""
 
     doubts: list[str] = field(default_factory=list)
     """Each is a guess that `checks.py` refuses where it would change a result."""
@@ -59,9 +62,20 @@ class Source:
                 f"the key {KEY} is not of version {VERSION}; it is damaged, or needs a newer Kiwicha"
             )
         try:
-            return cls(**{name: value for name, value in stored.items() if name != "version"})
+            source = cls(**{name: value for name, value in stored.items() if name != "version"})
         except TypeError as error:
             raise InputError(f"the key {KEY} is damaged ({error})") from None
+        if any(len(names) != len(atoms) for names in source.arrays.values()) or source.is_reordered(atoms):
+            return dataclasses.replace(source, arrays={})
+        return source
+
+    def is_reordered(self, atoms: Atoms) -> bool:
+        """Whether these are still the atoms of the frame, but in another order."""
+        if len(self.order) != 2:
+            return False
+        plain, weighted = np.abs(np.subtract(order_marks(atoms), self.order))
+        rounding = 3e-8 * math.sqrt(len(atoms))  # ASE writes eight decimals
+        return plain < rounding and weighted > rounding * len(atoms)
 
     def stored(self) -> dict[str, Any]:
         """For JSON."""
@@ -74,6 +88,12 @@ class Source:
             return np.array(atoms.get_chemical_symbols(), str)
         names = atoms.arrays.get(array, self.arrays.get(array))
         return np.asarray(names).astype(str) if np.shape(names) == (len(atoms),) else None  # pyright: ignore
+
+
+def order_marks(atoms: Atoms) -> list[float]:
+    """Two sums of the momenta, of which only the second depends on the order. Wrapping changes neither."""
+    sizes = np.abs(atoms.get_momenta()).sum(axis=1)
+    return [float(sizes.sum()), float(sizes @ np.arange(len(atoms)))]
 
 
 def record(atoms: Atoms, *doubts: str, **fields: Any) -> None:

@@ -25,7 +25,7 @@ _MEANINGS = {
     "type": r"types?|(atom|particle)_?type",
     "label": r"labels?|typelabel",
     "bonds": r"bonds",
-    "move_mask": r"move_mask",
+    "move_mask": r"move_mask|selective_?dynamics",
 }
 # Results of other calculations, names and groupings, and what only other potentials act on.
 _NO_BEARING = re.compile(
@@ -34,6 +34,8 @@ _NO_BEARING = re.compile(
     r"|.*(force|energ|stress|virial|magmom|kind|name|residue|group|select|identifier|structure|cluster).*"
     r"|.*(coordination|centro|displacement|velocitymagnitude).*|kiwicha_.*"
 )
+# Whatever else such a name says, as in `d_charge` or `group_velocity`.
+_MAY_BEAR = re.compile(r"v_[xyz]|(?![cfv]_).*(charges?|velocit(y|ies)|mass(es)?|sigma|epsilon)")
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Reading:
 
     def check_columns(self, unused: Iterable[str]) -> None:
         for name in unused:
-            if not _NO_BEARING.fullmatch(name.lower()):
+            if _MAY_BEAR.fullmatch(name.lower()) or not _NO_BEARING.fullmatch(name.lower()):
                 self.refuse("column", name)
 
 

@@ -21,7 +21,7 @@ from kiwicha.hw.config import InputError
 
 from ...files import PathLike, growing_file, whole_record
 from ..resolve import Resolved
-from ..source import KEY, OWN_SPECIES
+from ..source import KEY, OWN_SPECIES, order_marks
 
 _SUFFIXES = (".traj", ".xyz", ".extxyz")
 _KINDS = {"f": "R", "i": "I", "u": "I", "b": "L", "U": "S", "O": "S"}
@@ -57,7 +57,7 @@ def trajectory_writer(
         frame = atoms.copy()
         frame.arrays |= species
         frame.info.pop("lammps_units", None)
-        frame.info[KEY] = stored
+        frame.info[KEY] = stored | ({"order": order_marks(frame)} if arrays or source.exclude else {})
         if atoms.calc is not None:
             frame.calc = SinglePointCalculator(frame, **atoms.calc.results)
         with whole_record(partial):

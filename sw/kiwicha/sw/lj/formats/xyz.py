@@ -18,6 +18,12 @@ from .units import UNITS
 _PLAIN = "species:S:1:pos:R:3"
 _VALUE = r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\{[^}]*\}|\[(?:\[[^]]*\]|[^][])*\]|\S*)"""
 _ENTRY = re.compile(rf"""(?<![^\s,;#])"?([A-Za-z_][\w.-]*)"?\s*=\s*({_VALUE})""")
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_LOOSE_CELL = re.compile(
+    rf"(?i)(?:^[\s#]*|\b(box|cell|lattice|L(?=\s*[=:]))\D{{0,20}}?)({_NUMBER}(?:[\s,x]+{_NUMBER})*)"
+)
+_BY_LAMMPS = re.compile(r"\s*(Atoms\. Timestep: |Timestep=\d+ )")
+_COMPONENTS = re.compile(r"(?i)(?<=:)(v|vel|velocity)([_.]?)x:R:1:\1\2y:R:1:\1\2z:R:1")
 _CELL_KEYS = ("lattice", "cell", "box")
 _KEPT = ("masses", "forces", "id", "mol-id", "tags", OWN_SPECIES)
 _WIDTHS = {
@@ -42,24 +48,55 @@ def read_xyz(text: str, reading: Reading) -> Atoms:
     """The last frame. Names that are no elements go into the array `label`."""
     lines = text.split("\n")
     start, count, vectors = _last_frame(lines)
-    if _is_ours(lines[start + 1]):
-        reading = Reading(reading.units, [*reading.ignore, *_carried_along(lines[start + 1])])
-    info = _keys(lines[start + 1], start + 2, reading)
+    comment = lines[start + 1]
+    if _is_ours(comment):
+        reading = Reading(reading.units, [*reading.ignore, *_carried_along(comment)])
+    info = _keys(comment, start + 2, reading)
     rows = rows_of(lines[start + 2 : start + 2 + count], start + 3)
     if start + 2 + count == len(lines) and rows:
-        if _is_ours(lines[start + 1]):
+        if _is_ours(comment):
             raise cut_short(rows[-1].words[-1])
         check_ending(text, [row.words[-1] for row in rows[-21:-1]])
     properties = info.pop("Properties", None)
     columns = _columns(properties or _PLAIN, reading)
     width = columns[-1].first + columns[-1].width
     table = Table(rows, width if properties or not rows else max(width, len(rows[0].words)))
-    if any(number(word) != 0 for column in range(width, table.width) for word in table.words(column)):
+    has_more = any(number(word) != 0 for column in range(width, table.width) for word in table.words(column))
+    if has_more and not _ends_in_vectors(table):
         reading.refuse("column", "5", "and those after it have no name, which Properties= would give")
     if vectors:
         cell = Table(rows_of(lines[start + 2 + count :][:vectors], start + count + 3), 4).vectors(1)
         info |= {"Lattice": np.pad(cell, ((0, 3 - vectors), (0, 0))).T, "pbc": np.arange(3) < vectors}
-    return _atoms(table, [each for each in columns if each.name not in reading.ignore], info, reading)
+    columns = [each for each in columns if each.name not in reading.ignore]
+    by_lammps = bool(_BY_LAMMPS.match(comment))
+    atoms = _atoms(table, columns, info, reading, has_types=by_lammps)
+    if has_more and "5" not in reading.ignore:
+        record(atoms, "vectors")
+    if by_lammps and "velocities" in Source.of(atoms).doubts:
+        record(atoms, "units")
+    if _gives_a_box(comment, atoms):
+        reading.refuse("comment's", "box", 'may be periodic, and should then be given as Lattice="..."')
+    return atoms
+
+
+def _ends_in_vectors(table: Table) -> bool:
+    """Velocities or forces, which matter only to a run. A species' parameters would be alike in its atoms."""
+    kinds = {(row.words[0], *row.words[4:]) for row in table.rows}
+    return table.width == 7 and len(kinds) > len(set(table.words(0)))
+
+
+def _gives_a_box(comment: str, atoms: Atoms) -> bool:
+    """Whether a comment such as `10 10 10` or `box: 10` gives lengths that the atoms about fill."""
+    if not len(atoms) or atoms.cell.array.any() or "pbc" in comment:
+        return False
+    spans = np.ptp(atoms.positions, axis=0)
+    for word, listed in _LOOSE_CELL.findall(comment):
+        values = np.array(re.findall(_NUMBER, listed), float)
+        if len(values) in (3, 6, 9) or (word and len(values) == 1):
+            lengths = np.linalg.norm(values.reshape(3, 3), axis=1) if len(values) == 9 else values[:3]
+            if (spans < 1.1 * lengths).all() and (spans > lengths / 2).any():
+                return True
+    return False
 
 
 def _is_ours(comment: str) -> bool:
@@ -149,7 +186,7 @@ def _flags(row: Row, count: int) -> list[bool]:
 def _columns(properties: str, reading: Reading) -> list[_Column]:
     if not re.fullmatch(r"([^:]+:[RISL]:[1-9]\d{0,3}:)+", properties + ":", re.IGNORECASE):
         raise ValueError(f"its Properties={properties[:80]} is no list of NAME:TYPE:COLUMNS")
-    fields, columns, first = properties.split(":"), [], 0
+    fields, columns, first = _COMPONENTS.sub("vel:R:3", properties).split(":"), [], 0
     for name, kind, width in zip(fields[::3], fields[1::3], map(int, fields[2::3]), strict=True):
         columns.append(_Column(name, kind.upper(), first, width))
         first += width
@@ -174,7 +211,9 @@ def _values(table: Table, column: _Column) -> np.ndarray:
     return parts[0] if column.width == 1 else np.column_stack(parts)
 
 
-def _atoms(table: Table, columns: list[_Column], info: dict[str, Any], reading: Reading) -> Atoms:
+def _atoms(
+    table: Table, columns: list[_Column], info: dict[str, Any], reading: Reading, *, has_types: bool
+) -> Atoms:
     arrays: dict[str, Any] = {}
     for column in columns:
         name, values = meaning(column.name) or column.name, _values(table, column)
@@ -188,7 +227,8 @@ def _atoms(table: Table, columns: list[_Column], info: dict[str, Any], reading: 
     cell, labels = info.pop("Lattice", np.zeros((3, 3))).T, arrays.pop("species", None)
     positions = arrays.pop("pos") + arrays.pop("image", np.zeros(3)) @ cell
     labels = [] if labels is None else labels.astype(str).tolist()
-    numbers = arrays.pop("Z", _atomic_numbers(labels) or [0] * len(positions))
+    numbers = elements(labels) if has_types else _atomic_numbers(labels)
+    numbers = arrays.pop("Z", numbers or [0] * len(positions))
     atoms = Atoms(numbers=numbers, positions=positions, cell=cell, pbc=info.pop("pbc", cell.any()), info=info)
     if labels and labels != atoms.get_chemical_symbols():
         arrays.setdefault("label", np.array(labels))
