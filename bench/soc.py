@@ -117,7 +117,7 @@ def networks() -> None:
 
 
 def science() -> None:
-    """The same for the science networks, which takes a quarter of an hour."""
+    """The same for the science networks, which is slow: they take 53 million cycles."""
     _print_networks(SCIENCE)
 
 
