@@ -237,6 +237,7 @@ def plain_actor(
     max_layers: int = ActorConfig.max_layers,
     max_width: int = ActorConfig.max_width,
     max_actions: int = ActorConfig.max_actions,
+    max_weights: int = ActorConfig.max_weights,
     multipliers: int = ActorConfig.multipliers,
     weight_bits: int = ActorConfig.weight_bits,
     activation_bits: int = ActorConfig.activation_bits,
