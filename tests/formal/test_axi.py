@@ -7,12 +7,12 @@ from kiwicha.hw.bus import (
     Control,
     ReadEngine,
     Register,
-    RegisterFile,
     WriteEngine,
     control_table,
     dma,
 )
 from kiwicha.hw.bus.axi import OKAY, SLVERR
+from kiwicha.hw.bus.register_file import RegisterFile
 from tests.formal.proof import Claim, Planted, checks
 from tests.formal.rules import Channel, beats, bursts, implies, moves, paired, source, steady, within
 

@@ -4,7 +4,8 @@ import cocotb
 import pytest
 from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp
 
-from kiwicha.hw.bus import Access, Field, Register, RegisterFile, RegisterTable
+from kiwicha.hw.bus import Access, Field, Register, RegisterTable
+from kiwicha.hw.bus.register_file import RegisterFile
 from kiwicha.sim.drivers import start
 from tests.hw.axi import stall_at_random
 from tests.support import simulate

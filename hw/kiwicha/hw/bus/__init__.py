@@ -3,7 +3,6 @@
 from .axi import Axi, AxiLite
 from .control import Control, control_table
 from .dma import ReadEngine, WriteEngine
-from .register_file import RegisterFile
 from .registers import Access, Field, Register, RegisterTable
 
 __all__ = ["Axi", "AxiLite"]

@@ -8,9 +8,6 @@ from amaranth import Module, Signal
 from .register_file import RegisterFile
 from .registers import Access, Field, Register, RegisterTable
 
-CORE_REGISTERS = 0x40
-"""The offset at which a core's own registers begin."""
-
 
 def control_table(
     *,

@@ -115,10 +115,24 @@ class _Engine(wiring.Component):
     m_axi: Bundle
     error: Signal
 
-    def __init__(self, members: dict[str, wiring.Member], parameters: _Parameters) -> None:
+    def __init__(
+        self,
+        *,
+        data_bits: int,
+        beats_bits: int = 24,
+        meta: Any = 0,
+        outstanding: int = 16,
+        longest_burst: int = 64,
+        cache: int = _NORMAL_BUFFERABLE,
+        protection: int = 0,
+    ) -> None:
+        parameters = _Parameters(data_bits, beats_bits, meta, outstanding, longest_burst, cache, protection)
         self._bursts, self._parameters = _Bursts(parameters), parameters
-        run = stream.Signature(_run_layout(parameters.beats_bits, parameters.meta))
-        super().__init__({"run": In(run), "error": Out(1), **members})
+        run = stream.Signature(_run_layout(beats_bits, meta))
+        super().__init__({"run": In(run), "error": Out(1), **self._own_ports(data_bits, meta)})
+
+    def _own_ports(self, data_bits: int, meta: Any) -> dict[str, wiring.Member]:
+        raise NotImplementedError
 
     def attach(self, m: Module, bus: Any) -> None:
         """Connect this engine's channels to the same channels of a core's own `m_axi`."""
@@ -139,25 +153,9 @@ class ReadEngine(_Engine):
     """Cycles from a word on the bus until `o`."""
     o: stream.Interface
 
-    def __init__(
-        self,
-        *,
-        data_bits: int,
-        beats_bits: int = 24,
-        meta: Any = 0,
-        outstanding: int = 16,
-        longest_burst: int = 64,
-        cache: int = _NORMAL_BUFFERABLE,
-        protection: int = 0,
-    ) -> None:
-        self._word = data.StructLayout({"data": data_bits, "last": 1, "meta": meta})
-        members = {
-            "o": Out(stream.Signature(self._word)),
-            "m_axi": Out(Axi(data_bits=data_bits, write=False)),
-        }
-        super().__init__(
-            members, _Parameters(data_bits, beats_bits, meta, outstanding, longest_burst, cache, protection)
-        )
+    def _own_ports(self, data_bits: int, meta: Any) -> dict[str, wiring.Member]:
+        word = data.StructLayout({"data": data_bits, "last": 1, "meta": meta})
+        return {"o": Out(stream.Signature(word)), "m_axi": Out(Axi(data_bits=data_bits, write=False))}
 
     def elaborate(self, platform: Any) -> Module:
         m, bus = Module(), self.m_axi
@@ -165,7 +163,7 @@ class ReadEngine(_Engine):
         wiring.connect(m, wiring.flipped(self.run), bursts.i)
         bursts.drive(m, bus, "ar")
 
-        m.submodules.words = words = Skid(self._word)
+        m.submodules.words = words = Skid(self.o.payload.shape())
         note = bursts.o
         m.d.comb += [bus.rready.eq(words.i.ready & note.valid), words.i.valid.eq(bus.rvalid & note.valid)]
         m.d.comb += [words.i.p.data.eq(bus.rdata), words.i.p.meta.eq(note.p.meta)]
@@ -189,26 +187,12 @@ class WriteEngine(_Engine):
     i: stream.Interface
     done: stream.Interface
 
-    def __init__(
-        self,
-        *,
-        data_bits: int,
-        beats_bits: int = 24,
-        meta: Any = 0,
-        outstanding: int = 16,
-        longest_burst: int = 64,
-        cache: int = _NORMAL_BUFFERABLE,
-        protection: int = 0,
-    ) -> None:
-        self._word = data.StructLayout({"data": data_bits, "strobe": data_bits // 8})
-        members = {
-            "i": In(stream.Signature(self._word)),
+    def _own_ports(self, data_bits: int, meta: Any) -> dict[str, wiring.Member]:
+        return {
+            "i": In(stream.Signature(data.StructLayout({"data": data_bits, "strobe": data_bits // 8}))),
             "done": Out(stream.Signature(meta, always_ready=True)),
             "m_axi": Out(Axi(data_bits=data_bits, read=False)),
         }
-        super().__init__(
-            members, _Parameters(data_bits, beats_bits, meta, outstanding, longest_burst, cache, protection)
-        )
 
     def elaborate(self, platform: Any) -> Module:
         m, bus = Module(), self.m_axi
@@ -218,7 +202,7 @@ class WriteEngine(_Engine):
 
         awaited = data.StructLayout({"last": 1, "meta": self._parameters.meta})
         m.submodules.responses = responses = Queue(awaited, depth=self._parameters.outstanding)
-        m.submodules.words = words = Skid(data.StructLayout({"word": self._word, "last": 1}))
+        m.submodules.words = words = Skid(data.StructLayout({"word": self.i.payload.shape(), "last": 1}))
         note, beats_left = bursts.o, Signal.like(bursts.o.p.length, reset_less=True)
         active, last, sent = Signal(), Signal(reset_less=True), Signal()
         m.d.comb += [self.i.ready.eq(active & words.i.ready), words.i.valid.eq(active & self.i.valid)]
