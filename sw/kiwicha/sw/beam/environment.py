@@ -32,7 +32,50 @@ def ripple_start(current_ua: float, machine: Machine, grid: Grid | None) -> Bunc
     return settled_on_a_grid_that_holds(current_ua, machine, grid, SETTLING_PERIODS)
 
 
-class BeamEnv(gymnasium.Env[Floats, Any]):
+class RingEnv(gymnasium.Env[Floats, Any]):
+    """A bunch in a `loop`, as the `feedback` core sees it. An episode is truncated after `periods`."""
+
+    def __init__(self, loop: Loop, machine: Machine, periods: float) -> None:
+        self.loop, settings = loop, loop.settings
+        self._length = math.ceil(periods * machine.turns_a_period / (settings.decimation * settings.interval))
+        size = settings.state_size(FeedbackConfig())
+        self.observation_space = gymnasium.spaces.Box(-_LARGEST_STATE, _LARGEST_STATE, (size,), np.float64)
+        self.action_space = gymnasium.spaces.Box(-1, 1, (len(loop.action_range[0]),), np.float32)
+        self._ring: Ring | None = None
+
+    def _begin(self, bunch: Bunch, noise: float) -> None:
+        self.bunch = bunch
+        """The episode's, which changes with each step."""
+        self._ring = Ring([bunch], self.loop.delay_turns, cavity_s=self.loop.cavity_s)
+        self._host, self._left, self._noise = HostLoop(self.loop), self._length, noise
+
+    def step(self, action: Any) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
+        """`info` has the step's mean `power_w` and mean `modulation`."""
+        if self._ring is None:
+            raise gymnasium.error.ResetNeeded("call reset before the first step")
+        shares = np.clip(bounded(action, len(self.loop.action_range[0]), "the action"), -1, 1)
+        seen, info = self._until_a_decision(self._levels(shares))
+        self._left -= 1
+        return *seen, self._left <= 0, info
+
+    def _levels(self, shares: Floats) -> Floats:
+        """The modulation in the turns after an action from -1 to 1."""
+        low, high = self.loop.action_range
+        return self._host.levels(low + (shares + 1) / 2 * (high - low))
+
+    def _until_a_decision(self, levels: Floats) -> tuple[tuple[Floats, float, bool], dict[str, Any]]:
+        """Apply `levels`, and then hold the last action for as long as the core sees nothing new."""
+        assert self._ring is not None
+        while True:
+            self._ring.modulate(levels)
+            power = self._ring.advance(len(levels))[0]
+            values = power_values(self.loop.digitize(power, self._noise, self.np_random), self.loop.settings)
+            if seen := next(filter(None, map(self._host.observe, values.tolist())), None):
+                return seen, {"power_w": float(power.mean()), "modulation": float(levels.mean())}
+            levels = self._host.levels(None)
+
+
+class BeamEnv(RingEnv):
     """One step is one decision of the `feedback` core, whose state, reward and threshold it shares.
 
     The state is the eight features, or with `raw` the latest power values. Actions are from -1 to 1, and map
@@ -54,50 +97,17 @@ class BeamEnv(gymnasium.Env[Floats, Any]):
         require("noise", noise, 0, 4096)
         require("periods", periods, 1e-3, 1e6)
         self._start = ripple_start(current_ua, machine or Machine(), grid)
-        self.loop, self._noise = loop or Loop.for_bunch(self._start, raw=raw), noise
-        require("delay_turns", self.loop.delay_turns, math.floor(lookahead(self._start)) + 1, math.inf)
-        settings = self.loop.settings
-        self._length = math.ceil(
-            periods * self._start.machine.turns_a_period / settings.decimation / settings.interval
-        )
-        size = settings.state_size(FeedbackConfig())
-        self.observation_space = gymnasium.spaces.Box(-_LARGEST_STATE, _LARGEST_STATE, (size,), np.float64)
-        self.action_space = gymnasium.spaces.Box(-1, 1, (len(self.loop.action_range[0]),), np.float32)
-        self._ring: Ring | None = None
+        loop, self._noise = loop or Loop.for_bunch(self._start, raw=raw), noise
+        require("delay_turns", loop.delay_turns, math.floor(lookahead(self._start)) + 1, math.inf)
+        super().__init__(loop, self._start.machine, periods)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Floats, dict[str, Any]]:
         """Begin at a random moment of the uncontrolled beam, with the window just filled."""
         super().reset(seed=seed)
-        self.bunch = self._start.copy()
-        """The episode's, which changes with each step."""
-        self.bunch.wait(self.np_random.uniform(0, _START_SPREAD))
-        self._ring, self._host = (
-            Ring([self.bunch], self.loop.delay_turns, cavity_s=self.loop.cavity_s),
-            HostLoop(self.loop),
-        )
-        self._left, seen, info = self._length, None, {}
-        while seen is None:
-            seen, info = self._apply(np.zeros(self.loop.settings.decimation))
+        bunch = self._start.copy()
+        bunch.wait(self.np_random.uniform(0, _START_SPREAD))
+        self._begin(bunch, self._noise)
+        seen, info = self._until_a_decision(np.zeros(self.loop.settings.decimation))
         return seen[0], info
-
-    def step(self, action: Any) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
-        """`info` has the step's mean `power_w` and mean `modulation`."""
-        if self._ring is None:
-            raise gymnasium.error.ResetNeeded("call reset before the first step")
-        low, high = self.loop.action_range
-        share = (bounded(action, len(low), "the action") + 1) / 2
-        seen, info = self._apply(self._host.levels(low + np.clip(share, 0, 1) * (high - low)))
-        while seen is None:
-            seen, info = self._apply(self._host.levels(None))
-        self._left -= 1
-        return *seen, self._left <= 0, info
-
-    def _apply(self, levels: Floats) -> tuple[tuple[Floats, float, bool] | None, dict[str, Any]]:
-        assert self._ring is not None
-        self._ring.modulate(levels)
-        power = self._ring.advance(len(levels))[0]
-        samples = self.loop.digitize(power, self._noise, self.np_random)
-        seen = self._host.observe(power_values(samples, self.loop.settings).item())
-        return seen, {"power_w": float(power.mean()), "modulation": float(levels.mean())}

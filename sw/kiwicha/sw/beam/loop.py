@@ -34,6 +34,14 @@ _FREQUENCIES = (2.5, 10)  # over the synchrotron frequency: clear of the bunch's
 _FULL_SCALE = 1 << MODULATION_BITS - 1
 
 
+def loop_turns(bunch: Bunch, power_w: float, values_a_period: int) -> tuple[int, int]:
+    """The delay and the decimation of a loop for `bunch`, which radiates about `power_w`."""
+    if not power_w > 1e-20:
+        raise InputError(f"a current of {bunch.current_ua:g} uA radiates too little to detect; raise it")
+    delay = math.ceil(max(DELAY_S * bunch.machine.revolution_frequency_hz, lookahead(bunch) + 1))
+    return delay, max(round(bunch.machine.turns_a_period / values_a_period), delay)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Loop:
     """The loop that a policy is trained in, and must run in."""
@@ -65,10 +73,7 @@ class Loop:
     def for_bunch(cls, bunch: Bunch, *, raw: bool, window: int = 64) -> Self:
         """A loop scaled to the next 50 periods of `bunch` without control."""
         machine, power = bunch.machine, bunch.copy().advance(np.zeros(50 * bunch.grid.steps))
-        if not power.max() > 1e-20:
-            raise InputError(f"a current of {bunch.current_ua:g} uA radiates too little to detect; raise it")
-        delay = math.ceil(max(DELAY_S * machine.revolution_frequency_hz, lookahead(bunch) + 1))
-        turns = max(round(machine.turns_a_period / _VALUES_A_PERIOD), delay)
+        delay, turns = loop_turns(bunch, power.max(), _VALUES_A_PERIOD)
         loop = cls(settings=FeedbackSettings(), full_scale_w=2 * float(power.max()), delay_turns=delay)
         threshold = loop.counts_a_watt * float(max(0.05 * power.mean(), 3 * power.std()))
         settings = FeedbackSettings(
