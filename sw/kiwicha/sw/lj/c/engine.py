@@ -7,12 +7,9 @@ from kiwicha.hw.bus import RegisterTable
 from kiwicha.hw.lj import EngineConfig, EngineCore
 from kiwicha.hw.lj.config import FORMATS
 
-from ...c.transport import packaged, transport_files
-from ...device import device_library
-from ...files import PathLike, check_writable, write_generated
+from ...c.transport import packaged, write_library
+from ...files import PathLike
 from .layout import layout_header
-
-_DEVICE = "kiwicha_lj_engine.so"
 
 
 def sources(*names: str) -> dict[str, bytes]:
@@ -83,9 +80,6 @@ def write_lj_engine_library(
 ) -> list[Path]:
     """Write the sources, the generated headers and the virtual device into `folder`. Returns their paths."""
     config = config or EngineConfig()
-    check_writable(Path(folder) / _DEVICE)
-    files = transport_files() | engine_files(config)
+    files = engine_files(config)
     files |= packaged("kiwicha.sw.fortran", "kiwicha_lj.f90", "kiwicha_transport.inc", "kiwicha_message.inc")
-    if virtual_device:
-        files[_DEVICE] = device_library(EngineCore, config).read_bytes()
-    return write_generated(folder, files)
+    return write_library(folder, EngineCore, config, files, virtual_device)

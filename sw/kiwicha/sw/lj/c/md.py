@@ -5,12 +5,9 @@ from typing import Any
 
 from kiwicha.hw.lj import MdConfig, MdCore
 
-from ...c.transport import transport_files
-from ...device import device_library
-from ...files import PathLike, check_writable, write_generated
+from ...c.transport import write_library
+from ...files import PathLike
 from .engine import encoder_files, format_fields, generated_headers, sources
-
-_DEVICE = "kiwicha_lj_md.so"
 
 
 def build_fields(config: MdConfig) -> dict[str, Any]:
@@ -30,8 +27,4 @@ def write_lj_md_library(
 ) -> list[Path]:
     """Write the sources, the generated headers and the virtual device into `folder`. Returns their paths."""
     config = config or MdConfig()
-    check_writable(Path(folder) / _DEVICE)
-    files = transport_files() | md_files(config)
-    if virtual_device:
-        files[_DEVICE] = device_library(MdCore, config).read_bytes()
-    return write_generated(folder, files)
+    return write_library(folder, MdCore, config, md_files(config), virtual_device)

@@ -4,11 +4,9 @@ from pathlib import Path
 
 from kiwicha.hw.lj import PairConfig, PairCore, fixed_point
 
-from ...c.transport import packaged, transport_files
-from ...device import device_library
-from ...files import PathLike, check_writable, write_generated
+from ...c.transport import packaged, write_library
+from ...files import PathLike
 
-_DEVICE = "kiwicha_lj_pair.so"
 # The C types of an operand and of a result. Fortran's kinds have their names, but for the missing unsigned.
 _TYPES = {"binary32": ("float", "float"), "binary64": ("double", "double"), "fixed": ("uint32_t", "int64_t")}
 
@@ -18,18 +16,14 @@ def write_lj_pair_library(
 ) -> list[Path]:
     """Write the sources, the generated headers and the virtual device into `folder`. Returns their paths."""
     config = config or PairConfig()
-    check_writable(Path(folder) / _DEVICE)
     files = {
-        **transport_files(),
         **packaged("kiwicha.sw.lj.c", "kiwicha_lj_pair.h", "kiwicha_lj_pair.c"),
         "kiwicha_lj_pair_registers.h": PairCore.register_table(config).c_header("kiwicha_lj_pair").encode(),
         "kiwicha_lj_pair_config.h": _c_config(config).encode(),
         **packaged("kiwicha.sw.fortran", "ffpga.f90", "kiwicha_transport.inc", "kiwicha_message.inc"),
         "ffpga_config.inc": _fortran_config(config).encode(),
     }
-    if virtual_device:
-        files[_DEVICE] = device_library(PairCore, config).read_bytes()
-    return write_generated(folder, files)
+    return write_library(folder, PairCore, config, files, virtual_device)
 
 
 def _c_config(config: PairConfig) -> str:
