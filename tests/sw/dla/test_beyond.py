@@ -4,6 +4,8 @@ import dataclasses
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from bench.models.builder import Net
 from bench.models.compare import float_outputs, through_file
@@ -11,9 +13,11 @@ from bench.models.from_c import judged_from_c
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.sw.device import open_device
 from kiwicha.sw.dla import BeyondError, Program, Runner, compile_model
+from kiwicha.sw.net.beyond import search_fainter
 from kiwicha.sw.net.onnx import read_graph, read_model
 from kiwicha.sw.net.onnx.specialize import float_model, specialize_for
 from kiwicha.sw.net.quantize import snr_db
+from kiwicha.sw.net.typical import Typical, frames_snr_db
 from tests.support import shared
 from tests.sw.dla.stored_models import FOLDER
 
@@ -292,3 +296,21 @@ def test_trained_models_keep_all_their_own_frames_on_the_core(folder, known):
     program = compile_model(model, samples["x"][:known])
     assert Runner(program, "reference", float_model=model).run(samples["x"]).host_frames == []
     assert beyond(without_limits(program), samples["x"]) == []
+
+
+@given(st.integers(0, 20), st.sampled_from([2, 4]))
+def test_the_search_finds_the_last_right_gain(halvings, stride):
+    found = search_fainter(lambda gain: gain >= 2.0**-halvings, 2.0**-21, stride)
+    assert found == 2.0 ** -max(halvings, 2)
+    assert search_fainter(lambda gain: True, 2.0**-halvings, stride) is None
+
+
+@given(st.integers(0, 3), st.floats(1e-6, 1e6), st.floats(-1e3, 1e3))
+def test_no_channels_unit_or_offset_hides_an_error(channel, unit, offset):
+    def measured(units, offsets):
+        truths = (normal(5, 1, 4, 100).astype(float) + offsets) * units
+        result = truths[0] + (np.arange(4) == channel)[:, None] * units
+        return frames_snr_db([{"y": truths[0]}], [{"y": result}], {"y": Typical.of(truths)}, faint=False)
+
+    others = (np.arange(4) != channel)[:, None]
+    assert measured(np.where(others, unit, 1), others * offset) < 8
