@@ -65,6 +65,8 @@ class Lowered:
     """For the tensor that each norm makes, the layer whose table takes its variance."""
     bits: int
     """Of an activation."""
+    origins: dict[str, str]
+    """For each tensor of whole numbers, the model's own that it stands for."""
 
     @functools.cached_property
     def layers(self) -> list[FloatLayer]:
@@ -231,4 +233,5 @@ def lower(
         b.joins,
         {name: layer for name, layer in b.norms.items() if layer in steps},
         b.bits,
+        {name: net.makers[name].nodes[-1].outputs[0] for name in net.whole},
     )

@@ -13,6 +13,7 @@ from ...net.quantize.outliers import find_outliers
 from ..lowering import IMPRECISE, FloatLayer, Lowered
 from ..network import Feed
 from .fitting import Fit, Sample, Task, attempt
+from .judge import Judge
 
 _AMPLE_DB = 20
 """With this margin over what is good enough, no better network is sought."""
@@ -52,15 +53,19 @@ def _fewest(layers: list[FloatLayer], suffice: Callable[[list[FloatLayer]], bool
     return kept
 
 
+def _narrow_layers(fit: Fit) -> list[FloatLayer]:
+    """Those whose weights could have two bytes."""
+    wishes = fit.task.wishes
+    rounded = (layer for layer in fit.lowered.layers if layer.macs and not layer.exact)
+    return [
+        layer for layer in rounded if layer.nodes[0] not in wishes.wide and wishes.config.weight_bits == 8
+    ]
+
+
 def widen_weights(fit: Fit) -> Fit | None:
     """With weights of two bytes in as few layers as gain all that they can, or enough."""
-    judge, wishes = fit.judge, fit.task.wishes
-    layers = [
-        layer
-        for layer in fit.lowered.layers
-        if layer.macs and not layer.exact and layer.nodes[0] not in wishes.wide
-    ]
-    if judge is None or wishes.config.weight_bits > 8 or not layers:
+    judge, wishes, layers = fit.judge, fit.task.wishes, _narrow_layers(fit)
+    if judge is None or not layers:
         return None
     frames = judge.probed(fit.verdict)
 
@@ -139,23 +144,27 @@ def move_elementwise(fit: Fit) -> Fit:
     return best
 
 
+def _next_move(fit: Fit, judge: Judge, blamed: Counter[tuple[str, ...]]) -> Task | None:
+    """For the layer at fault: wider weights if it has not had them, and otherwise the host."""
+    culprit, wishes = judge.blame(fit.network, judge.probed(fit.verdict)).step, fit.task.wishes
+    layers = _at_fault(fit.lowered, culprit)
+    if culprit in _narrow_layers(fit):
+        return fit.task.wishing(wide={*wishes.wide, layers[0].nodes[0]})
+    # A fault that comes twice, as in the blocks of a deep model, is likely in all the others too.
+    blamed.update({tuple(layer.ops[:1]) for layer in layers if not layer.macs})
+    layers += [layer for layer in fit.lowered.layers if blamed[tuple(layer.ops[:1])] > 1]
+    tensors = {fit.lowered.origins.get(name, name) for layer in layers for name in layer.nodes}
+    return fit.task.moving(tensors, _POOR) if tensors.difference(wishes.on_host) else None
+
+
 def move_layers(fit: Fit) -> Fit | None:
     """With the layers at fault on the host, one after another, and if that is not enough with all of them."""
     blamed = Counter[tuple[str, ...]]()
     for _ in range(_MOST_MOVES):
-        if fit.judge is None or not fit.verdict.poor:
+        task = _next_move(fit, fit.judge, blamed) if fit.judge and fit.verdict.poor else None
+        if not (moved := task and _attempt(task)):
             break
-        layers = _at_fault(fit.lowered, fit.judge.blame(fit.network, fit.judge.probed(fit.verdict)).step)
-        blamed.update({tuple(layer.ops[:1]) for layer in layers if not layer.macs})
-        layers += [layer for layer in fit.lowered.layers if blamed[tuple(layer.ops[:1])] > 1]
-        tensors = {name.partition(":whole")[0] for layer in layers for name in layer.nodes}
-        if not tensors.difference(fit.task.wishes.on_host) or not (
-            moved := _attempt(fit.task.moving(tensors, _POOR))
-        ):
-            break
-        # Wide weights may now be enough for the rest.
-        widened = widen_weights(moved) if moved.verdict.poor else None
-        fit = widened if widened and not widened.verdict.poor else moved
+        fit = moved
     if not fit.verdict.poor:
         return fit
     return _attempt(fit.task.moving((node.outputs[0] for node in fit.task.model.graph.nodes), _POOR))
