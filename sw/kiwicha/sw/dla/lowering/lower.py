@@ -223,7 +223,7 @@ def lower(
         _fetch(b, name)
 
     steps = [_host_step(b, step.nodes) if isinstance(step, _HostNodes) else step for step in _needed(b.steps)]
-    steps = finish_whole_layers(b, steps, config.weight_bits)
+    steps = finish_whole_layers(b, steps, config)
     read = {*net.outputs, *(step.view.source for step in steps if isinstance(step, Feed | Fetch))}
     return Lowered(
         b.tensors,

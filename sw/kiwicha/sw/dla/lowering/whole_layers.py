@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kiwicha.hw.dla import DlaConfig
 from kiwicha.hw.dla.xbar.widths import NORM_BITS, RESIDUAL_FRACTION, VALUE_BITS
 
 from ...net.quantize import largest
@@ -27,11 +28,14 @@ def plain_layer(layer: FloatLayer, weights: Array, staircase: Staircase, residua
     return Layer(layer.name, tuple(layer.ops), layer.macs, layer.geometry, weights, norm, settings)
 
 
-def _integers(b: Builder, layer: FloatLayer, weight_bits: int) -> Layer:
+def _integers(b: Builder, layer: FloatLayer, config: DlaConfig) -> Layer:
     most = largest(b.bits)
     bounds = int(max(layer.low, -most - 1)), int(min(layer.high, most))
     staircase = layer.staircase or power_of_two_staircase(np.ones(len(layer.weights)), False, 0, *bounds)
     assert staircase
+    # The bias may be as large again as the sum.
+    if np.abs(layer.weights).sum(axis=(1, 2, 3, 4)).max() * most > largest(config.accumulator_bits - 1):
+        raise NotExactError(b.maker(layer), f"its sums could overflow {config.accumulator_bits} bits")
     unit = 2.0 ** (RESIDUAL_FRACTION + b.bits - VALUE_BITS - staircase.coefficients["shift"])
     residual = layer.other_gain * unit * bool(layer.combine)
     # The norm must hold the sum alone, which is the result less what is added.
@@ -39,21 +43,21 @@ def _integers(b: Builder, layer: FloatLayer, weight_bits: int) -> Layer:
     if (residual % 1).any() or max(np.abs(residual).max(), alone) > largest(NORM_BITS):
         raise NotExactError(b.maker(layer), "the scales of the tensors that it adds are too far apart")
     return plain_layer(
-        layer, layer.weights.astype(np.int8 if weight_bits == 8 else np.int16), staircase, residual
+        layer, layer.weights.astype(np.int8 if config.weight_bits == 8 else np.int16), staircase, residual
     )
 
 
-def _lifted_source(b: Builder, layer: FloatLayer, weight_bits: int) -> FloatLayer:
+def _lifted_source(b: Builder, layer: FloatLayer, config: DlaConfig) -> FloatLayer:
     """For weights that are too large: a layer that gives each input twice, once times a power of two.
 
     The layer then has a high part of each weight for the one, and a low part for the other.
     """
-    geometry, most, peak = layer.geometry, largest(weight_bits), _peak(b, layer.geometry.source)
+    geometry, most, peak = layer.geometry, largest(config.weight_bits), _peak(b, layer.geometry.source)
     lift = min(1 << max(int(largest(b.bits) // max(peak, 1)).bit_length() - 1, 0), _MOST_LIFT)
     high = np.clip(np.floor(layer.weights / lift + 0.5), -most - 1, most)
     low = layer.weights - lift * high
     if low.min() < -most - 1 or low.max() > most:
-        raise NotExactError(b.maker(layer), f"its weights need more than twice {weight_bits} bits")
+        raise NotExactError(b.maker(layer), f"its weights need more than twice {config.weight_bits} bits")
     *sizes, channels = b.tensors[geometry.source]
     target = b.tensor((*sizes, 2 * channels))
     doubling = Geometry(geometry.source, target, tuple(map(Axis, sizes)), np.arange(channels)[:, None])
@@ -61,6 +65,7 @@ def _lifted_source(b: Builder, layer: FloatLayer, weight_bits: int) -> FloatLaye
         layer.name, doubling, np.ones((2 * channels, 1, 1, 1, 1), "f4"), np.zeros(1), whole=True
     )
     b.writers[target].append(copy)
+    copy.nodes = list(layer.nodes)
     copy.ops, copy.bounds = ["high bytes"], (-peak * lift, peak * lift)
     copy.staircase = power_of_two_staircase(
         np.tile([1 / lift, 1], channels), False, 0, -largest(b.bits) - 1, largest(b.bits)
@@ -84,9 +89,9 @@ def _peak(b: Builder, tensor: int) -> float:
     return float(np.abs(ends).max()) if ends else largest(b.bits)
 
 
-def finish_whole_layers(b: Builder, steps: list[Any], weight_bits: int) -> list[Any]:
+def finish_whole_layers(b: Builder, steps: list[Any], config: DlaConfig) -> list[Any]:
     """The `steps`, with `exact` set in each whole layer."""
-    finished, most = [], largest(weight_bits)
+    finished, most = [], largest(config.weight_bits)
     for step in steps:
         if isinstance(step, FloatLayer):
             read = {step.geometry.source, step.geometry.other}
@@ -94,8 +99,8 @@ def finish_whole_layers(b: Builder, steps: list[Any], weight_bits: int) -> list[
                 raise NotExactError(b.maker(step), "its input is a sum that is wider than an activation")
         if isinstance(step, FloatLayer) and step.whole:
             if not -most - 1 <= step.weights.min() <= step.weights.max() <= most:
-                finished.append(lifted := _lifted_source(b, step, weight_bits))
-                lifted.exact = _integers(b, lifted, weight_bits)
-            step.exact = _integers(b, step, weight_bits)
+                finished.append(lifted := _lifted_source(b, step, config))
+                lifted.exact = _integers(b, lifted, config)
+            step.exact = _integers(b, step, config)
         finished.append(step)
     return finished

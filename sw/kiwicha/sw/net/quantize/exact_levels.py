@@ -2,26 +2,31 @@
 
 import dataclasses
 
-import numpy as np
-
 from .. import ops
 from ..arithmetic import Array
 from .edges import find_edges
-from .lazy import ONE, ZERO, Lazy, Line, collapsed
+from .lazy import ZERO, Lazy, Line, collapsed
 from .rewriting import InexactError, Rewriting
 from .units import is_power_of_two
+
+_FEW_LEVELS = 256
 
 
 def quantiser(r: Rewriting, op: ops.Quantize | ops.Thresholds) -> Lazy:
     lazy = r.lazy.get(op.inputs[0])
-    if isinstance(op, ops.Quantize):
-        low, high, zero, scale = op.low, op.high, op.zero + op.lift, op.scale
-    else:
-        low, high, zero, scale = op.low, op.low + op.edges.shape[-1], ZERO, None
-    if lazy and lazy.is_whole and isinstance(op, ops.Quantize) and (shifted := _shift(r, lazy, op)):
-        return dataclasses.replace(shifted, level_scale=scale)
-    if lazy and isinstance(op, ops.Quantize) and isinstance(r.net.readers.get(op.output), ops.Quantize):
-        return lazy.then(op)  # the two halves of a Trunc
+    if isinstance(op, ops.Thresholds):
+        return _levels(r, lazy, op, op.low, op.low + op.edges.shape[-1], ZERO)
+    levels = _shift(r, lazy, op) if lazy and lazy.is_whole else None
+    if lazy and not levels and isinstance(r.net.readers.get(op.output), ops.Quantize):
+        return lazy.then(op)  # the first half of a Trunc
+    levels = levels or _levels(r, lazy, op, op.low, op.high, op.zero + op.lift)
+    return dataclasses.replace(levels, level_scale=op.scale)
+
+
+def _levels(
+    r: Rewriting, lazy: Lazy | None, op: ops.Quantize | ops.Thresholds, low: float, high: float, zero: Array
+) -> Lazy:
+    """From thresholds on whole numbers; or else from the host; or else from a core's real values."""
     if lazy and lazy.is_whole and (found := _thresholds(r, lazy.then(op), zero)):
         base, origin = found
     elif high - low >= 1 << (r.bits or 32):
@@ -32,36 +37,37 @@ def quantiser(r: Rewriting, op: ops.Quantize | ops.Thresholds) -> Lazy:
         origin = r.origin(low, high, zero)
         moved = {"lift": op.lift - origin, "high": high - origin} if isinstance(op, ops.Quantize) else {}
         base = r.emit(op, op.inputs, (low - origin, high - origin), low=low - origin, **moved)
-    return dataclasses.replace(Lazy.of(base, 1, origin), level_scale=scale)
+    return Lazy.of(base, 1, origin)
 
 
 def _shift(r: Rewriting, lazy: Lazy, op: ops.Quantize) -> Lazy | None:
     """The quantiser as a division by a power of two, if it is one."""
-    if lazy.line is None or not is_power_of_two(lazy.line.gain) or not is_power_of_two(op.scale):
+    if lazy.line is None or not is_power_of_two(lazy.gain) or not is_power_of_two(op.scale):
         return None
-    line = Line(lazy.line.gain, lazy.line.offset).scaled(1 / op.scale, op.zero)
+    # A clip before the quantiser only narrows its levels.
     low, high = (collapsed(op(end)) for end in (lazy.line.low, lazy.line.high))
-    try:
-        settled = r.settled(Lazy(lazy.base, line=line), refine=op.high - op.low > 1 << 8)
-    except InexactError:
-        return None
-    assert settled.line
     if op.rounding == "sign" or low.size > 1 or high.size > 1 or op.lift.size > 1:
         return None
-    if (settled.line.gain >= 1).all():
-        whole = settled.line.scaled(ONE, op.lift).clipped(low, high)
+    in_levels = Line(lazy.gain, lazy.offset).scaled(1 / op.scale, op.zero)
+    try:
+        # A finer unit makes the weights larger, which is worth it only where thresholds would be many.
+        unrounded = r.settled(Lazy(lazy.base, line=in_levels), refine=op.high - op.low > _FEW_LEVELS)
+    except InexactError:
+        return None
+
+    if (unrounded.gain >= 1).all():  # there is nothing to round
         origin = r.origin(op.low, op.high, op.zero + op.lift)
-        settled = r.settled(Lazy(settled.base, line=whole.scaled(ONE, np.array(-origin))))
-        assert settled.line
-        return Lazy.of(settled.base, settled.line.gain, origin)
+        stored = Line(unrounded.gain, op.lift - origin, low - origin, high - origin)
+        clipped = r.settled(Lazy(unrounded.base, line=stored))
+        return Lazy.of(clipped.base, clipped.gain, origin)
     if op.rounding not in ("round", "floor"):
         return None
-    fields = {"scale": 1 / settled.line.gain, "zero": ZERO, "low": low.item(), "high": high.item()}
-    ends = [dataclasses.replace(op, **fields)(end) for end in r.whole[settled.base]]
-    low, high = float(ends[0].min()), float(ends[1].max())
+    shift = dataclasses.replace(op, scale=1 / unrounded.gain, zero=ZERO, low=low.item(), high=high.item())
+    least, most = r.whole[unrounded.base]
+    low, high = float(shift(least).min()), float(shift(most).max())
     origin = r.origin(low, high, op.zero + op.lift)
-    fields |= {"lift": op.lift - origin, "low": low - origin, "high": high - origin}
-    return Lazy.of(r.emit(op, (settled.base,), (low - origin, high - origin), **fields), 1, origin)
+    stored = {"lift": op.lift - origin, "low": low - origin, "high": high - origin}
+    return Lazy.of(r.emit(shift, (unrounded.base,), (low - origin, high - origin), **stored), 1, origin)
 
 
 def _thresholds(r: Rewriting, levels: Lazy, zero: Array) -> tuple[str, int] | None:

@@ -25,11 +25,10 @@ def products(r: Rewriting, op: ops.Conv | ops.Dense) -> Lazy:
     lazy, shape, is_conv = r.input(), r.model.shapes[op.inputs[0]], isinstance(op, ops.Conv)
     axis, groups = (1, op.groups) if is_conv else (op.axis, 1)
     padded = is_conv and any(window.pads(size) for window, size in zip(op.windows, shape[2:], strict=True))
-    if not lazy.straight or (padded and lazy.straight.offset.any()):
+    if not lazy.straight or (padded and lazy.offset.any()):
         lazy = r.settled(lazy)
-    assert lazy.line
     gain, offset, low, high = (
-        _along(each, axis, shape) for each in (lazy.line.gain, lazy.line.offset, *r.whole[lazy.base])
+        _along(each, axis, shape) for each in (lazy.gain, lazy.offset, *r.whole[lazy.base])
     )
     if np.ptp(gain, axis=1).any() or np.ptp(offset, axis=1).any():
         raise InexactError
@@ -54,11 +53,11 @@ def products(r: Rewriting, op: ops.Conv | ops.Dense) -> Lazy:
     own = {"weights": weights.reshape(op.weights.shape), "bias": np.zeros(len(weights))}
     sums = r.emit(op, (lazy.base,), (*bounds,), **own)
     constant = weighed(op.weights, offset[:, 0]).sum(axis=1).reshape(each_output)
-    scaled, bias = (
+    unbiased, bias = (
         Lazy.of(sums, (units * finest).reshape(each_output), constant),
         op.bias.reshape(each_output),
     )
-    return scaled.scaled(ONE, bias, step("add", collapsed(bias)))
+    return unbiased.scaled(ONE, bias, step("add", collapsed(bias)))
 
 
 def view(r: Rewriting, op: ops.View) -> Lazy:
@@ -72,15 +71,10 @@ def view(r: Rewriting, op: ops.View) -> Lazy:
     if not fills:
         return lazy.moved(r.emit(op, (lazy.base,), (*map(move, r.whole[lazy.base]),)), move)
     assert isinstance(op, ops.Take)
-    lazy = (
-        lazy
-        if lazy.straight and lazy.straight.gain.size == 1 == lazy.straight.offset.size
-        else r.settled(lazy)
-    )
-    assert lazy.line
-    if not lazy.line.gain.all():
-        raise InexactError
-    fill = collapsed((op.fill - lazy.line.offset) / lazy.line.gain)
+    # The fill must be one whole number for all channels.
+    if not (lazy.straight and lazy.gain.size == lazy.offset.size == 1 and lazy.gain.all()):
+        lazy = r.settled(lazy)
+    fill = collapsed((op.fill - lazy.offset) / lazy.gain)
     if fill.size > 1 or fill != np.rint(fill):
         raise InexactError
     low, high = map(move, r.whole[lazy.base])
@@ -102,12 +96,12 @@ def concat(r: Rewriting, op: ops.Concat) -> Lazy:
 
     low, high = (joined([r.whole[piece.base][end] for piece in pieces]) for end in (0, 1))
     base = r.emit(op, tuple(piece.base for piece in pieces), (low, high))
-    return Lazy.of(base, joined([piece.line.gain for piece in pieces if piece.line]))
+    return Lazy.of(base, joined([piece.gain for piece in pieces]))
 
 
 def elementwise(r: Rewriting, op: ops.Elementwise) -> Lazy:
     terms = [r.settled(r.input(at)) for at in range(len(op.inputs))]
-    gains = [term.line.gain * gain for term, gain in zip(terms, op.gains, strict=True) if term.line]
+    gains = [term.gain * gain for term, gain in zip(terms, op.gains, strict=True)]
     bases, bounds = tuple(term.base for term in terms), [r.whole[term.base] for term in terms]
     if op.kind == "multiply":
         corners = np.broadcast_arrays(*(one * other for one in bounds[0] for other in bounds[1]))
@@ -115,9 +109,8 @@ def elementwise(r: Rewriting, op: ops.Elementwise) -> Lazy:
     if (unit := finer_unit(functools.reduce(np.minimum, map(np.abs, gains)), *gains)) is None:
         raise InexactError
     gains = [collapsed(np.rint(gain / unit)) for gain in gains]
-    low, high = map(
-        sum, zip(*(scaled_bounds(*pair, ZERO) for pair in zip(bounds, gains, strict=True)), strict=True)
-    )
+    scaled = [scaled_bounds(ends, gain, ZERO) for ends, gain in zip(bounds, gains, strict=True)]
+    low, high = sum(ends[0] for ends in scaled), sum(ends[1] for ends in scaled)
     return Lazy.of(r.emit(op, bases, (low, high), gains=tuple(gains)), unit)
 
 

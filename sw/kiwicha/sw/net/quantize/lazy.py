@@ -97,6 +97,17 @@ class Lazy:
         return self.line if self.line and not self.line.clips else None
 
     @property
+    def gain(self) -> Array:
+        """Of a tensor that is known to be a line."""
+        assert self.line
+        return self.line.gain
+
+    @property
+    def offset(self) -> Array:
+        assert self.line
+        return self.line.offset
+
+    @property
     def steps(self) -> tuple[Step, ...] | None:
         """What is pending, if a program can store it."""
         steps = tuple(each for each in self.pending if isinstance(each, Step))
