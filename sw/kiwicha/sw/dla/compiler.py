@@ -62,7 +62,7 @@ def _pinned(model: Specialized, on_host: Collection[str]) -> dict[str, str]:
     """The tensors of the nodes that `on_host` names, by their own names or their operators'."""
     graph, pinned = model.graph, dict[str, str]()
     for name in [on_host] if isinstance(on_host, str) else on_host:
-        nodes = [node for node in graph.nodes if name in (node.name, node.op)]
+        nodes = [node for node in graph.nodes if name in (node.name, node.kind)]
         if not nodes:
             raise InputError(
                 f"{graph.source} has no node or operator {name!r} to pin to the host; "
@@ -82,7 +82,8 @@ def _host_nodes(model: Specialized, lowered: Lowered) -> str:
             later is None or later.op in ("Identity", "QuantizeLinear", "Reshape", "Cast")
         )
 
-    listed = [f"{node} ({reason})" for node, reason in lowered.reasons.items() if not is_final_softmax(node)]
+    reasons = {str(node): reason for node, reason in lowered.reasons.items() if not is_final_softmax(node)}
+    listed = [f"{node} ({reason})" for node, reason in reasons.items()]
     return "; ".join(listed[:8]) + (f"; and {len(listed) - 8} more" if len(listed) > 8 else "")
 
 
@@ -203,11 +204,12 @@ def inspect_model(
     """
 
     fixed, _ = specialize_for(_graph(model), example, "the input")
-    reasons = {
-        (node.name, node.outputs[0].partition(":real")[0]): why
-        for node, why in lower_model(
-            fixed, Wishes(config or DlaConfig(), _pinned(fixed, on_host))
-        ).reasons.items()
-    }
-    keys = [(node, (node.name, node.outputs[0])) for node in fixed.graph.nodes]
-    return [NodePlace(node.name, node.op, key in reasons, reasons.get(key, "")) for node, key in keys]
+    lowered = lower_model(fixed, Wishes(config or DlaConfig(), _pinned(fixed, on_host)))
+
+    def key(node: Node) -> tuple[str, str]:
+        """The same for all the nodes that stand for one of the file's."""
+        return node.name, node.spells or node.outputs[0].partition(":real")[0]
+
+    reasons = {key(node): why for node, why in lowered.reasons.items()}
+    nodes = {key(node): node for node in fixed.graph.nodes}
+    return [NodePlace(node.name, node.kind, at in reasons, reasons.get(at, "")) for at, node in nodes.items()]

@@ -27,9 +27,16 @@ class Node:
     outputs: tuple[str, ...]
     attributes: dict[str, Any]
     proto: onnx.NodeProto
+    spells: str = ""
+    """The file's own operator, if this is one of several nodes that stand for it."""
+
+    @property
+    def kind(self) -> str:
+        """The operator, as the user knows it."""
+        return self.spells or self.op
 
     def __str__(self) -> str:
-        return f"{self.op} node {self.name!r}"
+        return f"{self.kind} node {self.name!r}"
 
 
 def live_nodes(nodes: Iterable[Node], outputs: Iterable[str]) -> list[Node]:

@@ -52,7 +52,7 @@ class Builder:
     @property
     def label(self) -> str:
         """What reports call the operation."""
-        return self.op.nodes[0].op if len(self.op.nodes) == 1 else type(self.op).__name__
+        return "Norm" if isinstance(self.op, ops.Norm) and len(self.op.nodes) > 1 else self.op.nodes[-1].kind
 
     @property
     def output_shape(self) -> tuple[int, ...]:

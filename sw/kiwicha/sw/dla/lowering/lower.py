@@ -31,20 +31,8 @@ from .values import NotExactError, UnsupportedError
 from .whole_layers import finish_whole_layers
 from .work import work
 
-OPS: dict[type, Callable[[Builder, Any], None]] = {
-    kind: handler
-    for module in (
-        ops_elementwise,
-        ops_linear,
-        ops_movement,
-        ops_norm,
-        ops_pool,
-        ops_quantized,
-        ops_resize,
-        whole_ends,
-    )
-    for kind, handler in module.OPS.items()
-}
+OPS: dict[type, Callable[[Builder, Any], None]] = ops_elementwise.OPS | ops_linear.OPS | ops_movement.OPS
+OPS |= ops_norm.OPS | ops_pool.OPS | ops_quantized.OPS | ops_resize.OPS | whole_ends.OPS
 _FREE = (ops.View, ops.Transpose, ops.Quantize, ops.Dequantize)
 """Operations that cost nothing where the host holds their input."""
 _PRODUCTS = ops.Conv | ops.Dense | ops.MatMul
@@ -110,7 +98,7 @@ def _host_step(b: Builder, nodes: list[Node]) -> HostStep:
     known = {"", *made, *b.constants}
     inputs = {name: b.net.dtypes[name] for node in nodes for name in node.inputs if name not in known}
     model = submodel(b.net.model.graph.model, (node.proto for node in nodes), inputs, made, b.constants)
-    ops, names = zip(*((node.op, node.name) for node in nodes), strict=True)
+    ops, names = zip(*((node.kind, node.name) for node in nodes), strict=True)
     return HostStep(
         model.SerializeToString(), tuple(inputs), ops, names, sum(work(b.shapes, each) for each in nodes)
     )

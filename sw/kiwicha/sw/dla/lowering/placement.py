@@ -50,9 +50,9 @@ def _exactly(net: Net, wishes: Wishes) -> Lowered | None:
                 return lower(exact, wishes.config, last | on_host, wishes.careful, wishes.wide)
             except NotExactError as error:
                 more = {error.tensor: f"to stay exact: {error}"}
-        if wishes.accept_loss:
+        name = next((name for name in more if name not in on_host), None)
+        if wishes.accept_loss or name is None:
             return None
-        name = next(name for name in more if name not in on_host)
         if not wishes.allow_host:
             node = next(node for node in net.model.graph.nodes if name in node.outputs)
             raise AccuracyError(

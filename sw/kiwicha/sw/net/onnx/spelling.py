@@ -62,7 +62,7 @@ class Speller:
         for at, (op, inputs, made, attributes) in enumerate(self._calls, start=1):
             outputs = (self._node.outputs[0] if at == len(self._calls) else made,)
             proto = onnx.helper.make_node(op, inputs, outputs, **attributes)
-            nodes.append(Node(op, name, tuple(inputs), outputs, attributes, proto))
+            nodes.append(Node(op, name, tuple(inputs), outputs, attributes, proto, self._node.proto.op_type))
         return nodes
 
 
