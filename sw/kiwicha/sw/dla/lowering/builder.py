@@ -52,7 +52,8 @@ class Builder:
     @property
     def label(self) -> str:
         """What reports call the operation."""
-        return "Norm" if isinstance(self.op, ops.Norm) and len(self.op.nodes) > 1 else self.op.nodes[-1].kind
+        last = self.op.nodes[-1]
+        return "Norm" if isinstance(self.op, ops.Norm) and len(self.op.nodes) > 1 else last.kind
 
     @property
     def output_shape(self) -> tuple[int, ...]:

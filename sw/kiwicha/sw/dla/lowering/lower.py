@@ -123,7 +123,7 @@ def _needed(steps: list[Any]) -> list[Any]:
 
 def _lower_exactly(b: Builder, op: ops.Op) -> None:
     """An operation of `exact_form`'s own, which has no nodes that the host could run in its place."""
-    handlers = OPS | ops_whole.OPS if b.is_exact else OPS
+    handlers: dict[type, Any] = OPS | ops_whole.OPS if b.is_exact else OPS
     if op.output not in b.net.whole:
         handlers = {type(op): whole_ends.to_real}
     try:

@@ -47,7 +47,7 @@ def depth_and_space(r: Reading) -> Op:
 
 def _entries(r: Reading) -> dict[str, dict[int, Array]]:
     """For each output and axis, the input's entry that it takes, or -1."""
-    node, proto, shape = r.node, onnx.NodeProto(), r.shape
+    node, proto, shape, source = r.node, onnx.NodeProto(), r.shape, r.node.inputs[0]
     proto.CopyFrom(node.proto)
     constants = {name: r.constant(at) for at, name in enumerate(node.inputs) if at and name}
     for attribute in proto.attribute:
@@ -56,11 +56,11 @@ def _entries(r: Reading) -> dict[str, dict[int, Array]]:
     if node.op == "Pad" and len(node.inputs) > 2:
         proto.input[2] = ""
     found: dict[str, dict[int, Array]] = {name: {} for name in node.outputs if name}
-    part = submodel(r.model.graph.model, [proto], {node.inputs[0]: np.dtype("f4")}, found, constants)
+    part = submodel(r.model.graph.model, [proto], {source: np.dtype("f4")}, found, constants)
     model = FloatModel(part)
     for axis, size in enumerate(shape):
         coordinates = np.arange(1, size + 1, dtype=np.float32).reshape(-1, *[1] * (len(shape) - axis - 1))
-        for name, result in model({node.inputs[0]: np.broadcast_to(coordinates, shape).copy()}).items():
+        for name, result in model({source: np.broadcast_to(coordinates, shape).copy()}).items():
             if not result.size or size >> 24:
                 raise NoFormError("it gives nothing, or one of its axes is too long")
             others = tuple(at for at in range(len(shape)) if at != axis)

@@ -67,9 +67,13 @@ class _Spelling(Speller):
     def quantize(self, values: str, scale: Any, zero: Any, rounding: str, **bounds: float) -> str:
         if (np.asarray(scale) <= 0).any():
             raise InputError(f"{self.where} has a scale that is not positive")
-        grid = {"scale": np.asarray(scale, float), "zero": np.asarray(zero, float), "lift": np.zeros(())}
-        bounds = bounds or {"low": -math.inf, "high": math.inf}
-        op = Quantize(inputs=(values,), output="", nodes=(), rounding=rounding, **grid, **bounds)
+        grid: dict[str, Any] = {
+            "scale": np.asarray(scale, float),
+            "zero": np.asarray(zero, float),
+            "lift": np.zeros(()),
+        }
+        grid |= bounds or {"low": -math.inf, "high": math.inf}
+        op = Quantize(inputs=(values,), output="", nodes=(), rounding=rounding, **grid)
         return self.noted(op, lambda: self.steps(values, op.steps))
 
     def dequantize(self, levels: str, scale: Any, zero: Any) -> None:

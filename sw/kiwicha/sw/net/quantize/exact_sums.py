@@ -22,9 +22,12 @@ def _along(constant: Array, axis: int, shape: ops.Shape) -> Array:
 
 
 def products(r: Rewriting, op: ops.Conv | ops.Dense) -> Lazy:
-    lazy, shape, is_conv = r.input(), r.model.shapes[op.inputs[0]], isinstance(op, ops.Conv)
-    axis, groups = (1, op.groups) if is_conv else (op.axis, 1)
-    padded = is_conv and any(window.pads(size) for window, size in zip(op.windows, shape[2:], strict=True))
+    lazy, shape = r.input(), r.model.shapes[op.inputs[0]]
+    if isinstance(op, ops.Conv):
+        axis, groups, after_outputs = 1, op.groups, len(shape) - 2
+        padded = any(window.pads(size) for window, size in zip(op.windows, shape[2:], strict=True))
+    else:
+        axis, groups, after_outputs, padded = op.axis, 1, -1 - op.output_axis, False
     if not lazy.straight or (padded and lazy.offset.any()):
         lazy = r.settled(lazy)
     gain, offset, low, high = (
@@ -46,9 +49,7 @@ def products(r: Rewriting, op: ops.Conv | ops.Dense) -> Lazy:
         raise InexactError
     weights = np.rint(rows / units[:, None])
     terms = weighed(weights, low), weighed(weights, high)
-    each_output = (-1, *[1] * (len(shape) - 2 if is_conv else -1 - op.output_axis))
-    if len(op.weights) == 1:
-        each_output = ()
+    each_output = (-1, *[1] * after_outputs) if len(op.weights) > 1 else ()
     bounds = [pick(*terms).sum(axis=1).reshape(each_output) for pick in (np.minimum, np.maximum)]
     own = {"weights": weights.reshape(op.weights.shape), "bias": np.zeros(len(weights))}
     sums = r.emit(op, (lazy.base,), (*bounds,), **own)

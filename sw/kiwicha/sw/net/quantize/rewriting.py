@@ -80,8 +80,8 @@ class Rewriting:
         base = self.affine(lazy.base, line.gain / unit, line.offset / unit)
         if np.isfinite(low).any() or np.isfinite(high).any():
             low, high = collapsed(np.rint(low / unit)), collapsed(np.rint(high / unit))
-            bounds = [np.clip(end, low, high) for end in self.whole[base]]
-            base = self.emit(ops.Clip, (base,), (*bounds,), self.model.shapes[base], low=low, high=high)
+            least, most = (np.clip(end, low, high) for end in self.whole[base])
+            base = self.emit(ops.Clip, (base,), (least, most), self.model.shapes[base], low=low, high=high)
         return Lazy.of(base, unit)
 
     def rising(self, lazy: Lazy) -> Lazy:
