@@ -11,6 +11,7 @@ from amaranth.lib.wiring import In, Out
 from kiwicha.hw import bus
 from kiwicha.hw.config import Config, InputError
 from kiwicha.hw.core import Core
+from kiwicha.hw.pipeline import Queue
 from kiwicha.sw.device import CoreError, Registers, open_device
 
 
@@ -53,7 +54,7 @@ class Copier(Core):
         m.d.comb += [writer.i.p.data.eq(reader.o.p.data), writer.i.p.strobe.eq(-1)]
         m.d.comb += [control.finish.eq(writer.done.valid), self.irq.eq(control.irq)]
         m.d.comb += control.set["errors"].bus.eq(reader.error | writer.error)
-        m.submodules.queue = queue = bus.Queue(12, depth=4)
+        m.submodules.queue = queue = Queue(12, depth=4)
         wiring.connect(m, wiring.flipped(self.s_axis_in), queue.i)
         wiring.connect(m, queue.o, wiring.flipped(self.m_axis_out))
         return m
