@@ -58,7 +58,7 @@ class SimulatedBoard:
         tty.setraw(self._far)
         os.set_blocking(self._near, False)
         self.port = os.ttyname(self._far)
-        self._stopping, self._turn = threading.Event(), threading.Lock()
+        self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="simulated board", daemon=True)
         self._thread.start()
 
@@ -76,20 +76,14 @@ class SimulatedBoard:
             os.close(self._near)
             os.close(self._far)
 
-    def press_reset(self) -> None:
-        """Do what the board's button does."""
-        with self._turn:
-            self._device.reset()
-
     def _serve(self) -> None:
         device, quiet = self._device, 0
         while not self._stopping.is_set():
             asked = select.select([self._near], [], [], 0.02 if quiet > _QUIET_SLICES else 0)[0]
-            with self._turn:
-                if asked:
-                    device.send("s_axis_line", np.frombuffer(os.read(self._near, 4096), np.uint8))
-                device.step(_SLICE)
-                taken, answer = (device.transfers(name)[0] for name in ("s_axis_line", "m_axis_line"))
+            if asked:
+                device.send("s_axis_line", np.frombuffer(os.read(self._near, 4096), np.uint8))
+            device.step(_SLICE)
+            taken, answer = (device.transfers(name)[0] for name in ("s_axis_line", "m_axis_line"))
             quiet = 0 if len(taken) or len(answer) else quiet + 1
             # As on a wire, what no one reads is lost.
             with contextlib.suppress(BlockingIOError):

@@ -4,13 +4,14 @@ import ctypes
 import os
 from ctypes import POINTER, c_char_p, c_double, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
 
+from .loaded import Loaded, Prototypes
 from .traffic import MemoryTraffic
 
 MEMORIES = ("ideal", "dram")
@@ -39,9 +40,8 @@ class _Traffic(ctypes.Structure):
     )
 
 
-# Each function's result, and its arguments after the first, which is a pointer.
-_PROTOTYPES: dict[str, tuple[Any, ...]] = {
-    "open": (c_void_p,),
+_PROTOTYPES: Prototypes = {
+    "open": (c_void_p, c_void_p),
     "close": (None,),
     "reset": (None,),
     "cycle": (c_uint64,),
@@ -65,7 +65,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 }
 
 
-class VirtualDevice:
+class VirtualDevice(Loaded):
     """A `Device` whose clock runs only inside calls. It checks the design against the bus rules.
 
     The `memory` answers after `latency` cycles, and its port moves at most one word each way every
@@ -86,42 +86,17 @@ class VirtualDevice:
         trace: str | os.PathLike[str] | None = None,
         memory: str = "dram",
     ) -> None:
-        self._handle = None
         if memory not in MEMORIES:
             raise InputError(f"there is no memory {memory!r}; choose {' or '.join(MEMORIES)}")
         if not (0 <= stall < 1 and 1 <= latency < 1 << 20 and 1 <= beat_interval < 1 << 20):
             raise InputError("stall must be from 0 to below 1, and latency and beat_interval from 1 to 2**20")
         self.library, self.memory_bytes, self.memory = library, memory_bytes, memory
-        loaded = ctypes.CDLL(str(library))
-        self._functions = {name: getattr(loaded, f"kiwicha_device_{name}") for name in _PROTOTYPES}
-        for name, (result, *arguments) in _PROTOTYPES.items():
-            self._functions[name].restype, self._functions[name].argtypes = result, [c_void_p, *arguments]
         path = None if trace is None else os.fsencode(trace)
         options = _Options(memory_bytes, latency, beat_interval, stall, seed, path)
-        self._handle = self._functions["open"](ctypes.addressof(options))
-        if not self._handle:
+        if not self._open(library, "kiwicha_device_", _PROTOTYPES, ctypes.addressof(options)):
             raise OSError(f"cannot write {trace}" if trace else f"cannot allocate {memory_bytes} bytes")
         if memory == "dram":
             self._call("use_dram")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def __del__(self) -> None:
-        self.close()
-
-    def close(self) -> None:
-        if self._handle:
-            self._call("close")
-            self._handle = None
-
-    def _call(self, name: str, *arguments: Any) -> Any:
-        if not self._handle:
-            raise ValueError("the device is closed")
-        return self._functions[name](self._handle, *arguments)
 
     def _check(self, status: int, what: str) -> None:
         if status == _TIMEOUT:

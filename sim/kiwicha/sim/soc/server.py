@@ -32,7 +32,7 @@ class SimulatedSoc:
         self._socket.setblocking(False)
         self.host, self.port = _LOOPBACK, int(self._socket.getsockname()[1])
         self.device, self.closing = f"udp:{self.host}:{self.port}", contextlib.ExitStack()
-        self._stopping, self._pressed = threading.Event(), threading.Event()
+        self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="simulated SoC", daemon=True)
         self._thread.start()
 
@@ -50,10 +50,6 @@ class SimulatedSoc:
             with self._socket:
                 self.closing.close()
 
-    def press_reset(self) -> None:
-        """Do what the board's button does, before any datagram that is sent from now on."""
-        self._pressed.set()
-
     def _serve(self) -> None:
         network, quiet = self.network, 0
         while not self._stopping.is_set():
@@ -62,9 +58,6 @@ class SimulatedSoc:
             with contextlib.suppress(BlockingIOError):
                 while True:
                     payload, (_, port) = self._socket.recvfrom(1 << 16)
-                    if self._pressed.is_set():
-                        self._pressed.clear()
-                        network.model.reset()
                     network.send(port, payload)
                     quiet = 0
             if answer := network.receive(_SLICE_SECONDS):
