@@ -3,6 +3,7 @@
 import dataclasses
 import shlex
 from collections.abc import Iterable
+from typing import Self
 
 from kiwicha.hw.bus import RegisterTable
 from kiwicha.hw.config import Config, InputError
@@ -16,6 +17,12 @@ class CoreError(OSError):
     def __init__(self, message: str, flags: tuple[str, ...]) -> None:
         super().__init__(message)
         self.flags = flags
+
+    @classmethod
+    def of(cls, table: RegisterTable, flags: tuple[str, ...]) -> Self:
+        """With what `table` says of each flag."""
+        causes = (f"{each.name} ({each.doc})" for each in table["errors"].fields if each.name in flags)
+        return cls(f"the core flagged {', '.join(causes)}", flags)
 
 
 def build_options(config: Config) -> str:
@@ -74,8 +81,5 @@ class Registers:
         """Wait for the job, and return its cycles. Raises `CoreError` if it flagged any error."""
         self.device.wait(timeout)
         if flags := self.take_errors():
-            causes = [
-                f"{field.name} ({field.doc})" for field in self.table["errors"].fields if field.name in flags
-            ]
-            raise CoreError(f"the core flagged {', '.join(causes)}", flags)
+            raise CoreError.of(self.table, flags)
         return self["cycles_low"] | self["cycles_high"] << 32

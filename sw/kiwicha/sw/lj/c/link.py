@@ -65,11 +65,7 @@ class Link:
             # This refuses it too, and says how it differs.
             Registers(self._device, self._table)
         if status == library.KIWICHA_CORE_ERROR:
-            flags = self.flags(report)
-            causes = (
-                f"{each.name} ({each.doc})" for each in self._table["errors"].fields if each.name in flags
-            )
-            raise CoreError(f"the core flagged {', '.join(causes)}", flags)
+            raise CoreError.of(self._table, self.flags(report))
         if status and report is not None and native.message(report):
             raise native.refusal(report)
         if status:
