@@ -34,7 +34,6 @@ ROWS = {
     "qonnx-jets, interval 6": {"input_grid": (8, 5), "interval": 6},
     "jet-mlp": {},
     "qonnx-tfc": {},
-    "qonnx-tfc, interval 2": {"interval": 2},
     "mnist": {},
     "deep-sets": {},
 }

@@ -116,7 +116,12 @@ def _command(commands: Any, name: str, handler: Any, summary: str) -> argparse.A
     add(
         "--stages", type=int, metavar="N", help="registers on the way (default: one for about 10 ns of logic)"
     )
-    add("--dsps", type=int, metavar="N", help="the DSP blocks that constant weights may take (default: 156)")
+    add(
+        "--dsps",
+        type=int,
+        metavar="N",
+        help="DSP blocks for the weights (default: up to 156, in folded layers only)",
+    )
     add(
         "--pixel-range",
         nargs=2,

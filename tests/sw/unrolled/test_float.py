@@ -178,3 +178,13 @@ def test_trained_models(name, interval):
         assert np.mean(scores.argmax(1) == samples["label"]) >= 0.98
     else:
         assert snr_db(model, network, samples["x"][64:]) >= 30
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["policies/sac-pendulum", "more-policies/ppo-pendulum"])
+def test_trained_policies(name):
+    model, states = onnx.load(shared(f"{name}/policy.onnx")), np.load(shared(f"{name}/samples.npz"))["x"]
+    network = unroll(model, states[::2])
+    assert network.run(states[1::2], "reference").snr_db >= 27
+    # At rest, and alone.
+    assert network.run(states[-1:], "reference").outputs

@@ -109,11 +109,11 @@ class Lut(Cell):
 
 @dataclass(frozen=True, eq=False)
 class Adder(Cell):
-    """`a + b`, in a carry chain, which takes one LUT to start."""
+    """`a + b`, in a carry chain, which takes one LUT to start. Equal lowest bits are just a carry."""
 
     @property
     def luts(self) -> int:
-        return len(self.out) + 1
+        return len(self.out) + (self.a[0] != self.b[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +132,7 @@ class Multiplier(Cell):
 
     @property
     def delay_ns(self) -> float:
-        return 4.0
+        return 6.0  # with the long wires to its row and back
 
 
 @dataclass(frozen=True, eq=False)

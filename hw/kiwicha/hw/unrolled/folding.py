@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,13 @@ _LUTS_FOR_A_DSP = 20
 _LUTS_FOR_A_CYCLE = 2
 MOST_AS_ADDERS = 80_000
 """The most weights of one layer that become adders of their own."""
+
+
+class Dsps(NamedTuple):
+    """The DSP blocks that a layer may take, if it is folded and if it is not."""
+
+    folded: int
+    at_once: int
 
 
 def _at_once(dsps: int, assembly: Assembly, lanes: Lanes, weights: Integers) -> Lanes:
@@ -103,16 +111,18 @@ def _multiplier_ways(count: int, outputs: int, cycles: int, dsps: int, most_roun
             return
 
 
-def _ways(words: Sequence[Word], weights: Integers, cycles: int, interval: int, dsps: int) -> Iterator[Way]:
+def _ways(words: Sequence[Word], weights: Integers, cycles: int, interval: int, dsps: Dsps) -> Iterator[Way]:
     width, beats = max(map(len, words)), len(weights) // len(words)
     if beats * cycles > 1 and width <= FACTOR_BITS and np.abs(weights).max() < 1 << FACTOR_BITS:
-        yield from _multiplier_ways(len(words), weights.shape[1], cycles, dsps, 1 if beats > 1 else cycles)
+        yield from _multiplier_ways(
+            len(words), weights.shape[1], cycles, dsps.folded, 1 if beats > 1 else cycles
+        )
     if beats > 1:
         yield from (
             functools.partial(_gathering, way) for way in _ways([*words] * beats, weights, interval, 0, dsps)
         )
     elif np.count_nonzero(weights) <= MOST_AS_ADDERS:
-        yield functools.partial(_at_once, dsps)
+        yield functools.partial(_at_once, dsps.at_once)
         if min(cycles, width) > 1:
             bits = -(-width // cycles)
             ways = dict.fromkeys([(bits, -(-width // bits)), (1, min(cycles, width))])
@@ -130,7 +140,7 @@ def _price(way: Way, lanes: Lanes, weights: Integers) -> int:
 
 
 def matrix_product(
-    assembly: Assembly, lanes: Lanes, weights: Integers, interval: int, dsps: int
+    assembly: Assembly, lanes: Lanes, weights: Integers, interval: int, dsps: Dsps
 ) -> Lanes | None:
     """`lanes @ weights` in the cheapest way that keeps to `interval` and `dsps`, if there is one.
 

@@ -117,15 +117,22 @@ class Graph:
             at += count
         return verdict
 
-    def add(self, a: Word, b: Word, ends: tuple[int, int] | None = None) -> Word:
-        """`a + b`. `ends` is its range, if the caller knows a narrower one than the operands' give."""
+    def add(
+        self, a: Word, b: Word, ends: tuple[int, int] | None = None, carry: tuple[Bit, int] = (0, 0)
+    ) -> Word:
+        """`a + b`. `ends` is its range, if the caller knows better than the operands.
+
+        `carry` is one more bit to add, and its place. Below that, `b` must be zero.
+        """
         least, most = ends or (a.least + b.least, a.most + b.most)
         width = most.bit_length()
         left, right = a.padded(width), b.padded(width)
-        start = next((at for at in range(width) if left[at] and right[at]), width)
+        start = carry[1] if carry[0] else next((at for at in range(width) if left[at] and right[at]), width)
         low = tuple(one or other for one, other in zip(left[:start], right[:start], strict=True))
         left, right = _trimmed(left[start:]), _trimmed(right[start:])
-        if start == width:
+        if carry[0]:
+            high = self._cell(Adder, (carry[0], *left), (carry[0], *right), width - start + 1)[1:]
+        elif start == width:
             high = ()
         elif len({bit >> 1 for bit in left + right if bit > 1}) <= LUT_INPUTS and len(left + right) <= 12:
             sums = np.add.outer(np.arange(1 << len(right)), np.arange(1 << len(left)))

@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ _FEW_BITS = 2
 
 @dataclass(frozen=True)
 class _Term:
-    """`sign * word << shift`, where `word` is `constant + x @ weights`, for the inputs `x` of the matrix."""
+    """`sign * word << shift`. For the inputs `x` that is `constant + x @ weights`, within `slack`."""
 
     word: Word
     weights: NDArray[np.int64]
@@ -30,11 +30,34 @@ class _Term:
     arrival: float
     shift: int = 0
     sign: int = 1
+    slack: int = 0
+    """What the bits that went to other terms, or came from them, are worth at most."""
 
     def times(self, sign: int, shift: int) -> "_Term":
+        factor = sign << shift
         return _Term(
-            self.word, self.weights, self.constant, self.arrival, self.shift + shift, self.sign * sign
+            self.word,
+            self.weights * factor,
+            self.constant * factor,
+            self.arrival,
+            self.shift + shift,
+            self.sign * sign,
         )
+
+    def with_sign(self, sign: int) -> "_Term":
+        """Subtracting is adding the inverse, and a constant."""
+        if sign == self.sign:
+            return self
+        full = (1 << len(self.word)) - 1 << self.shift
+        return replace(self, word=~self.word, constant=self.constant + sign * full, sign=sign)
+
+    def split(self) -> "tuple[_Term, _Term]":
+        """Its lowest bit, and the rest."""
+        worth = 1 << self.shift
+        lowest = replace(
+            self, word=Word.of(self.word.bits[:1]), weights=0 * self.weights, constant=0, slack=worth
+        )
+        return lowest, replace(self, word=self.word >> 1, shift=self.shift + 1, slack=self.slack + worth)
 
 
 class _Matrix:
@@ -51,18 +74,60 @@ class _Matrix:
         weights[index] = 1
         return weights
 
-    def add(self, a: _Term, b: _Term) -> _Term:
-        """Subtracting is adding the inverse. That of the upper term is free: all of it is in the chain."""
+    def add(self, a: _Term, b: _Term, others: list[_Term] | None = None) -> _Term:
+        """`others` are the other terms of an output. One of them may give its lowest bit as the carry."""
+        # The upper term takes the sign of the lower, since all of it is in the chain, which inverts for free.
         if (a.shift, a.word.most + 1 >> len(a.word)) > (b.shift, b.word.most + 1 >> len(b.word)):
             a, b = b, a
-        shift, word, weights, constant = b.shift - a.shift, b.word, b.weights, b.constant
-        if a.sign != b.sign:
-            word, weights, constant = ~word, -weights, (1 << len(word)) - 1 - constant
-        weights, constant = a.weights + (weights << shift), a.constant + (constant << shift)
-        # The range comes from the inputs, since the two terms may have some in common.
-        least = constant + int(weights @ self.least + np.minimum(weights, 0) @ self.spans)
-        total = self.graph.add(a.word, word << shift, (least, least + int(np.abs(weights) @ self.spans)))
-        return self.term(total, weights, constant).times(a.sign, a.shift)
+        parts = [a, b.with_sign(a.sign)]
+        least, most = self._ends(parts, is_all=others == [])
+        width, carry = most.bit_length() - (b.shift - a.shift), 0
+        # A chain for an odd number of bits has a LUT to spare.
+        if others and width % 2 and width > LUT_INPUTS and a.shift + len(a.word) > b.shift:
+            ready = max(a.arrival, b.arrival)
+            for at, other in enumerate(others):
+                if other.shift == b.shift and other.arrival <= ready and len(other.word) > 1:
+                    lowest, rest = other.split()
+                    ends = self._ends([*parts, lowest := lowest.with_sign(a.sign)], is_all=False)
+                    if ends[1].bit_length() == most.bit_length():
+                        parts, others[at], (least, most), carry = (
+                            [*parts, lowest],
+                            rest,
+                            ends,
+                            lowest.word.bits[0],
+                        )
+                    break
+        word = self.graph.add(
+            a.word, parts[1].word << b.shift - a.shift, (least, most), (carry, b.shift - a.shift)
+        )
+        weights, constant, slack = (
+            sum(getattr(part, key) for part in parts) for key in ("weights", "constant", "slack")
+        )
+        return replace(
+            a,
+            word=word,
+            weights=weights,
+            constant=constant,
+            arrival=self.graph.arrival(word.bits),
+            slack=slack,
+        )
+
+    def _ends(self, parts: Sequence[_Term], *, is_all: bool) -> tuple[int, int]:
+        """The range of their sum's word. It comes from the inputs, since terms may have some in common."""
+        sign, shift = parts[0].sign, parts[0].shift
+        weights = sign * sum((part.weights for part in parts[1:]), parts[0].weights)
+        least = sign * sum(part.constant for part in parts) + int(
+            weights @ self.least + np.minimum(weights, 0) @ self.spans
+        )
+        most, slack = (
+            least + int(np.abs(weights) @ self.spans),
+            0 if is_all else sum(part.slack for part in parts),
+        )
+        words = [part.word << part.shift - shift for part in parts]
+        return (
+            max(-(slack - least >> shift), sum(word.least for word in words)),
+            min(most + slack >> shift, sum(word.most for word in words)),
+        )
 
     def tree(self, terms: list[_Term]) -> Number:
         """Like Huffman's code: the smallest and earliest term goes first, with the partner that suits it."""
@@ -72,9 +137,8 @@ class _Matrix:
         while len(terms) > 1:
             first = terms.pop(0)
             partner = min(range(min(len(terms), _NEIGHBOURS)), key=lambda at: _waste(first, terms[at]))
-            bisect.insort(terms, self.add(first, terms.pop(partner)), key=_urgency)
-        scale = terms[0].sign << terms[0].shift
-        return Number(terms[0].word, scale, -scale * terms[0].constant)
+            bisect.insort(terms, self.add(first, terms.pop(partner), terms), key=_urgency)
+        return Number(terms[0].word, terms[0].sign << terms[0].shift, -terms[0].constant)
 
     def shared(self, weights: NDArray[np.int64], terms: list[list[_Term]]) -> None:
         """Add to each output's `terms` its signed digits, with the sums that outputs share."""

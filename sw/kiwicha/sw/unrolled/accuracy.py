@@ -21,22 +21,38 @@ _UNSEEN_DB = 10
 """How far below the SNR of the fit other frames may come out, before they are refused."""
 _SPARE_DB = 1.0
 """Frames that the fit has not seen come out about this much worse."""
+_SECOND_TRY_DB = 6
 _CLOSE_DB = 0.3
 _TRIES = 10
 _PARTS_DB = 10
 """How far a single channel or frame may lie below the whole."""
 
 
-def _verdicts(
-    truths: Frames, results: Frames, criteria: Mapping[str, Criterion], whole_db: float, wanted_db: float
-) -> tuple[Verdict, Verdict]:
-    """Of each tensor as a whole, and of its weakest channel or frame."""
-    wholes = {name: replace(each, least_db=whole_db, parts=False) for name, each in criteria.items()}
-    parts = {
-        name: replace(each, least_db=min(each.least_db, wanted_db - _PARTS_DB))
-        for name, each in criteria.items()
+def _wholes(truths: Frames, results: Frames, criteria: Mapping[str, Criterion], least_db: float) -> Verdict:
+    wholes = {name: replace(each, least_db=least_db, parts=False) for name, each in criteria.items()}
+    return judge_all(truths, results, wholes)
+
+
+def _forgiven(truths: Frames, results: Frames, deviations: Mapping[str, Array], snr_db: float) -> Frames:
+    """`results`, less the errors that `snr_db` allows. A policy at rest hardly varies, yet is not poor."""
+    allowed = {name: deviations[name] * 10 ** (-snr_db / 20) for name in truths}
+    return {
+        name: results[name] - np.clip(results[name] - truths[name], -each, each)
+        for name, each in allowed.items()
     }
-    return judge_all(truths, results, wholes), judge_all(truths, results, parts)
+
+
+def _parts(
+    truths: Frames,
+    results: Frames,
+    criteria: Mapping[str, Criterion],
+    deviations: Mapping[str, Array],
+    wanted_db: float,
+) -> Verdict:
+    """Of the weakest channel or frame."""
+    least_db = wanted_db - _PARTS_DB
+    parts = {name: replace(each, least_db=min(each.least_db, least_db)) for name, each in criteria.items()}
+    return judge_all(truths, _forgiven(truths, results, deviations, least_db), parts)
 
 
 def _weights(planned: Planned, results: Array) -> Array:
@@ -61,12 +77,15 @@ def _fit(
     criteria |= output_criteria(planned.net.model)
     strict = {name: replace(each, shares=False) for name, each in criteria.items()}
 
+    truths = planned.to_tensors(survey.values[-1])
+    given = {name: values[: survey.given] for name, values in truths.items()}
+    deviations = {name: values.std(0) for name, values in given.items()}
+
     def margin_db(results: Array) -> float:
-        every = [planned.to_tensors(each) for each in (survey.values[-1], results)]
-        given = [{name: values[: survey.given] for name, values in each.items()} for each in every]
-        found = [_verdicts(truth, made, strict, snr_db, snr_db)[0] for truth, made in (every, given)]
-        found += _verdicts(given[0], given[1], criteria, snr_db, snr_db)
-        return min(verdict.margin_db for verdict in found) - _SPARE_DB
+        made = planned.to_tensors(results)
+        own = {name: values[: survey.given] for name, values in made.items()}
+        verdict = _wholes(truths, made, strict, snr_db) | _wholes(given, own, strict, snr_db)
+        return (verdict | _parts(given, own, criteria, deviations, snr_db)).margin_db - _SPARE_DB
 
     # A first guess, from which the SNR follows the price about decibel for decibel.
     weights = sum(
@@ -85,11 +104,16 @@ def _fit(
         if not poor_db < price_db < good_db:
             price_db = (poor_db + good_db) / 2
     _, fitter = max(tried, key=operator.itemgetter(0))
-    return replace(planned, plan=fitter.plan, codings=(fitter.entering, fitter.leaving))
+    return replace(
+        planned, plan=fitter.plan, codings=(fitter.entering, fitter.leaving), deviations=deviations
+    )
 
 
 @dataclass(frozen=True)
-class _Trial:
+class Trial:
+    """A fit, judged on some frames."""
+
+    planned: Planned
     verdict: Verdict
     snr_db: float
 
@@ -103,32 +127,39 @@ class Fitted:
     interval: int
     input_grid: tuple[int, int] | None
 
-    def to(self, frames: Frames) -> Planned:
-        return _fit(self.real, frames, self.wanted_db, self.interval, self.input_grid)
-
-    def _trial(self, planned: Planned, frames: Frames, least_db: float) -> _Trial:
+    def _trial(self, planned: Planned, frames: Frames, *, unseen: bool = False) -> Trial:
         """Against the model in onnxruntime."""
-        criteria = output_criteria(planned.net.model)
+        criteria, wanted_db = output_criteria(planned.net.model), self.wanted_db
         truths = float_results(planned.net.model.graph, frames, criteria)
         results = planned.to_tensors(planned.results(frames))
-        whole, parts = _verdicts(truths, results, criteria, least_db, self.wanted_db)
-        return _Trial(whole if whole.poor else parts, whole.snr_db)
-
-    def guard(self, planned: Planned, frames: Frames, unseen: str | None, *, accept_loss: bool) -> float:
-        """The SNR on `frames`, unless it is too low. `unseen` names them, if the fit was made for others."""
-        least_db = self.wanted_db - (_UNSEEN_DB if unseen else 0)
-        trial, cures = self._trial(planned, frames, least_db), []
-
-        def offer(option: str, **changes: Any) -> None:
-            other = replace(self, **changes)
-            cures.append(
-                Cure(lambda _: other._trial(other.to(frames), frames, min(least_db, other.wanted_db)), option)
-            )
-
+        whole = measured = _wholes(truths, results, criteria, wanted_db)
         if unseen:
-            offer(f"--calibration {unseen}")
+            forgiven = _forgiven(truths, results, planned.deviations, wanted_db)
+            whole = _wholes(truths, forgiven, criteria, wanted_db - _UNSEEN_DB)
+        verdict = whole if whole.poor else _parts(truths, results, criteria, planned.deviations, wanted_db)
+        return Trial(planned, verdict, measured.snr_db)
+
+    def _fitted(self, frames: Frames, spare_db: float = 0) -> Trial:
+        return self._trial(
+            _fit(self.real, frames, self.wanted_db + spare_db, self.interval, self.input_grid), frames
+        )
+
+    def _advice(self, frames: Frames, option: str, **changes: Any) -> Cure[Trial]:
+        return Cure(lambda _: replace(self, **changes)._fitted(frames), option)
+
+    def to(self, frames: Frames, *, accept_loss: bool) -> Trial:
+        """The fit to `frames`, unless it falls short."""
+        trial = self._fitted(frames)
+        # The search sees only some of many large frames.
+        cures: list[Cure[Trial]] = [Cure(lambda _: self._fitted(frames, _SECOND_TRY_DB))]
         if self.input_grid:
-            offer("leaving out --input-grid", input_grid=None)
-        if 2 <= trial.snr_db < least_db:
-            offer(f"--snr {int(trial.snr_db) - 1}", wanted_db=int(trial.snr_db) - 1)
-        return settle(trial, cures, source=planned.net.source, accept_loss=accept_loss).snr_db
+            cures.append(self._advice(frames, "leaving out --input-grid", input_grid=None))
+        if 2 <= trial.snr_db < self.wanted_db:
+            lower = int(trial.snr_db) - 1
+            cures.append(self._advice(frames, f"--snr {lower}", wanted_db=lower))
+        return settle(trial, cures, source=self.real.net.source, accept_loss=accept_loss)
+
+    def snr_on(self, planned: Planned, frames: Frames, name: str, *, accept_loss: bool) -> float:
+        """Of a fit that was made for other frames, unless it is too low."""
+        trial, cure = self._trial(planned, frames, unseen=True), self._advice(frames, f"--calibration {name}")
+        return settle(trial, [cure], source=self.real.net.source, accept_loss=accept_loss).snr_db

@@ -10,12 +10,13 @@ import numpy as np
 from kiwicha.hw.unrolled.assembly import Assembly, Lanes
 from kiwicha.hw.unrolled.cells import Number, Word
 from kiwicha.hw.unrolled.design import Design
-from kiwicha.hw.unrolled.folding import MOST_AS_ADDERS, matrix_product, summed
+from kiwicha.hw.unrolled.folding import MOST_AS_ADDERS, Dsps, matrix_product, summed
 from kiwicha.hw.unrolled.graph import Graph
 from kiwicha.hw.unrolled.rounding import counted_from, field_bits, from_field, rounded, shifted, to_field
 from kiwicha.hw.unrolled.staircase import Staircase, climb
 from kiwicha.hw.unrolled.sums import weighted_sums
 
+from ..flow.parts import DEFAULT_PART, find_part
 from ..net.arithmetic import Array
 from .limits import MOST_BITS, CannotUnrollError
 from .plan import (
@@ -76,8 +77,14 @@ def _including(graph: Graph, number: Number, value: float) -> tuple[Number, int]
 
 
 class _Builder:
-    def __init__(self, plan: Plan, interval: int, dsps: int) -> None:
-        self.assembly, self.interval, self.dsps = Assembly(), interval, dsps
+    def __init__(self, plan: Plan, interval: int, dsps: int | None) -> None:
+        self.assembly, self.interval, self.dsps = (
+            Assembly(),
+            interval,
+            find_part(DEFAULT_PART).capacity.dsps if dsps is None else dsps,
+        )
+        self.is_eager = dsps is not None
+        """Unasked, only folded layers take DSP blocks. Among adders they save little, and slow the clock."""
         self.work_left = sum(map(self._work, plan))
 
     @staticmethod
@@ -134,7 +141,9 @@ class _Builder:
         share = max(self.dsps * work // max(self.work_left, 1), min(self.dsps // 4, 4 * step.lanes))
         self.work_left -= work
         since, stage = len(x.logic.graph.cells), len(self.assembly.stages)
-        result = matrix_product(self.assembly, x, step.weights.astype(np.int64), self.interval, share)
+        result = matrix_product(
+            self.assembly, x, step.weights.astype(np.int64), self.interval, Dsps(share, share * self.is_eager)
+        )
         if result is None:
             raise CannotUnrollError(
                 f"it has over {MOST_AS_ADDERS:,} weights, and too few cycles to fold them"
@@ -231,7 +240,7 @@ class _Builder:
         return self.assembly.slide(x.holding(numbers), step.rows, step.columns, padding)
 
 
-def build_design(plan: Plan, interval: int, dsps: int, stages: int | None) -> tuple[Design, int]:
+def build_design(plan: Plan, interval: int, dsps: int | None, stages: int | None) -> tuple[Design, int]:
     """The design, and the bits of each value of its result."""
     builder, made = _Builder(plan, interval, dsps), list[Lanes]()
     for step in plan:

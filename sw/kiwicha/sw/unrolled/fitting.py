@@ -252,7 +252,8 @@ class Fitter:
         curves = np.where(np.isfinite(curves), curves, self._survey.values[self._at][0, 0])
         # Near a pole a function leaves all bounds, so the range that was seen limits it too.
         low, high = self._survey.ranges[self._at]
-        low, high = np.maximum(curves.min(0), 2 * low - high), np.minimum(curves.max(0), 2 * high - low)
+        spare = 7 * (high - low)
+        low, high = np.maximum(curves.min(0), low - spare), np.minimum(curves.max(0), high + spare)
         grid = self._grid(self._at, (low, high))
         first = np.rint(grid.low / grid.step)
         lanes = zip(step.functions, x.scale, x.zero, grid.step, first, first + 2**grid.bits - 1, strict=True)

@@ -13,6 +13,8 @@ MOST_LANES = 1 << 14
 """Values in one beat."""
 MOST_MATRIX = 1 << 24
 """Entries of one layer's matrix, zeros included."""
+MOST_VALUES = 1 << 26
+"""In all layers together, for one frame."""
 MOST_BITS = 52
 """Of any sum, so that binary64 holds it exactly."""
 MOST_INTERVAL = 1 << 22
@@ -27,6 +29,8 @@ class CannotUnrollError(InputError):
 
 def refuse_if_too_large(plan: Plan, interval: int) -> None:
     """From a count of the weights alone, so at once. A layer with cycles to spare shares its logic."""
+    if (values := sum(step.beats * step.lanes for step in plan)) > MOST_VALUES:
+        raise CannotUnrollError(f"a frame makes {values:,} values, and the limit is {MOST_VALUES:,}")
     luts = 0.0
     for step in plan:
         luts += 2 * step.lanes

@@ -49,6 +49,11 @@ class Lowering:
 
     @functools.singledispatchmethod
     def _lower(self, op: ops.Op, *inputs: Placed) -> Placed:
+        kind = op.nodes[-1].op
+        if kind == "Div" and not self.whole and len(inputs) == 2 and isinstance(inputs[1], Placed):
+            return self._multiply(inputs[0], self._map(inputs[1], np.reciprocal))
+        if kind == "Max" and not self.whole:
+            return self._reduce(self._aligned(inputs), "max", (-1,))
         if isinstance(op, ops.Recurrence):
             raise CannotUnrollError("a pipeline has no state to carry from step to step")
         raise CannotUnrollError(getattr(op, "reason", "fixed logic has no such operator"))

@@ -176,7 +176,7 @@ class UnrolledNetwork:
             raise InputError(f"fixed logic runs on rtl or reference, not {device!r}")
         frames, numbers, snr_db = self._frames(inputs, name), self.encode(inputs, name), None
         if self._fitted:
-            snr_db = self._fitted.guard(self._planned, frames, name, accept_loss=accept_loss)
+            snr_db = self._fitted.snr_on(self._planned, frames, name, accept_loss=accept_loss)
         elif self._grid:
             reach = 2.0 ** (self._grid[0] - 1 - self._grid[1])
             if beyond := sum(np.count_nonzero(np.abs(values) > reach) for values in frames.values()):

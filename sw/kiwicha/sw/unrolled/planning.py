@@ -1,7 +1,7 @@
 """From a `Net` to a plan, with the places of its inputs and results."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -31,6 +31,8 @@ class Planned:
     """The places of the tensors that pass between the host and the logic."""
     codings: tuple[Coding, Coding]
     """At the two ends of the plan."""
+    deviations: Mapping[str, Array] = field(default_factory=dict)
+    """Of a fitted plan: how much each value of each output varied in the calibration."""
 
     def to_beats(self, frames: Mapping[str, Array]) -> Array:
         """What the plan takes, before it is rounded."""

@@ -23,14 +23,27 @@ def is_scaling(step: Step) -> bool:
     return np.count_nonzero(step.weights) == np.count_nonzero(step.weights.diagonal()) == step.lanes
 
 
-def _range(values: Array) -> tuple[Array, Array]:
-    """Beyond the extremes that were seen, by more where the frames are few or differ much."""
-    frames = len(values)
-    margin = max(_DEVIATIONS - 0.87 * math.sqrt(2 * math.log(frames)), 1)
-    doubt = math.sqrt(np.mean(values**2)) * max(1 - frames / _FEW_FRAMES, 0) / math.sqrt(values.shape[1])
-    lows, highs = values.min(1), values.max(1)
-    below, above = (margin * np.maximum(each.std(0), doubt) for each in (lows, highs))
-    return lows.min(0) - below, highs.max(0) + above
+def _beyond(extremes: Array, doubt: float) -> Array:
+    """Above each frame's `extremes`, by more where the frames are few, differ much, or have a long tail."""
+    frames, deviations = len(extremes), extremes.std(0)
+    expected = 0.87 * math.sqrt(2 * math.log(frames))
+    farthest = np.max((extremes.max(0) - extremes.mean(0)) / np.where(deviations > 0, deviations, np.inf))
+    tail = np.clip(farthest / (1.5 * expected or 1), 1, 2) ** 3
+    return extremes.max(0) + max(_DEVIATIONS - expected, 1) * tail * np.maximum(deviations, doubt)
+
+
+def _ranges(plan: Plan, entering: Array) -> list[tuple[Array, Array]]:
+    size, seen = frames_at_once(plan), []
+    for at in range(0, len(entering), size):
+        seen.append(
+            [np.stack([each.min(1), each.max(1)]) for each in evaluate(plan, entering[at : at + size])]
+        )
+    ranges = []
+    for step, parts in zip(plan, zip(*seen, strict=True), strict=True):
+        extremes = np.concatenate(parts, 1)
+        doubt = math.sqrt(np.mean(extremes**2) / step.beats) * max(1 - len(entering) / _FEW_FRAMES, 0)
+        ranges.append((-_beyond(-extremes[0], doubt), _beyond(extremes[1], doubt)))
+    return ranges
 
 
 def _with_blends(frames: Array, count: int) -> Array:
@@ -44,12 +57,12 @@ class Survey:
     """`weights` says how much an error in each value of the result counts."""
 
     def __init__(self, plan: Plan, entering: Array, interval: int, weights: Callable[[Array], Array]) -> None:
-        room = min(max(frames_at_once(plan) // 4, _FEW_FRAMES), _MOST_FRAMES)
+        room = min(max(frames_at_once(plan) // 4, min(frames_at_once(plan), _FEW_FRAMES)), _MOST_FRAMES)
         self.given = min(len(entering), room)
         """How many of the frames are the user's. They come first."""
+        self.ranges = _ranges(plan, entering)
         entering = entering[np.linspace(0, len(entering) - 1, self.given).astype(int)]
         self.plan, self.values = plan, evaluate(plan, _with_blends(entering, min(room, _ENOUGH_FRAMES)))
-        self.ranges = [_range(values[: self.given]) for values in self.values]
         self.readers = [
             [at for at, step in enumerate(plan) if source in step.sources] for source in range(len(plan))
         ]

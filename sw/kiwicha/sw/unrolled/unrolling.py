@@ -7,7 +7,6 @@ from typing import Any
 from kiwicha.hw.config import InputError
 from kiwicha.hw.parameters import require_whole
 
-from ..flow.parts import DEFAULT_PART, find_part
 from ..net import ops
 from ..net.frames import Inputs
 from ..net.net import Net
@@ -86,7 +85,7 @@ def unroll(
     A float one is fitted to `snr_db`, by default 30, on the typical frames `calibration`, and refused if it
     falls short, unless `accept_loss`. `input_grid` is the bits of signed inputs, and how many of them are
     after the point. `interval` is the cycles for a frame, `stages` the registers on the way, and `dsps` the
-    DSP blocks that constant weights may take, by default the 156 of an ECP5-85F.
+    DSP blocks that weights may take. By default only folded layers take any, up to 156.
 
     The frames `example` fix any dynamic dimension, and calibrate if nothing else does. `names` says what
     messages call "calibration" and "example".
@@ -98,7 +97,7 @@ def unroll(
     )
     name = (names or {}).get(role, f"the {role}")
     specialized, frames = specialize_for(graph, example if calibration is None else calibration, name)
-    net, chip = to_net(specialized), find_part(DEFAULT_PART)
+    net = to_net(specialized)
     try:
         exact = _exact(net, input_grid, interval)
         planned = exact or plan_net(net, interval)
@@ -116,12 +115,10 @@ def unroll(
             elif len(next(iter(frames.values()))) < _FEW_FRAMES:
                 _log.warning("%s has few frames, so others may come out poorer; give 64 or more", name)
             fitted = Fitted(planned, _SNR_DB if snr_db is None else snr_db, interval, input_grid)
-            planned = fitted.to(frames)
-            reached = fitted.guard(planned, frames, None, accept_loss=accept_loss)
+            trial = fitted.to(frames, accept_loss=accept_loss)
+            planned, reached = trial.planned, trial.snr_db
         refuse_if_too_large(planned.plan, interval)
-        design, bits = build_design(
-            planned.plan, interval, chip.capacity.dsps if dsps is None else dsps, stages
-        )
+        design, bits = build_design(planned.plan, interval, dsps, stages)
     except CannotUnrollError as reason:
         raise InputError(f"{net.source} cannot be unrolled: {reason}. {WAY_OUT}") from None
     return UnrolledNetwork(planned, design, bits, fitted, reached, input_grid)
