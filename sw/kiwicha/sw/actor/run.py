@@ -10,7 +10,7 @@ from kiwicha.hw.actor import ActorConfig, ActorCore
 from kiwicha.hw.config import InputError
 
 from ..device import check_device, open_device
-from ..net.beyond import settle
+from ..net.beyond import compute_or_refuse
 from ..net.quantize.accuracy import rms
 from .driver import ActorDriver
 from .guard import Attempt, calibration_trial, guarded
@@ -79,7 +79,7 @@ def run_policy(
     actions = outcome.actions
     # The trial has the float policy's actions already, so computing one is only to copy it.
     truth, results = {"action": trial.actions}, {"action": actions}
-    host_frames = settle(truth, results, outcome.reasons, dict, accept_loss=accept_loss)
+    host_frames = compute_or_refuse(truth, results, outcome.reasons, dict, accept_loss=accept_loss)
     with np.errstate(invalid="ignore"):
         errors = np.where(actions == trial.actions, 0, np.subtract(actions, trial.actions, dtype=float))
     return PolicyRun(actions, config, saturations, cycles, host_frames, float(rms(errors)))

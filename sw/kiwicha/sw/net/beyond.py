@@ -43,7 +43,7 @@ def _described(beyond: Mapping[int, str], name: str) -> str:
     return f"{text}. So {'are frames' if len(others) > 1 else 'is frame'} {listed}{more}"
 
 
-def settle(
+def compute_or_refuse(
     frames: Mapping[str, Array],
     outputs: Mapping[str, Any],
     beyond: Mapping[int, str],

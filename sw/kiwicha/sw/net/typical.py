@@ -8,16 +8,17 @@ from typing import Self
 import numpy as np
 
 from .arithmetic import Array
+from .quantize.accuracy import EXACT_DB, rms
+from .quantize.outliers import FEW
 
 Results = Mapping[str, Array]
 """One frame's outputs."""
 
-_FEW, _AMPLE, _MANY = 8, 256, 4096
+_AMPLE, _MANY = 256, 4096
 _CREST = 8
 """No noise strays this many times its deviation."""
 _STILL = 1e-6
 """Of a value: a spread that is only binary32's rounding."""
-_LIMIT_DB = 200.0
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,10 @@ class Typical:
 
 def _alike_axes(table: Array) -> tuple[int, ...]:
     """The axes to take together, the frames' among them, so that each spread comes from enough values."""
-    if len(table) >= _FEW and table[0].size <= _MANY:
+    if len(table) >= FEW and table[0].size <= _MANY:
         return (0,)
     every = tuple(range(table.ndim))
-    choices = [every[:at] + every[at + 1 :] for at in every[1:] if table.size >= _FEW * table.shape[at]]
+    choices = [every[:at] + every[at + 1 :] for at in every[1:] if table.size >= FEW * table.shape[at]]
 
     def unlikeness(axes: tuple[int, ...]) -> float:
         """Of the spreads, as far as it is no chance. It is greatest along the channels."""
@@ -70,10 +71,6 @@ def _alike_axes(table: Array) -> tuple[int, ...]:
         return float(np.log(spreads[spreads > 0]).std()) * math.sqrt(min(table.size / spreads.size, _AMPLE))
 
     return max([every, *choices], key=unlikeness)
-
-
-def _rms(values: Array) -> float:
-    return math.sqrt(np.mean(np.square(values)))
 
 
 @np.errstate(all="ignore")
@@ -88,14 +85,14 @@ def _size_and_error(
     errors = np.where(defined, np.nan_to_num(np.abs(result - truth), nan=math.inf, posinf=math.inf), 0)
     truth = np.where(defined, truth, 0)
     if typical is None or not typical.suits(truth.shape):
-        size = _rms(truth)
+        size = rms(truth)
     else:
         errors = errors / typical.spread
-        size = max(_rms((truth - typical.centre) / typical.spread), 1)
+        size = max(rms((truth - typical.centre) / typical.spread), 1)
         # A few values may all be near zero by chance.
-        if faint or (faint is None and truth.size >= _FEW):
-            size = min(size, _rms(truth / typical.spread)) or size
-    return size, max(_rms(errors), errors.max() / _CREST * local)
+        if faint or (faint is None and truth.size >= FEW):
+            size = min(size, rms(truth / typical.spread)) or size
+    return size, max(rms(errors), errors.max() / _CREST * local)
 
 
 def frames_snr_db(
@@ -112,7 +109,7 @@ def frames_snr_db(
     is their own magnitude if that is less; by default, those of many values count so. With `local`, one large
     error cannot hide among many right values.
     """
-    least = _LIMIT_DB
+    least = EXACT_DB
     for name in truths[0]:
         pairs = [
             _size_and_error(truth[name], result[name], typical.get(name), faint, local)
@@ -121,5 +118,5 @@ def frames_snr_db(
         size, error = (math.hypot(*each) for each in zip(*pairs, strict=True))
         if error:
             ratio = size / error
-            least = min(least, 20 * math.log10(ratio) if ratio > 0 else -_LIMIT_DB)
+            least = min(least, 20 * math.log10(ratio) if ratio > 0 else -EXACT_DB)
     return least

@@ -10,6 +10,7 @@ import numpy as np
 from kiwicha.hw.config import InputError
 
 from ...net.beyond import FloatRun, frame_of
+from ...net.quantize.accuracy import FRAME_LEEWAY_DB
 from ...net.typical import frames_snr_db
 from ..network import Array, Feed, Network
 from .assumed import free_feeds, limits_of, rounded_fetches
@@ -20,8 +21,6 @@ _HARMLESS_DB = {8: 12, 16: 26}
 """For each width of activations, how far a frame's results must be above what saturation changes in them."""
 _BLANK_DB = 6
 """Below this, the core's result for a frame of zeros is small enough, but has little of the true one."""
-_FRAME_LEEWAY_DB = 5
-"""One frame may be this much worse than several together."""
 
 
 def _by_frame(values: Array) -> Array:
@@ -145,7 +144,7 @@ class Judge:
             return False
         if blank and self._blank_is_poor is not None:
             return self._blank_is_poor
-        least_db = min(self._limits.least_db - _FRAME_LEEWAY_DB, _BLANK_DB if blank else self._harmless_db)
+        least_db = min(self._limits.least_db - FRAME_LEEWAY_DB, _BLANK_DB if blank else self._harmless_db)
         poor = frames_snr_db([self._float_run(frame)], [result], self._limits.typical) < least_db
         if blank:
             self._blank_is_poor = poor

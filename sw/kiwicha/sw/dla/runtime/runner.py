@@ -12,7 +12,7 @@ from kiwicha.hw.dla import DlaCore
 
 from ...closing import Closing
 from ...device import Device, MemoryTraffic, open_device
-from ...net.beyond import settle
+from ...net.beyond import compute_or_refuse
 from ...net.frames import Inputs, as_frames, batches
 from ...net.onnx.float_frames import FloatFrames
 from ...progress import Progress, quiet
@@ -144,7 +144,7 @@ class Runner(Closing):
             beyond |= {done * at_once + frame: reason for frame, reason in reasons.items()}
             saturated += counts or 0
         options = {"accept_loss": self._accept_loss, "name": name, "cure": _CURE}
-        host_frames = settle(frames, results, beyond, self._float_run, **options)
+        host_frames = compute_or_refuse(frames, results, beyond, self._float_run, **options)
 
         outputs = {
             port.name: _stacked(port, results[port.name], network.one_frame) for port in network.outputs

@@ -74,7 +74,7 @@ def decibels(signal: Array | float, noise: Array) -> Array:
     return np.where(noise > 0, np.clip(np.nan_to_num(ratio, nan=-EXACT_DB), -EXACT_DB, EXACT_DB), EXACT_DB)
 
 
-def rms(values: Array, axis: int | tuple[int, ...] | None = None) -> Array:
+def rms(values: Array, axis: int | tuple[int, ...] | None = None) -> Any:
     return np.sqrt(np.mean(np.square(values), axis=axis))
 
 
