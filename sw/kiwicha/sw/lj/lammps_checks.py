@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
 
-from .neighbours import bond_shells, find_pairs
+from .neighbours import bond_shells, find_pairs, pair_keys
 
 # Fixes act in the order of their definition, and these read or replace the force so far.
 _NEED_ALL_FORCES = re.compile(
@@ -83,16 +83,12 @@ def check_neighbours(lmp: Any, atoms: Atoms, ids: NDArray[Any], excluded: NDArra
         return
     near = find_pairs(atoms, 0.99 * reaches[reaches > 0].min())
     first, second = ids[near.first], ids[near.second]
-    known = np.concatenate([_keys(tags[a], tags[b]), _keys(*excluded.reshape(-1, 2).T)])
-    for at in np.flatnonzero(~np.isin(_keys(first, second), known))[:1]:
+    known = np.concatenate([pair_keys(tags[a], tags[b]), pair_keys(*excluded.reshape(-1, 2).T)])
+    for at in np.flatnonzero(~np.isin(pair_keys(first, second), known))[:1]:
         raise InputError(
             f"LAMMPS leaves out the pair of atom IDs {first[at]} and {second[at]}, as neigh_modify exclude "
             "does, and the core would not; list such pairs in exclude"
         )
-
-
-def _keys(a: Any, b: Any) -> NDArray[np.int64]:
-    return np.minimum(a, b).astype(np.int64) << 32 | np.maximum(a, b).astype(np.int64)
 
 
 def special_pairs(lmp: Any) -> NDArray[np.int64]:

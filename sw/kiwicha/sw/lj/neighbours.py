@@ -96,16 +96,18 @@ def bond_shells(bonds: NDArray[Any]) -> Iterator[NDArray[np.int64]]:
         yield ids[np.column_stack(sparse.triu(shell).nonzero())].astype(np.int64)
 
 
-def without(pairs: PairList, bonds: NDArray[np.int64], atoms: int) -> PairList:
+def pair_keys(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.int64]:
+    """One number for each pair of atoms, whichever comes first."""
+    return np.minimum(a, b).astype(np.int64) << 32 | np.maximum(a, b).astype(np.int64)
+
+
+def without(pairs: PairList, bonds: NDArray[np.int64]) -> PairList:
     """Drop the nearest image of each excluded pair, which is the bonded one. Its other images stay."""
     if not len(bonds):
         return pairs
 
-    def keys(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.int64]:
-        return np.minimum(a, b).astype(np.int64) * atoms + np.maximum(a, b).astype(np.int64)
-
-    listed = keys(pairs.first, pairs.second)
-    matches = np.flatnonzero(np.isin(listed, keys(*bonds.T)))
+    listed = pair_keys(pairs.first, pairs.second)
+    matches = np.flatnonzero(np.isin(listed, pair_keys(*bonds.T)))
     matches = matches[np.argsort(pairs.take(matches).squared_distances(), kind="stable")]
     kept = np.ones(len(listed), bool)
     kept[matches[np.unique(listed[matches], return_index=True)[1]]] = False

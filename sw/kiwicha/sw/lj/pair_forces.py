@@ -103,7 +103,7 @@ class PairForces(CoreForces):
 def _interacting(system: System, config: PairConfig) -> tuple[PairList, NDArray[Any], int]:
     """The pairs for the core, their places in the flattened table, and how many lie inside the cutoff."""
     atoms, table, kinds = system.atoms, system.table, system.kinds
-    pairs = without(find_pairs(atoms, float(table.cutoff.max(initial=0))), system.bonds, len(atoms))
+    pairs = without(find_pairs(atoms, float(table.cutoff.max(initial=0))), system.bonds)
     kind = kinds[pairs.first] * len(table.cutoff) + kinds[pairs.second]
     r2 = pairs.squared_distances()
     with np.errstate(over="ignore"):

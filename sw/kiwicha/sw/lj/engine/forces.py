@@ -76,7 +76,7 @@ class EngineForces(CoreForces):
         """The core marks the atoms of each pair that is too close. Find the worst such pair among them."""
         marked = np.flatnonzero(sums.marks & 1)
         pairs = near_pairs(self.config, grid, marked)
-        pairs = without(pairs._replace(vectors=pairs.vectors.astype(float)), system.bonds, len(sums.marks))
+        pairs = without(pairs._replace(vectors=pairs.vectors.astype(float)), system.bonds)
         exact = pairs._replace(vectors=pairs.vectors.astype(np.int64))
         pairs = pairs.take(terms_of(self.config, grid, exact).too_close)
         if not len(pairs.first):
