@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
 
-from .files import MAX_ARRAY_FILE_BYTES, PathLike, read_arrays
+from .files import MAX_ARRAY_FILE_BYTES, PathLike, first_bytes, read_arrays
 from .tables import read_table
 
 FrameShape = tuple[int | None, ...] | None
@@ -103,21 +103,13 @@ def _table_as_frames(path: PathLike, table: NDArray[Any], name: str, frame: Fram
     )
 
 
-def _suffix(path: PathLike) -> str:
-    """That of the file's own signature, if it has one."""
-    try:
-        with open(path, "rb") as file:
-            return _STARTS.get(file.read(4), Path(path).suffix.lower())
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-
-
 def read_input(path: PathLike, wanted: Mapping[str, FrameShape]) -> dict[str, NDArray[Any]]:
     """An array for each of a model's inputs, which `wanted` gives by name. Other arrays are ignored.
 
     A lone input may also be called `x`, or be the file's only array but for labels and narrow ones.
     """
-    suffix = _suffix(path)
+    # A file's own signature counts before its name.
+    suffix = _STARTS.get(first_bytes(path, 4), Path(path).suffix.lower())
     if suffix in _HDF5:
         return _read_hdf5(path, wanted)
     if suffix in _TABLES:

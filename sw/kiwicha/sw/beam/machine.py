@@ -13,7 +13,7 @@ from scipy import constants, special
 from kiwicha.hw.config import InputError
 from kiwicha.hw.parameters import require
 
-from ..files import PathLike, decode_text
+from ..files import PathLike, decode_text, first_bytes
 
 MAX_FILE_BYTES = 1 << 20
 _VACUUM_OHMS = constants.mu_0 * constants.c
@@ -65,9 +65,8 @@ class Machine:
     @classmethod
     def read(cls, path: PathLike) -> Self:
         """From a TOML file of these fields. Those that it leaves out are KARA's."""
+        data = first_bytes(path, MAX_FILE_BYTES + 1)
         try:
-            with open(path, "rb") as file:
-                data = file.read(MAX_FILE_BYTES + 1)
             if len(data) > MAX_FILE_BYTES:
                 raise InputError("it is larger than 1 MiB, so it is no machine's file")
             fields = tomllib.loads(decode_text(data))
@@ -77,8 +76,6 @@ class Machine:
             if not fields:
                 raise InputError(f"it sets no field; give some of {', '.join(_RANGES)}")
             return cls(**fields)
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror or error}") from None
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         except (ValueError, RecursionError) as error:

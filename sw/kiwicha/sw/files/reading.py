@@ -26,6 +26,14 @@ def decode_text(raw: bytes) -> str:
     return re.sub(r"\r*\n|\r", "\n", text).replace("\x1a", "")
 
 
+def first_bytes(path: PathLike, most: int) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(most)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+
+
 def _member(archive: Any, name: str, skip_objects: bool) -> NDArray[Any]:
     try:
         return np.asarray(archive[name])

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kiwicha.hw.config import InputError
 
-from ...files import PathLike, atomic_write
+from ...files import PathLike, atomic_write, first_bytes
 
 MAGIC = b"KIWIDLA\n"
 FORMAT_VERSION = 3
@@ -22,11 +22,7 @@ Sections = dict[str, bytes]
 
 
 def is_program(path: PathLike) -> bool:
-    try:
-        with open(path, "rb") as file:
-            return file.read(len(MAGIC)) == MAGIC
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    return first_bytes(path, len(MAGIC)) == MAGIC
 
 
 def write_sections(path: PathLike, sections: Mapping[str, bytes]) -> None:
