@@ -8,7 +8,7 @@ from .guard import quantize_policy
 from .image import policy_image, policy_writes
 from .policy import Policy
 from .quantized import QuantizedPolicy
-from .run import run_policy
+from .run import PolicyRun, run_policy
 from .stored import StoredPolicy
 
 __all__ = [
