@@ -2,10 +2,10 @@
 
 import argparse
 import dataclasses
-import logging
 from typing import TYPE_CHECKING, Any
 
 from kiwicha.hw.config import InputError
+from kiwicha.sim.virtual import MEMORIES
 from kiwicha.sw.files import check_writable, write_arrays
 from kiwicha.sw.flow import find_part
 from kiwicha.sw.flow.parts import DEFAULT_PART
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from kiwicha.sw.unrolled import UnrolledNetwork
 
 _LONGEST_NAME = 40
-_log = logging.getLogger("kiwicha")
 
 
 def _unroll(arguments: argparse.Namespace, paths: list[str] | None = None) -> "tuple[UnrolledNetwork, Any]":
@@ -42,20 +41,23 @@ def _figures(network: "UnrolledNetwork") -> dict[str, Any]:
     return figures if network.snr_db is None else figures | {"snr_db": round(network.snr_db, 1)}
 
 
-def _report(arguments: argparse.Namespace, network: "UnrolledNetwork", more: dict[str, Any]) -> None:
-    if arguments.json:
-        more = more | {"layers": [dataclasses.asdict(layer) for layer in network.layers]}
-    else:
+def _show_layers(arguments: argparse.Namespace, network: "UnrolledNetwork") -> None:
+    if not arguments.json:
         rows = [(layer.name[-_LONGEST_NAME:], *dataclasses.astuple(layer)[1:]) for layer in network.layers]
         print_table(("layer", "done after", "adders", "LUTs (estimate)", "DSP blocks", "block RAMs"), rows)
-        print()
-    report(arguments, _figures(network) | more)
+        print(flush=True)
+
+
+def _report(arguments: argparse.Namespace, network: "UnrolledNetwork", more: dict[str, Any]) -> None:
+    layers = {"layers": [dataclasses.asdict(layer) for layer in network.layers]} if arguments.json else {}
+    report(arguments, _figures(network) | more | layers)
 
 
 def _verilog(arguments: argparse.Namespace) -> None:
     network, _ = _unroll(arguments)
     first, *others = network.write_sources(arguments.output, arguments.name, clock_mhz=arguments.clock_mhz)
     beside = [str(path.relative_to(first.parent)) for path in others]
+    _show_layers(arguments, network)
     _report(arguments, network, {"file": str(first), "module": first.stem, "beside_it": beside})
 
 
@@ -71,6 +73,7 @@ def _run(arguments: argparse.Namespace) -> None:
         inputs, arguments.device, name=arguments.input[0], accept_loss=arguments.accept_loss, **options
     )
     write_arrays(arguments.output, result.outputs)
+    _show_layers(arguments, network)
     # Stalls add cycles that are not the design's.
     is_counted = result.latency is not None and not arguments.stall
     figures = {"latency": result.latency, "interval": result.interval} if is_counted else {}
@@ -84,6 +87,7 @@ def _synth(arguments: argparse.Namespace) -> None:
         raise InputError(f"--seed must be from 0 to 2**31 - 1, not {arguments.seed}")
     part = find_part(arguments.part)
     network, _ = _unroll(arguments)
+    _show_layers(arguments, network)
     found = network.synthesize(
         folder=arguments.keep, seed=arguments.seed, part=part.name, route=not arguments.no_route
     )
@@ -131,6 +135,8 @@ def _command(commands: Any, name: str, handler: Any, summary: str) -> argparse.A
     )
     add("--accept-loss", action="store_true", help="go on though the accuracy is poor")
     add("--json", action="store_true", help="print one JSON object instead of a table")
+    # All commands take it, but fixed logic has no memory to time.
+    add("--memory", choices=MEMORIES, help=argparse.SUPPRESS)
     return parser
 
 

@@ -9,6 +9,7 @@ from qonnx.core.onnx_exec import execute_onnx
 from bench.models.builder import Net
 from bench.models.random_qonnx import random_qonnx
 from bench.models.random_quantized import faults_of, verilog_faults
+from kiwicha.sw.net.onnx.runtime import FloatModel
 from kiwicha.sw.unrolled import unroll
 from tests.support import shared
 
@@ -100,3 +101,20 @@ def test_joins_of_scales_with_no_common_unit_need_no_calibration(seed):
     model, frames, values = random_qonnx(seed, powers_of_two=False)
     ((name, outputs),) = unroll(model).run(frames, "reference").outputs.items()
     assert np.abs(outputs - values[name]).max() < 1e-6 * np.abs(values[name]).max()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+def test_onnxs_own_quantisers_are_exact(dtype):
+    net, step, zero = Net(), np.float32(1 / 32), np.uint8(120)
+    x = net.input([1, 3], dtype=dtype)
+    x = net.DequantizeLinear(x if dtype == np.uint8 else net.QuantizeLinear(x, step, zero), step, zero)
+    weights = net.DequantizeLinear(net.rng.integers(-127, 128, (3, 2)).astype(np.int8), np.float32(1 / 128))
+    model = net.model(net.QuantizeLinear(net.Relu(net.MatMul(x, weights)), np.float32(0.03), np.uint8(3)))
+    frames = (
+        net.rng.integers(0, 256, (50, 3)).astype(dtype)
+        if dtype == np.uint8
+        else net.rng.normal(0, 2, (50, 3)).astype(dtype)
+    )
+    ((name, outputs),) = unroll(model).run(frames, "reference").outputs.items()
+    truth = np.concatenate([FloatModel(model)({"x": frame[None]})[name] for frame in frames])
+    assert outputs.dtype == truth.dtype and np.array_equal(outputs, truth)
