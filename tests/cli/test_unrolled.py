@@ -60,7 +60,7 @@ def test_the_ports_file_says_all_that_a_user_of_the_verilog_needs(folder):
 
 
 @pytest.mark.long
-def test_a_quantised_model_runs_on_the_verilog_and_is_routed():
+def test_a_quantised_model_runs_on_the_verilog():
     seed = next(
         seed for seed in range(99) if (case := random_case(seed)).frames.ndim == 2 and not case.options
     )
@@ -70,6 +70,10 @@ def test_a_quantised_model_runs_on_the_verilog_and_is_routed():
     for options in (), ("--stall", 0.4):
         assert run("--interval", 3, *options, model="quantised.onnx").json == stated
         assert np.array_equal(*np.load("y.npz").values(), qonnx_outputs(seed))
+
+
+@pytest.mark.long
+def test_a_model_is_routed():
     routed = kiwicha("unrolled", "synth", "float.onnx", "--calibration", "x.npy", "--json").json
     assert routed["fmax_mhz"] > 80 and routed["latency_ns"] == round(
         1000 * routed["latency"] / routed["fmax_mhz"], 1
@@ -120,3 +124,13 @@ def test_what_fits_no_chip_is_refused_before_it_is_fitted():
     net = Net()
     onnx.save(net.model(net.MatMul(net.input([1, 400]), net.weights(400, 400))), "large.onnx")
     kiwicha("unrolled", "verilog", "large.onnx").assert_refused("fit no chip", "--interval", "kiwicha dla")
+
+
+def test_a_frame_beyond_the_input_grid_is_refused():
+    net = Net()
+    onnx.save(net.model(net.MatMul(net.input([1, 2]), np.array([[1.0], [3]]), name="y")), "whole.onnx")
+    np.save("x.npy", [[1, -8], [2, 9.0]])
+    options = "--device", "reference", "--input-grid", 4, 0
+    run(*options, model="whole.onnx").assert_refused("frame 1", "accuracy", "--input-grid")
+    assert run(*options, "--accept-loss", model="whole.onnx").status == 0
+    assert np.load("y.npz")["y"].tolist() == [[-23], [23]]

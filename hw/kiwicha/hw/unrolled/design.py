@@ -82,6 +82,8 @@ class Design:
                 costs[label] = costs.get(label, Cost()) + cost
         width = self.stages[-1].block.width
         ports = width + counter_luts(self.interval - self.beats + 1) + counter_luts(self.result_beats)
+        # The harness of `synth` takes a LUT for each bit of the two streams, which its count includes.
+        ports += self.width + width
         if self.is_rigid:
             ports += lut_ram_luts(self.waiting_room, width) + 3 * counter_luts(self.waiting_room)
         costs["ports"] = costs.pop("ports", Cost()) + Cost(ports)

@@ -19,6 +19,7 @@ from ..files import PathLike
 from ..flow import Resources, SynthesisReport, emit, find_part, map_resources, write_sources
 from ..flow.parts import DEFAULT_PART
 from ..net.arithmetic import Array
+from ..net.beyond import compute_or_refuse
 from ..net.frames import Inputs, as_frames
 from ..net.ops import Affine, View
 from .accuracy import Fitted
@@ -179,10 +180,13 @@ class UnrolledNetwork:
             snr_db = self._fitted.snr_on(self._planned, frames, name, accept_loss=accept_loss)
         elif self._grid:
             reach = 2.0 ** (self._grid[0] - 1 - self._grid[1])
-            if beyond := sum(np.count_nonzero(np.abs(values) > reach) for values in frames.values()):
-                _log.warning(
-                    "%s has %s values beyond the input grid's range of %g; they saturate", name, beyond, reach
-                )
+            peaks = np.max(
+                [np.abs(each.reshape(len(each), -1).astype(float)).max(1) for each in frames.values()], 0
+            )
+            reason = f"it reaches {{:g}}, and the input grid ends at {reach:g}"
+            beyond = {int(at): reason.format(peaks[at]) for at in np.flatnonzero(peaks > reach)}
+            cure = "Give --input-grid more bits before the point"
+            compute_or_refuse(frames, {}, beyond, None, accept_loss=accept_loss, name=name, cure=cure)
         if device == "reference":
             return UnrolledRun(self.decode(self.reference(numbers)), snr_db)
         _log.info("Simulating %s adders in Verilator", f"{self.adders:,}")
