@@ -157,7 +157,9 @@ class _Matrix:
 
     def tabled(self, column: NDArray[np.int64]) -> list[_Term]:
         """One output's terms, each a table of as many inputs as a LUT has room for."""
-        rows = sorted(np.flatnonzero(column), key=lambda row: (_zeros(column[row]) > 0, abs(column[row])))
+        rows = sorted(
+            np.flatnonzero(column).tolist(), key=lambda row: (_zeros(column[row]) > 0, abs(column[row]))
+        )
         terms = []
         while rows:
             index, entries, weights = (), np.zeros(1, np.int64), np.zeros_like(column)
