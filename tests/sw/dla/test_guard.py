@@ -167,5 +167,9 @@ def test_a_pool_on_the_host_is_judged_by_its_channels_though_its_image_is_narrow
     assert check_unlike_graph(1038) != "none"
 
 
+def test_each_large_share_of_a_softmax_is_judged():
+    assert check_unlike_graph(1599) != "none"
+
+
 def test_a_padded_transposed_convolution_whose_size_onnx_infers_wrongly():
     assert check_unlike_graph(997) == "none"

@@ -19,6 +19,8 @@ POOR_DB = 20
 POOR_QUANTIZED_DB = 12
 """A quantised model's own rounding makes runtimes disagree by more."""
 EXACT_DB = 200.0
+_LEAST_SHARE = 0.03
+"""A Softmax's channel that varies less than this is judged as if it varied so much."""
 FRAME_LEEWAY_DB = 5
 """A frame may be this much below the limit for all together, since it may lie close to a typical one."""
 
@@ -147,7 +149,12 @@ def judge(name: str, truth: Array, result: Array, criterion: Criterion) -> Verdi
         verdict |= Verdict(whole, whole - least, name)
         if not criterion.parts or not sizes.any():
             continue
-        if not criterion.shares:
+        if criterion.shares:
+            channels = decibels(np.maximum(truth.std(axis=(0, 1)), _LEAST_SHARE), rms(errors, (0, 1)))
+            worst = int(channels.argmin())
+            margin = float(channels[worst]) - least + FRAME_LEEWAY_DB
+            verdict |= Verdict(float(channels[worst]), margin, name, channel=worst)
+        else:
             samples = truth[..., 0].size
             sizes = np.where(sizes > 0, sizes, rms(truth, (0, 1)))
             sizes = allow_for_chance(np.where(sizes > 0, sizes, np.median(sizes[sizes > 0])), samples - 1)
