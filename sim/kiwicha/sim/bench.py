@@ -63,6 +63,7 @@ def run_bench(
     waves = os.environ.get("WAVES") == "1"
     # Or cocotb would load pytest's plugins, and rewrite the assertions of numpy and Amaranth, for seconds.
     quick_start = {"COCOTB_REWRITE_ASSERTION_FILES": Path(file).name, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     with tempfile.TemporaryDirectory(prefix="kiwicha-") as scratch:
         simulator = _Prebuilt(
             toplevel=design.name,
@@ -76,7 +77,6 @@ def run_bench(
         )
         tracing = ["--trace", "--trace-file", str(Path(f"{design.name}.vcd").absolute())] if waves else []
         simulator.command = [str(_build(design, waves)), *tracing]
-        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             results = ElementTree.parse(str(simulator.run()))
         except SystemExit as failure:

@@ -88,9 +88,7 @@ def test_the_environment_passes_gymnasiums_checker():
 @pytest.mark.filterwarnings("ignore:.*grid's edge")
 def test_training_resumes_to_the_same_policy_and_it_rests_with_the_beam(tmp_path, monkeypatch):
     monkeypatch.setattr("kiwicha.sw.learning.training.CHECKPOINT_SECONDS", 0)
-    quick = dataclasses.replace(
-        BurstGoal.after_search, width=8, warm_up=200, critic_lead=20, actor_rate=1e-2
-    )
+    quick = dataclasses.replace(BurstGoal.after_search, width=8, warm_up=200, critic_lead=20, actor_rate=1e-2)
     options = CHEAP | {"generations": 1, "steps": 400, "settings": quick}
 
     def interrupt(what, *_):

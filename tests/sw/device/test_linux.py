@@ -45,7 +45,7 @@ def test_the_command_line_runs_a_program(interrupt, tmp_path, monkeypatch, devic
     assert kiwicha("dla", "run", STORED, *options).json["cycles"] > 0
     assert np.array_equal(np.load(tmp_path / "y.npz")["y"], expected())
     assert (kernel.interrupts > 1) == interrupt
-    kiwicha("dla", "run", STORED, *options, "--memory", "dram").assert_refused("--memory")
+    kiwicha("dla", "run", STORED, *options, "--memory", "ideal").assert_refused("--memory")
 
 
 @pytest.mark.parametrize("interrupt", [True, False])

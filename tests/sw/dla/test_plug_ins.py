@@ -96,7 +96,8 @@ def model_of(name):
 
 
 def compiled(name, config=CONFIG):
-    return compile_model(model_of(name), FRAMES, config=config, allow_host=False)
+    narrow = config.activation_bits == 8
+    return compile_model(model_of(name), FRAMES, config=config, allow_host=False, accept_loss=narrow)
 
 
 def with_plug_ins(program):

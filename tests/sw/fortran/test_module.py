@@ -32,7 +32,7 @@ def test_every_call_returns_its_status(tmp_path, write, module, checks):
 def test_statuses_equal_those_of_the_c_library(tmp_path):
     write_lj_pair_library(tmp_path, virtual_device=False)
     header = (tmp_path / "kiwicha.h").read_text().partition("} kiwicha_status;")[0]
-    # Only the CNN accelerator has programs that can be old.
-    statuses = re.findall(r"KIWICHA_(?!OLD_)(\w+ = \d+)", header)
+    # Only the CNN accelerator has programs, which can be old or unfit for a frame.
+    statuses = re.findall(r"KIWICHA_(?!OLD_|BEYOND_)(\w+ = \d+)", header)
     module = (tmp_path / "ffpga.f90").read_text()
     assert len(statuses) == 10 and all(f"ffpga_{status.lower()}" in module for status in statuses)

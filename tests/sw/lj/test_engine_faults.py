@@ -154,7 +154,10 @@ def test_an_interrupted_call_does_not_spoil_the_next():
     rig.assert_fit()
 
 
-def test_ctrl_c_passes_through_the_c_driver():
+def test_ctrl_c_passes_through_the_c_driver(request):
+    # A shell has the jobs in its background ignore Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     rig = Rig()
     with pytest.raises(KeyboardInterrupt):
         rig.driver.sums(rig.grid, progress=lambda *_: signal.raise_signal(signal.SIGINT))
