@@ -72,7 +72,7 @@ def pair(*slots):
 
 @pytest.mark.parametrize(
     ("memory", "cycles"),
-    [({}, 85_959), ({"memory": "dram"}, 95_725), ({"memory": "dram", "stall": 0.5, "seed": 1}, 98_810)],
+    [({}, 85_959), ({"memory": "dram"}, 95_728), ({"memory": "dram", "stall": 0.5, "seed": 1}, 98_813)],
 )
 def test_the_cycles_of_a_job_that_bins_anew(memory, cycles):
     """Much of the core only saves time, so no result shows whether it works."""

@@ -103,7 +103,7 @@ class MdSimulation(Closing):
             labelled.table.tail(labelled.counts, atoms.get_volume()) if potential.tail else (0.0, 0.0)
         )
         self._atoms, self._first, self.step = atoms.copy(), None, step
-        system = native.new_system(atoms, kinds, table, potential.shift)
+        system = native.new_system(atoms, kinds, table, bool(potential.shift))
         dynamics = native.new(
             "lj_dynamics",
             masses=masses,
