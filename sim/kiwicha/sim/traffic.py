@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+__all__ = ["MemoryTraffic"]
+
 
 @dataclass(frozen=True)
 class MemoryTraffic:
