@@ -3,18 +3,13 @@
 from typing import Any
 
 from amaranth import Cat, Module, Signal
-from amaranth.lib import data
 
-from ...pipeline import flow, register
+from ...pipeline import register
 
 Write = tuple[Any, Any, Any]
 
 FILL_LATENCY = 2
 """Cycles from an entry's last word until it can be read: the register here, and the RAM's write."""
-
-
-def fill_port(words: int, word_bits: int) -> Any:
-    return flow(data.StructLayout({"address": range(words), "word": word_bits}))
 
 
 def entry_words(entry_bits: int, word_bits: int) -> int:

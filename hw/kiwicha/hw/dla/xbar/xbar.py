@@ -13,6 +13,7 @@ from amaranth.lib.wiring import In, Out
 from ...config import InputError
 from ...parameters import powers_of_two, require_among, require_whole
 from ...pipeline import READ_LATENCY, Stages, Timed, flow
+from ..banks import fill_flow
 from .chain import (
     DEFAULT_PRIMITIVES,
     Kind,
@@ -24,7 +25,7 @@ from .chain import (
     settings_layout,
 )
 from .coefficients import Coefficients, entry_writes
-from .fills import FILL_LATENCY, deal, entry_words, fill_port, whole_entries
+from .fills import FILL_LATENCY, deal, entry_words, whole_entries
 from .lane import INPUTS, apply_hardware
 from .primitive import Array, Sample
 from .reference import gather_in_turns, run_chain
@@ -125,9 +126,11 @@ class Xbar(wiring.Component):
                 "i": In(flow(i)),
                 "o": Out(flow(o)),
                 "settings": In(settings_layout(kinds)),
-                "coefficient_fill": In(fill_port(coefficient_words * row_words, word_bits)),
-                "residual_fill": In(fill_port(residual_words, word_bits)),
-                "table_fill": In(fill_port(entry_words(SEGMENT.size, word_bits) << TABLE_BITS, word_bits)),
+                "coefficient_fill": In(fill_flow(words=coefficient_words * row_words, word_bits=word_bits)),
+                "residual_fill": In(fill_flow(words=residual_words, word_bits=word_bits)),
+                "table_fill": In(
+                    fill_flow(words=entry_words(SEGMENT.size, word_bits) << TABLE_BITS, word_bits=word_bits)
+                ),
             }
         )
 
