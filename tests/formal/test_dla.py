@@ -89,6 +89,7 @@ def fence(p):
     base, size = p.constant(4), p.constant(4)
     p.drive(dut.base, base << low)
     p.drive(dut.size, size << low)
+    p.drive(dut.tensors_shift, 0)
     first, beats = dut.o.p.address[low:], dut.o.p.beats
     inside = (first >= base) & (first + beats <= base + size) & (beats != 0)
     p.always("runs stay inside", implies(dut.o.valid, inside))

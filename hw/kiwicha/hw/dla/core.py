@@ -15,13 +15,14 @@ from .isa import IDENTITY_BITS, Isa
 from .profiler import CAUSES, Profiler, counter
 from .registers import register_table
 from .sequencer import FAULTS, Sequencer
+from .transfer import REGION
 
 
 class DlaCore(Core):
     """The CNN accelerator. After a start it runs the program at `base` through `m_axi`, and raises `irq`.
 
-    It touches no memory outside the `size` bytes from `base`. Between jobs it keeps only weights, and
-    uses them again only if `reuse_weights` is set.
+    It touches no memory outside the `size` bytes from `base`, of which `tensors_shift` moves the last part.
+    Between jobs it keeps only weights, and uses them again only if `reuse_weights` is set.
     """
 
     name = "dla"
@@ -49,7 +50,7 @@ class DlaCore(Core):
         sequencer = Sequencer(Isa(self.config))
         m.submodules.sequencer = ResetInserter(resting)(sequencer)
         wiring.connect(m, sequencer.m_axi, wiring.flipped(self.m_axi))
-        for name in ("base", "size"):
+        for name in REGION:
             # A write during a job takes effect with the next.
             held = Signal(32, name=name, reset_less=True)
             with m.If(resting):

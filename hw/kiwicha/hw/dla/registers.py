@@ -39,5 +39,9 @@ def register_table(config: DlaConfig) -> RegisterTable:
             for at, cause in enumerate(CAUSES)
         ),
         Register(0x78, "log_spent", read, "What that counter gained in that layer, but for the job's last"),
+        Register(0x80, "tensors", write, "Bytes from `base` at which the tensors begin"),
+        Register(
+            0x84, "tensors_shift", write, "Moves the tensors by so many bytes, to those of another batch"
+        ),
     ]
     return control_table(identity=b"KDLA", fingerprint=fingerprint(config), errors=_ERRORS, registers=own)

@@ -17,7 +17,7 @@ from .distributor import Distributor
 from .isa import BUDGET_BITS, EXTENT_BITS, IDENTITY_BITS, SEQUENCE_BITS, Isa, Target
 from .loader import Loader
 from .profiler import CAUSES, TURN
-from .transfer import Fence, Storer
+from .transfer import REGION, Fence, Storer
 
 FAULTS = ("bus", "not_a_program", "wrong_config", "out_of_bounds", "damaged_program")
 OUTSTANDING = 64
@@ -43,6 +43,8 @@ class Sequencer(wiring.Component):
     m_axi: Bundle
     base: Signal
     size: Signal
+    tensors: Signal
+    tensors_shift: Signal
     resident: stream.Interface
     header: stream.Interface
     finished: Signal
@@ -56,8 +58,7 @@ class Sequencer(wiring.Component):
         super().__init__(
             {
                 "m_axi": Out(Axi(data_bits=isa.config.data_bits)),
-                "base": In(ADDRESS_BITS),
-                "size": In(ADDRESS_BITS),
+                **{name: In(ADDRESS_BITS) for name in REGION},
                 "resident": In(flow(IDENTITY_BITS)),
                 "header": Out(flow(isa.header)),
                 "finished": Out(1),
@@ -156,7 +157,7 @@ class Sequencer(wiring.Component):
             outstanding=OUTSTANDING,
             **burst_options(config),
         )
-        m.d.comb += [fence.base.eq(self.base), fence.size.eq(self.size), fence.halt.eq(halt)]
+        m.d.comb += [fence.halt.eq(halt), *(getattr(fence, each).eq(getattr(self, each)) for each in REGION)]
         wiring.connect(m, runs, fence.i)
         wiring.connect(m, fence.o, engine.run)
         engine.attach(m, self.m_axi)

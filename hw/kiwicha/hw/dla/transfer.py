@@ -115,11 +115,16 @@ class RunGenerator(wiring.Component):
         return m
 
 
+REGION = ("base", "size", "tensors", "tensors_shift")
+"""The registers that say where a job's memory lies, in bytes."""
+
+
 class Fence(wiring.Component):
     """Turn runs into bus requests, and stop any that would leave the `size` bytes from `base`.
 
     Such a run raises `violation`, and neither it nor any other passes from then on. Nor do runs pass
-    after `halt`. `passed` marks each one that did.
+    after `halt`. `passed` marks each one that did. One that begins `tensors` or more from `base` is then
+    moved by `tensors_shift`. Those four must hold still from a cycle before the first run.
     """
 
     latency = 3
@@ -127,6 +132,8 @@ class Fence(wiring.Component):
     o: stream.Interface
     base: Signal
     size: Signal
+    tensors: Signal
+    tensors_shift: Signal
     halt: Signal
     violation: Signal
     passed: Signal
@@ -136,7 +143,7 @@ class Fence(wiring.Component):
         marks = data.StructLayout({"last": 1, "meta": meta})
         self._request = data.StructLayout({"address": ADDRESS_BITS, "beats": EXTENT_BITS + 1, "meta": marks})
         members = {"i": In(stream.Signature(self._run)), "o": Out(stream.Signature(self._request))}
-        members |= {"base": In(ADDRESS_BITS), "size": In(ADDRESS_BITS), "halt": In(1)}
+        members |= {name: In(ADDRESS_BITS) for name in REGION} | {"halt": In(1)}
         super().__init__(members | {"violation": Out(1), "passed": Out(1)})
 
     def elaborate(self, platform: Any) -> Module:
@@ -147,11 +154,14 @@ class Fence(wiring.Component):
 
         run, request = Signal(self._run, reset_less=True), Signal(self._request, reset_less=True)
         end, inside = Signal(self._isa.address_bits + 1, reset_less=True), Signal(reset_less=True)
-        valid = Signal(2)
+        shifted = register(m, (self.base[low:] + self.tensors_shift[low:])[:-1], "shifted_base")
+        valid, in_tensors = Signal(2), Signal(reset_less=True)
+        origin = Mux(in_tensors, shifted, self.base[low:])
         with m.If(out.i.ready):
+            m.d.sync += in_tensors.eq(self.i.p.address >= self.tensors[low:])
             m.d.sync += [run.eq(self.i.payload), end.eq(self.i.p.address + self.i.p.extent)]
             m.d.sync += [inside.eq(end < self.size[low:]), valid.eq(Cat(self.i.valid, valid[0]))]
-            m.d.sync += request.address.eq(Cat(Const(0, low), run.address + self.base[low:]))
+            m.d.sync += request.address.eq(Cat(Const(0, low), run.address + origin))
             m.d.sync += [request.beats.eq(run.extent + 1), request.meta.eq(Cat(run.last, run.meta))]
         m.d.comb += [
             out.i.payload.eq(request),
