@@ -46,6 +46,45 @@ class Axis:
 
 
 @dataclass(frozen=True)
+class Matrices:
+    """A matrix for each head, inside a tensor. A row is a run of channels of one pixel.
+
+    Pixels are numbered through the whole tensor, so its depth, height and width do not matter here.
+    """
+
+    starts: Array
+    """The pixel and the channel of each matrix's first value, as (heads, 2)."""
+    step: int = 1
+    """Pixels from one row to the next. With 0, all rows are the same."""
+
+
+@dataclass(frozen=True)
+class Product:
+    """For each head, `target = source @ factor`: a layer whose weights are a tensor's values.
+
+    A target has `rows` x `columns` values, and a source `rows` x `inner`. Without a factor the
+    source is only moved, and `inner` equals `columns`.
+    """
+
+    rows: int
+    inner: int
+    columns: int
+    source: Matrices
+    target: Matrices
+    factor: Matrices | None = None
+    other: Matrices | None = None
+    """Of the target's size, or with `Geometry.per_pixel` of one column."""
+    transposed: bool = False
+    """The factor lies transposed in its tensor. If there is none, the source does."""
+    part: str = "whole"
+    """Of each value of the factor: "whole", or of `256 * high + low` the signed byte "high" or "low"."""
+
+    @property
+    def heads(self) -> int:
+        return len(self.target.starts)
+
+
+@dataclass(frozen=True)
 class Geometry:
     """Which values a layer reads and writes. Tensors are numbered, with axes (depth, height, width, channel).
 
@@ -64,11 +103,33 @@ class Geometry:
     """A tensor of the target's shape, to add or multiply. No layer writes it at a `target_channel`."""
     pool_padding: bool = False
     """Windows outside the source take no part in the maximum."""
+    per_pixel: bool = False
+    """`other` has one channel, whose value serves all outputs of its pixel. The layer has no pool."""
+    channel_pool: int = 1
+    channel_stride: int = 1
+    """The pool's member `m` reads `channels + m * channel_stride`. Such a layer reads each pixel alone."""
+    factor: int | None = None
+    """The tensor that holds the weights of a `product`."""
+    product: Product | None = None
+    """Replaces the axes and channels. The outputs are each head's columns, and `weights` is empty."""
+
+    @classmethod
+    def of_product(
+        cls, product: Product, source: int, target: int, factor: int | None = None, **operand: Any
+    ) -> "Geometry":
+        """`operand` may give `other` and `per_pixel`."""
+        axes = Axis(), Axis(), Axis(product.rows)
+        return cls(source, target, axes, np.zeros((1, 0), int), factor=factor, product=product, **operand)
 
     @property
     def pixels(self) -> int:
         """That the layer computes, before its pool."""
-        return math.prod(axis.windows for axis in self.axes)
+        return math.prod(axis.windows for axis in self.axes) * self.channel_pool
+
+    @property
+    def reads(self) -> tuple[int, ...]:
+        """The source, and the factor and the other operand if it has them."""
+        return tuple(tensor for tensor in (self.source, self.factor, self.other) if tensor is not None)
 
 
 @dataclass(frozen=True)

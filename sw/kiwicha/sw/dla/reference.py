@@ -12,7 +12,7 @@ from kiwicha.hw.dla.xbar.chain import Kind, chain
 from kiwicha.hw.dla.xbar.reference import acting, own_fields, run_chain
 from kiwicha.hw.dla.xbar.widths import VALUE_BITS
 
-from . import windows
+from . import matrices, windows
 from .network import Array, Layer, Network
 
 
@@ -48,16 +48,20 @@ def run_layer(layer: Layer, tensors: Mapping[int, Array], bits: int) -> tuple[Ar
     fields["gather"] = lambda members, combine: windows.pool(members, geometry, combine)
     fields["padding"] = geometry.pool_padding and ~windows.inside(geometry, source.shape[1:4])
     if geometry.other is not None:
-        other = tensors[geometry.other].astype(np.int64) << VALUE_BITS - bits
-        # A gate has one pixel, which broadcasts.
-        fields["other"] = other.reshape(len(source), 1, 1, 1, -1) if geometry.flat else other
-    result = run_chain(layer_primitives(layer), _totals(layer, source), fields, bits)
+        other = windows.operand(tensors[geometry.other], geometry)
+        fields["other"] = other.astype(np.int64) << VALUE_BITS - bits
+    result = run_chain(layer_primitives(layer), _totals(layer, tensors), fields, bits)
     return result.value, result.saturated
 
 
-def _totals(layer: Layer, source: Array) -> Array:
+def _totals(layer: Layer, tensors: Mapping[int, Array]) -> Array:
     # Sums stay below 2**48, so float64 holds them exactly.
-    sums = windows.convolve(source.astype(np.float64), layer.weights, layer.geometry)
+    geometry, source = layer.geometry, tensors[layer.geometry.source].astype(np.float64)
+    if product := geometry.product:
+        factor = None if geometry.factor is None else matrices.part_of(tensors[geometry.factor], product.part)
+        sums = matrices.multiply(source, factor, product)
+    else:
+        sums = windows.convolve(source, layer.weights, geometry)
     return sums.astype(np.int64) + layer.norm["bias"]
 
 
@@ -82,5 +86,5 @@ class Reference:
             target = layer.geometry.target
             if target not in self.tensors:
                 self.tensors[target] = np.zeros((len(values), *self._network.tensors[target].shape), np.int16)
-            windows.region(self.tensors[target], layer.geometry, values.shape[-1])[...] = values
+            windows.write(self.tensors[target], layer.geometry, values)
             self.saturated.append(int(np.count_nonzero(flags)))

@@ -3,11 +3,13 @@
 Arrays have the axes (frame, depth, height, width, channel).
 """
 
+import dataclasses
 import itertools
 import math
 
 import numpy as np
 
+from . import matrices
 from .network import Array, Axis, Geometry
 
 
@@ -25,7 +27,13 @@ def _tap(axis: Axis, tap: int, size: int) -> tuple[slice, slice] | None:
 
 
 def convolve(source: Array, weights: Array, geometry: Geometry) -> Array:
-    """Every window's sum, in the type of `source`."""
+    """Every window's sum, in the type of `source`. The members of a channel pool follow along the width."""
+    if geometry.channel_pool > 1:
+        starts = np.arange(geometry.channel_pool) * geometry.channel_stride
+        members = source[..., starts[:, None] + np.arange(geometry.channels.max() + 1)]
+        members = members.reshape(*source.shape[:3], -1, members.shape[-1])
+        axes = *geometry.axes[:2], Axis(members.shape[3])
+        return convolve(members, weights, dataclasses.replace(geometry, axes=axes, channel_pool=1))
     (groups, inputs), outputs, axes = geometry.channels.shape, len(weights), geometry.axes
     if not np.array_equal(geometry.channels.ravel(), np.arange(source.shape[-1])):
         source = source[..., geometry.channels.ravel()]
@@ -54,10 +62,10 @@ def convolve(source: Array, weights: Array, geometry: Geometry) -> Array:
         rows = np.zeros((frames, *sizes[:2], axes[2].windows, kernel[2], inputs), source.dtype)
         for x, to_x, at_x in x_taps:
             rows[..., to_x, x, :] = source[..., at_x, group * inputs : (group + 1) * inputs]
-        matrices = weights[mine].transpose(2, 3, 4, 1, 0).astype(sums.dtype, order="C")
+        kernels = weights[mine].transpose(2, 3, 4, 1, 0).astype(sums.dtype, order="C")
         for (z, to_z, at_z), (y, to_y, at_y) in itertools.product(z_taps, y_taps):
             values = rows[:, at_z, at_y]
-            products = values.reshape(*values.shape[:2], -1, kernel[2] * inputs) @ matrices[z, y].reshape(
+            products = values.reshape(*values.shape[:2], -1, kernel[2] * inputs) @ kernels[z, y].reshape(
                 -1, len(mine)
             )
             sums[:, to_z, to_y, :, mine[0] : mine[-1] + 1] += products.reshape(*values.shape[:4], -1)
@@ -96,6 +104,9 @@ def inside(geometry: Geometry, sizes: tuple[int, ...]) -> Array:
 
 def pool(values: Array, geometry: Geometry, combine: np.ufunc) -> Array:
     """Combine the windows of each output."""
+    if geometry.channel_pool > 1:
+        members = values.reshape(*values.shape[:3], -1, geometry.channel_pool, values.shape[-1])
+        return combine.reduce(members, axis=4)
     for at, axis in enumerate(geometry.axes, start=1):
         if axis.pool > 1 or axis.pool_stride > 1:
             members = (
@@ -106,7 +117,7 @@ def pool(values: Array, geometry: Geometry, combine: np.ufunc) -> Array:
 
 
 def pool_size(geometry: Geometry) -> int:
-    return math.prod(axis.pool for axis in geometry.axes)
+    return math.prod(axis.pool for axis in geometry.axes) * geometry.channel_pool
 
 
 def region(tensor: Array, geometry: Geometry, outputs: int) -> Array:
@@ -115,3 +126,19 @@ def region(tensor: Array, geometry: Geometry, outputs: int) -> Array:
         return tensor.reshape(len(tensor), 1, 1, 1, -1)
     z, y, x = (axis.target for axis in geometry.axes)
     return tensor[:, z, y, x, geometry.target_channel : geometry.target_channel + outputs]
+
+
+def operand(other: Array, geometry: Geometry) -> Array:
+    """The other operand, in a shape that broadcasts to that of the sums."""
+    if geometry.product:
+        return matrices.operand(other, geometry.product, geometry.per_pixel)
+    return other.reshape(len(other), 1, 1, 1, -1) if geometry.flat else other
+
+
+def write(tensor: Array, geometry: Geometry, results: Array) -> None:
+    """Put a layer's results into its target."""
+    if geometry.product:
+        places = matrices.target_places(geometry.product, tensor.shape[-1])
+        tensor[:, *np.unravel_index(places, tensor.shape[1:])] = results[:, 0, 0]
+    else:
+        region(tensor, geometry, results.shape[-1])[...] = results

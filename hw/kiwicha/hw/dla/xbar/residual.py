@@ -15,17 +15,22 @@ from .widths import (
 
 
 class ResidualPrimitive(Primitive):
-    """`x + round(other * residual_scale / 2**14)`, or `round(other * x / 2**14)`. One DSP block."""
+    """`x + round(other * residual_scale / 2**14)`, or `round(other * x / 2**14)`. One DSP block.
+
+    With `square`, x is its own other operand.
+    """
 
     name = "residual"
-    settings: ClassVar = {"add": 1, "multiply": 1}
+    settings: ClassVar = {"add": 1, "multiply": 1, "square": 1}
     coefficients: ClassVar = {"residual_scale": signed(NORM_BITS)}
     inputs = ("other",)
-    switches = ("add", "multiply")
+    switches = ("add", "multiply", "square")
     input_bits = NORM_BITS
 
     def reference(self, x: Sample[Array], fields: Mapping[str, Any]) -> Sample[Array]:
-        if fields["multiply"]:
+        if fields["square"]:
+            total = round_half_up(x.value * x.value, RESIDUAL_FRACTION)
+        elif fields["multiply"]:
             total = round_half_up(fields["other"] * x.value, RESIDUAL_FRACTION)
         elif fields["add"]:
             total = x.value + round_half_up(fields["other"] * fields["residual_scale"], RESIDUAL_FRACTION)
@@ -35,16 +40,21 @@ class ResidualPrimitive(Primitive):
         return x.with_value(value, x.saturated | overflows)
 
     def hardware(self, s: Stages, x: Sample[Timed], fields: Mapping[str, Timed]) -> Sample[Timed]:
-        add, multiply = fields["add"].now, fields["multiply"].now
-        other = s.register(Mux(add | multiply, fields["other"].now, 0))
+        square, multiply = fields["square"].now, fields["multiply"].now | fields["square"].now
+        other = s.register(
+            Mux(square, x.value.now, Mux(fields["add"].now | multiply, fields["other"].now, 0))
+        )
         factor = s.register(Mux(multiply, x.value.now, fields["residual_scale"].now))
         own = s.wire(Mux(multiply, 0, x.value.now))
         s.advance()
 
-        product = s.register(in_halves(other.now * factor.now, RESIDUAL_FRACTION))
-        s.advance(2)  # the second is for the wire from the DSP block
+        product = s.register(other.now * factor.now)
+        s.advance()
 
-        total = s.register(add_rounded(own.now, product.now))
+        halves = s.register(in_halves(product.now, RESIDUAL_FRACTION))
+        s.advance()
+
+        total = s.register(add_rounded(own.now, halves.now))
         s.advance()
 
         kept, overflows = clip(s, total, NORM_BITS)

@@ -52,10 +52,13 @@ class TablePrimitive(Primitive):
         step = s.register(x.value.now[:_STEP_BITS])
         s.advance()
 
-        product = s.register(in_halves(rise.now * step.now, _STEP_BITS))
-        s.advance(2)  # the second is for the wire from the DSP block
+        product = s.register(rise.now * step.now)
+        s.advance()
 
-        value = s.register(add_rounded(start.now, product.now), signed(VALUE_BITS))
+        halves = s.register(in_halves(product.now, _STEP_BITS))
+        s.advance()
+
+        value = s.register(add_rounded(start.now, halves.now), signed(VALUE_BITS))
         return x.with_value(value)
 
     def never_decreases(self, fields: Mapping[str, Any]) -> bool:

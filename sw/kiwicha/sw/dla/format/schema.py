@@ -41,6 +41,19 @@ AXIS = Record(
     target_origin=WHOLE,
     target_stride=WHOLE,
 )
+MATRICES = Record(network.Matrices, starts=ARRAY, step=WHOLE)
+PRODUCT = Record(
+    network.Product,
+    rows=WHOLE,
+    inner=WHOLE,
+    columns=WHOLE,
+    source=MATRICES,
+    target=MATRICES,
+    factor=OneOf(NULL, MATRICES),
+    other=OneOf(NULL, MATRICES),
+    transposed=FLAG,
+    part=TEXT,
+)
 GEOMETRY = Record(
     network.Geometry,
     source=WHOLE,
@@ -51,6 +64,11 @@ GEOMETRY = Record(
     flat=FLAG,
     other=OneOf(NULL, WHOLE),
     pool_padding=FLAG,
+    per_pixel=Added(FLAG, False),
+    channel_pool=Added(WHOLE, 1),
+    channel_stride=Added(WHOLE, 1),
+    factor=Added(WHOLE, None),
+    product=Added(PRODUCT, None),
 )
 LAYER = Record(
     network.Layer,
