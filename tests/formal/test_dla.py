@@ -12,7 +12,9 @@ from kiwicha.hw.dla.vectorizer import LOOPS, WINDOW_LOOPS, Vectorizer
 from tests.formal.proof import Claim, Planted, checks
 from tests.formal.rules import implies, moves, source, within
 
-ISA = Isa(DlaConfig(vector_size=4, pes=4, data_bits=32, stream_kib=1, filter_kib=1, xbar_words=32))
+ISA = Isa(
+    DlaConfig(vector_size=4, pes=4, data_bits=32, stream_kib=1, filter_kib=1, xbar_words=32, products=False)
+)
 
 
 def vectorizer(p):
@@ -71,9 +73,10 @@ def distributor(p):
         m.d.sync += [begun.eq(~(word.last & word.meta.last)), count.eq(address + 1)]
 
     loaded = Cat(address, word.data)
+    spread = Cat(address, Mux(place.spread, word.data[:16].replicate(2), word.data))
     for target in Target:
         fill, due = dut.fill[target], moved & (place.target == target)
-        expected = loaded
+        expected = spread
         if target == Target.STREAM:
             p.always("a load waits for a result", ~(due & dut.results.valid))
             due, expected = due | dut.results.valid, Mux(dut.results.valid, dut.results.payload, loaded)

@@ -48,6 +48,8 @@ class DlaConfig(PortConfig):
     """Two of the array's products share a 27-bit multiplier, such as a DSP48E2."""
     winograd: bool = False
     """Each of the array's multipliers makes two products, by Winograd's inner product."""
+    products: bool = True
+    """Loads can transpose a tensor, and make weights of one. Attention needs both."""
     primitives: str = DEFAULT_PRIMITIVES
     """The Xbar's, by name, between commas. `+name` adds one to ours, and `-name` leaves one out."""
 
@@ -75,6 +77,7 @@ class DlaConfig(PortConfig):
         self._require("xbar_words", powers_of_two(32, 2048))
         self._require("pack_products", (False, True))
         self._require("winograd", (False, True))
+        self._require("products", (False, True))
         if self.pack_products and self.winograd:
             raise InputError("winograd and pack_products are two ways to the same saving; choose one")
         if self.pack_products and (self.weight_bits, self.activation_bits) != (8, 8):

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 
 from ..pipeline import delay, flow, named, register
 from .filter_buffers import FilterBuffers
-from .isa import CONSTANTS, INPUTS, Isa, Target
+from .isa import CONSTANTS, Isa, Target
 from .pe_array import PEArray
 from .stream_buffer import StreamBuffer
 from .vectorizer import Vectorizer
@@ -45,6 +45,7 @@ class Datapath(wiring.Component):
         self._word_bits = config.window_words.bit_length() - 1
         route, result_bits = isa.route, Shape.cast(range(isa.capacity[Target.STREAM])).width
         flags = ("resume", "suspend", "pool_first", "pool_last", "padding", "gate", "end")
+        flags += ("per_pixel", "offsets", "last_group")
         window = data.StructLayout(
             {
                 "coefficient_group": route["coefficient_group"].shape,
@@ -122,7 +123,7 @@ class Datapath(wiring.Component):
         m.submodules.pe_array = array = self._array
         m.submodules.xbar = xbar = self._xbar
         sinks = activations.fill, xbar.residual_fill, filters.fill, xbar.coefficient_fill, xbar.table_fill
-        for target, sink in zip((*INPUTS, *CONSTANTS), sinks, strict=True):
+        for target, sink in zip((Target.STREAM, Target.RESIDUAL, *CONSTANTS), sinks, strict=True):
             fill = self.fill[target]
             m.d.comb += [sink.valid.eq(fill.valid), sink.p.address.eq(fill.p.address)]
             m.d.comb += sink.p.word.eq(fill.p.word)
@@ -163,7 +164,7 @@ class Datapath(wiring.Component):
         m.d.comb += [marks.flush_accumulator.eq(step.flush_accumulator), marks.emit.eq(step.emit)]
         m.d.comb += [marks.keep_maximum.eq(route.array_pools), marks.padding.eq(padding & route.array_pools)]
 
-        for name in ("resume", "suspend", "gate", "to_buffer", "to_memory"):
+        for name in ("resume", "suspend", "gate", "per_pixel", "offsets", "to_buffer", "to_memory"):
             m.d.comb += window[name].eq(route[name])
         m.d.comb += [
             window.coefficient_group.eq(route.coefficient_group + step.group),
@@ -173,6 +174,7 @@ class Datapath(wiring.Component):
             window.pool_first.eq(~route.xbar_pools | step.pool_first & ~route.resume_pool),
             window.pool_last.eq(~route.xbar_pools | step.pool_last & ~route.suspend_pool),
             window.padding.eq(padding & route.xbar_pools),
+            window.last_group.eq(step.last_group),
             window.end.eq(step.end),
         ]
         low = config.pes.bit_length() - 1
@@ -188,6 +190,10 @@ class Datapath(wiring.Component):
         wanted = register(m, word < window.words, "wanted")
         ending = register(m, window.end & (word == config.window_words - 1), "ending")
         rereads = register(m, window.gate & (word == 0), "rereads")
+        ends_position = named(m, window.last_group & (word == config.window_words - 1), "ends_position")
+        reads_on = register(m, Mux(window.per_pixel, ends_position, word < window.words), "reads_on")
+        rewinds = register(m, ends_position & (window.end | window.offsets & window.resume), "rewinds")
+        negates = register(m, window.offsets & window.suspend, "negates")
         held = register(m, sums.payload, "held_sums")
         window, word = held.meta, held.word
 
@@ -195,13 +201,14 @@ class Datapath(wiring.Component):
         following = Signal.like(window.residual, name="following_residual", reset_less=True)
         residual = named(m, Mux(fresh | rereads, window.residual, following), "residual")
         with m.If(valid):
-            m.d.sync += [fresh.eq(ending), partial.eq(Mux(ending, 0, partial + 1))]
-            m.d.sync += following.eq(residual + wanted)
+            m.d.sync += [fresh.eq(ending), partial.eq(Mux(rewinds, 0, partial + 1))]
+            m.d.sync += following.eq(residual + reads_on)
 
         out = Signal.like(xbar.payload, name="xbar_word", reset_less=True)
         for name in ("resume", "suspend", "pool_first", "pool_last", "padding"):
             m.d.sync += out[name].eq(window[name])
-        m.d.sync += [out.sums.eq(held.sums), out.residual.eq(residual), out.partial.eq(partial)]
+        m.d.sync += out.sums.eq(Mux(negates, ~held.sums.as_value(), held.sums.as_value()))
+        m.d.sync += [out.residual.eq(residual), out.partial.eq(partial)]
         m.d.sync += out.coefficients.eq(Cat(word[: self._word_bits], window.coefficient_group))
         m.d.sync += [
             out.meta.result.eq(window.result + word),

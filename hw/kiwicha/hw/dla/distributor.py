@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..pipeline import flow, named, register
 from .datapath import fill_layout
 from .isa import CONSTANTS, INPUTS, Isa, Target
+from .shaper import Shaper
+from .xbar.widths import VALUE_BITS
 
 
 class Distributor(wiring.Component):
@@ -17,6 +19,8 @@ class Distributor(wiring.Component):
     The stream buffer has one write port and results cannot wait, so a loaded word for it waits for
     a cycle without one. `run_ended` marks each run's last word, and `constant_loaded` and
     `input_loaded` that of each load of their kind.
+
+    A factor, and whatever is transposed, goes through the `Shaper`. All later words wait for its end.
     """
 
     latency = 1
@@ -28,9 +32,9 @@ class Distributor(wiring.Component):
     input_loaded: Signal
 
     def __init__(self, isa: Isa, loaded: Any) -> None:
-        self._fill = fill = fill_layout(isa)
-        members = {"loaded": In(stream.Signature(loaded)), "results": In(flow(fill))}
-        members |= {"fill": Out(flow(fill)).array(len(Target))}
+        self._config, self._fill = isa.config, fill_layout(isa)
+        members = {"loaded": In(stream.Signature(loaded)), "results": In(flow(self._fill))}
+        members |= {"fill": Out(flow(self._fill)).array(len(Target))}
         super().__init__(
             members | {name: Out(1) for name in ("run_ended", "constant_loaded", "input_loaded")}
         )
@@ -38,8 +42,13 @@ class Distributor(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m, word, results = Module(), self.loaded.payload, self.results
         place, ends_load = word.meta.meta, named(m, word.last & word.meta.last, "ends_load")
-        m.d.comb += self.loaded.ready.eq(~(results.valid & (place.target == Target.STREAM)))
-        moves = named(m, self.loaded.valid & self.loaded.ready, "moves")
+        free = named(m, ~(results.valid & (place.target == Target.STREAM)), "free")
+        m.d.comb += self.loaded.ready.eq(free)
+        shaper, is_shaped = self._shape(m, ends_load, free) if self._config.products else (None, Const(0))
+        offered = named(
+            m, self.loaded.valid & ~is_shaped & ~(shaper.finishing if shaper else Const(0)), "offered"
+        )
+        moves = named(m, offered & free, "moves")
 
         # Fetches come between the runs of a load, and leave its place alone.
         fresh, following = Signal(init=1), Signal.like(place.address, reset_less=True)
@@ -48,17 +57,63 @@ class Distributor(wiring.Component):
         with m.If(moves & (place.target != Target.FETCH)):
             m.d.sync += [fresh.eq(ends_load), following.eq(addressed.address + 1)]
 
-        arrived = register(m, addressed, "arrived")
+        arrived = Signal(self._fill, reset_less=True)
+        m.d.sync += arrived.eq(addressed)
+        with m.If(place.spread):
+            m.d.sync += arrived.word.eq(word.data[:VALUE_BITS].replicate(self._config.lanes))
         for target in Target:
-            m.d.sync += self.fill[target].valid.eq(self.loaded.valid & (place.target == target))
+            m.d.sync += self.fill[target].valid.eq(offered & (place.target == target))
             m.d.comb += self.fill[target].payload.eq(arrived)
-        activations, merged = self.fill[Target.STREAM], Signal(self._fill, reset_less=True)
-        m.d.sync += merged.eq(addressed)
-        with m.If(results.valid):
-            m.d.sync += [activations.valid.eq(1), merged.eq(results.payload)]
-        m.d.comb += activations.payload.eq(merged)
 
-        m.d.sync += self.run_ended.eq(moves & word.last)
+        ends_run = self.loaded.valid & self.loaded.ready & word.last & ~(is_shaped & ends_load)
+        m.d.sync += self.run_ended.eq(ends_run)
         for done, targets in ((self.constant_loaded, CONSTANTS), (self.input_loaded, INPUTS)):
             m.d.sync += done.eq(moves & ends_load & Cat(place.target == each for each in targets).any())
+
+        activations = self._own_register(m, Target.STREAM, addressed)
+        if shaper:
+            self._merge(m, shaper.o, activations, self._own_register(m, Target.FILTER, addressed))
+        with m.If(results.valid):
+            m.d.sync += [self.fill[Target.STREAM].valid.eq(1), activations.eq(results.payload)]
         return m
+
+    def _own_register(self, m: Module, target: Target, addressed: Any) -> Any:
+        """For a buffer whose words have several origins."""
+        own = register(m, addressed, f"for_{target.name.lower()}")
+        m.d.comb += self.fill[target].payload.eq(own)
+        return own
+
+    def _shape(self, m: Module, ends_load: Any, free: Any) -> tuple[Shaper, Any]:
+        """The shaper, and whether the present word is for it."""
+        config, place = self._config, self.loaded.p.meta.meta
+        m.submodules.shaper = shaper = Shaper(
+            lanes=config.lanes,
+            pes=config.pes,
+            vector_size=config.vector_size,
+            weight_bits=config.weight_bits,
+            address_bits=len(place.address),
+        )
+        is_factor, form = place.target == Target.FACTOR, shaper.i.p.form
+        is_shaped = named(m, is_factor | place.transposed, "is_shaped")
+        m.d.comb += [shaper.i.valid.eq(self.loaded.valid & is_shaped), shaper.i.p.last.eq(ends_load)]
+        m.d.comb += [shaper.i.p.word.eq(self.loaded.p.data), form.to_filters.eq(is_factor)]
+        m.d.comb += [form[name].eq(place[name]) for name in ("address", "transposed", "part")]
+        m.d.comb += self.loaded.ready.eq(Mux(is_shaped, shaper.i.ready, free & ~shaper.finishing))
+        return shaper, is_shaped
+
+    def _merge(self, m: Module, shaped: Any, activations: Any, weights: Any) -> None:
+        """Pass on the shaper's words. The last run of its load counts as in flight until they are out."""
+        word = shaped.payload
+        m.d.comb += shaped.ready.eq(word.to_filters | ~self.results.valid)
+        for target, own, wanted in (
+            (Target.STREAM, activations, ~word.to_filters),
+            (Target.FILTER, weights, word.to_filters),
+        ):
+            with m.If(shaped.valid & wanted):
+                m.d.sync += [
+                    self.fill[target].valid.eq(1),
+                    own.address.eq(word.address),
+                    own.word.eq(word.word),
+                ]
+        with m.If(shaped.valid & shaped.ready & word.last):
+            m.d.sync += [self.run_ended.eq(1), self.input_loaded.eq(1)]

@@ -49,9 +49,11 @@ class Target(enum.IntEnum):
     FILTER = 4
     COEFFICIENTS = 5
     TABLE = 6
+    FACTOR = 7
+    """The filter buffers again, for a tensor whose values become weights."""
 
 
-INPUTS = (Target.STREAM, Target.RESIDUAL)
+INPUTS = (Target.STREAM, Target.RESIDUAL, Target.FACTOR)
 CONSTANTS = (Target.FILTER, Target.COEFFICIENTS, Target.TABLE)
 """What stays the same from frame to frame."""
 
@@ -79,6 +81,7 @@ class Isa:
             Target.FILTER: config.filter_vectors * config.filter_words,
             Target.COEFFICIENTS: self.groups * self.group_coefficient_words,
             Target.TABLE: 1 << TABLE_BITS,
+            Target.FACTOR: config.filter_vectors * config.filter_words,
         }
         """Memory words that each buffer holds."""
         self.vectorizer_sizes = {
@@ -111,7 +114,17 @@ class Isa:
         )
         """Runs of words in nested loops, innermost first. When a loop steps, its `jump` is added."""
 
-        self.place = StructLayout({"target": 3, "address": ceil_log2(max(self.capacity.values()))})
+        self.place = StructLayout(
+            {
+                "target": 3,
+                "address": ceil_log2(max(self.capacity.values())),
+                # For the `Shaper`.
+                "transposed": 1,
+                "part": 2,
+                # Each word's first value takes the place of all its others.
+                "spread": 1,
+            }
+        )
         """Where a load's first word goes. The rest follow it, and wrap at the buffer's end."""
         self.load = StructLayout(
             {
@@ -130,6 +143,11 @@ class Isa:
                 # With `gate`, every position of a group reads the same residual words.
                 "residual_base": ceil_log2(config.residual_words),
                 "gate": 1,
+                # With `per_pixel`, all results of a position read one residual word.
+                "per_pixel": 1,
+                # With `suspend`, a position's sums are taken off the biases, and one more. With `resume`,
+                # every position begins with those. That removes the offset of weights made at run time.
+                "offsets": 1,
                 # Words of the last group, and values of the last `x` that lie inside the output.
                 "last_words": ceil_log2(config.window_words + 1),
                 "last_values": ceil_log2(self.groups * config.pes + 1),

@@ -18,10 +18,11 @@ from kiwicha.hw.dla.isa import (
     Target,
     fingerprint,
 )
+from kiwicha.hw.dla.xbar.widths import VALUE_BITS
 
 from .buffers import Ring, StreamSpace
 from .encoding import packer
-from .instructions import Compute, Load, Runs
+from .instructions import PLAIN, Compute, Form, Load, Runs
 from .tiling import MOST_COUNT
 from .timing import Piece, Timeline
 
@@ -56,20 +57,31 @@ class Assembler:
         self._rings = {
             target: Ring(words) for target, words in isa.capacity.items() if target != Target.STREAM
         }
+        self._rings[Target.FACTOR] = self._rings[Target.FILTER]
         self._loads: list[Load] = []
         self._needed: list[Load] = []
         self.computes: list[Compute] = []
         self.stores = 0
 
-    def need(self, target: Target, runs: Runs, after_stores: int = 0, *, layer: int | None = None) -> int:
+    def need(
+        self,
+        target: Target,
+        runs: Runs,
+        after_stores: int = 0,
+        *,
+        layer: int | None = None,
+        form: Form = PLAIN,
+    ) -> int:
         """Have these words on chip for the next compute. Returns their address in the buffer.
 
         Words with a `layer` are not shared with another, which would hold up the ring behind them.
         """
         buffer = self.stream if target == Target.STREAM else self._rings[target]
-        key, user = (runs, after_stores, layer), len(self.computes)
+        key, user = (runs, after_stores, layer, form), len(self.computes)
         if (load := buffer.find(key)) is None:
-            load = Load(target, runs.merged(_LONGEST_RUN), 0, user, after_stores=after_stores)
+            load = Load(target, runs.merged(_LONGEST_RUN), 0, user, after_stores=after_stores, form=form)
+            if target == Target.FACTOR:
+                load.joined = VALUE_BITS // self.isa.config.weight_bits
             buffer.place(key, load)
             self._loads.append(load)
         if target == Target.STREAM:
@@ -132,7 +144,7 @@ class Assembler:
         loads, counts, finished = [], {CONSTANTS: 0, INPUTS: 0}, dict[Load, int]()
         for piece, runs, address in pieces:
             load = piece.load
-            place = {"target": load.target, "address": address % isa.capacity[load.target]}
+            place = {"target": load.target, "address": address % isa.capacity[load.target]} | vars(load.form)
             waits = {"after_computes": piece.after_computes, "after_stores": load.after_stores}
             last = len(loads) == len(pieces) - 1
             loads.append({"runs": self._fields(runs, address_of), "place": place, "last": last, **waits})

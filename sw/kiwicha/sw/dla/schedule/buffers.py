@@ -12,7 +12,7 @@ class Ring:
     """A buffer that is filled in order, each load overwriting the oldest."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity, self._end = capacity, 0
+        self._capacity, self._end, self._free_after = capacity, 0, 0
         self._loads = deque[tuple[int, Hashable, Load]]()
         self._resident: dict[Hashable, Load] = {}
 
@@ -26,14 +26,16 @@ class Ring:
 
     def place(self, key: Hashable, load: Load) -> None:
         """Set the load's `address` and `after_computes`."""
-        if load.runs.total > self._capacity:
-            raise OverflowError(f"{load.runs.total} words do not fit a buffer of {self._capacity}")
-        start, self._end = self._end, self._end + load.runs.total
+        if load.words > self._capacity:
+            raise OverflowError(f"{load.words} words do not fit a buffer of {self._capacity}")
+        start, self._end = self._end, self._end + load.words
         load.address = start % self._capacity
         while self._loads and self._loads[0][0] < self._end - self._capacity:
             _, old_key, old = self._loads.popleft()
             del self._resident[old_key]
-            load.after_computes = max(load.after_computes, old.last_user + 1)
+            self._free_after = max(self._free_after, old.last_user + 1)
+        # A load may overtake the one before it, which has overwritten only a part of an old one.
+        load.after_computes = self._free_after
         self._loads.append((start, key, load))
         self._resident[key] = load
 
@@ -59,14 +61,14 @@ class StreamSpace:
         number, load = self._resident.get(key, (0, None))
         if load is None or load.address not in self.staging:
             return None
-        end = load.address + load.runs.total
+        end = load.address + load.words
         return (
             load if end <= self.staging.stop and (self._owner[load.address : end] == number).all() else None
         )
 
     def place(self, key: Hashable, load: Load) -> None:
         """Set the load's `address` and `after_computes`, in the slot that has been free longest."""
-        area, words = self.staging, load.runs.total
+        area, words = self.staging, load.words
         if words > len(area):
             raise OverflowError(f"{words} words do not fit a staging area of {len(area)}")
         slots = int(staging_slots(len(area), words))

@@ -149,6 +149,8 @@ class Emitter:
             inside = of.last_pixels * len(of.outputs) - piece.groups.start * config.pes
         return {
             "gate": of.shape.gate,
+            "per_pixel": False,
+            "offsets": False,
             "last_words": (values - 1) % config.pes // config.lanes + 1,
             "last_values": min(max(inside, 0), values),
             "resume": any(part.start for part in piece.chunk),

@@ -47,6 +47,18 @@ class Runs:
         return Runs(self.region, self.offset, words, tuple(loops))
 
 
+@dataclass(frozen=True)
+class Form:
+    """What becomes of a load's words on their way: the fields of its `place`, besides where they go."""
+
+    transposed: bool = False
+    part: int = 0
+    spread: bool = False
+
+
+PLAIN = Form()
+
+
 @dataclass(eq=False)
 class Load:
     """Words for a buffer. They may overwrite it once so many computes and stores have finished."""
@@ -59,6 +71,14 @@ class Load:
     after_computes: int = 0
     after_stores: int = 0
     last_user: int = 0
+    form: Form = PLAIN
+    joined: int = 1
+    """Words of memory that make one of the buffer."""
+
+    @property
+    def words(self) -> int:
+        """That it takes in its buffer."""
+        return self.runs.total // self.joined
 
 
 @dataclass
