@@ -5,5 +5,16 @@ from .core import PairCore
 from .engine import EngineConfig, EngineCore
 from .md import MdConfig, MdCore
 from .stream import PairStream
+from .table import TablePipeline, TableShape
 
-__all__ = ["EngineConfig", "EngineCore", "MdConfig", "MdCore", "PairConfig", "PairCore", "PairStream"]
+__all__ = [
+    "EngineConfig",
+    "EngineCore",
+    "MdConfig",
+    "MdCore",
+    "PairConfig",
+    "PairCore",
+    "PairStream",
+    "TablePipeline",
+    "TableShape",
+]

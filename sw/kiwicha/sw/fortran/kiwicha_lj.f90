@@ -18,6 +18,7 @@ module kiwicha_lj
     integer(c_int64_t) :: pairs = 0, cycles = 0, atoms(2) = -1
     integer(c_int32_t) :: errors = 0
     character(kind=c_char) :: text(200) = c_null_char
+    real(c_double) :: coulomb_energy = 0
   end type
 
   ! The second argument is the path of a virtual device, or the address of a C kiwicha_transport.
@@ -42,6 +43,9 @@ module kiwicha_lj
     integer(c_int32_t) :: periodic(3) = 0, species_count
     type(c_ptr) :: epsilon, sigma, cutoff
     integer(c_int32_t) :: shift = 0, first_number = 1
+    type(c_ptr) :: curves = c_null_ptr, charges = c_null_ptr, coulomb = c_null_ptr, excluded_coulomb = c_null_ptr
+    integer(c_size_t) :: exclusion_count = 0
+    type(c_ptr) :: exclusions = c_null_ptr
   end type
 
   include 'kiwicha_transport.inc'

@@ -6,10 +6,11 @@ from typing import Any
 from kiwicha.hw.bus import RegisterTable
 from kiwicha.hw.lj import EngineConfig, EngineCore
 from kiwicha.hw.lj.config import FORMATS
+from kiwicha.hw.lj.table.layout import EXPONENT_STEP, TableShape
 
 from ...c.transport import packaged, write_library
 from ...files import PathLike
-from .layout import layout_header
+from .layout import shared_header
 
 
 def sources(*names: str) -> dict[str, bytes]:
@@ -18,8 +19,23 @@ def sources(*names: str) -> dict[str, bytes]:
 
 
 def encoder_files() -> dict[str, bytes]:
-    return sources(".h", "_cells.h", "_cells.c", "_units.h", "_units.c") | {
-        "kiwicha_lj_layout.h": layout_header()
+    parts = (f"_{part}.{suffix}" for part in ("cells", "units", "curve", "rows", "fit") for suffix in "hc")
+    return sources(".h", *parts) | {"kiwicha_lj_layout.h": shared_header()}
+
+
+def table_fields(shape: TableShape) -> dict[str, Any]:
+    """The members of `kiwicha_lj_table_shape` for a `TablePipeline`, in order."""
+    return {
+        "rows": shape.rows,
+        "first_part": 0,
+        "position_fraction": shape.position_fraction,
+        "exponent_step": EXPONENT_STEP,
+        "typical_bits": 15,
+        "energy_shift": 5,
+        # The pipeline halves an energy, which is exact only after a shift.
+        "least_exponent": [0, EXPONENT_STEP],
+        "most_exponent": [shape.most_exponent] * 2,
+        "result_bits": [shape.force_bits - 1] * 2,
     }
 
 
@@ -50,7 +66,9 @@ def build_fields(config: EngineConfig) -> dict[str, Any]:
 
 def _initializer(value: Any) -> str:
     if isinstance(value, dict):
-        return f"{{{', '.join(map(_initializer, value.values()))}}}"
+        value = list(value.values())
+    if isinstance(value, list):
+        return f"{{{', '.join(map(_initializer, value))}}}"
     return f"{value}u" if value >= 2**31 else str(value)
 
 

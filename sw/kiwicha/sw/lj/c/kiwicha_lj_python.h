@@ -1,5 +1,6 @@
 /* What Python calls, beside the public functions. */
 #include "kiwicha_lj_engine_sums.h"
+#include "kiwicha_lj_fit.h"
 #include "kiwicha_lj_md_model.h"
 
 /* For each of `count` bonds, the vector from its first atom to the nearest image of its second. */

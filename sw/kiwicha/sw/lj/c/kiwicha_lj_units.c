@@ -8,7 +8,7 @@
 
 #include "kiwicha_try.h"
 
-enum { BINARY32, BINARY64, FIXED, CUTOFF_MARGIN = 3 };
+enum { BINARY32, BINARY64, FIXED };
 /* A plan with this skin serves about 15 steps of a liquid, and costs the core a few percent. */
 #define SKIN_SIGMAS 0.5
 static const char *const FORMAT_NAMES[] = {"binary32", "binary64", "fixed"};
@@ -184,7 +184,7 @@ kiwicha_status kiwicha_lj_encode_potential(const kiwicha_lj_format *f, const kiw
                                            kiwicha_lj_report *report) {
     const int count = potential->species_count = species_count(s);
     if (!(reach < 1e100)) REFUSE("the cutoff must be finite in a periodic cell, and on lj-md");
-    const double margin = ldexp(CUTOFF_MARGIN, -f->position_fraction);
+    const double margin = ldexp(KIWICHA_LJ_CUTOFF_MARGIN, -f->position_fraction);
     double strongest = 0, deepest = 0;
     for (int pair = 0; pair < count * count; pair++) {
         if (!interacts(s, pair)) continue;

@@ -10,6 +10,8 @@
 #include "kiwicha_lj_layout.h"
 
 enum { KIWICHA_LJ_MOST_SPECIES = 32 };
+/* Each cutoff ends so many steps early, which leaves out a pair that lies exactly on it. */
+enum { KIWICHA_LJ_CUTOFF_MARGIN = 3 };
 
 typedef struct {
     double length_unit, force_unit, energy_unit; /* what 1 stands for */
