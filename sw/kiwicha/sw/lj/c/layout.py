@@ -30,7 +30,8 @@ _CONSTANTS = {
     engine: "HOMES SCAN RETIRE",
     fixed_point: "SIGNIFICAND_BITS COARSE_BITS",
     powers: "INDEX_BITS",
-    table: "OCTAVES SQUARE_BITS MANTISSA_BITS MOST_SPLIT SHARE_BITS LIMITS_PART OCTAVE_PART FORCE_PART ENERGY_PART",
+    table: "OCTAVES SQUARE_BITS MANTISSA_BITS MOST_SPLIT SHARE_BITS "
+    "LIMITS_PART OCTAVE_PART FORCE_PART ENERGY_PART",
     md: "POSITIONS MOMENTA IMAGES PAGE_SHIFT SPANS CELL_FRACTION DRIFT_WORD NOISE_WORD AXIS_WORD",
     registers: "FRICTION_BITS STEP_BITS",
 }
@@ -47,7 +48,7 @@ def _fields(name: str, shape: Any, at: int) -> Iterator[tuple[str, int]]:
 
 
 def layout_header(guard: str, records: Mapping[str, Any], constants: Mapping[str, int]) -> bytes:
-    """An enumeration of the fields of `records`, and of `constants`. `guard` keeps it from being read twice."""
+    """An enumeration of the fields of `records`, and of `constants`. `guard` names its macro."""
     values = [each for name, record in records.items() for each in _fields(name, record, 0)]
     return "\n".join(
         [

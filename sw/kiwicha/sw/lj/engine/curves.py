@@ -34,9 +34,10 @@ class Curve(Protocol):
 
 
 class NativeCurves:
-    """`array` has a `kiwicha_lj_curve` for each curve. `None` does not interact, up to its entry in `cutoffs`.
+    """`array` has a `kiwicha_lj_curve` for each curve. `None` does not interact.
 
-    No exception can pass through C, so call `check` after C has used them.
+    Its pairs still count, up to its entry in `cutoffs`. No exception can pass through C, so call `check`
+    after C has used the curves.
     """
 
     def __init__(self, curves: Sequence[Curve | None], cutoffs: Sequence[float] | None = None) -> None:
