@@ -18,6 +18,15 @@ ARRAYS = {
     "many_paired": DlaConfig(vector_size=2, pes=8, **_PAIRED),
 }
 """PEs fewer than, equal to and more than the vector: first without `winograd`, then with it."""
+_MINIMAL = {"stream_kib": 4, "filter_kib": 1, "xbar_words": 64, "minimal_filtering": True}
+MINIMAL = {
+    "minimal": DlaConfig(vector_size=4, pes=4, data_bits=32, winograd=True, **_MINIMAL),
+    "minimal_wide": DlaConfig(vector_size=4, pes=4, weight_bits=16, **_MINIMAL),
+    "minimal_many": DlaConfig(
+        vector_size=2, pes=16, data_bits=32, activation_bits=8, winograd=True, **_MINIMAL
+    ),
+}
+"""With `minimal_filtering`: results in two words, in one and in eight."""
 
 
 def check_ragged_graph(seed: int, config: DlaConfig) -> None:

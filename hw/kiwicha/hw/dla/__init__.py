@@ -3,7 +3,8 @@
 from .config import DlaConfig, exact_sum_bits
 from .core import DlaCore
 from .filter_buffers import FilterBuffers
-from .pe_array import PEArray, history_depth, winograd_offset
+from .minimal_filtering import stored_taps
+from .pe_array import PEArray, history_depth, winograd_offset, winograd_pair_offsets
 from .stream_buffer import StreamBuffer
 from .vectorizer import Vectorizer
 
@@ -16,5 +17,7 @@ __all__ = [
     "Vectorizer",
     "exact_sum_bits",
     "history_depth",
+    "stored_taps",
     "winograd_offset",
+    "winograd_pair_offsets",
 ]

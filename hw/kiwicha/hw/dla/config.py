@@ -10,17 +10,25 @@ from typing import Any, ClassVar, Self
 from ..bus.port import PortConfig
 from ..config import InputError
 from ..parameters import powers_of_two
+from .minimal_filtering import why_no_minimal_filtering
 from .xbar import DEFAULT_PRIMITIVES, Primitive, import_primitives, primitive_names
 from .xbar.chain import chain
 from .xbar.primitive import KNOWN
 from .xbar.widths import VALUE_BITS
 
 
-def exact_sum_bits(*, products: int, activation_bits: int, weight_bits: int, winograd: bool = False) -> int:
+def exact_sum_bits(
+    *,
+    products: int,
+    activation_bits: int,
+    weight_bits: int,
+    winograd: bool = False,
+    minimal_filtering: bool = False,
+) -> int:
     """The fewest bits that hold any sum of so many `products`, and with `winograd` its offset too."""
     largest = products << activation_bits + weight_bits - 2
     if winograd:
-        largest += products // 2 << 2 * weight_bits - 2
+        largest += (products if minimal_filtering else products // 2) << 2 * weight_bits - 2
     return largest.bit_length() + 1
 
 
@@ -48,6 +56,8 @@ class DlaConfig(PortConfig):
     """Two of the array's products share a 27-bit multiplier, such as a DSP48E2."""
     winograd: bool = False
     """Each of the array's multipliers makes two products, by Winograd's inner product."""
+    minimal_filtering: bool = False
+    """Four of the array's products do the work of six in a convolution, by Winograd's F(2, 3)."""
     products: bool = True
     """Loads can transpose a tensor, and make weights of one. Attention needs both."""
     primitives: str = DEFAULT_PRIMITIVES
@@ -55,11 +65,11 @@ class DlaConfig(PortConfig):
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "small": {},
-        "medium": {"pes": 16, "filter_kib": 128, "winograd": True},
+        "medium": {"pes": 16, "filter_kib": 128, "winograd": True, "minimal_filtering": True},
         "large": {"vector_size": 32, "pes": 32, "data_bits": 512, "stream_kib": 512, "filter_kib": 1024},
         "huge": {
             **{"vector_size": 64, "pes": 64, "data_bits": 512},
-            **{"stream_kib": 2048, "filter_kib": 2048, "winograd": True},
+            **{"stream_kib": 2048, "filter_kib": 2048, "winograd": True, "minimal_filtering": True},
         },
         "board": {"vector_size": 8, "pes": 4, "stream_kib": 16, "filter_kib": 16, "xbar_words": 256},
     }
@@ -77,11 +87,14 @@ class DlaConfig(PortConfig):
         self._require("xbar_words", powers_of_two(32, 2048))
         self._require("pack_products", (False, True))
         self._require("winograd", (False, True))
+        self._require("minimal_filtering", (False, True))
         self._require("products", (False, True))
         if self.pack_products and self.winograd:
             raise InputError("winograd and pack_products are two ways to the same saving; choose one")
         if self.pack_products and (self.weight_bits, self.activation_bits) != (8, 8):
             raise InputError("pack_products is for 8 x 8 bits; set activation_bits=8 and weight_bits=8")
+        if self.minimal_filtering and (reason := self._why_no_minimal_filtering()):
+            raise InputError(reason)
         if self.lanes > min(self.vector_size, self.pes):
             raise InputError(
                 f"data_bits={self.data_bits} carries {self.lanes} values, more than vector_size="
@@ -93,6 +106,17 @@ class DlaConfig(PortConfig):
             raise InputError(f"filter_kib={self.filter_kib} holds under 8 weights a multiplier; raise it")
         if self.norm_words < 2 * self.window_words:
             raise InputError(f"xbar_words={self.xbar_words} must be {8 * self.window_words} or more here")
+
+    def _why_no_minimal_filtering(self) -> str:
+        return why_no_minimal_filtering(
+            weight_bits=self.weight_bits, winograd=self.winograd, pack_products=self.pack_products
+        )
+
+    @classmethod
+    def preset(cls, name: str = "small", /, **changes: Any) -> Self:
+        """As any configuration's. A preset gives up its `minimal_filtering` if the changes rule that out."""
+        without = super().preset(name, **{"minimal_filtering": False} | changes)
+        return without if without._why_no_minimal_filtering() else super().preset(name, **changes)
 
     @classmethod
     def parse_settings(cls, settings: Iterable[str]) -> dict[str, Any]:
@@ -175,4 +199,5 @@ class DlaConfig(PortConfig):
         """Of a PE's own sum, which covers at most the filter buffers."""
         products = self.filter_vectors * self.vector_size
         widths = {"activation_bits": self.activation_bits, "weight_bits": self.weight_bits}
-        return min(exact_sum_bits(products=products, **widths, winograd=self.winograd), self.accumulator_bits)
+        savings = {"winograd": self.winograd, "minimal_filtering": self.minimal_filtering}
+        return min(exact_sum_bits(products=products, **widths, **savings), self.accumulator_bits)

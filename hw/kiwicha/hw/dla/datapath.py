@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 from ..pipeline import delay, flow, named, register
 from .filter_buffers import FilterBuffers
 from .isa import CONSTANTS, Isa, Target
+from .minimal_filtering import STEPS
 from .pe_array import PEArray
 from .stream_buffer import StreamBuffer
 from .vectorizer import Vectorizer
@@ -24,10 +25,10 @@ def fill_layout(isa: Isa) -> data.StructLayout:
 class Datapath(wiring.Component):
     """Run the walks of `i`, each with its route as `meta`.
 
-    `fill[target]` brings words for the buffers. Nothing stalls between a step and its results, at most
-    `latency` cycles later; `hold` stops further steps. Results leave through `to_buffer`, `to_memory`
-    or both, and `retired` marks a walk's last. `layer` may change only while the PE array and the
-    Xbar are empty.
+    `fill[target]` brings words for the buffers. Nothing stalls between a step and its results, which are
+    out `latency` cycles after `i` is ready again. `hold` stops further steps, and so all results within
+    `overrun` cycles. Results leave through `to_buffer`, `to_memory` or both, and `retired` marks a
+    walk's last. `layer` may change only while the PE array and the Xbar are empty.
     """
 
     i: stream.Interface
@@ -46,11 +47,13 @@ class Datapath(wiring.Component):
         route, result_bits = isa.route, Shape.cast(range(isa.capacity[Target.STREAM])).width
         flags = ("resume", "suspend", "pool_first", "pool_last", "padding", "gate", "end")
         flags += ("per_pixel", "offsets", "last_group")
+        flags += ("paired", "alone", "pooled") if config.minimal_filtering else ()
         window = data.StructLayout(
             {
                 "coefficient_group": route["coefficient_group"].shape,
                 "residual": route["residual_base"].shape,
                 "result": result_bits,
+                "second_result": route["second_result"].shape,
                 "words": route["last_words"].shape,
                 "values": range(config.pes + 1),
                 **dict.fromkeys((*flags, "to_buffer", "to_memory"), 1),
@@ -84,6 +87,7 @@ class Datapath(wiring.Component):
             staggered=True,
             winograd=config.winograd,
             pack_products=config.pack_products,
+            minimal_filtering=config.minimal_filtering,
             meta=window,
         )
         self._xbar = Xbar(
@@ -101,6 +105,7 @@ class Datapath(wiring.Component):
         blocks = self.vectorizer, self._activations, self._array, self._xbar
         # A window's words leave one a cycle. They meet two registers before the Xbar, and one after it.
         self.latency = sum(block.latency for block in blocks) + config.window_words + 2
+        self.overrun = self.latency + (STEPS - 1 + self.vectorizer.pair_tail) * config.minimal_filtering
         super().__init__(
             {
                 "i": In(self.vectorizer.i.signature.flip()),
@@ -131,10 +136,10 @@ class Datapath(wiring.Component):
         wiring.connect(m, wiring.flipped(self.i), vectorizer.i)
         m.d.comb += [vectorizer.hold.eq(self.hold), self.stepping.eq(vectorizer.stepping)]
 
-        step, wait = vectorizer.o.payload, activations.latency - filters.latency
+        step = vectorizer.o.payload
         m.d.comb += [activations.i.valid.eq(vectorizer.o.valid), activations.i.p.address.eq(step.address)]
         m.d.comb += [activations.i.p.mask.eq(step.mask), activations.i.p.meta.eq(self._mark(m, vectorizer.o))]
-        m.d.comb += [filters.i.valid.eq(1), filters.i.p.address.eq(delay(m, step.filter, wait, "filter"))]
+        m.d.comb += [filters.i.valid.eq(1), filters.i.p.address.eq(self._filter_address(m, vectorizer.o))]
 
         marks = activations.o.p.meta
         m.d.comb += [array.i.valid.eq(activations.o.valid), array.i.p.vector.eq(activations.o.p.vector)]
@@ -142,6 +147,8 @@ class Datapath(wiring.Component):
         for name in ("flush_accumulator", "emit", "keep_maximum", "padding"):
             m.d.comb += array.i.p[name].eq(marks[name])
         m.d.comb += array.i.p.meta.eq(marks.window)
+        if array.minimal_filtering:
+            m.d.comb += array.i.p.paired.eq(marks.window.paired)
 
         ended = self._feed_xbar(m, array.o, xbar.i)
         m.d.comb += xbar.settings.eq(self.layer.settings)
@@ -156,6 +163,15 @@ class Datapath(wiring.Component):
         m.d.comb += self.retired.eq(delay(m, ended, xbar.latency, "retired", reset=True))
         return m
 
+    def _filter_address(self, m: Module, steps: Any) -> Any:
+        """A step's, so late that its weights meet its activations."""
+        wait = self._activations.latency - self._filters.latency
+        address = delay(m, steps.p.filter, wait - 1, "filter")
+        if self._array.minimal_filtering:
+            paired = delay(m, steps.valid & steps.p.paired, wait - 1 + PEArray.lag, "paired")
+            address = Mux(paired, delay(m, address, PEArray.lag, "paired_filter"), address)
+        return register(m, address, "filter_address")
+
     def _mark(self, m: Module, steps: Any) -> Any:
         """What the PE array and the Xbar need to know of a step."""
         config, step, route = self._isa.config, steps.payload, steps.p.meta
@@ -164,10 +180,15 @@ class Datapath(wiring.Component):
         m.d.comb += [marks.flush_accumulator.eq(step.flush_accumulator), marks.emit.eq(step.emit)]
         m.d.comb += [marks.keep_maximum.eq(route.array_pools), marks.padding.eq(padding & route.array_pools)]
 
+        group = step.group
+        if config.minimal_filtering:
+            group = Mux(step.paired, step.group << 1, step.group)
+            m.d.comb += [window.paired.eq(step.paired), window.alone.eq(step.alone)]
+            m.d.comb += [window.pooled.eq(route.xbar_pools), window.second_result.eq(route.second_result)]
         for name in ("resume", "suspend", "gate", "per_pixel", "offsets", "to_buffer", "to_memory"):
             m.d.comb += window[name].eq(route[name])
         m.d.comb += [
-            window.coefficient_group.eq(route.coefficient_group + step.group),
+            window.coefficient_group.eq(route.coefficient_group + group),
             window.residual.eq(route.residual_base + (step.group << self._word_bits)),
             window.result.eq(step.result),
             window.words.eq(Mux(step.last_group, route.last_words, config.window_words)),
@@ -186,6 +207,8 @@ class Datapath(wiring.Component):
     def _feed_xbar(self, m: Module, sums: Any, xbar: Any) -> Signal:
         """Give each word of sums its addresses. Returns whether the word at `xbar` ends its walk."""
         config, window, word = self._isa.config, sums.p.meta, sums.p.word
+        if config.minimal_filtering:
+            window = _one_of_a_pair(m, window, sums.p.second)
         valid = register(m, sums.valid, "word_valid", reset=True)
         wanted = register(m, word < window.words, "wanted")
         ending = register(m, window.end & (word == config.window_words - 1), "ending")
@@ -194,8 +217,8 @@ class Datapath(wiring.Component):
         reads_on = register(m, Mux(window.per_pixel, ends_position, word < window.words), "reads_on")
         rewinds = register(m, ends_position & (window.end | window.offsets & window.resume), "rewinds")
         negates = register(m, window.offsets & window.suspend, "negates")
-        held = register(m, sums.payload, "held_sums")
-        window, word = held.meta, held.word
+        held = register(m, sums.p.sums, "held_sums")
+        window, word = register(m, window, "held_window"), register(m, word, "held_word")
 
         fresh, partial = Signal(init=1), Signal(range(config.xbar_words))
         following = Signal.like(window.residual, name="following_residual", reset_less=True)
@@ -207,7 +230,7 @@ class Datapath(wiring.Component):
         out = Signal.like(xbar.payload, name="xbar_word", reset_less=True)
         for name in ("resume", "suspend", "pool_first", "pool_last", "padding"):
             m.d.sync += out[name].eq(window[name])
-        m.d.sync += out.sums.eq(Mux(negates, ~held.sums.as_value(), held.sums.as_value()))
+        m.d.sync += out.sums.eq(Mux(negates, ~held.as_value(), held.as_value()))
         m.d.sync += [out.residual.eq(residual), out.partial.eq(partial)]
         m.d.sync += out.coefficients.eq(Cat(word[: self._word_bits], window.coefficient_group))
         m.d.sync += [
@@ -221,6 +244,24 @@ class Datapath(wiring.Component):
         m.d.sync += out.meta.counted.eq(counted)
         m.d.comb += [xbar.payload.eq(out), xbar.valid.eq(register(m, valid, "xbar_valid", reset=True))]
         return register(m, valid & ending, "ended", reset=True)
+
+
+def _one_of_a_pair(m: Module, pair: Any, second: Any) -> Any:
+    """The marks of a pair's first or `second` window, as if each were a plain one."""
+    window = Signal.like(pair, name="window")
+    m.d.comb += window.eq(pair)
+    with m.If(second):
+        m.d.comb += [
+            window.coefficient_group.eq(pair.coefficient_group + 1),
+            window.result.eq(pair.result + pair.second_result),
+            window.pool_first.eq(~pair.pooled),
+        ]
+        with m.If(pair.alone):
+            # As a partial sum that no one resumes, it reaches neither a pool nor the results.
+            m.d.comb += [window.suspend.eq(1), window.words.eq(0)]
+    with m.Elif(pair.paired):
+        m.d.comb += [window.end.eq(0), window.pool_last.eq(pair.pool_last & (pair.alone | ~pair.pooled))]
+    return window
 
 
 def _begins_outside(m: Module, steps: Any) -> Signal:

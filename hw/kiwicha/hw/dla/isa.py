@@ -84,12 +84,13 @@ class Isa:
             Target.FACTOR: config.filter_vectors * config.filter_words,
         }
         """Memory words that each buffer holds."""
-        self.vectorizer_sizes = {
+        self.vectorizer_sizes: dict[str, Any] = {
             "stream_values": config.stream_values,
             "filter_vectors": config.filter_vectors,
             "groups": self.groups,
             "result_words": self.capacity[Target.STREAM],
             "window_words": config.window_words,
+            "minimal_filtering": config.minimal_filtering,
         }
 
         self.header = StructLayout(
@@ -162,6 +163,8 @@ class Isa:
                 "xbar_pools": 1,
                 "to_buffer": 1,
                 "to_memory": 1,
+                # Words from a pair's first result to its second. Each has a group of coefficients.
+                "second_result": ceil_log2(self.capacity[Target.STREAM]) * config.minimal_filtering,
             }
         )
         """What becomes of a walk's windows."""

@@ -37,6 +37,8 @@ class Latencies:
     """What a store adds to that, besides its words and the memory's own latency."""
     finish: int
     between_walks: int
+    pair_tail: int
+    """What a walk of pairs adds to that."""
     resume: int
     """Idle cycles before an instruction that goes on with partial sums."""
     turn: int
@@ -55,7 +57,8 @@ class Latencies:
 @functools.cache
 def latencies(config: DlaConfig) -> Latencies:
     isa = Isa(config)
-    drain = Datapath(isa).latency
+    datapath = Datapath(isa)
+    drain = datapath.latency
     setup = Dispatcher.reaction + Vectorizer.setup
     return Latencies(
         start=_WAKE,
@@ -66,6 +69,7 @@ def latencies(config: DlaConfig) -> Latencies:
         store=Storer.latency + Fence.latency + WriteEngine.address_latency + WriteEngine.data_latency,
         finish=STOP_CYCLES + _END,
         between_walks=Vectorizer.setup,
+        pair_tail=datapath.vectorizer.pair_tail,
         resume=setup + PARTIALS_DELAY,
         turn=setup + drain - HEAD_START,
         load_period=Loader.period(isa),

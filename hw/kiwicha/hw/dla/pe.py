@@ -12,8 +12,11 @@ from amaranth.lib import data
 
 from ..arith.packed import packed_products
 from ..pipeline import named, reduce_tree, register, tree_latency
+from . import minimal_filtering as minimal
 
 OPERAND_CYCLES = 1
+TERM_CYCLES = 1
+"""To take off Winograd's correction, and to weigh a step for minimal filtering. One cycle does both."""
 ACCUMULATE_CYCLES = 1
 MAXIMUM_CYCLES = 2
 
@@ -43,9 +46,9 @@ def operands(m: Module, shared: Any, own: Any, control: Any) -> Signal:
 
 def dot_cycles(*, vector_size: int, winograd: bool) -> int:
     """Of `dot` or `packed_dots`, or with `winograd` of `winograd_dot`."""
-    multiply, pre_add, correct = 1, 1, 1
+    multiply, pre_add = 1, 1
     if winograd:
-        return pre_add + multiply + tree_latency(vector_size // 2) + correct
+        return pre_add + multiply + tree_latency(vector_size // 2)
     return multiply + tree_latency(vector_size)
 
 
@@ -53,15 +56,15 @@ def _cut(value: Any, bits: int) -> Any:
     return value[:bits].as_signed() if len(value) > bits else value
 
 
-def _total(m: Module, products: Sequence[Any], bits: int) -> Signal:
+def _total(m: Module, products: Sequence[Any], bits: int) -> Any:
     """The sum modulo `2**bits`. Parts of it may wrap, as long as the final result fits."""
     return reduce_tree(m, products, lambda left, right: _cut(left + right, bits), "partial_sum")
 
 
-def dot(m: Module, left: Sequence[Any], right: Sequence[Any], bits: int) -> Signal:
+def dot(m: Module, left: Sequence[Any], right: Sequence[Any], bits: int) -> Any:
     """The inner product of two lists of registers, modulo `2**bits`."""
     pairs = enumerate(zip(left, right, strict=True))
-    return _total(m, [register(m, _cut(x * y, bits), f"product_{lane}") for lane, (x, y) in pairs], bits)
+    return _total(m, [_cut(register(m, x * y, f"product_{lane}"), bits) for lane, (x, y) in pairs], bits)
 
 
 def packed_dots(
@@ -82,32 +85,61 @@ def winograd_correction(m: Module, evens: Sequence[Any], odds: Sequence[Any], bi
 
 def winograd_dot(
     m: Module, evens: Sequence[Any], odds: Sequence[Any], weights: Sequence[Any], correction: Any, bits: int
-) -> Signal:
-    """The sum of `(x0 + w1) (x1 + w0) - x0 x1` over pairs of lanes, which is `x0 w0 + x1 w1 + w0 w1`."""
+) -> Any:
+    """The sum of `(x0 + w1) (x1 + w0) - x0 x1` over pairs of lanes, which is `x0 w0 + x1 w1 + w0 w1`.
+
+    The caller gives the last subtraction its register.
+    """
     left = [register(m, x0 + weights[2 * pair + 1], f"x0_plus_w1_{pair}") for pair, x0 in enumerate(evens)]
     right = [register(m, x1 + weights[2 * pair], f"x1_plus_w0_{pair}") for pair, x1 in enumerate(odds)]
-    return register(m, _cut(dot(m, left, right, bits) - correction, bits), "corrected")
+    return _cut(dot(m, left, right, bits) - correction, bits)
 
 
-def accumulate(m: Module, step_sum: Any, control: Any, bits: int) -> tuple[Signal, Signal]:
-    """The sum of the window so far, and whether the latest step, if it was valid, made that wrap."""
+def _accumulate(m: Module, term: Any, control: Any, bits: int) -> Signal:
+    """The sum of the window so far."""
     accumulator = Signal(signed(bits), reset_less=True)
-    total = named(m, accumulator + step_sum, "total")
     with m.If(control.valid):
-        m.d.sync += accumulator.eq(Mux(control.first, step_sum, total))
-    return accumulator, register(m, ~control.first & (total[-1] ^ total[-2]), "wrapped")
+        m.d.sync += accumulator.eq(Mux(control.first, term, accumulator + term))
+    return accumulator
 
 
-def keep_maximum(m: Module, accumulator: Signal, control: Any) -> Signal:
-    """The result so far: the last sum that `replaces` it, or a larger one that `competes`.
+def _has_wrapped(accumulator: Signal) -> Any:
+    """An accumulator has one bit above the sum's."""
+    return accumulator[-1] ^ accumulator[-2]
+
+
+def sum_window(m: Module, step_sum: Any, controls: Sequence[Any], bits: int) -> tuple[Signal, Any]:
+    """The PE's result, and whether the window's sum so far needs more than `bits`.
+
+    `controls` begins with that of `step_sum`, and item n is n cycles late.
+    """
+    accumulator = _accumulate(m, step_sum, controls[0], bits + 1)
+    total = accumulator[:-1].as_signed()
+    return _keep_maximum(m, total, total, controls[1]), _has_wrapped(accumulator)
+
+
+def sum_two_windows(
+    m: Module, step_sum: Any, controls: Sequence[Any], pairings: Sequence[Any], bits: int
+) -> tuple[Signal, Any]:
+    """As `sum_window`, a cycle later, and with minimal filtering's second sum. Both are summed doubled."""
+    terms = minimal.doubled_terms(m, step_sum, pairings[0])
+    first = _accumulate(m, terms[0], controls[1], bits + 2)
+    second = minimal.accumulate_second(m, terms[1], controls[1], pairings[1], bits + 2)
+    total, held = first[1:-1].as_signed(), minimal.hold_second(m, second[1:-1].as_signed(), controls[2])
+    result = _keep_maximum(m, total, Mux(pairings[2].second, held, total), controls[2])
+    return result, _has_wrapped(first) | _has_wrapped(second)
+
+
+def _keep_maximum(m: Module, total: Any, offered: Any, control: Any) -> Signal:
+    """The result so far: the last `offered` that `replaces` it, or a larger `total` that `competes`.
 
     Comparing and choosing take a cycle each. The result may change in between, to the sum just before
     this one, so a sum is compared with both.
     """
-    result = Signal.like(accumulator, name="result")
-    candidate = register(m, accumulator, "candidate")
-    beats_result = register(m, (result - accumulator)[-1], "beats_result")
-    beats_previous = register(m, (candidate - accumulator)[-1], "beats_previous")
+    result = Signal(total.shape(), reset_less=True)
+    candidate = register(m, offered, "candidate")
+    beats_result = register(m, (result - total)[-1], "beats_result")
+    beats_previous = register(m, (candidate - total)[-1], "beats_previous")
     replaces, competes = register(m, control.replaces, "replaces"), register(m, control.competes, "competes")
 
     took_previous = Signal(reset_less=True)

@@ -13,9 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 from ..config import InputError
 from ..parameters import require_divisor, require_whole
 from ..pipeline import delay, flow, named, register
+from . import minimal_filtering as minimal
 from . import pe
 from .config import exact_sum_bits
 from .filter_buffers import weights_layout
+from .pe_steps import PairedSteps, Steps
 
 _DEFAULT_WINDOW_STEPS = 4096
 _DRAIN_CYCLES = 1
@@ -36,6 +38,14 @@ def winograd_offset(weights: ArrayLike) -> NDArray[np.int64]:
             f"weights must be integers with an even last axis, not {lanes.dtype} of shape {lanes.shape}"
         )
     return (lanes[..., ::2].astype(np.int64) * lanes[..., 1::2].astype(np.int64)).sum(axis=-1)
+
+
+def winograd_pair_offsets(taps: ArrayLike) -> NDArray[np.int64]:
+    """The same for the two sums of a paired four. The first axis has `g0, g1, g2`, and then has those two."""
+    g0, not_g2, g1 = minimal.stored_taps(taps).astype(np.int32)
+    outer = g0 + ~not_g2
+    p0, p1, p2, p3 = map(winograd_offset, (g0, ~not_g2, g1 - outer, g1 + outer))
+    return np.stack([p0 + (p2 + p3) // 2, p1 + (p3 - p2) // 2])
 
 
 class PEArray(wiring.Component):
@@ -64,8 +74,16 @@ class PEArray(wiring.Component):
     Two options halve the `multipliers`. `pack_products` is for 8 x 8 bits on a 27-bit multiplier.
     `winograd` suits any part, and adds `winograd_offset` of each step's weights to the sums: take that off
     the bias. In the depthwise mode its tap j is weight 2j, and the odd weights are zero.
+
+    With `minimal_filtering`, a window of `paired` steps gives two neighbouring sums of a three-tap filter
+    for every four steps. The four come with no gap, and bring the vectors `d0` to `d3` and the weights
+    `g0`, `~g2`, `g1` and `g0`. Such a window always emits: the sums of `d0 g0 + d1 g1 + d2 g2`, and straight
+    after them, as `second`, those of `d1 g0 + d2 g1 + d3 g2`. Paired steps are `lag` cycles slower than
+    plain ones, and so must their weights be if they come `staggered`. After that lag, the next window may
+    end from `2 * words` cycles on, and a plain step may come from the next cycle on.
     """
 
+    lag = minimal.LAG
     latency: int
     words: int
     history: int
@@ -91,6 +109,7 @@ class PEArray(wiring.Component):
         staggered: bool = False,
         winograd: bool = False,
         pack_products: bool = False,
+        minimal_filtering: bool = False,
         meta: ShapeLike = 0,
     ) -> None:
         require_whole("pes", pes, 1, 256)
@@ -101,6 +120,7 @@ class PEArray(wiring.Component):
         self.activation_bits, self.weight_bits = activation_bits, weight_bits
         self.stages, self.staggered = stages, staggered
         self.winograd, self.pack_products = winograd, pack_products
+        self.minimal_filtering = minimal_filtering
         self.lanes = pes if lanes is None else lanes
         self.sum_bits = self._bits_for(_DEFAULT_WINDOW_STEPS) if sum_bits is None else sum_bits
         self._check()
@@ -110,10 +130,17 @@ class PEArray(wiring.Component):
             pes=pes, vector_size=vector_size, winograd=winograd, pack_products=pack_products
         )
         self.multipliers = (pes + bool(winograd)) * vector_size // (2 if winograd or pack_products else 1)
-        self._step_bits = self._bits_for(1)
+        self._value_bits = activation_bits + minimal_filtering * minimal.VALUE_GROWTH
+        self._step_bits = exact_sum_bits(
+            products=vector_size,
+            activation_bits=self._value_bits,
+            weight_bits=weight_bits + minimal_filtering * minimal.WEIGHT_GROWTH,
+            winograd=winograd,
+        )
 
         # Cycles from a step at `i` until the first stage has its sum, its window's sum, and its result.
         self._to_step_sum = pe.OPERAND_CYCLES + pe.dot_cycles(vector_size=vector_size, winograd=winograd)
+        self._to_step_sum += pe.TERM_CYCLES if winograd or minimal_filtering else 0
         self._to_window_sum = self._to_step_sum + pe.ACCUMULATE_CYCLES
         self._to_result = self._to_window_sum + pe.MAXIMUM_CYCLES
         self._last_place = max(map(self._place, range(pes)))
@@ -123,17 +150,27 @@ class PEArray(wiring.Component):
             "vector": data.ArrayLayout(signed(activation_bits), vector_size),
             "weights": weights_layout(pes=pes, vector_size=vector_size, weight_bits=weight_bits),
             **dict.fromkeys(("flush_accumulator", "depthwise", "emit", "keep_maximum", "padding"), 1),
+            **({"paired": 1} if minimal_filtering else {}),
             "meta": meta,
         }
         sums = data.ArrayLayout(signed(self.sum_bits), self.lanes)
-        word = {"sums": sums, "word": range(self.words), "meta": meta}
+        word = {"sums": sums, "word": range(self.words), **({"second": 1} if minimal_filtering else {})}
+        word["meta"] = meta
         flows = {"i": In(flow(data.StructLayout(step))), "o": Out(flow(data.StructLayout(word)))}
         super().__init__(flows | {"overflow": Out(1)})
 
     def _check(self) -> None:
         require_divisor("lanes", self.lanes, "pes", self.pes)
         require_divisor("stages", self.stages, "pes", self.pes)
-        require_whole("sum_bits", self.sum_bits, self._bits_for(1), 64)
+        require_whole(
+            "sum_bits", self.sum_bits, self._bits_for(minimal.TAPS if self.minimal_filtering else 1), 64
+        )
+        if self.minimal_filtering and (
+            reason := minimal.why_no_minimal_filtering(
+                weight_bits=self.weight_bits, winograd=self.winograd, pack_products=self.pack_products
+            )
+        ):
+            raise InputError(reason)
         if self.winograd and self.pack_products:
             raise InputError("winograd and pack_products are two ways to the same saving; choose one")
         if self.winograd and self.vector_size % 2:
@@ -152,6 +189,7 @@ class PEArray(wiring.Component):
             activation_bits=self.activation_bits,
             weight_bits=self.weight_bits,
             winograd=self.winograd,
+            minimal_filtering=self.minimal_filtering,
         )
 
     def _stage(self, number: int) -> int:
@@ -162,51 +200,38 @@ class PEArray(wiring.Component):
         return self._stage(number) - number // self.lanes
 
     def elaborate(self, platform: Any) -> Module:
-        m, step = Module(), self.i.payload
+        m = Module()
+        steps = PairedSteps(m, self.i, self.words) if self.minimal_filtering else Steps(m, self.i)
 
         # Item n of these lists is n cycles late, so stage k reads item k where the first reads item 0.
-        controls = [self._decode(m)]
-        for age in range(1, self._to_window_sum + self.stages):
-            controls.append(register(m, controls[-1], f"control_{age}"))
-        emits = [named(m, self.i.valid & step.flush_accumulator & step.emit, "emit")]
-        for age in range(1, max(self._to_result + self.stages, self.latency)):
-            emits.append(register(m, emits[-1], f"emit_{age}", reset=True))
+        ages = self._to_window_sum + self.stages
+        controls = _aged(m, steps.control(depthwise=self.history > 0), ages, "control")
+        pairings = _aged(m, steps.pairing, ages, "pairing") if isinstance(steps, PairedSteps) else []
+        emits = _aged(m, steps.emits, max(self._to_result + self.stages, self.latency), "emit", reset=True)
 
         results, wraps = [], []
-        for number, (element, step_sum) in enumerate(self._multiply(m, controls)):
-            late = controls[self._stage(number) :]
-            accumulator, wrapped = pe.accumulate(element, step_sum, late[self._to_step_sum], self.sum_bits)
-            results.append(pe.keep_maximum(element, accumulator, late[self._to_window_sum]))
+        for number, (element, step_sum) in enumerate(self._multiply(m, steps, controls, pairings)):
+            at = self._stage(number) + self._to_step_sum
+            if self.minimal_filtering:
+                late = controls[at - pe.TERM_CYCLES :], pairings[at - pe.TERM_CYCLES :]
+                result, wrapped = pe.sum_two_windows(element, step_sum, *late, self.sum_bits)
+            else:
+                term = register(element, step_sum, "corrected") if self.winograd else step_sum
+                result, wrapped = pe.sum_window(element, term, controls[at:], self.sum_bits)
+            results.append(result)
             wraps.append(wrapped)
 
         self._drain(m, results, emits[self._to_result :])
-        self._announce(m, emits[self.latency - 1])
-        self._watch(m, wraps)
+        self._announce(m, steps, emits[self.latency - 1])
+        self._watch(m, steps.settles, wraps)
         return m
 
-    def _decode(self, m: Module) -> Any:
-        """The step's `pe.CONTROL`. All state that needs a reset is here, and not in each PE."""
-        step, control = self.i.payload, Signal(pe.CONTROL)
-        first, keeping = Signal(init=1), Signal()
-        flush = self.i.valid & step.flush_accumulator
-        counts = named(m, flush & Mux(step.keep_maximum, ~step.padding, step.emit), "counts")
-        with m.If(self.i.valid):
-            m.d.sync += first.eq(step.flush_accumulator)
-        with m.If(flush):
-            m.d.sync += keeping.eq((keeping | counts) & ~step.emit)
-        m.d.comb += [
-            control.valid.eq(self.i.valid),
-            control.depthwise.eq(step.depthwise if self.history else 0),
-            control.first.eq(first),
-            control.replaces.eq(counts & ~(step.keep_maximum & keeping)),
-            control.competes.eq(counts),
-        ]
-        return control
-
-    def _multiply(self, m: Module, controls: Sequence[Any]) -> Iterator[tuple[Module, Signal]]:
+    def _multiply(
+        self, m: Module, steps: Steps, controls: Sequence[Any], pairings: Sequence[Any]
+    ) -> Iterator[tuple[Module, Any]]:
         """Each PE's module, and in it the sum of one step's products."""
-        bits, together = self.activation_bits, self.pes // self.stages
-        vector, correction = named(m, self.i.p.vector.as_value(), "vector"), None
+        bits, together = self._value_bits, self.pes // self.stages
+        vector, correction = steps.vector, None
         for stage in range(self.stages):
             control, values = controls[stage], pe.split(vector, bits)
             shared, odds = vector, []
@@ -226,11 +251,11 @@ class PEArray(wiring.Component):
 
             for number in range(stage * together, (stage + 1) * together, 2 if self.pack_products else 1):
                 m.submodules[f"pe_{number}"] = element = Module()
-                weights = self._weights(m, element, number)
+                weights = self._weights(m, element, number, steps, pairings)
                 if self.history:
                     held = pe.split(pe.operands(element, shared, values[number], control), bits)
                 if self.pack_products:
-                    both = weights, self._weights(m, element, number + 1)
+                    both = weights, self._weights(m, element, number + 1, steps, pairings)
                     yield from (
                         (element, dot) for dot in pe.packed_dots(element, held, both, self._step_bits)
                     )
@@ -239,11 +264,15 @@ class PEArray(wiring.Component):
                 else:
                     yield element, pe.dot(element, held, weights, self._step_bits)
 
-    def _weights(self, m: Module, element: Module, number: int) -> list[Any]:
+    def _weights(self, m: Module, element: Module, number: int, steps: Steps, pairings: Any) -> list[Any]:
         """A PE's weights, in a register of its own, in the same cycle as its activations."""
         weights = named(m, self.i.p.weights[number].as_value(), f"weights_{number}")
-        cycles = pe.OPERAND_CYCLES + (0 if self.staggered else self._stage(number))
-        return pe.split(delay(element, weights, cycles, "held_weights"), self.weight_bits)
+        if not self.staggered:
+            weights = delay(element, steps.in_step(element, weights), self._stage(number), "late_weights")
+        if self.minimal_filtering:
+            lanes = pe.split(weights, self.weight_bits)
+            return minimal.transform_weights(element, lanes, pairings[self._stage(number)])
+        return pe.split(register(element, weights, "held_weights"), self.weight_bits)
 
     def _drain(self, m: Module, results: Sequence[Signal], ready: Sequence[Signal]) -> None:
         """Bring the results to `o`. `ready[k]` says that stage k has some.
@@ -262,23 +291,38 @@ class PEArray(wiring.Component):
                 passing = register(m, passing, f"lane_{lane}_drain_{self._last_place - place}")
             m.d.comb += out.eq(passing)
 
-    def _announce(self, m: Module, starting: Signal) -> None:
+    def _announce(self, m: Module, steps: Steps, starting: Signal) -> None:
         """Drive the rest of `o`. `starting` comes a cycle before a first word."""
         waiting, word = Signal(self.words), Signal(range(self.words), reset_less=True)
-        arriving = delay(m, self.i.p.meta, self.latency - 1, "meta")
+        arriving = delay(m, steps.meta, self.latency - 1, "meta")
         meta = Signal(arriving.shape(), reset_less=True)
         with m.If(starting):
             m.d.sync += [waiting.eq(-1), word.eq(0), meta.eq(arriving)]
         with m.Else():
             m.d.sync += [waiting.eq(waiting >> 1), word.eq(word + 1)]
         m.d.comb += [self.o.valid.eq(waiting[0]), self.o.p.word.eq(word), self.o.p.meta.eq(meta)]
+        if isinstance(steps, PairedSteps):
+            is_second, second = delay(m, steps.second, self.latency - 1, "second"), Signal(reset_less=True)
+            with m.If(starting):
+                m.d.sync += second.eq(is_second)
+            with m.If(starting & is_second):
+                m.d.sync += meta.eq(meta)
+            m.d.comb += self.o.p.second.eq(second)
 
-    def _watch(self, m: Module, wraps: Sequence[Signal]) -> None:
+    def _watch(self, m: Module, settles: Any, wraps: Sequence[Any]) -> None:
         """Drive `overflow`. These valid bits have a reset, so steps that a reset drops cannot raise it."""
-        valid, wrapped = delay(m, self.i.valid, self._to_window_sum, "valid", reset=True), []
+        valid, wrapped = delay(m, settles, self._to_window_sum, "valid", reset=True), []
         together = self.pes // self.stages
         for stage in range(self.stages):
             in_stage = Cat(wraps[stage * together : (stage + 1) * together]).any()
             wrapped.append(register(m, valid & in_stage, f"stage_{stage}_wrapped", reset=True))
             valid = register(m, valid, f"stage_{stage + 1}_valid", reset=True)
         m.d.sync += self.overflow.eq(self.overflow | Cat(wrapped).any())
+
+
+def _aged(m: Module, value: Any, ages: int, name: str, *, reset: bool = False) -> list[Any]:
+    """`value`, 0 to `ages - 1` cycles late."""
+    values = [value]
+    for age in range(1, ages):
+        values.append(register(m, values[-1], f"{name}_{age}", reset=reset))
+    return values

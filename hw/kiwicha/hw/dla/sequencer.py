@@ -99,7 +99,7 @@ class Sequencer(wiring.Component):
         wiring.connect(m, datapath.to_buffer, distributor.results)
         m.d.comb += loader.computes.eq(_tally(m, datapath.retired, "computes"))
 
-        m.submodules.storer = storer = Storer(isa, slack=datapath.latency + _HOLD_CYCLES)
+        m.submodules.storer = storer = Storer(isa, slack=datapath.overrun + _HOLD_CYCLES)
         wiring.connect(m, dispatcher.stores, storer.i)
         wiring.connect(m, datapath.to_memory, storer.fill)
         hold = register(m, storer.crowded | halt, "hold", reset=True)

@@ -10,7 +10,8 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
 from ..parameters import powers_of_two, require_among
-from ..pipeline import Pipeline, Stages, Timed, flow, named
+from ..pipeline import Pipeline, Stages, Timed, flow, named, register
+from . import minimal_filtering as minimal
 from .loops import Loops
 
 COUNT_BITS = 11
@@ -29,9 +30,22 @@ AXES: dict[str, tuple[str, ...]] = {
 """The loops that move along each axis of the tile."""
 RESULT_LOOPS: tuple[str, ...] = ("pool_x", "pool_y", "x", "y", "z")
 
+PAIR = data.StructLayout({"on": 1, "axis": 2, "in_pool": 1, "odd": 1})
+"""With `on`, each turn of one loop makes two windows, by minimal filtering.
+
+That loop is the one of positions along `axis` (0 for x, 1 for y, 2 for z), or with `in_pool` the pool's.
+Each step becomes four, half that loop's `step` apart. With `odd`, its last turn needs only the first window.
+"""
+
 
 def walk_layout(
-    *, stream_values: int, filter_vectors: int, groups: int, result_words: int, window_words: int
+    *,
+    stream_values: int,
+    filter_vectors: int,
+    groups: int,
+    result_words: int,
+    window_words: int,
+    minimal_filtering: bool = False,
 ) -> data.StructLayout:
     """What a `Vectorizer` with these parameters needs to know of one tile."""
     stream_bits, filter_bits, result_bits = map(ceil_log2, (stream_values, filter_vectors, result_words))
@@ -63,8 +77,9 @@ def walk_layout(
             # Only a pool's last window gives a result.
             "pool_early": 1,
             # Idle cycles after each result, and in its place after one in the last turn of `pool_x`.
-            "pause": ceil_log2(window_words),
-            "row_pause": ceil_log2(window_words),
+            "pause": ceil_log2(window_words) + minimal_filtering,
+            "row_pause": ceil_log2(window_words) + minimal_filtering,
+            **({"pair": PAIR} if minimal_filtering else {}),
         }
     )
 
@@ -84,6 +99,8 @@ class Vectorizer(wiring.Component):
         result_words: Range of the `result` addresses.
         window_words: Words in a window's results. A walk's first result comes at least that many
             cycles after the last one before it.
+        minimal_filtering: A walk has a field `pair`, as `PAIR` describes it. The steps of a four are
+            never held apart. After a walk of pairs, `i` is ready `pair_tail` cycles later than otherwise.
         meta: Shape of a field of the caller's, which every step repeats from its walk.
 
     Attributes:
@@ -95,10 +112,13 @@ class Vectorizer(wiring.Component):
             window's last step. With it, `emit` says that the window gives a result, `result` where
             that goes, `pool_first` and `pool_last` place it in its pool, and `end` ends the walk.
             `group` is that loop's turn, and `last_group` and `last_x` mark those loops' last turns.
+            With `minimal_filtering` a step may be `paired`, and `alone` says that its window's second
+            result is not wanted.
     """
 
     setup = 2
     latency: int
+    pair_tail: int
     i: stream.Interface
     hold: Signal
     stepping: Signal
@@ -113,6 +133,7 @@ class Vectorizer(wiring.Component):
         groups: int = 64,
         result_words: int = 8192,
         window_words: int = 2,
+        minimal_filtering: bool = False,
         meta: ShapeLike = 0,
     ) -> None:
         sizes = {"stream_values": stream_values, "filter_vectors": filter_vectors, "groups": groups}
@@ -120,13 +141,17 @@ class Vectorizer(wiring.Component):
         for name, size in (sizes | {"vector_size": vector_size}).items():
             require_among(name, size, powers_of_two(1, 1 << 24))
         self._vector_size, self._window_words = vector_size, window_words
-        walk: Any = walk_layout(**sizes)
+        self._minimal_filtering = minimal_filtering
+        self.pair_tail = minimal.LAG + window_words if minimal_filtering else 0
+        walk: Any = walk_layout(**sizes, minimal_filtering=minimal_filtering)
 
         flags = ("flush_accumulator", "emit", "pool_first", "pool_last", "last_group", "last_x", "end")
+        flags += ("paired", "alone") if minimal_filtering else ()
         self._marks = data.StructLayout({**dict.fromkeys(flags, 1), "group": ceil_log2(groups), "meta": meta})
         widths = {axis: walk["origin"].shape[axis].width for axis in AXES}
         self._offsets = {name: widths[axis] for axis, names in AXES.items() for name in names}
-        operands: dict[str, Any] = dict(self._offsets)
+        self._reads = {f"read_{axis}": widths[axis] for axis in AXES if minimal_filtering}
+        operands: dict[str, Any] = self._offsets | self._reads
         operands |= {f"result_{name}": ceil_log2(result_words) for name in (*RESULT_LOOPS, "group")}
         operands |= {f"limit_{axis}": walk["limit"].shape[axis].shape for axis in AXES}
         self._copied = ("stream_base", "row_pitch", "plane_pitch", "wrap_row", "wrapped_base")
@@ -152,7 +177,9 @@ class Vectorizer(wiring.Component):
         with m.If(self.i.ready):
             m.d.sync += accepted.eq(self.i.payload)
         walk, running = accepted.walk, Signal()
-        loops = Loops(m, {name: walk.count[name] for name in LOOPS}, running=running, step=self.stepping)
+        counts = {"read": walk.pair.on.replicate(2)} if self._minimal_filtering else {}
+        counts |= {name: walk.count[name] for name in LOOPS}
+        loops = Loops(m, counts, running=running, step=self.stepping)
 
         flush_accumulator, pool_last = loops.ending["depth"], loops.ending["pool_z"]
         skipped = loops.marked("pool_x", walk.skip_x) | loops.marked("pool_y", walk.skip_y)
@@ -160,8 +187,9 @@ class Vectorizer(wiring.Component):
         self._pace(m, walk, running, emit, loops)
 
         tap, pool_first = Signal.like(walk.filter_base), Signal(init=1)
+        onward = _tap_step(m, loops) if self._minimal_filtering else 1
         with m.If(self.stepping):
-            m.d.sync += tap.eq(Mux(flush_accumulator, 0, tap + 1))
+            m.d.sync += tap.eq(Mux(flush_accumulator, 0, tap + onward))
         with m.If(self.stepping & flush_accumulator):
             m.d.sync += pool_first.eq(pool_last)
 
@@ -178,6 +206,10 @@ class Vectorizer(wiring.Component):
             "meta": accepted.meta,
         }
         operands = self._operands(walk, loops) | {"tap": tap}
+        if self._minimal_filtering:
+            marks |= {"paired": walk.pair.on, "alone": _is_alone(m, walk, loops)}
+            for name, bits in self._reads.items():
+                operands[name] = loops.offset("read", _read_step(m, walk, name[-1]), bits)
         m.d.comb += addresses.i.valid.eq(self.stepping)
         m.d.comb += [addresses.i.p[name].eq(value) for name, value in operands.items()]
         m.d.comb += [addresses.i.p.meta[name].eq(value) for name, value in marks.items()]
@@ -190,17 +222,24 @@ class Vectorizer(wiring.Component):
 
     def _pace(self, m: Module, walk: Any, running: Signal, emit: Signal, loops: Loops) -> None:
         """Drive `stepping` and `i.ready`."""
-        idle, prepared, pause = Signal(init=1), Signal(), Signal(range(self._window_words))
+        words, idle, prepared = self._window_words, Signal(init=1), Signal()
+        pause, last_pause, held = Signal(range(words + self.pair_tail)), words - 1, self.hold
         ending = named(m, self.stepping & loops.final, "ending")
+        done = ending
+        if self._minimal_filtering:
+            # A walk of pairs is done when its last result is as far on as a plain walk's at its last step.
+            done = ending & ~walk.pair.on | ~running & (pause == words)
+            last_pause = Mux(walk.pair.on, last_pause + self.pair_tail, last_pause)
+            held = self.hold & ~(self.stepping & ~loops.last["read"])
         m.d.comb += self.i.ready.eq(idle)
-        m.d.sync += [idle.eq(ending | idle & ~self.i.valid), prepared.eq(idle & self.i.valid)]
+        m.d.sync += [idle.eq(done | idle & ~self.i.valid), prepared.eq(idle & self.i.valid)]
         m.d.sync += running.eq(prepared | running & ~ending)
 
-        go = named(m, (prepared | running) & ~self.hold, "go")
+        go = named(m, (prepared | running) & ~held, "go")
         wanted = named(m, Mux(loops.last["pool_x"], walk.row_pause, walk.pause), "wanted_pause")
         with m.If(self.stepping & emit):
             # The next walk's first window may be short, whatever this one's were.
-            m.d.sync += pause.eq(Mux(loops.final, self._window_words - 1, wanted))
+            m.d.sync += pause.eq(Mux(loops.final, last_pause, wanted))
             m.d.sync += self.stepping.eq(go & ~loops.final & (wanted == 0))
         with m.Else():
             m.d.sync += [pause.eq(Mux(pause == 0, 0, pause - 1)), self.stepping.eq(go & (pause <= 1))]
@@ -223,7 +262,10 @@ class Vectorizer(wiring.Component):
 
     def _compute_addresses(self, stages: Stages, **given: Timed) -> dict[str, Timed]:
         # A negative coordinate wraps to a large one, and so fails its limit too.
-        x, y, z = (_total(stages, [given[name] for name in names], axis) for axis, names in AXES.items())
+        x, y, z = (
+            _total(stages, [given[name] for name in (*names, f"read_{axis}") if name in given], axis)
+            for axis, names in AXES.items()
+        )
         results = [given[f"result_{name}"] for name in (*RESULT_LOOPS, "group")]
         return {
             "address": _address(stages, x, y, z, given),
@@ -231,6 +273,24 @@ class Vectorizer(wiring.Component):
             "filter": _total(stages, [given["group_filters"], given["tap"]], "filter"),
             "result": _total(stages, results, "result"),
         }
+
+
+def _read_step(m: Module, walk: Any, axis: str) -> Signal:
+    """Along one axis, from each read of a four to the next."""
+    pair_step = Mux(walk.pair.in_pool, walk.step[f"pool_{axis}"], walk.step[axis])
+    return register(m, Mux(walk.pair.axis == "xyz".index(axis), pair_step[1:], 0), f"read_{axis}_step")
+
+
+def _tap_step(m: Module, loops: Loops) -> Any:
+    """From this step's weights to the next one's. A four takes three sets, and the first of them again."""
+    turn = loops.offset("read", 1, 2)
+    return named(m, Mux(turn[1], Mux(turn[0], minimal.TAPS, 1 - minimal.TAPS), 1), "tap_step")
+
+
+def _is_alone(m: Module, walk: Any, loops: Loops) -> Any:
+    """Whether this window's pair has no second. It is a cycle old, and a window has four steps or more."""
+    last = [Mux(walk.pair.in_pool, loops.last[f"pool_{axis}"], loops.last[axis]) for axis in "xyz"]
+    return register(m, walk.pair.odd & Cat(last).bit_select(walk.pair.axis, 1), "alone")
 
 
 def _total(stages: Stages, terms: list[Timed], name: str) -> Timed:
@@ -252,9 +312,9 @@ def _address(stages: Stages, x: Timed, y: Timed, z: Timed, given: dict[str, Time
         stages.start_after(index)
         held = stages.register(index.now, name=f"{name}_index")
         stages.advance()
-        start = stages.register((held.now * pitch.now)[:bits], name=name)
+        start = stages.register(held.now * pitch.now, name=name)
         stages.advance()
-        return stages.register(start.now, name=f"{name}_start")
+        return stages.register(start.now[:bits], name=f"{name}_start")
 
     rows = [product(y, given["row_pitch"], "row"), product(z, given["plane_pitch"], "plane")]
     stages.start_after(y)

@@ -18,6 +18,7 @@ from .encoding import layer_settings
 from .filters import Box, PassConstants
 from .instructions import Runs
 from .layout import Layout
+from .pairs import WIDTH, Pair
 from .passes import Pass
 from .tiling import tile_pitch
 from .walks import Piece, Placed, Walk
@@ -32,6 +33,11 @@ def _cuts(whole: range, most: int, ends: Collection[int] = ()) -> list[range]:
 
 def _boxes(sizes: Sequence[int], most: Sequence[int]) -> list[Box]:
     return list(itertools.product(*map(_cuts, map(range, sizes), most)))
+
+
+def _pairs_rows(pair: Pair) -> bool:
+    """Whether the results of two rows, or of two planes, take turns."""
+    return not pair.in_pool and pair.axis != WIDTH
 
 
 class Emitter:
@@ -106,6 +112,10 @@ class Emitter:
             _cuts(range(x.count), tiling.positions[2]),
         )
         heights = _cuts(y.positions(rows), tiling.positions[1], ends) if y.positions(rows) else []
+        if tiling.pair and _pairs_rows(tiling.pair):
+            # A run of memory cannot leave out the second row of its last pair.
+            cuts = (depths, heights)[tiling.pair.axis]
+            cuts[:] = [part for cut in cuts for part in _cuts(cut, len(cut) // 2 * 2 or 1)]
         tiles = list(itertools.product(depths, heights, widths))
         order = itertools.product(tiles, sets)
         if tiling.groups_outside:
@@ -131,6 +141,7 @@ class Emitter:
         route |= {
             "coefficient_group": coefficients // job.isa.group_coefficient_words,
             "residual_base": self._other(link, piece) if reads_other else 0,
+            "second_result": walk.second_result,
             "to_buffer": finishes and link.target is not None,
             "to_memory": finishes and link.setting.stored,
         }
@@ -145,6 +156,7 @@ class Emitter:
         config, of, sweeps = self._config, piece.of, piece.of.shape.sweeps
         window = [*(sweep.kernel for sweep in sweeps), of.shape.slots]
         values = inside = piece.values(config)
+        pair = piece.tiling.pair
         if piece.tile[2].stop == sweeps[2].count:
             inside = of.last_pixels * len(of.outputs) - piece.groups.start * config.pes
         return {
@@ -161,7 +173,7 @@ class Emitter:
             ),
             "pool_padding": pool_padding,
             "array_pools": piece.tiling.pools_early,
-            "xbar_pools": not (piece.tiling.pools_early or piece.scan),
+            "xbar_pools": pair.in_pool if pair else not (piece.tiling.pools_early or piece.scan),
         }
 
     def _region(self, tensor: int) -> tuple[int, int]:
@@ -260,6 +272,10 @@ class Emitter:
             )
         elif piece.scan:
             values, loops[2] = min(values, config.pes), (len(piece.groups), group_step // config.lanes)
+        elif (pair := piece.tiling.pair) and _pairs_rows(pair) and len(piece.tile[pair.axis]) > 1:
+            count, stride = loops[2 - pair.axis]
+            loops[2 - pair.axis] = count // 2, 2 * stride
+            loops = [(2, stride), *(loop for loop in loops if loop[0] > 1)]
         runs = Runs(self._region(tensor), offset // config.lanes, values // config.lanes, tuple(loops))
         return runs, tuple(pixels)
 

@@ -24,6 +24,9 @@ from .depthwise import history
 from .layout import Layout, is_gate, round_up
 from .sweeps import Sweep, sweep_axis
 
+_MOST_INTERLEAVED = 32
+"""Each phase is a pass of its own, which costs the compiler time."""
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -76,6 +79,8 @@ class Split:
     depthwise: bool = False
     blocked: bool = False
     """Each group of outputs goes to a block of its own in the target, so that its bursts are long."""
+    interleaved: int = 1
+    """Passes that take turns along the width. A dilated kernel is a plain one in each, and can be paired."""
 
 
 class Splitter:
@@ -152,6 +157,13 @@ class Splitter:
         read = self._inputs[self._outputs[places] // self._per_group]
         return read.shape[1] == 1 and bool((read[:, 0] == self._slots(self._outputs, pes)[0] + places).all())
 
+    def _pairs_across_dilation(self) -> bool:
+        """Whether outputs one dilation apart along the width could make pairs for minimal filtering."""
+        geometry, x = self.layer.geometry, self.layer.geometry.axes[2]
+        plain = x.stride == x.up == x.pool_stride == 1 and all(axis.pool == 1 for axis in geometry.axes)
+        wide = self.layer.weights.shape[4] > 2 and 1 < x.dilation <= min(x.count // 2, _MOST_INTERLEAVED)
+        return self._config.minimal_filtering and plain and wide
+
     def splits(self, *, may_block: bool) -> Iterator[Split]:
         """Each split worth trying."""
         geometry, lanes, x = self.layer.geometry, self.target.lanes, self.layer.geometry.axes[2]
@@ -171,6 +183,8 @@ class Splitter:
         for block in blocks:
             if block % lanes == 0:
                 yield Split(block)
+                if self._pairs_across_dilation():
+                    yield Split(block, interleaved=x.dilation)
             if not may_fold or block % pes == 0:
                 continue
             unit = math.lcm(x.up, lanes // math.gcd(block, lanes))
@@ -186,7 +200,8 @@ class Splitter:
             if at == 2 and fold > 1:
                 phases = [(range(fold), fold)]
             else:
-                phases = [(range(phase, phase + 1), axis.up) for phase in range(min(axis.up, axis.count))]
+                period = axis.up * (split.interleaved if at == 2 else 1)
+                phases = [(range(phase, phase + 1), period) for phase in range(min(period, axis.count))]
             choices.append([sweep_axis(axis, kernel, source.sizes[at], *phase, skip) for phase in phases])
 
         passes, diagonal = [], (split.diagonal and self._diagonal()) or 0

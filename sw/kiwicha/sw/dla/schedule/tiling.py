@@ -3,8 +3,9 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from kiwicha.hw.dla.config import DlaConfig
 from kiwicha.hw.dla.isa import EXTENT_BITS, LONGEST_STORE
 from kiwicha.hw.dla.latencies import latencies
+from kiwicha.hw.dla.minimal_filtering import STEPS, TAPS
 from kiwicha.hw.dla.vectorizer import COUNT_BITS, SKIP_BITS
 from kiwicha.hw.dla.xbar import coefficient_bits
 
@@ -19,6 +21,7 @@ from . import memory
 from .buffers import staging_slots
 from .depthwise import best_scan
 from .layout import round_up
+from .pairs import WIDTH, Pair, possible_pairs
 from .passes import Shape
 
 MOST_COUNT = 1 << COUNT_BITS
@@ -83,6 +86,8 @@ class Tiling:
     filter_words: int
     """Of the whole pass."""
     cost: Cost
+    pair: Pair | None = None
+    """The windows go in pairs, by minimal filtering."""
 
 
 def tile_pitch(shape: Shape, slots: int, groups: Any, on_chip: bool, lanes: int) -> Any:
@@ -100,6 +105,19 @@ def row_vectors(shape: Shape, taps: int, slots: int, on_chip: bool, config: DlaC
     reach = (taps - 1) * shape.sweeps[2].dilation * int(tile_pitch(shape, slots, 1, on_chip, config.lanes))
     across, each = -(-(reach + slots) // config.vector_size), -(-slots // config.vector_size)
     return (1, across) if across <= taps * each and not shape.diagonal else (taps, each)
+
+
+def three_loops(
+    shape: Shape, pair: Pair, chunk: Sequence[int], on_chip: bool, config: DlaConfig
+) -> list[int]:
+    """How the vectorizer reads a chunk in threes: its turns in depth, height, width and channels."""
+    z, y, x, slots = chunk
+    loops = [z, y, *row_vectors(shape, x, slots, on_chip, config)]
+    loops[pair.axis] = -(-chunk[pair.axis] // pair.unit)
+    if pair.axis == WIDTH:
+        spacing = shape.sweeps[2].dilation * int(tile_pitch(shape, slots, 1, on_chip, config.lanes))
+        loops[3] = -(-((min(pair.apart, x) - 1) * spacing + slots) // config.vector_size)
+    return loops
 
 
 def _parts(size: int, most: int) -> list[tuple[int, int]]:
@@ -127,15 +145,46 @@ def _lengths(size: int) -> list[int]:
 @functools.lru_cache(maxsize=16384)
 def best_tiling(shape: Shape, setting: Setting, config: DlaConfig) -> Tiling | None:
     """The quickest tiling, or None if nothing fits."""
+    model = _DepthwiseModel if shape.depthwise else _Model
+    if not (pairs := list(possible_pairs(shape, config))):
+        return _search(shape, model, setting, config)
+    whole = tuple(sweep.pool for sweep in shape.sweeps), tuple(sweep.kernel for sweep in shape.sweeps)
+
+    def least_cycles(kind: Callable[..., _Model]) -> float:
+        uncut = kind(shape, setting, config, *whole, shape.slots)
+        return uncut.groups * uncut.step_cycles([])
+
+    # The way with the fewest steps goes first. Another is searched only if it has a chance.
+    ways = [(model, None), *((functools.partial(_PairedModel, pair), pair) for pair in pairs)]
+    best, steps_of_best = None, 0.0
+    for steps, kind, pair in sorted(
+        ((least_cycles(kind), kind, pair) for kind, pair in ways), key=itemgetter(0)
+    ):
+        if best and (steps >= best.cost.cycles or (pair and (steps == steps_of_best or not best.pair))):
+            continue
+        tiling = _search(shape, kind, setting, config, pair)
+        if tiling and (best is None or tiling.cost.cycles < best.cost.cycles):
+            best, steps_of_best = tiling, steps
+    return best
+
+
+def _search(
+    shape: Shape,
+    model: Callable[..., "_Model"],
+    setting: Setting,
+    config: DlaConfig,
+    pair: Pair | None = None,
+) -> Tiling | None:
+    """The best that `model` finds among the largest cuts of the window and the pool that fit."""
+    kernel_units, pool_units = (pair.along(pair.unit), pair.along(2)) if pair else ([1, 1, 1], [1, 1, 1])
     kernel, pool = [sweep.kernel for sweep in shape.sweeps], [sweep.pool for sweep in shape.sweeps]
     whole_slots = shape.pitch % config.lanes or shape.diagonal
     unit = shape.slots if whole_slots else min(config.vector_size, shape.slots)
-    model = _DepthwiseModel if shape.depthwise else _Model
     found: dict[tuple, Tiling | None] = {}
     for order in ((0, 1, 2, 3), (3, 0, 1, 2)):
         fitting = 0
-        for *taps, slots in _halvings([*kernel, shape.slots], order, [1, 1, 1, unit]):
-            for members in _halvings(pool, (0, 1, 2), [1, 1, 1]):
+        for *taps, slots in _halvings([*kernel, shape.slots], order, [*kernel_units, unit]):
+            for members in _halvings(pool, (0, 1, 2), pool_units):
                 key = (members, tuple(taps), slots)
                 if key not in found:
                     found[key] = model(shape, setting, config, *key).best()
@@ -152,6 +201,10 @@ class _Model:
 
     A *chunk* is a part of the window, and a *set* the groups of outputs that an instruction computes.
     """
+
+    pair: Pair | None = None
+    coefficient_groups = 1
+    """For each group of outputs."""
 
     def __init__(
         self,
@@ -191,6 +244,14 @@ class _Model:
         window = sum(many * max(self.vectors(chunk, 1), words) for chunk, many in self.chunks)
         return results * self.members * window
 
+    def windows(self, positions: list[Any]) -> Any:
+        """That a tile makes for one group."""
+        return math.prod(positions) * math.prod(self.pool)
+
+    def most_groups(self) -> int:
+        """In one instruction, as far as their coefficients and results go."""
+        return min(self.config.norm_words // 2, LONGEST_STORE) // self.config.window_words
+
     def tile_sizes(self) -> Iterator[list[list[int]]]:
         """Lists of depths, heights and widths, of which every combination is tried."""
         options = [_lengths(sweep.count) for sweep in self.shape.sweeps]
@@ -220,8 +281,7 @@ class _Model:
         vectors = max(self.vectors(chunk, each) for chunk, _ in self.chunks for each in {width, last_width})
         if vectors > min(config.filter_vectors, MOST_COUNT) or max(self.pool) > MOST_COUNT:
             return None
-        most = min(config.norm_words // 2, LONGEST_STORE) // config.window_words
-        most = 1 if self.pool_chunks > 1 else min(most, config.filter_vectors // vectors)
+        most = 1 if self.pool_chunks > 1 else min(self.most_groups(), config.filter_vectors // vectors)
         groups = [
             many for many in ([self.groups] if shape.apart > 1 else _lengths(self.groups)) if many <= most
         ]
@@ -247,6 +307,7 @@ class _Model:
             pools_early=self.pools_early,
             filter_words=self.groups * all_vectors * config.filter_words,
             cost=Cost(*map(float, parts)),
+            pair=self.pair,
         )
 
     def _spans(self, positions: list[Any]) -> list[Any]:
@@ -286,7 +347,7 @@ class _Model:
             fits = fits & (words <= self.setting.staging) & (runs <= MOST_COUNT)
             fits = fits & (spans[2] * pitch / config.lanes < 1 << EXTENT_BITS)
         if self.window_chunks > 1:
-            windows = math.prod(positions) * math.prod(self.pool) * groups
+            windows = self.windows(positions) * groups
             fits = fits & (windows * config.window_words <= config.xbar_words)
         if shape.residual:
             fits = fits & (self._output_words(positions, groups) <= config.residual_words // 2)
@@ -302,6 +363,7 @@ class _Model:
         tiles = math.prod(np.ceil(sweep.count / tile) for sweep, tile in zip(sweeps, positions, strict=True))
         instructions = tiles * sets * pieces
         gap = waits.resume if self.window_chunks > 1 else waits.between_walks
+        gap += waits.pair_tail if self.pair else 0
         compute = self.groups * self.step_cycles(positions) + instructions * gap
         compute = np.maximum(compute, instructions * waits.compute_period)
 
@@ -313,7 +375,9 @@ class _Model:
         output = self._output_words(positions, groups) * result_word
         ends = np.minimum(output, LONGEST_STORE) * self.setting.stored + output * shape.residual / 2
 
-        coefficients = config.pes * coefficient_bits(config.primitives) / config.data_bits
+        coefficients = (
+            self.coefficient_groups * config.pes * coefficient_bits(config.primitives) / config.data_bits
+        )
         weights = self.groups * (all_vectors * config.filter_words + coefficients) * word
         first_weights = groups * (vectors * config.filter_words + coefficients) * word
         ends = ends + first_weights * (1 - _PREFETCHED * self.on_chip)
@@ -353,6 +417,49 @@ class _Model:
                 Cost(compute + exposed, reads + input_reads + writes + turns, weight_reads, ends + late)
             )
         return costs
+
+
+class _PairedModel(_Model):
+    """Each window's steps give two results, which leave the array one after the other."""
+
+    coefficient_groups = 2
+
+    def __init__(self, pair: Pair, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.pair = self._pair = pair
+        self.pools_early = False
+        self._in_order = not pair.in_pool and (self.setting.stored or self.shape.residual)
+        """Runs of memory must follow the order of the results, and have only three loops for that."""
+
+    def vectors(self, chunk: tuple[int, ...], width: int) -> int:
+        return TAPS * math.prod(three_loops(self.shape, self._pair, chunk, self.on_chip, self.config))
+
+    def step_cycles(self, positions: list[Any]) -> Any:
+        sweeps, words = self.shape.sweeps, 2 * self.config.window_words
+        pairs = self._pair.turns([sweep.count for sweep in sweeps], [sweep.pool for sweep in sweeps])
+        steps = (many * max(self.vectors(chunk, 1) // TAPS * STEPS, words) for chunk, many in self.chunks)
+        return math.prod(pairs) * sum(steps)
+
+    def windows(self, positions: list[Any]) -> Any:
+        return 2 * math.prod(self._pair.turns(positions, self.pool))
+
+    def most_groups(self) -> int:
+        return 1 if self._in_order else max(super().most_groups() // 2, 1)
+
+    def tile_sizes(self) -> Iterator[list[list[int]]]:
+        (options,), axis = super().tile_sizes(), self._pair.axis
+        if not self._pair.in_pool:
+            count = self.shape.sweeps[axis].count
+            options[axis] = sorted({min(round_up(length, 2), count) for length in options[axis]})
+        if self._in_order and axis != WIDTH:
+            options[0] = self._pair.along(2)[:1]
+        yield options
+
+    def store_run(self, width: Any, groups: Any) -> tuple[Any, Any]:
+        if self._pair.in_pool or self._pair.axis == WIDTH:
+            return super().store_run(width, groups)
+        shape, lanes = self.shape, self.config.lanes
+        return min(self.config.pes, shape.outputs) / lanes, shape.sweeps[2].count * shape.target_pitch / lanes
 
 
 class _DepthwiseModel(_Model):
