@@ -13,7 +13,7 @@ KINDS = ("conv", "pointwise", "pointwise", "depthwise", "depthwise", "pool", "up
 NOTHING = np.zeros(0, int)
 
 
-class _Builder:
+class Builder:
     def __init__(self, seed, config, frames):
         self.rng, self.config, self.frames = np.random.default_rng(seed), config, frames
         rng = self.rng
@@ -70,13 +70,15 @@ class _Builder:
         maximum = geometry.pool_padding or bool(pooled and rng.random() < 0.5)
         values = self.expected.read(source)
         numbers = random_numbers(rng, self.config, values, weights, geometry, combine, maximum)
-        self.steps.append(Layer("", (), 0, geometry, weights, *numbers))
+        self.append(Layer("", (), 0, geometry, weights, *numbers))
+        return target
 
+    def append(self, layer):
+        self.steps.append(layer)
         known, saturated = self.expected.tensors, self.expected.saturated
         self.expected = reference.Reference(self.network())
         self.expected.tensors, self.expected.saturated = known, saturated
         self.expected.run(self.steps[-1:])
-        return target
 
     def grow(self, kind):
         rng, source = self.rng, self.last
@@ -136,7 +138,7 @@ class _Builder:
 @functools.cache
 def random_chain(seed, config, frames=1):
     """A network, its image for so many frames a job, the tensors to feed it, and the reference's results."""
-    builder = _Builder(seed, config, frames)
+    builder = Builder(seed, config, frames)
     for _ in range(builder.rng.integers(2, 8)):
         builder.last = builder.grow(builder.rng.choice(KINDS))
     return builder.finish()
@@ -144,7 +146,7 @@ def random_chain(seed, config, frames=1):
 
 def ragged_chain(seed, config):
     """The same, of layers whose channels fill no vector."""
-    builder = _Builder(seed, config, 1)
+    builder = Builder(seed, config, 1)
     builder.last = builder.grow_ragged()
     return builder.finish()
 

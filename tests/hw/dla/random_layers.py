@@ -76,8 +76,12 @@ def _layer(rng, config, tensors, source, values):
 
 def random_numbers(rng, config, values, weights, geometry, combine, maximum):
     """A layer's coefficients, settings and table. A few of its results for `values` saturate."""
-    outputs = len(weights)
     peak = int(np.abs(windows.convolve(values.astype(float), weights, geometry)).max()) + 1
+    return numbers_for_peak(rng, config, peak, len(weights), geometry, combine, maximum)
+
+
+def numbers_for_peak(rng, config, peak, outputs, geometry, combine, maximum):
+    """The same, from the largest of the layer's sums."""
     fraction = int(rng.integers(4))
     slope = 1 << (17, 14, 11, 8)[fraction] - 2
     norm = {

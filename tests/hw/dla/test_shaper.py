@@ -25,7 +25,9 @@ def random_load(sizes, rng):
     """The fields of each word that goes in, and of each that comes out."""
     to_filters, transposed = map(bool, rng.integers(2, size=2))
     part = Part(rng.integers(3)) if to_filters else Part.WHOLE
-    shape = rng.integers(1, 5), sizes["vector_size" if to_filters else "pes"], sizes["pes"]
+    lanes, longest = sizes["lanes"], max(sizes["pes"], sizes["vector_size"])
+    height, width = (int(rng.integers(most // lanes)) for most in (longest, sizes["pes"]))
+    shape = rng.integers(1, 5), (height + 1) * lanes, (width + 1) * lanes
     values = np.where(rng.random(shape) < 0.3, rng.choice(EDGES, shape), rng.integers(-32768, 32768, shape))
     bits = sizes["weight_bits"] if to_filters else 16
     if bits == 8 and part == Part.WHOLE:
@@ -37,8 +39,9 @@ def random_load(sizes, rng):
         packed = pack_words(values.ravel(), bits=bits, word_bits=word_bits)
         return [{"word": word, "last": at == len(packed) - 1} for at, word in enumerate(packed)]
 
-    form = {"address": address, "to_filters": to_filters, "transposed": transposed, "part": part}
-    return [word | {"form": form} for word in words(values, 16)], [
+    form = {"transposed": transposed, "width": width, "height": height, "part": part}
+    place = {"address": address, "to_filters": to_filters, "form": form}
+    return [word | {"place": place} for word in words(values, 16)], [
         word | {"address": (address + at) % (1 << ADDRESS_BITS), "to_filters": to_filters}
         for at, word in enumerate(words(wanted, bits))
     ]

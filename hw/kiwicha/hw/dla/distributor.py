@@ -93,11 +93,11 @@ class Distributor(wiring.Component):
             weight_bits=config.weight_bits,
             address_bits=len(place.address),
         )
-        is_factor, form = place.target == Target.FACTOR, shaper.i.p.form
-        is_shaped = named(m, is_factor | place.transposed, "is_shaped")
+        is_factor, to = place.target == Target.FACTOR, shaper.i.p.place
+        is_shaped = named(m, is_factor | place.form.transposed, "is_shaped")
         m.d.comb += [shaper.i.valid.eq(self.loaded.valid & is_shaped), shaper.i.p.last.eq(ends_load)]
-        m.d.comb += [shaper.i.p.word.eq(self.loaded.p.data), form.to_filters.eq(is_factor)]
-        m.d.comb += [form[name].eq(place[name]) for name in ("address", "transposed", "part")]
+        m.d.comb += [shaper.i.p.word.eq(self.loaded.p.data), to.to_filters.eq(is_factor)]
+        m.d.comb += [to.address.eq(place.address), to.form.eq(place.form)]
         m.d.comb += self.loaded.ready.eq(Mux(is_shaped, shaper.i.ready, free & ~shaper.finishing))
         return shaper, is_shaped
 

@@ -18,6 +18,7 @@ from amaranth.utils import ceil_log2
 from ..bus.axi import ADDRESS_BITS
 from .config import DlaConfig
 from .profiler import LAYER_BITS
+from .shaper import form_layout
 from .vectorizer import COUNT_BITS, walk_layout
 from .xbar import coefficient_bits, describe_primitives, settings_layout
 from .xbar.widths import TABLE_BITS
@@ -119,9 +120,7 @@ class Isa:
             {
                 "target": 3,
                 "address": ceil_log2(max(self.capacity.values())),
-                # For the `Shaper`.
-                "transposed": 1,
-                "part": 2,
+                "form": form_layout(lanes=config.lanes, pes=config.pes, vector_size=config.vector_size),
                 # Each word's first value takes the place of all its others.
                 "spread": 1,
             }

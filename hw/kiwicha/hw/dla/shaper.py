@@ -43,54 +43,57 @@ def _rotate(m: Module, values: list[Any], places: Any, name: str) -> list[Any]:
     return values
 
 
-class _Transposer(wiring.Component):
-    """Takes blocks of `columns` values a row, and gives their columns. One is read while the next is written.
+def form_layout(*, lanes: int, pes: int, vector_size: int) -> data.StructLayout:
+    """How to shape a load. A transposed block is `width + 1` words wide, with columns of `height + 1`."""
+    sizes = {"width": range(pes // lanes), "height": range(max(pes, vector_size) // lanes)}
+    return data.StructLayout({"transposed": 1, **sizes, "part": 2})
 
-    A block has `tall_rows` rows if `tall`, or else is square. A `last` word ends its block at once.
-    Value (r, c) is in bank `(r + c) % lanes`, so a word of a row or of a column has one in each bank.
+
+class _Transposer(wiring.Component):
+    """Takes blocks row by row, and gives them column by column. One is read while the next is written.
+
+    A `last` word ends its block at once. Value (r, c) is in bank `(r + c) % lanes`, so a word of a row
+    or of a column has one value in each bank.
     """
 
     i: stream.Interface
-    tall: Signal
+    form: data.View
     o: stream.Interface
 
-    def __init__(self, *, lanes: int, columns: int, tall_rows: int) -> None:
-        self._lanes, self._columns, self._rows = lanes, columns, (columns, tall_rows)
-        super().__init__(
-            {"i": In(stream.Signature(_word(lanes))), "tall": In(1), "o": Out(flow(_word(lanes)))}
-        )
+    def __init__(self, *, lanes: int, form: data.StructLayout) -> None:
+        self._lanes, word = lanes, _word(lanes)
+        super().__init__({"i": In(stream.Signature(word)), "form": In(form), "o": Out(flow(word))})
 
     def elaborate(self, platform: Any) -> Module:
         m, lanes, low = Module(), self._lanes, exact_log2(self._lanes)
         full, final = Signal(2), Signal(2, reset_less=True)
-        row_words, most_rows, wait = self._columns // lanes, max(self._rows), _rotation_cycles(lanes)
+        width, height, wait = self.form.width, self.form.height, _rotation_cycles(lanes)
 
-        def reaches(counter: Signal, ends: list[int]) -> Any:
-            return Mux(self.tall, counter == ends[1] - 1, counter == ends[0] - 1)
-
-        written, write_half = Signal(range(most_rows * row_words)), Signal()
+        across, row, write_half = Signal.like(width, name="across"), Signal(low + len(height)), Signal()
         m.d.comb += self.i.ready.eq(~full.bit_select(write_half, 1))
         writes = named(m, self.i.valid & self.i.ready, "writes")
         with m.If(writes):
-            m.d.sync += [written.eq(written + 1), final.bit_select(write_half, 1).eq(self.i.p.last)]
-            with m.If(self.i.p.last | reaches(written, [rows * row_words for rows in self._rows])):
-                m.d.sync += [written.eq(0), write_half.eq(~write_half), full.bit_select(write_half, 1).eq(1)]
-        row = written[exact_log2(row_words) :]
+            m.d.sync += [across.eq(across + 1), final.bit_select(write_half, 1).eq(self.i.p.last)]
+            with m.If(across == width):
+                m.d.sync += [across.eq(0), row.eq(row + 1)]
+            with m.If(self.i.p.last | (across == width) & row[:low].all() & (row[low:] == height)):
+                m.d.sync += [across.eq(0), row.eq(0), write_half.eq(~write_half)]
+                m.d.sync += full.bit_select(write_half, 1).eq(1)
         back = register(m, (-row)[:low], "back")
         word = register(m, self.i.p.word, "word")
         skewed = _rotate(m, [word.word_select(lane, VALUE_BITS) for lane in range(lanes)], back, "skewed")
         enable = delay(m, writes, wait + 1, "enable")
-        place = delay(m, Cat(written, write_half), wait + 1, "place")
+        place = delay(m, Cat(across, row, write_half), wait + 1, "place")
 
-        column, down, read_half = Signal(range(self._columns)), Signal(range(most_rows // lanes)), Signal()
+        down, column, read_half = Signal.like(height, name="down"), Signal(low + len(width)), Signal()
         reads = named(m, full.bit_select(read_half, 1), "reads")
-        column_ends = named(m, reaches(down, [rows // lanes for rows in self._rows]), "column_ends")
+        ends = named(m, (down == height) & column[:low].all() & (column[low:] == width), "ends")
         with m.If(reads):
-            m.d.sync += down.eq(Mux(column_ends, 0, down + 1))
-            with m.If(column_ends):
-                m.d.sync += column.eq(column + 1)
-            with m.If(column_ends & column.all()):
-                m.d.sync += [read_half.eq(~read_half), full.bit_select(read_half, 1).eq(0)]
+            m.d.sync += down.eq(down + 1)
+            with m.If(down == height):
+                m.d.sync += [down.eq(0), column.eq(column + 1)]
+            with m.If(ends):
+                m.d.sync += [column.eq(0), read_half.eq(~read_half), full.bit_select(read_half, 1).eq(0)]
 
         # Reads take as long to reach the banks as writes, so neither overtakes the other.
         early_column = delay(m, column, wait, "column")
@@ -106,7 +109,7 @@ class _Transposer(wiring.Component):
         m.d.comb += self.o.p.word.eq(Cat(_rotate(m, banks, turn, "straight")))
 
         latency = 2 * wait + 1 + READ_LATENCY
-        last = column_ends & column.all() & final.bit_select(read_half, 1)
+        last = ends & final.bit_select(read_half, 1)
         m.d.comb += self.o.valid.eq(delay(m, reads, latency, "valid", reset=True))
         m.d.comb += self.o.p.last.eq(delay(m, last, latency, "last"))
         return m
@@ -115,10 +118,10 @@ class _Transposer(wiring.Component):
 class Shaper(wiring.Component):
     """Turns the words of a load into words for the stream buffer, or with `to_filters` into weights.
 
-    Each word of `i` has `lanes` values, and `form` counts on a load's first. A `transposed` load comes
-    in blocks of rows of `pes` values, and leaves column by column. A block has `vector_size` rows
-    if it is for the filters, and `pes` otherwise. Weights are the `part` of each value, and with
-    `weight_bits=8` two words make one. The words of `o` have addresses that count up from the form's.
+    Each word of `i` has `lanes` values, and `place` counts on a load's first. A load whose form is
+    `transposed` comes in blocks, each row by row, and leaves column by column. Weights are the `part`
+    of each value, and with `weight_bits=8` two words make one. The words of `o` have addresses that
+    count up from the place's.
 
     Takes a word a cycle. After a load's `last` word it is `finishing`, and takes none until `o` has
     given the `last`. That is at most `latency` cycles later, besides a transposed block's words.
@@ -133,10 +136,10 @@ class Shaper(wiring.Component):
         self, *, lanes: int, pes: int, vector_size: int, weight_bits: int, address_bits: int
     ) -> None:
         self._lanes, self._weight_bits = lanes, weight_bits
-        self._sizes = {"lanes": lanes, "columns": pes, "tall_rows": vector_size}
+        self._form = form_layout(lanes=lanes, pes=pes, vector_size=vector_size)
         self.latency = self.cycles(lanes)
-        form = data.StructLayout({"address": address_bits, "to_filters": 1, "transposed": 1, "part": 2})
-        i = data.StructLayout({**_word(lanes).members, "form": form})
+        place = data.StructLayout({"address": address_bits, "to_filters": 1, "form": self._form})
+        i = data.StructLayout({**_word(lanes).members, "place": place})
         o = data.StructLayout({**_word(lanes).members, "address": address_bits, "to_filters": 1})
         super().__init__({"i": In(stream.Signature(i)), "o": Out(stream.Signature(o)), "finishing": Out(1)})
 
@@ -153,21 +156,22 @@ class Shaper(wiring.Component):
         m.d.comb += before.i.valid.eq(self.i.valid & ~self.finishing)
         m.d.comb += self.i.ready.eq(before.i.ready & ~self.finishing)
 
-        fresh, form = Signal(init=1), Signal.like(self.i.p.form, name="form", reset_less=True)
+        fresh, place = Signal(init=1), Signal.like(self.i.p.place, name="place", reset_less=True)
+        form = place.form
         with m.If(self.i.valid & self.i.ready):
             m.d.sync += [fresh.eq(0), self.finishing.eq(self.i.p.last)]
         with m.If(self.o.valid & self.o.ready):
-            m.d.sync += form.address.eq(form.address + 1)
+            m.d.sync += place.address.eq(place.address + 1)
             with m.If(self.o.p.last):
                 m.d.sync += [fresh.eq(1), self.finishing.eq(0)]
         with m.If(fresh):
-            m.d.sync += form.eq(self.i.p.form)
+            m.d.sync += place.eq(self.i.p.place)
 
         # All between the two register slices stands still while the second is full.
         advance, inner = after.i.ready, Module()
         m.submodules.inner = EnableInserter(advance)(inner)
-        inner.submodules.transposer = transposer = _Transposer(**self._sizes)
-        m.d.comb += [transposer.i.payload.eq(before.o.payload), transposer.tall.eq(form.to_filters)]
+        inner.submodules.transposer = transposer = _Transposer(lanes=self._lanes, form=self._form)
+        m.d.comb += [transposer.i.payload.eq(before.o.payload), transposer.form.eq(form)]
         m.d.comb += transposer.i.valid.eq(before.o.valid & form.transposed)
         m.d.comb += before.o.ready.eq(advance & transposer.i.ready)
         chosen = Mux(form.transposed, transposer.o.payload.as_value(), before.o.payload.as_value())
@@ -178,11 +182,11 @@ class Shaper(wiring.Component):
             _part(inner, chosen.word.word_select(at, VALUE_BITS), form.part) for at in range(self._lanes)
         ]
         valid, last = delay(inner, valid, 3, "valid", reset=True), delay(inner, chosen.last, 2, "last")
-        self._pack(inner, after.i, parts, valid, last, form.to_filters)
+        self._pack(inner, after.i, parts, valid, last, place.to_filters)
 
         m.d.comb += [self.o.valid.eq(after.o.valid), after.o.ready.eq(self.o.ready)]
         m.d.comb += [self.o.p.word.eq(after.o.p.word), self.o.p.last.eq(after.o.p.last)]
-        m.d.comb += [self.o.p.address.eq(form.address), self.o.p.to_filters.eq(form.to_filters)]
+        m.d.comb += [self.o.p.address.eq(place.address), self.o.p.to_filters.eq(place.to_filters)]
         return m
 
     def _pack(self, m: Module, out: Any, parts: list[Signal], valid: Any, last: Any, to_filters: Any) -> None:

@@ -4,24 +4,30 @@ Tensors have the axes (frame, depth, height, width, channel). Results have the s
 rows along the width, and the columns of one head after another as channels.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
+
+from kiwicha.hw.dla.shaper import BYTE
 
 from .network import Array, Matrices, Product
 
-BYTE = 8
+PARTS = ("whole", "high", "low")
 
 
-def places(matrices: Matrices, rows: int, columns: int, channels: int) -> Array:
-    """Where each (head, row, column) is in the flattened tensor, whose pixels have so many `channels`."""
-    pixel, channel = np.asarray(matrices.starts, np.int64).T[..., None, None]
-    return (pixel + np.arange(rows)[:, None] * matrices.step) * channels + channel + np.arange(columns)
+def _each_head(tensor: Array, matrices: Matrices, rows: int, columns: int) -> Iterator[Array]:
+    """Views, as (frame, row, column). Rows that are all the same are given once."""
+    pixels, step = tensor.reshape(len(tensor), -1, tensor.shape[-1]), matrices.step
+    for pixel, channel in matrices.starts.tolist():
+        yield pixels[:, pixel : pixel + (rows - 1) * step + 1 : step or 1, channel : channel + columns]
 
 
 def take(tensor: Array, matrices: Matrices, rows: int, columns: int, transposed: bool = False) -> Array:
     """As (frame, head, row, column). If `transposed`, that is their size after they have been turned."""
     if transposed:
         return take(tensor, matrices, columns, rows).swapaxes(2, 3)
-    return tensor.reshape(len(tensor), -1)[:, places(matrices, rows, columns, tensor.shape[-1])]
+    heads = np.stack(list(_each_head(tensor, matrices, rows, columns)), axis=1)
+    return np.broadcast_to(heads, (*heads.shape[:2], rows, columns))
 
 
 def side_by_side(heads: Array) -> Array:
@@ -45,7 +51,7 @@ def multiply(source: Array, factor: Array | None, product: Product) -> Array:
     if factor is None or product.factor is None:
         return side_by_side(left)
     right = take(factor, product.factor, product.inner, product.columns, product.transposed)
-    return side_by_side(left @ right.astype(left.dtype))
+    return side_by_side(left @ right.astype(left.dtype, copy=False))
 
 
 def operand(other: Array, product: Product, per_pixel: bool) -> Array:
@@ -55,6 +61,8 @@ def operand(other: Array, product: Product, per_pixel: bool) -> Array:
     return side_by_side(np.broadcast_to(heads, (*heads.shape[:3], product.columns)))
 
 
-def target_places(product: Product, channels: int) -> Array:
-    """Where each result goes in the flattened target, as (row, output)."""
-    return side_by_side(places(product.target, product.rows, product.columns, channels)[None])[0, 0, 0]
+def write(tensor: Array, product: Product, results: Array) -> None:
+    """Put each head's results into the target, which must be contiguous."""
+    heads = _each_head(tensor, product.target, product.rows, product.columns)
+    for head, values in zip(heads, np.split(results[:, 0, 0], product.heads, axis=-1), strict=True):
+        head[...] = values

@@ -50,11 +50,12 @@ def run_layer(layer: Layer, tensors: Mapping[int, Array], bits: int) -> tuple[Ar
     if geometry.other is not None:
         other = windows.operand(tensors[geometry.other], geometry)
         fields["other"] = other.astype(np.int64) << VALUE_BITS - bits
-    result = run_chain(layer_primitives(layer), _totals(layer, tensors), fields, bits)
+    result = run_chain(layer_primitives(layer), totals(layer, tensors), fields, bits)
     return result.value, result.saturated
 
 
-def _totals(layer: Layer, tensors: Mapping[int, Array]) -> Array:
+def totals(layer: Layer, tensors: Mapping[int, Array]) -> Array:
+    """The layer's sums, with their biases."""
     # Sums stay below 2**48, so float64 holds them exactly.
     geometry, source = layer.geometry, tensors[layer.geometry.source].astype(np.float64)
     if product := geometry.product:

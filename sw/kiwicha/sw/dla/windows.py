@@ -138,7 +138,6 @@ def operand(other: Array, geometry: Geometry) -> Array:
 def write(tensor: Array, geometry: Geometry, results: Array) -> None:
     """Put a layer's results into its target."""
     if geometry.product:
-        places = matrices.target_places(geometry.product, tensor.shape[-1])
-        tensor[:, *np.unravel_index(places, tensor.shape[1:])] = results[:, 0, 0]
+        matrices.write(tensor, geometry.product, results)
     else:
         region(tensor, geometry, results.shape[-1])[...] = results

@@ -17,7 +17,8 @@ from kiwicha.hw.dla.xbar.widths import TABLE_BITS
 
 from ...net.arithmetic import ROUNDINGS, WITH_CONSTANT
 from ...net.onnx import parse_model
-from ..network import Axis, Feed, Fetch, HostStep, Layer, Limits, Network, Tensor, View
+from ..matrices import PARTS
+from ..network import Axis, Feed, Fetch, HostStep, Layer, Limits, Matrices, Network, Tensor, View
 from ..reference import added_primitives
 from ..schedule import Image
 
@@ -70,13 +71,43 @@ def _check_axis(axis: Axis, size: int) -> None:
     )
 
 
+def _check_matrices(matrices: Matrices, heads: int, size: tuple[int, int], shape: tuple[int, ...]) -> None:
+    starts, (rows, columns) = matrices.starts, size
+    _require(starts.shape == (heads, 2) and starts.dtype.kind == "i", "list of heads")
+    _require(_within(matrices.step, 0, math.prod(shape[:3]) + 1), "step")
+    _require(_within(starts[:, 0], 0, math.prod(shape[:3]) - (rows - 1) * matrices.step), "matrix")
+    _require(_within(starts[:, 1], 0, shape[3] - columns + 1), "matrix")
+
+
+def _check_product(layer: Layer, shapes: dict[int, tuple[int, ...]], target: tuple[int, ...]) -> None:
+    geometry, product = layer.geometry, layer.geometry.product
+    assert product
+    rows, inner, columns = sizes = product.rows, product.inner, product.columns
+    _require(_within(sizes, 1, _LARGEST) and product.target.starts.ndim == 2 and product.heads, "product")
+    _require(product.part in PARTS and (product.factor or inner == columns), "product")
+    _require(layer.weights.shape == (product.heads * columns, 0, 1, 1, 1), "kernel")
+    _require(geometry.axes == (Axis(), Axis(), Axis(rows)) and geometry.channel_pool == 1, "product")
+    _require(not (geometry.flat or geometry.pool_padding or geometry.target_channel), "product")
+    _require(
+        product.heads * rows * columns <= math.prod(target) and (product.target.step or rows == 1), "target"
+    )
+    _require(product.heads * inner * max(rows, columns) < _LARGEST, "product")
+    _check_matrices(product.target, product.heads, (rows, columns), target)
+    for tensor, matrices, size, turned in (
+        (geometry.source, product.source, (rows, inner), product.transposed and not product.factor),
+        (geometry.factor, product.factor, (inner, columns), product.transposed),
+        (geometry.other, product.other, (rows, 1 if geometry.per_pixel else columns), False),
+    ):
+        _require((tensor is None) == (matrices is None) and tensor != geometry.target, "product")
+        if tensor is not None and matrices:
+            _check_matrices(matrices, product.heads, size[::-1] if turned else size, shapes[tensor])
+
+
 def _check_layer(layer: Layer, shapes: dict[int, tuple[int, ...]], target: tuple[int, ...]) -> None:
-    geometry, weights = layer.geometry, layer.weights
-    _require(geometry.source in shapes and geometry.other in (None, *shapes), "order of layers")
-    source, channels, outputs = shapes[geometry.source], geometry.channels, weights.shape[:1]
-    _require(weights.ndim == 5 and weights.size and weights.dtype.kind == "i" and layer.macs >= 0, "kernel")
-    _require(channels.shape[1:] == weights.shape[1:2] and channels.size, "list of channels")
-    _require(len(weights) % len(channels) == 0 and _within(channels, 0, source[3]), "list of channels")
+    geometry, weights, settings = layer.geometry, layer.weights, layer.settings
+    _require(shapes.keys() >= set(geometry.reads), "order of layers")
+    _require(weights.ndim == 5 and weights.dtype.kind == "i" and layer.macs >= 0, "kernel")
+    outputs = weights.shape[:1]
     primitives = added_primitives(layer)
     _require(_fits(coefficient_layout(primitives), layer.norm), "norm")
     _require(all(each.shape == outputs for each in layer.norm.values()), "norm")
@@ -84,7 +115,30 @@ def _check_layer(layer: Layer, shapes: dict[int, tuple[int, ...]], target: tuple
     _require(_fits(settings_layout(primitives), optional | layer.settings), "setting")
     _require(layer.table is not None or not layer.settings["table"], "table")
     _require(layer.table is None or layer.table.shape == ((1 << TABLE_BITS) + 1,), "table")
+    combines = settings["add"] or settings["multiply"]
+    _require(geometry.other is not None or not (combines or geometry.per_pixel), "residual")
+    _require(not (combines and settings.get("square")), "residual")
+    (_check_product if geometry.product else _check_windows)(layer, shapes, target)
 
+
+def _check_channel_pool(layer: Layer, source: tuple[int, ...]) -> None:
+    geometry = layer.geometry
+    _require(_within([geometry.channel_pool, geometry.channel_stride], 1, _LARGEST), "pool of channels")
+    if geometry.channel_pool > 1:
+        reach = (geometry.channel_pool - 1) * geometry.channel_stride
+        plain = geometry.axes == tuple(map(Axis, source[:3])) and layer.weights.shape[2:] == (1, 1, 1)
+        alone = geometry.other is None and not (geometry.flat or geometry.pool_padding)
+        inside = len(geometry.channels) == 1 and _within(geometry.channels, 0, source[3] - reach)
+        _require(plain and alone and inside, "pool of channels")
+
+
+def _check_windows(layer: Layer, shapes: dict[int, tuple[int, ...]], target: tuple[int, ...]) -> None:
+    geometry, weights = layer.geometry, layer.weights
+    source, channels = shapes[geometry.source], geometry.channels
+    _require(weights.size and geometry.factor is None, "kernel")
+    _require(channels.shape[1:] == weights.shape[1:2] and channels.size, "list of channels")
+    _require(len(weights) % len(channels) == 0 and _within(channels, 0, source[3]), "list of channels")
+    _check_channel_pool(layer, source)
     _require(len(geometry.axes) == 3, "number of axes")
     for axis, size in zip(geometry.axes, source, strict=False):
         _check_axis(axis, size)
@@ -98,12 +152,13 @@ def _check_layer(layer: Layer, shapes: dict[int, tuple[int, ...]], target: tuple
         _require(
             min(starts) >= 0 and all(end < size for end, size in zip(ends, target, strict=True)), "target"
         )
-    if geometry.other is not None:
+    if geometry.other is not None and geometry.per_pixel:
+        whole = geometry.pixels == math.prod(target[:3]) == math.prod(axis.count for axis in geometry.axes)
+        _require(whole and not geometry.flat and shapes[geometry.other] == (*target[:3], 1), "residual")
+    elif geometry.other is not None:
         sums = math.prod(axis.windows for axis in geometry.axes) * len(weights)
         is_gate = shapes[geometry.other] == (1, 1, 1, len(weights))
         _require(is_gate or math.prod(shapes[geometry.other]) == sums, "residual")
-    else:
-        _require(not (layer.settings["add"] or layer.settings["multiply"]), "residual")
 
 
 def _check_tensor(tensor: Tensor) -> None:

@@ -6,7 +6,7 @@ from kiwicha.hw.dla.xbar.widths import NORM_BITS, RESIDUAL_FRACTION, SLOPE_FRACT
 
 from .. import windows
 from ..network import Array, Layer, Network
-from ..reference import added_primitives, run_layer
+from ..reference import added_primitives, run_layer, totals
 
 WIDE_BITS = 25
 """Of a value here. The sums of such values still fit 64 bits."""
@@ -48,12 +48,14 @@ def _estimate(layer: Layer, tensors: dict[int, Array], bits: int) -> Array:
     """The layer's results by the Xbar's steps in real numbers."""
     geometry, norm, settings = layer.geometry, layer.norm, layer.settings
     source = tensors[geometry.source]
-    values = windows.convolve(source.astype(np.float64), layer.weights, geometry) + norm["bias"]
+    values = totals(layer, tensors)
     values = (np.maximum(values, 0) if settings["relu"] else values) / 2.0 ** norm["shift"]
     past_the_norm = np.abs(values) >= 1 << NORM_BITS - 1
-    if geometry.other is not None and (settings["multiply"] or settings["add"]):
+    if settings.get("square"):
+        values = values * values / 2.0**RESIDUAL_FRACTION
+    elif geometry.other is not None and (settings["multiply"] or settings["add"]):
         other = tensors[geometry.other] * 2.0 ** (VALUE_BITS - bits - RESIDUAL_FRACTION)
-        other = other.reshape(len(source), 1, 1, 1, -1) if geometry.flat else other
+        other = windows.operand(other, geometry)
         values = values * other if settings["multiply"] else values + other * norm["residual_scale"]
     slopes = np.where(values < 0, norm["negative"], norm["positive"])
     values = values * slopes / 2.0 ** SLOPE_FRACTIONS[settings["slope_fraction"]] + norm["offset"]
@@ -101,4 +103,4 @@ class Unbounded:
             target = layer.geometry.target
             if target not in tensors:
                 tensors[target] = np.zeros((len(values), *self._network.tensors[target].shape), np.int32)
-            windows.region(tensors[target], layer.geometry, values.shape[-1])[...] = values
+            windows.write(tensors[target], layer.geometry, values)

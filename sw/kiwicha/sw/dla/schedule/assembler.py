@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla.isa import (
     CONSTANTS,
@@ -20,8 +22,9 @@ from kiwicha.hw.dla.isa import (
 )
 from kiwicha.hw.dla.xbar.widths import VALUE_BITS
 
-from .buffers import Ring, StreamSpace
-from .encoding import packer
+from ..network import Layer
+from .buffers import Ring, StreamSpace, TableSpace
+from .encoding import packer, table_segments, table_words
 from .instructions import PLAIN, Compute, Form, Load, Runs
 from .tiling import MOST_COUNT
 from .timing import Piece, Timeline
@@ -54,9 +57,9 @@ class Assembler:
     def __init__(self, isa: Isa) -> None:
         self.isa, self._compute_words = isa, isa.words(isa.compute)
         self.stream = StreamSpace(isa.capacity[Target.STREAM])
-        self._rings = {
-            target: Ring(words) for target, words in isa.capacity.items() if target != Target.STREAM
-        }
+        rings = Target.COMPUTE, Target.RESIDUAL, Target.FILTER, Target.COEFFICIENTS
+        self._rings = {target: Ring(isa.capacity[target]) for target in rings}
+        self._table, self._last_table = TableSpace(isa.capacity[Target.TABLE]), None
         self._rings[Target.FACTOR] = self._rings[Target.FILTER]
         self._loads: list[Load] = []
         self._needed: list[Load] = []
@@ -89,6 +92,22 @@ class Assembler:
         load.last_user = user
         self._needed.append(load)
         return load.address
+
+    def need_table(self, layer: Layer, constants: Constants) -> None:
+        """Have the segments on chip that the layer's values can reach, if it has a table."""
+        if layer.table is None:
+            return
+        segments, user = table_segments(layer), len(self.computes)
+        if self._last_table is not layer:
+            ends = layer.table.astype(np.int64)
+            wanted = (ends[:-1] << VALUE_BITS + 1) + ends[1:]
+            if lacking := self._table.lacking(segments, wanted):
+                whole = constants.add(table_words(layer.table, self.isa.config))
+                runs = Runs(whole.region, whole.offset + lacking.start, len(lacking))
+                self._loads.append(Load(Target.TABLE, runs, lacking.start, user))
+                self._table.place(self._loads[-1], wanted)
+        self._last_table = layer
+        self._needed += self._table.use(segments, user + 1)
 
     def compute(self, fields: dict[str, Any], store: Runs | None, steps: int, cycles: int, kept: int) -> None:
         """Add the instruction. The arguments are those of `Compute`."""
@@ -144,7 +163,7 @@ class Assembler:
         loads, counts, finished = [], {CONSTANTS: 0, INPUTS: 0}, dict[Load, int]()
         for piece, runs, address in pieces:
             load = piece.load
-            place = {"target": load.target, "address": address % isa.capacity[load.target]} | vars(load.form)
+            place = {"target": load.target, "address": address % isa.capacity[load.target]} | load.form.fields
             waits = {"after_computes": piece.after_computes, "after_stores": load.after_stores}
             last = len(loads) == len(pieces) - 1
             loads.append({"runs": self._fields(runs, address_of), "place": place, "last": last, **waits})
@@ -163,11 +182,12 @@ class Assembler:
             computes.append(compute.fields | waits | {"store": store})
 
         loaded = sum(runs.total for _, runs, _ in pieces) + self.load_words + 2 * FETCH_QUEUE_WORDS
+        constant_rings = self._rings[Target.FILTER], self._rings[Target.COEFFICIENTS]
         header = {
             "magic": MAGIC,
             "config": fingerprint(isa.config),
             "budget": loaded + sum(compute.steps for compute in self.computes),
-            "keeps_constants": all(self._rings[target].holds_all for target in CONSTANTS),
+            "keeps_constants": all(each.holds_all for each in (self._table, *constant_rings)),
             "identity": self._identity(constants),
         }
         return (

@@ -1,6 +1,9 @@
 """Let several frames share each pass, so that weights load once for all of them."""
 
 import dataclasses
+import math
+
+import numpy as np
 
 from ..network import Axis, Layer, Network
 
@@ -15,12 +18,31 @@ def can_stack(network: Network) -> bool:
     )
 
 
+def _with_more_heads(network: Network, layer: Layer, frames: int) -> Layer:
+    """A product that has each frame's heads, one frame after another."""
+    geometry, product, changes = layer.geometry, layer.geometry.product, {}
+    assert product
+    for name in ("source", "target", "factor", "other"):
+        if matrices := getattr(product, name):
+            pixels = math.prod(network.tensors[getattr(geometry, name)].shape[:3])
+            starts = [np.add(matrices.starts, (frame * pixels, 0), dtype=np.int64) for frame in range(frames)]
+            changes[name] = dataclasses.replace(matrices, starts=np.concatenate(starts))
+    return dataclasses.replace(
+        layer,
+        geometry=dataclasses.replace(geometry, product=dataclasses.replace(product, **changes)),
+        weights=np.concatenate([layer.weights] * frames),
+        norm={name: np.tile(values, frames) for name, values in layer.norm.items()},
+    )
+
+
 def stack(network: Network, frames: int) -> Network:
     """The network on so many frames at once, one in each plane."""
     if frames == 1:
         return network
 
     def stacked(layer: Layer) -> Layer:
+        if layer.geometry.product:
+            return _with_more_heads(network, layer, frames)
         axes = (Axis(count=frames), *layer.geometry.axes[1:])
         return dataclasses.replace(layer, geometry=dataclasses.replace(layer.geometry, axes=axes))
 

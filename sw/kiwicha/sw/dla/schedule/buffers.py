@@ -40,6 +40,35 @@ class Ring:
         self._resident[key] = load
 
 
+class TableSpace:
+    """The table's RAM. Each segment stays until a layer needs another there."""
+
+    def __init__(self, capacity: int) -> None:
+        self._held = np.zeros(capacity, np.int64)
+        self._loads: list[Load | None] = [None] * capacity
+        self._free_after = np.zeros(capacity, np.int64)
+        self.holds_all = True
+        """Whether nothing has been overwritten."""
+
+    def lacking(self, segments: range, wanted: np.ndarray) -> range:
+        """The shortest run of these segments that covers all whose bits are not yet those `wanted`."""
+        loaded = np.array([self._loads[at] is not None for at in segments])
+        (wrong,) = np.nonzero(~loaded | (self._held[segments] != wanted[segments]))
+        return segments[wrong[0] : wrong[-1] + 1] if len(wrong) else range(0)
+
+    def place(self, load: Load, wanted: np.ndarray) -> None:
+        """Set `after_computes`, of a load that has its address."""
+        place = slice(load.address, load.address + load.words)
+        load.after_computes = int(self._free_after[place].max())
+        self.holds_all &= not any(self._loads[place])
+        self._held[place], self._loads[place] = wanted[place], [load] * load.words
+
+    def use(self, segments: range, computes: int) -> list[Load]:
+        """These segments are needed until so many computes have finished. Returns their loads."""
+        self._free_after[segments.start : segments.stop] = computes
+        return [load for load in dict.fromkeys(self._loads[segments.start : segments.stop]) if load]
+
+
 def staging_slots(staging: np.ndarray | int, words: np.ndarray | int) -> np.ndarray:
     """How many tiles of `words` a staging area holds. A power of two, so that unlike tiles nest."""
     return np.floor(2 ** np.floor(np.log2(staging / words)))

@@ -3,7 +3,7 @@
 A *chain* is a run of layers whose results stay in the stream buffer until the chain's later layers
 have read them. If whole tensors do not fit, the layers take turns on *bands* of rows, and the buffer
 holds a ring of each tensor's latest rows. What a layer outside the chain needs goes to memory, as
-does the other operand of an addition or multiplication.
+do the other operand of an addition or multiplication, a factor, and a tensor that is transposed.
 """
 
 import itertools
@@ -21,6 +21,7 @@ from . import memory
 from .bands import Bands
 from .layout import Layout
 from .planner import Plan
+from .products import ProductPlan
 from .tiling import Cost, Setting
 
 _MOST_BANDED = 8
@@ -46,7 +47,7 @@ class Link:
     """One layer of a chain."""
 
     number: int
-    plan: Plan
+    plan: Plan | ProductPlan
     source: Home | None
     target: Home | None
     staging: range
@@ -84,7 +85,7 @@ class Chainer:
     def __init__(
         self,
         isa: Isa,
-        plans: Sequence[Plan],
+        plans: Sequence[Plan | ProductPlan],
         layouts: Sequence[Layout],
         begun: Collection[int],
         lasting: Collection[int],
@@ -95,8 +96,9 @@ class Chainer:
         self._writers, self._readers = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
         for number, plan in enumerate(plans):
             self._writers[plan.geometry.target].append(number)
-            self._readers[plan.geometry.source].append(number)
-        self._operands = {plan.geometry.other for plan in plans}
+            if not plan.turns_source:
+                self._readers[plan.geometry.source].append(number)
+        self._operands = {tensor for plan in plans for tensor in plan.geometry.reads[not plan.turns_source :]}
 
     def chains(self) -> list[Chain]:
         """The quickest chains that cover the job."""
@@ -151,7 +153,7 @@ class Chainer:
                         return None
                     alive[geometry.target], homes[geometry.target] = words, Home(words, layout.sizes[1])
             staging = max(_gaps(alive.values(), self._capacity), key=len)
-            whole = [np.array([0, plans[0].splitter.target.sizes[1]])]
+            whole = [np.array([0, plans[0].target.sizes[1]])]
             teams.append((members, staging, Bands(plans, pairs[first]).made if first in pairs else whole))
         return self._chain(layers, homes, teams)
 
@@ -174,22 +176,25 @@ class Chainer:
             cost, first = link.plan.cost(link.setting), min(link.number, layers.stop - 2)
             if cost is None or cost.data <= cost.compute or pairs.keys() & {first - 1, first}:
                 continue
-            if self._filters_fit(range(first, first + 2)):
+            if self._may_take_turns(range(first, first + 2)):
                 # The output queue should hold what a band stores.
-                stored = link.plan.splitter.target.words * link.setting.stored
+                stored = link.plan.target.words * link.setting.stored
                 bands = min(max(-(-stored // OUTPUT_QUEUE_WORDS), _FEWEST_PAIRED_BANDS), _BANDS[-1])
                 other = self._whole(layers, kept, pairs | {first: bands})
                 if other and other.cycles < chain.cycles:
                     chain, pairs[first] = other, bands
         return chain
 
-    def _filters_fit(self, layers: range) -> bool:
-        return sum(self._plans[number].filter_words for number in layers) <= self._isa.capacity[Target.FILTER]
+    def _may_take_turns(self, layers: range) -> bool:
+        """Whether they can work on bands, with all their filters on chip."""
+        plans = self._plans[layers.start : layers.stop]
+        words = sum(plan.filter_words if isinstance(plan, Plan) else np.inf for plan in plans)
+        return words <= self._isa.capacity[Target.FILTER]
 
     def _worth_bands(self, layers: range) -> bool:
         alone = [plan.cost(plan.alone) or Cost() for plan in self._plans[layers.start : layers.stop]]
         waits = sum(cost.cycles for cost in alone) > _WORTH_BANDS * sum(cost.compute for cost in alone)
-        return waits and self._filters_fit(layers)
+        return waits and self._may_take_turns(layers)
 
     def _banded(self, layers: range, kept: dict[int, int], count: int) -> Chain | None:
         """With a ring of rows for each tensor."""
@@ -213,6 +218,7 @@ class Chainer:
             for number, rows in zip(members, made, strict=True):
                 plan = self._plans[number]
                 source, target = homes.get(plan.geometry.source), homes.get(plan.geometry.target)
+                source = None if plan.turns_source else source
                 stored = not target or self._is_stored(number, layers)
                 setting = Setting(0, stored) if source else Setting(size, stored, target is not None)
                 links.append(Link(number, plan, source, target, staging, setting, rows))

@@ -16,10 +16,12 @@ from .chains import Chain, Home, Link
 from .depthwise import best_scan
 from .encoding import layer_settings
 from .filters import Box, PassConstants
-from .instructions import Runs
+from .instructions import Form, Runs
 from .layout import Layout
 from .pairs import WIDTH, Pair
 from .passes import Pass
+from .planner import Plan
+from .product_emitter import ProductEmitter
 from .tiling import tile_pitch
 from .walks import Piece, Placed, Walk
 
@@ -67,18 +69,22 @@ class Emitter:
         layer = {
             "number": link.number,
             "again": link.number in self._begun,
-            "depthwise": plan.passes[0].shape.depthwise,
-            "settings": layer_settings(plan.splitter.layer, self._config),
+            "depthwise": isinstance(plan, Plan) and plan.passes[0].shape.depthwise,
+            "settings": layer_settings(plan.layer, self._config),
         }
-        job.stream.staging, first = link.staging, len(job.computes)
+        job.stream.staging = link.staging
         if link.target:
             job.stream.overwrite(link.target.words)
-        for of in plan.passes:
-            for piece, constants in self._pieces(link, of, rows):
+        first = len(job.computes)
+        if isinstance(plan, Plan):
+            for piece, constants in (each for of in plan.passes for each in self._pieces(link, of, rows)):
                 self._compute(
                     link, piece, constants, {"layer": layer, "new_layer": len(job.computes) == first}
                 )
-                self._begun.add(link.number)
+        else:
+            ProductEmitter(job, self._constants, link, self._region, self._writer).emit(layer)
+        if len(job.computes) > first:
+            self._begun.add(link.number)
         for home in filter(None, (link.source, link.target)):
             job.stream.use(home.words, len(job.computes))
 
@@ -127,8 +133,7 @@ class Emitter:
 
     def _compute(self, link: Link, piece: Piece, constants: PassConstants, fields: dict[str, Any]) -> None:
         job, config, geometry = self._job, self._config, link.plan.geometry
-        if constants.table:
-            job.need(Target.TABLE, constants.table)
+        job.need_table(link.plan.layer, self._constants)
         coefficients = job.need(Target.COEFFICIENTS, constants.coefficients[piece.groups], layer=link.number)
         filters = constants.filters[piece.groups, piece.chunk, piece.scan.width if piece.scan else 0]
         filter_base = job.need(Target.FILTER, filters, layer=link.number) // config.filter_words
@@ -161,7 +166,7 @@ class Emitter:
             inside = of.last_pixels * len(of.outputs) - piece.groups.start * config.pes
         return {
             "gate": of.shape.gate,
-            "per_pixel": False,
+            "per_pixel": of.shape.per_pixel,
             "offsets": False,
             "last_words": (values - 1) % config.pes // config.lanes + 1,
             "last_values": min(max(inside, 0), values),
@@ -214,7 +219,8 @@ class Emitter:
         else:
             row_words, columns = len(x) * pitch // lanes, (len(x), x.step * source.pitch // lanes)
             runs = Runs(self._region(tensor), offset, pitch // lanes, (columns, *rows))
-        after = self._writer(tensor)[z.start : z.stop, y.start : y.stop, x.start : x.stop].max()
+        columns = slice(x.start // source.unrolled, -(-x.stop // source.unrolled))
+        after = self._writer(tensor)[z.start : z.stop, y.start : y.stop, columns].max()
         base = self._job.need(Target.STREAM, runs, int(after)) * lanes + skew
         return Placed(base, pitch, row_words * lanes, row_words * lanes * len(y))
 
@@ -235,7 +241,11 @@ class Emitter:
                 runs = Runs(self._region(tensor), offset, words, ((of.shape.fold, 0),))
         else:
             runs, pixels = self._results(tensor, piece, geometry.flat)
-        address = self._job.need(Target.RESIDUAL, runs, int(self._writer(tensor)[pixels].max()))
+        if of.shape.per_pixel:
+            before = (of.first_output + piece.groups.start * config.pes) // config.lanes
+            runs = dataclasses.replace(runs, offset=runs.offset - before, words=1)
+        after, form = int(self._writer(tensor)[pixels].max()), Form(spread=of.shape.per_pixel)
+        address = self._job.need(Target.RESIDUAL, runs, after, form=form)
         return (address + skipped) % config.residual_words
 
     def _result_place(self, link: Link, piece: Piece) -> tuple[int, ...]:

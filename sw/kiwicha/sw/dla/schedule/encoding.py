@@ -10,6 +10,7 @@ from amaranth.lib import data
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.hw.dla.xbar import coefficient_bits, coefficient_layout, settings_layout
+from kiwicha.hw.dla.xbar.widths import TABLE_BITS, VALUE_BITS
 
 from ..network import Array, Layer
 from ..reference import layer_primitives, pools_early
@@ -43,22 +44,30 @@ def layer_settings(layer: Layer, config: DlaConfig) -> dict[str, int]:
 
 
 def coefficient_words(layer: Layer, outputs: Array, config: DlaConfig, bias_offset: Array | int = 0) -> bytes:
-    """The entries of these outputs, with `bias_offset` added to their biases. An output of -1 gets zeros."""
+    """The entries of these outputs, with `bias_offset` added to their biases.
+
+    An output of -1 gets zeros, but for an offset within the layer's bounds, so that it never saturates.
+    """
+    idle = {"offset": min(max(layer.settings["low"], 0), layer.settings["high"])}
     bits = np.zeros((len(outputs), coefficient_bits(config.primitives)), np.uint8)
     for name, field in coefficient_layout(config.primitives):
         if name not in layer.norm:
             continue
-        values = np.where(outputs >= 0, layer.norm[name][outputs], 0).astype("<i8")
+        values = np.where(outputs >= 0, layer.norm[name][outputs], idle.get(name, 0)).astype("<i8")
         values += bias_offset if name == "bias" else 0
         unpacked = np.unpackbits(values.view(np.uint8).reshape(-1, 8), axis=1, bitorder="little")
         bits[:, field.offset : field.offset + field.width] = unpacked[:, : field.width]
     return np.packbits(bits, axis=1, bitorder="little").tobytes()
 
 
-def table_words(layer: Layer, config: DlaConfig) -> bytes | None:
-    """One word a segment: its start, then its rise. None if the layer has no table."""
-    if layer.table is None:
-        return None
-    words = np.zeros((len(layer.table) - 1, config.lanes), "<i2")
-    words[:, 0], words[:, 1] = layer.table[:-1], np.diff(layer.table.astype(np.int64))
+def table_words(ends: Array, config: DlaConfig) -> bytes:
+    """One word a segment: its start, then its rise."""
+    words = np.zeros((len(ends) - 1, config.lanes), "<i2")
+    words[:, 0], words[:, 1] = ends[:-1], np.diff(ends.astype(np.int64))
     return words.tobytes()
+
+
+def table_segments(layer: Layer) -> range:
+    """Those between the bounds to which the layer clips the table's inputs."""
+    low, high = sorted(layer.settings[name] + (1 << VALUE_BITS - 1) for name in ("low", "high"))
+    return range(low >> VALUE_BITS - TABLE_BITS, (high >> VALUE_BITS - TABLE_BITS) + 1)

@@ -11,7 +11,7 @@ from kiwicha.hw.dla.pe_array import winograd_offset, winograd_pair_offsets
 from ..network import Array
 from .assembler import Constants
 from .depthwise import best_scan
-from .encoding import coefficient_words, table_words
+from .encoding import coefficient_words
 from .instructions import Runs
 from .layout import round_up
 from .pairs import WIDTH, Pair
@@ -47,8 +47,6 @@ class PassConstants:
         strip = tiling.positions[2]
         widths = {strip, shape.sweeps[2].count % strip or strip} if shape.depthwise else {0}
 
-        table = table_words(layer, config)
-        self.table = None if table is None else constants.add(table)
         self.coefficients: dict[range, Runs] = {}
         self.filters: dict[tuple[range, Box, int], Runs] = {}
         for groups in sets:
@@ -71,7 +69,9 @@ class PassConstants:
                         filters = _vectors(shape, part, tiling.on_chip, config)
                         if config.winograd:
                             offset[0, : len(filters)] += winograd_offset(filters).sum(axis=1)
-                    self.filters[groups, chunk, width] = constants.add(_words(filters, len(groups), config))
+                    self.filters[groups, chunk, width] = constants.add(
+                        filter_words(filters, len(groups), config)
+                    )
             # Each of a pair's results has an offset of its own, so a group's coefficients come twice.
             by_group = offset.reshape(len(offset), -1, pes).swapaxes(0, 1)
             entries = np.broadcast_to(outputs[mine].reshape(-1, 1, pes), by_group.shape)
@@ -110,7 +110,7 @@ def _threes(shape: Shape, pair: Pair, weights: Array, on_chip: bool, config: Dla
     return rows.reshape(TAPS, sizes[0], -1, config.vector_size)
 
 
-def _words(filters: Array, groups: int, config: DlaConfig) -> bytes:
+def filter_words(filters: Array, groups: int, config: DlaConfig) -> bytes:
     """Filters (output, step, lane) as the filter buffers hold them: by group, step, PE and lane."""
     padded = np.zeros((groups * config.pes, *filters.shape[1:]), f"<i{config.weight_bits // 8}")
     padded[: len(filters)] = filters

@@ -85,7 +85,7 @@ def _touched(step: Any) -> set[int]:
     """The core's tensors that a step reads or writes."""
     tensors = []
     if isinstance(step, Layer):
-        tensors = [step.geometry.source, step.geometry.other, step.geometry.target]
+        tensors = [*step.geometry.reads, step.geometry.target]
     elif isinstance(step, Feed):
         tensors = [step.target]
     elif isinstance(step, Fetch):
@@ -97,7 +97,7 @@ def _in_memory(chain: Chain) -> set[int]:
     tensors = set()
     for link in chain.links:
         geometry = link.plan.geometry
-        tensors |= {None if link.source else geometry.source, geometry.other}
+        tensors |= {None if link.source else geometry.source, geometry.factor, geometry.other}
         tensors |= {geometry.target if link.setting.stored else None}
     return {tensor for tensor in tensors if tensor is not None}
 
@@ -169,7 +169,10 @@ class _Schedule:
         *starts, arena = itertools.accumulate(
             (round_up(size, aligned) for size in (*sizes, self._constants.words)), initial=0
         )
-        sizes = [round_up(layout.words * self._copies(at), aligned) for at, layout in enumerate(layouts)]
+        sizes = [
+            round_up(layout.words * self._copies(at) + layout.slack, aligned)
+            for at, layout in enumerate(layouts)
+        ]
         offsets, arena_words = _plan_memory(self._moments, sizes)
         if (memory_bytes := (arena + arena_words) * word) > MAX_MEMORY_BYTES:
             raise InputError(f"the model needs {memory_bytes} bytes of memory, and the core addresses 4 GiB")

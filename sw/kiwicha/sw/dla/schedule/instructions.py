@@ -49,11 +49,17 @@ class Runs:
 
 @dataclass(frozen=True)
 class Form:
-    """What becomes of a load's words on their way: the fields of its `place`, besides where they go."""
+    """What becomes of a load's words on their way: the shaper's `form_layout`, and `spread`."""
 
     transposed: bool = False
+    width: int = 0
+    height: int = 0
     part: int = 0
     spread: bool = False
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return {"form": vars(self), "spread": self.spread}
 
 
 PLAIN = Form()

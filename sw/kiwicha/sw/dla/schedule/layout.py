@@ -7,11 +7,14 @@ aligned words.
 
 import dataclasses
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..network import Array, Feed, Fetch, Geometry, Layer, Network
+from kiwicha.hw.config import InputError
+
+from ..network import Array, Axis, Feed, Fetch, Geometry, Layer, Network
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -32,6 +35,12 @@ class Layout:
     """For a tensor that the host folds: the tensor's value at each (z, y, x, channel) here, or -1."""
     block: int = 0
     """If not 0, the slots are cut into blocks of so many, and each block lies as a tensor of its own."""
+    even: bool = False
+    """Pixels must lie evenly through the whole tensor, so its rows have no `room` to spare."""
+    slack: int = 0
+    """Words behind the tensor that loads may read, to no effect."""
+    unrolled: int = 1
+    """In a view whose pixels are single values: how many make one pixel of the tensor."""
 
     @property
     def step(self) -> int:
@@ -70,20 +79,62 @@ def is_gate(geometry: Geometry, other: tuple[int, ...]) -> bool:
     return not geometry.flat and other[1:3] == (1, 1) and other[0] < depth * height * width
 
 
+def _ties(network: Network, layer: Layer) -> Iterator[tuple[set[tuple[int, int]], int]]:
+    """Runs of channels that the layer needs laid out alike: each one's tensor and start, and their length."""
+    geometry, product = layer.geometry, layer.geometry.product
+    if product is None:
+        tie, length = {(geometry.target, geometry.target_channel)}, len(layer.weights)
+        if geometry.other is not None and not geometry.per_pixel:
+            length = network.tensors[geometry.other].shape[3]
+            if not geometry.flat or length == network.tensors[geometry.target].shape[3]:
+                tie.add((geometry.other, 0))
+        yield tie, length
+        return
+    operands = (
+        (geometry.target, product.target, True),
+        (geometry.source, product.source, not (product.factor or product.transposed)),
+        (geometry.factor, product.factor, not product.transposed),
+        (geometry.other, product.other, not geometry.per_pixel),
+    )
+    for head in range(product.heads):
+        starts = [
+            ((tensor, int(matrices.starts[head, 1])), has_the_columns)
+            for tensor, matrices, has_the_columns in operands
+            if tensor is not None and matrices
+        ]
+        yield {start for start, has_the_columns in starts if has_the_columns}, product.columns
+        yield from (({start}, 1) for start, _ in starts)
+
+
+def _word_starts(network: Network) -> list[set[int]]:
+    """The channels of each tensor that must begin a word."""
+    starts: list[set[int]] = [{0} for _ in network.tensors]
+    ties = {(frozenset(tie), length) for layer in network.layers for tie, length in _ties(network, layer)}
+    known = 0
+    while known < (known := sum(map(len, starts))):
+        for tie, length in ties:
+            edges = {0} | {at - first for tensor, first in tie for at in starts[tensor]}
+            for tensor, first in tie:
+                starts[tensor] |= {first + edge for edge in edges if 0 <= edge < length}
+    return starts
+
+
 def lay_out(network: Network, lanes: int) -> list[Layout]:
     """A layout for each tensor, as tight as the layers that write it allow."""
-    starts: list[set[int]] = [{0} for _ in network.tensors]
-    wide: set[int] = set()
+    starts, even, wide = _word_starts(network), set[int](), set[int]()
     for layer in network.layers:
         geometry, width = layer.geometry, layer.geometry.axes[2]
+        if geometry.product or geometry.channel_pool > 1:
+            even |= {geometry.target, *geometry.reads}
+            continue
         shape = network.tensors[geometry.target].shape
-        starts[geometry.target].add(geometry.target_channel)
         whole = width.count == shape[2] and len(layer.weights) == shape[3]
         # Thin pixels are written several at once, which takes whole rows, one kind of padding, and
         # an operand of the same shape.
         gated = geometry.other is not None and is_gate(geometry, network.tensors[geometry.other].shape)
-        if geometry.pool_padding or gated or not (whole or geometry.flat):
+        if geometry.pool_padding or geometry.per_pixel or gated or not (whole or geometry.flat):
             wide.add(geometry.target)
+    wide |= even
     pairs = [{layer.geometry.target, layer.geometry.other} for layer in network.layers]
     while spreading := [pair - {None} for pair in pairs if pair & wide and pair - wide - {None}]:
         wide.update(*spreading)  # pyright: ignore[reportArgumentType]
@@ -97,7 +148,7 @@ def lay_out(network: Network, lanes: int) -> list[Layout]:
             pitch += round_up(end - first, lanes)
         if number not in wide and channels < lanes:
             pitch = 1 << (channels - 1).bit_length()
-        layouts.append(Layout(tensor.shape[:3], slots, pitch, lanes))
+        layouts.append(Layout(tensor.shape[:3], slots, pitch, lanes, even=number in even))
     return layouts
 
 
@@ -108,9 +159,7 @@ def is_private_feed(network: Network, layer: Layer) -> bool:
     """Whether the host writes this layer's source for it alone, and so may arrange it to suit."""
     source = layer.geometry.source
     fed = any(isinstance(step, Feed) and step.target == source for step in network.steps)
-    readers = sum(
-        (other.geometry.source == source) + (other.geometry.other == source) for other in network.layers
-    )
+    readers = sum(other.geometry.reads.count(source) for other in network.layers)
     fetched = any(isinstance(step, Fetch) and step.view.source == source for step in network.steps)
     return fed and readers == 1 and not fetched
 
@@ -119,7 +168,7 @@ def is_private_result(network: Network, layer: Layer) -> bool:
     """Whether only the host reads this layer's target, and no other step writes to it."""
     target, others = layer.geometry.target, [each.geometry for each in network.layers if each is not layer]
     fed = any(isinstance(step, Feed) and step.target == target for step in network.steps)
-    return not fed and all(target not in (each.source, each.other, each.target) for each in others)
+    return not fed and all(target not in (*each.reads, each.target) for each in others)
 
 
 def fold_feed(layer: Layer, layout: Layout, folded: tuple[int, ...]) -> tuple[Layer, Layout]:
@@ -144,3 +193,24 @@ def fold_feed(layer: Layer, layout: Layout, folded: tuple[int, ...]) -> tuple[La
     geometry = dataclasses.replace(geometry, axes=tuple(axes), channels=channels[None])
     packed = Layout(gather.shape[:3], channels, len(channels), layout.lanes, gather=gather)
     return dataclasses.replace(layer, geometry=geometry, weights=weights), packed
+
+
+def unroll_channels(layer: Layer, layout: Layout) -> tuple[Layer, Layout]:
+    """A layer with a channel pool as one that pools along the width, on a view with one value a pixel."""
+    geometry, (channels,) = layer.geometry, layer.geometry.channels
+    first, end = int(channels.min()), int(channels.max()) + 1
+    reach = end + (geometry.channel_pool - 1) * geometry.channel_stride
+    if (np.diff(layout.slots[first:reach]) > 1).any():
+        raise InputError(
+            f"layer {layer.name!r} pools channels that other layers cut into parts; copy them first"
+        )
+    weights = np.zeros((len(layer.weights), 1, 1, 1, end - first), layer.weights.dtype)
+    weights[:, 0, 0, 0, channels - first] = layer.weights[:, :, 0, 0, 0]
+    pool = {"pool": geometry.channel_pool, "pool_dilation": geometry.channel_stride}
+    width = Axis(geometry.axes[2].count, int(layout.slots[first]), pool_stride=layout.pitch, **pool)
+    geometry = dataclasses.replace(
+        geometry, axes=(*geometry.axes[:2], width), channels=np.zeros((1, 1), int), channel_pool=1
+    )
+    sizes = (*layout.sizes[:2], layout.sizes[2] * layout.pitch)
+    view = Layout(sizes, np.zeros(1, int), 1, layout.lanes, unrolled=layout.pitch)
+    return dataclasses.replace(layer, geometry=geometry, weights=weights), view

@@ -43,7 +43,7 @@ class Pair:
 
 def possible_pairs(shape: Shape, config: DlaConfig) -> Iterator[Pair]:
     """The width comes first, since its pairs are neighbours in memory too."""
-    if not config.minimal_filtering or shape.depthwise:
+    if not config.minimal_filtering or shape.depthwise or shape.per_pixel:
         return
     in_pool = any(sweep.pool > 1 for sweep in shape.sweeps)
     for axis, sweep in reversed(list(enumerate(shape.sweeps))):

@@ -49,6 +49,8 @@ class Shape:
     apart: int
     """The fold, if its pixels lie apart in memory, or else 1. One instruction must then compute them all."""
     residual: bool
+    per_pixel: bool
+    """The other operand has one word at each position."""
     gate: bool
     """The other operand is the same at every position of a frame."""
     pools_early: bool
@@ -100,8 +102,14 @@ class Splitter:
         self.width = target.pitch if thin else round_up(int(slots[-1] - slots[0]) + 1, lanes)
         self._outputs = np.full(self.width, -1)
         self._outputs[slots - slots[0]] = np.arange(count)
-        if other is not None and not np.array_equal(other.slots, np.arange(len(other.slots))):
-            raise ValueError(f"the operand of layer {layer.name!r} has gaps between its channels")
+        if other is not None and not geometry.per_pixel:
+            ours = target.slots if geometry.flat else slots - slots[0]
+            if (
+                np.flatnonzero(np.diff(other.slots) > 1).tolist()
+                != np.flatnonzero(np.diff(ours) > 1).tolist()
+            ):
+                raise ValueError(f"the operand of layer {layer.name!r} has other gaps than its target")
+        self._even = target.even or (other is not None and other.even)
         self._gate = other is not None and is_gate(geometry, other.sizes)
         # Winograd's offset may wrap sums that are cut to the accumulator, which would spoil their order.
         in_order = not config.winograd or config.pe_bits < config.accumulator_bits
@@ -149,6 +157,7 @@ class Splitter:
         """Whether the depthwise mode can run it: each output reads the slot in the place of its own."""
         geometry, pes = self.layer.geometry, self._config.pes
         plain = all(axis.pool == axis.up == 1 for axis in geometry.axes) and not geometry.pool_padding
+        plain &= not geometry.per_pixel
         if not (
             history(self._config) and plain and self._diagonal() == pes and self.layer.weights[0].size > 1
         ):
@@ -180,6 +189,7 @@ class Splitter:
             if block < self.width and self._slots(self._outputs[:block])[1] < whole:
                 blocks.append(block)
         may_fold = x.count == self.target.sizes[2] and not (geometry.pool_padding or geometry.flat)
+        may_fold &= not geometry.per_pixel and self.source.unrolled == 1
         for block in blocks:
             if block % lanes == 0:
                 yield Split(block)
@@ -190,6 +200,7 @@ class Splitter:
             unit = math.lcm(x.up, lanes // math.gcd(block, lanes))
             filling = math.lcm(unit, pes // math.gcd(block, pes))
             folds = {fold for fold in (unit, 2 * unit, 4 * unit, filling) if fold <= filling}
+            folds = {fold for fold in folds if x.count % fold == 0 or not self._even}
             yield from (Split(block, fold) for fold in sorted(folds - {1}))
 
     def passes(self, split: Split) -> list[Pass]:
@@ -222,7 +233,8 @@ class Splitter:
                     outputs=fold * len(outputs),
                     target_pitch=self.width if geometry.flat else sweeps[2].target_step * target_pitch,
                     apart=fold if len(outputs) != self.target.pitch else 1,
-                    residual=geometry.other is not None and not self._gate,
+                    residual=geometry.other is not None and not (self._gate or geometry.per_pixel),
+                    per_pixel=geometry.per_pixel,
                     gate=self._gate,
                     pools_early=self._pools_early,
                 )

@@ -8,8 +8,16 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.dla.config import DlaConfig
 
 from ..network import Feed, Layer, Network
-from .layout import MOST_FOLDED_CHANNELS, Layout, fold_feed, is_private_feed, is_private_result
+from .layout import (
+    MOST_FOLDED_CHANNELS,
+    Layout,
+    fold_feed,
+    is_private_feed,
+    is_private_result,
+    unroll_channels,
+)
 from .passes import Pass, Shape, Splitter
+from .products import ProductPlan
 from .tiling import Cost, Setting, Tiling, best_tiling
 
 _REPEAT_COST = 0.05
@@ -19,9 +27,11 @@ _REPEAT_COST = 0.05
 class Plan:
     """A layer's passes. Their tilings depend on where its tensors are, which is decided later."""
 
+    turns_source = False
+
     def __init__(self, splitter: Splitter, passes: list[Pass], config: DlaConfig) -> None:
         self.splitter, self.passes, self._config = splitter, passes, config
-        self.geometry = splitter.layer.geometry
+        self.layer, self.geometry, self.target = splitter.layer, splitter.layer.geometry, splitter.target
         self._shapes = Counter(each.shape for each in passes)
         self._costs: dict[tuple[Setting, int | None], Cost | None] = {}
         self.alone = Setting(config.stream_values // config.lanes, stored=True)
@@ -55,8 +65,11 @@ class Plan:
 
 def _sources(network: Network, layer: Layer, layout: Layout) -> Iterator[tuple[Layer, Layout, int]]:
     """The layer on each arrangement of its source, with how many axes that folds."""
-    yield layer, layout, 0
     geometry = layer.geometry
+    if geometry.channel_pool > 1:
+        yield *unroll_channels(layer, layout), 0
+        return
+    yield layer, layout, 0
     plain = len(geometry.channels) == 1 and all(axis.up == 1 for axis in geometry.axes)
     if plain and len(layout.slots) <= MOST_FOLDED_CHANNELS and is_private_feed(network, layer):
         for folded in ((), (1,), (1, 0)):
@@ -73,8 +86,12 @@ def _expected_cycles(plan: Plan, *, fed: bool, read_again: bool) -> float:
     return 0.2 * alone.cycles + 0.8 * (plan.cost(setting) or alone).cycles
 
 
-def plan_layer(network: Network, layer: Layer, layouts: list[Layout], config: DlaConfig) -> Plan:
+def plan_layer(
+    network: Network, layer: Layer, layouts: list[Layout], config: DlaConfig
+) -> Plan | ProductPlan:
     """The quickest plan. Updates `layouts` with what it asks of its source and target."""
+    if layer.geometry.product:
+        return ProductPlan(layer, layouts, config)
     geometry, best, least = layer.geometry, None, float("inf")
     target, other = layouts[geometry.target], None if geometry.other is None else layouts[geometry.other]
     fed = any(isinstance(step, Feed) and step.target == geometry.source for step in network.steps)
@@ -89,7 +106,9 @@ def plan_layer(network: Network, layer: Layer, layouts: list[Layout], config: Dl
                 best, least = plan, cycles
     if best is None:
         raise InputError(f"layer {layer.name!r} fits no tiling of this core; raise stream_kib and xbar_words")
-    layouts[geometry.source], shape = best.splitter.source, best.passes[0].shape
+    if best.splitter.source.gather is not None:
+        layouts[geometry.source] = best.splitter.source
+    shape = best.passes[0].shape
     if shape.depthwise and may_block:
         target.block = config.pes
     if shape.fold > 1:

@@ -351,6 +351,8 @@ class _Model:
             fits = fits & (windows * config.window_words <= config.xbar_words)
         if shape.residual:
             fits = fits & (self._output_words(positions, groups) <= config.residual_words // 2)
+        if shape.per_pixel:
+            fits = fits & (math.prod(positions) <= config.residual_words // 2)
         if shape.gate:
             fits = fits & (shape.outputs // config.lanes <= config.residual_words or shape.fold == 1)
         return fits

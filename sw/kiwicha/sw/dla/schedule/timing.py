@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from kiwicha.hw.dla.config import DlaConfig
 from kiwicha.hw.dla.isa import CONSTANTS, FETCH_WORDS, INPUTS, OUTPUT_QUEUE_WORDS, Isa, Target
 from kiwicha.hw.dla.latencies import Latencies, latencies
+from kiwicha.hw.dla.shaper import Shaper
 
 from . import memory
-from .instructions import Compute, Load, Runs
+from .instructions import Compute, Form, Load, Runs
 
 _PIECE_WORDS = 256
 """Constants that are not yet needed load in such pieces, so that they hold up an urgent load only briefly."""
@@ -90,6 +91,8 @@ class _Reader:
         if self._taken[load] == load.runs.total:
             queue.popleft()
         self.left = runs.count * _run_cycles(self._config, runs.words, runs.stride)
+        if load.form.transposed or load.target == Target.FACTOR:
+            self.left = max(self.left, runs.total) + self._shaping(load.form)
         after_computes = self._after_computes(load)
         if self.order and (self.order[-1].load, self.order[-1].after_computes) == (load, after_computes):
             before = self.order.pop().runs
@@ -98,6 +101,11 @@ class _Reader:
             self.left = max(self.left + self._fetch, self._waits.load_period)
         self.piece = Piece(load, runs, after_computes)
         self.order.append(self.piece)
+
+    def _shaping(self, form: Form) -> int:
+        """Cycles from a load's last word until it has left the shaper. No other word can pass meanwhile."""
+        block = form.transposed * (form.width + 1) * (form.height + 1) * self._config.lanes
+        return Shaper.cycles(self._config.lanes, transposed=form.transposed) + block
 
     def advance(self, work: float, now: float) -> None:
         self.left -= work
