@@ -58,11 +58,6 @@ class Foreign(Op):
         return tuple(filter(None, self.nodes[-1].outputs))
 
 
-@operation
-class Recurrence(Foreign):
-    """An LSTM, GRU, RNN or Scan: its state passes from each step of a sequence to the next."""
-
-
 # Sums of products.
 
 
@@ -118,6 +113,41 @@ class Dense(Op):
 @operation
 class MatMul(Op):
     """The product of two tensors, as numpy's `matmul`."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One direction of a recurrence. The arrays have a first axis for the gates.
+
+    Those of an LSTM are input, output, forget and candidate. Those of a GRU are update, reset and candidate.
+    """
+
+    weights: Array
+    """(gate, output, input)."""
+    bias: Array
+    state_weights: Array
+    state_bias: Array
+    activations: tuple[str, ...]
+    """ONNX's names. For the gates, the candidate and an LSTM's memory; an RNN has only one."""
+    backwards: bool
+
+
+@operation
+class Recurrence(Op):
+    """An "LSTM", "GRU" or "RNN" on (step, batch, channel). States are (direction, batch, channel)."""
+
+    kind: str
+    cells: tuple[Cell, ...]
+    initial: tuple[str, ...]
+    """The state, and an LSTM's memory, before the first step. "" stands for zeros."""
+    results: tuple[str, ...]
+    """The states of all steps, the last state, and an LSTM's last memory. "" for one that is not used."""
+    resets_product: bool = False
+    """A GRU's reset gate multiplies the state's product with its weights, and not the state."""
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(filter(None, self.results))
 
 
 # Each value by itself.
@@ -250,6 +280,28 @@ class Thresholds(Pointwise):
 
 
 @operation
+class Compare(Pointwise):
+    """1 where `x` stands in a relation to a constant, and otherwise 0."""
+
+    spelled: tuple[Step, ...]
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self.spelled
+
+
+@operation
+class Mask(Op):
+    """The first input, but `fill` where the truth of the second is `where`.
+
+    They broadcast, and either may be a constant. `fill` may be infinite.
+    """
+
+    fill: float
+    where: bool
+
+
+@operation
 class Elementwise(Op):
     """The sum of its inputs, each times its gain, or their product. They broadcast, and may be constants."""
 
@@ -289,6 +341,8 @@ class Norm(Op):
     epsilon: float
     groups: int = 0
     """If not 0, axis 1 is among the `axes`, and is cut into this many parts with statistics of their own."""
+    centred: bool = True
+    """False for an RMS norm, which takes the mean to be zero."""
 
 
 @operation
@@ -304,6 +358,8 @@ class Lrn(Op):
 @operation
 class Softmax(Op):
     axes: tuple[int, ...]
+    empty_is_zero: bool = False
+    """A row of nothing but minus infinity gives zeros, and not NaN."""
 
 
 @operation

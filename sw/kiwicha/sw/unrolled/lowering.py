@@ -54,7 +54,7 @@ class Lowering:
             return self._multiply(inputs[0], self._map(inputs[1], np.reciprocal))
         if kind == "Max" and not self.whole:
             return self._reduce(self._aligned(inputs), "max", (-1,))
-        if isinstance(op, ops.Recurrence):
+        if kind in ("LSTM", "GRU", "RNN", "Scan"):
             raise CannotUnrollError("a pipeline has no state to carry from step to step")
         raise CannotUnrollError(getattr(op, "reason", "fixed logic has no such operator"))
 
@@ -250,7 +250,7 @@ class Lowering:
         shape, axes = x.places.shape, op.axes
         if op.groups:
             x, axes = x.reshaped(shape[0], op.groups, -1, *shape[2:]), tuple(axis + 1 for axis in axes)
-        centred = self._sum([x, self._reduce(x, "mean", axes)], [1.0, -1.0])
+        centred = self._sum([x, self._reduce(x, "mean", axes)], [1.0, -1.0]) if op.centred else x
         variance = self._reduce(self._multiply(centred, centred), "mean", axes)
         inverse = self._map(variance, lambda values: (np.maximum(values, 0) + op.epsilon) ** -0.5)
         return self._sum([self._multiply(centred, inverse).reshaped(*shape)], [op.gain], op.shift)

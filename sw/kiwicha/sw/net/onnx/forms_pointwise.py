@@ -147,6 +147,13 @@ def layer_norm(r: Reading) -> Op:
     return r.make(Norm, axes=axes, gain=r.finite(1), shift=r.finite(2, 0.0), epsilon=r.get("epsilon", 1e-5))
 
 
+def rms_norm(r: Reading) -> Op:
+    axes = tuple(range(r.get("axis", -1) % len(r.shape), len(r.shape)))
+    return r.make(
+        Norm, axes=axes, gain=r.finite(1), shift=_ZERO, epsilon=r.get("epsilon", 1e-5), centred=False
+    )
+
+
 def lrn(r: Reading) -> Op:
     defaults = {"size": 1, "alpha": 1e-4, "beta": 0.75, "bias": 1.0}
     return r.make(Lrn, **{name: r.get(name, default) for name, default in defaults.items()})
@@ -165,4 +172,4 @@ FORMS |= dict.fromkeys(("Add", "Sub", "Mul", "Div", "Sum", "Mean"), arithmetic)
 FORMS |= dict.fromkeys(("Relu", "LeakyRelu", "PRelu"), relu) | dict.fromkeys(("Clip", "Min", "Max"), clip)
 FORMS |= dict.fromkeys(("InstanceNormalization", "GroupNormalization"), norm_by_channels)
 FORMS |= {"Neg": negate, "BatchNormalization": batch_norm, "Cast": cast, "CastLike": cast}
-FORMS |= {"LayerNormalization": layer_norm, "LRN": lrn, "Softmax": softmax}
+FORMS |= {"LayerNormalization": layer_norm, "RMSNormalization": rms_norm, "LRN": lrn, "Softmax": softmax}

@@ -9,11 +9,12 @@ import numpy as np
 from ..frames import Inputs
 from ..net import Net, live_ops
 from ..node import Node
-from ..ops import Clip, Conv, Foreign, Op, Quantize, Recurrence, Take
-from . import forms_linear, forms_movement, forms_pointwise
+from ..ops import Clip, Conv, Foreign, Op, Quantize, Take
+from . import forms_linear, forms_masks, forms_movement, forms_pointwise, forms_recurrent
 from .functions import NEED_A_FUNCTION, find_function
 from .graph import Graph
 from .integer_ops import expand_integer_ops
+from .masks import find_guards, is_mask_logic, spell_for_masks
 from .norms import find_norms
 from .reader import read_graph
 from .reading import NoFormError, Reading
@@ -26,24 +27,27 @@ FORMS: dict[str, Callable[[Reading], Any]] = {
     **forms_linear.FORMS,
     **forms_pointwise.FORMS,
     **forms_movement.FORMS,
+    **forms_recurrent.FORMS,
 }
-_RECURRENT = ("LSTM", "GRU", "RNN", "Scan")
 
 
-def _form(model: Specialized, node: Node, used: set[str]) -> list[Op]:
+def _form(model: Specialized, node: Node, used: set[str], masks: bool) -> list[Op]:
+    forms = FORMS | forms_masks.FORMS if masks else FORMS
+    output = next(filter(None, node.outputs))
     try:
         if model.varying.intersection(node.outputs):
             raise NoFormError("its shape depends on the frame's values")
-        if node.op in NEED_A_FUNCTION:
+        if node.op in NEED_A_FUNCTION and node.op not in forms:
             raise NoFormError("it is no function of one float tensor and single numbers")
-        if node.op not in FORMS:
+        if node.op not in forms:
             raise NoFormError("the core has no such operator")
-        if 0 in model.shapes[node.outputs[0]]:
+        if 0 in model.shapes[output]:
             raise NoFormError("its output is empty")
-        made = FORMS[node.op](Reading(model, node, used))
+        made = forms[node.op](Reading(model, node, used))
     except NoFormError as reason:
-        kind, inputs = Recurrence if node.op in _RECURRENT else Foreign, tuple(filter(None, node.inputs))
-        made = kind(inputs=inputs, output=next(filter(None, node.outputs)), nodes=(node,), reason=str(reason))
+        made = Foreign(
+            inputs=tuple(filter(None, node.inputs)), output=output, nodes=(node,), reason=str(reason)
+        )
     return made if isinstance(made, list) else [made]
 
 
@@ -73,12 +77,21 @@ def _merged(first: Op, second: Op, net: Net) -> Op | None:
     return None
 
 
-def to_net(given: Specialized, apart: Collection[str] = (), finder: Finder | None = None) -> Net:
+def to_net(
+    given: Specialized, apart: Collection[str] = (), finder: Finder | None = None, *, masks: bool = False
+) -> Net:
     """The model's operations. Nodes that make the tensors `apart` are not merged with others.
 
     `finder` has the first look at the nodes, so that a core can claim those that it has hardware for.
+    With `masks`, truth values are the numbers 0 and 1, and masks and divisions by a count have forms too.
     """
-    model = expand_integer_ops(given)
+    net = _operations(expand_integer_ops(given), apart, finder, masks)
+    if masks and (spelled := spell_for_masks(net, apart)):
+        return _operations(spelled, apart, finder, masks)
+    return net
+
+
+def _operations(model: Specialized, apart: Collection[str], finder: Finder | None, masks: bool) -> Net:
     nodes, barred = model.graph.nodes, {*apart, *model.varying}
     barred |= {node.outputs[0] for op in model.graph.quantizers.values() for node in op.nodes}
     # Nodes that depend on shapes alone have been folded away since the quantisers were spelled.
@@ -90,14 +103,18 @@ def to_net(given: Specialized, apart: Collection[str] = (), finder: Finder | Non
     }
     found |= finder(model, barred) if finder else {}
     found |= find_norms(model, barred | found.keys())
+    found |= find_guards(model, barred) if masks else {}
     barred |= found.keys()
     positions = {name: at for at, node in enumerate(nodes) for name in node.outputs}
 
     used, backwards = set(model.graph.outputs), list[Op]()
     for at, node in reversed(list(enumerate(nodes))):
         if used.intersection(node.outputs):
-            several = found.get(node.outputs[0]) or find_function(model, at, positions, barred)
-            for op in [several] if several else _form(model, node, used)[::-1]:
+            several = found.get(node.outputs[0])
+            if several is None and node.outputs[0]:
+                several = find_function(model, at, positions, barred)
+                several = None if masks and several and is_mask_logic(model, several) else several
+            for op in [several] if several else _form(model, node, used, masks)[::-1]:
                 backwards.append(op)
                 used.update(op.inputs)
 

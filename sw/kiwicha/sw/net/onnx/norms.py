@@ -1,7 +1,7 @@
 """Find the norms that are written out in simpler nodes.
 
 Exporters spell them in many ways, so the nodes are not matched but tried: if they turn some test inputs
-into `gain * (x - mean) / sqrt(variance + epsilon) + shift`, they are that norm.
+into `gain * (x - mean) / sqrt(variance + epsilon) + shift`, they are that norm. An RMS norm has no mean.
 """
 
 from collections.abc import Callable, Collection
@@ -17,21 +17,11 @@ from .runtime import FloatModel, submodel
 from .specialize import Specialized
 
 _MEANS = frozenset(("ReduceMean", "ReduceSum", "GlobalAveragePool"))
+_LENGTHS = frozenset(("ReduceL2", "ReduceSumSquare"))
 _ROOTS = frozenset(("Sqrt", "Pow", "Reciprocal", "ReduceL2"))
 _ARITHMETIC = frozenset(("Add", "Sub", "Mul", "Div"))
-_PARTS = _MEANS | _ROOTS | _ARITHMETIC
-_PARTS |= {
-    "Neg",
-    "Max",
-    "Relu",
-    "Clip",
-    "Cast",
-    "Identity",
-    "Reshape",
-    "Unsqueeze",
-    "Expand",
-    "ReduceSumSquare",
-}
+_PARTS = _MEANS | _LENGTHS | _ROOTS | _ARITHMETIC
+_PARTS |= {"Neg", "Max", "Relu", "Clip", "Cast", "Identity", "Reshape", "Unsqueeze", "Expand"}
 _MOST_NODES, _TOLERANCE = 32, 2e-3
 
 
@@ -45,7 +35,9 @@ def _collapsed(values: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _as_norm(run: Callable[[Array], Array], shape: tuple[int, ...], axes: tuple[int, ...]) -> dict | None:
+def _as_norm(
+    run: Callable[[Array], Array], shape: tuple[int, ...], axes: tuple[int, ...], centred: bool
+) -> dict | None:
     """The gain, shift and epsilon with which `run` is a norm over `axes`, if it is one."""
     rng = np.random.default_rng(0)
     units = [rng.standard_normal(shape) for _ in range(3)]
@@ -63,11 +55,13 @@ def _as_norm(run: Callable[[Array], Array], shape: tuple[int, ...], axes: tuple[
     groups = units[0].mean(axes, keepdims=True).shape
     deviations = np.exp(rng.uniform(np.log(min(max(np.sqrt(epsilon), 1e-3), 1)), 1, groups))
     for deviation in (deviations, deviations.min()):
-        result = run(deviation * (units[1] + rng.uniform(1, 2, groups)))
-        expected = gain * units[1] * deviation / np.sqrt(deviation**2 + epsilon) + shift
+        values = deviation * (units[1] + rng.uniform(1, 2, groups))
+        result, kept = run(values), deviation * units[1] if centred else values
+        expected = gain * kept / np.sqrt((kept**2).mean(axes, keepdims=True) + epsilon) + shift
         if not (np.abs(result - expected) <= _TOLERANCE * (4 * np.abs(gain) + np.abs(shift))).all():
             return None
-    return {"gain": gain, "shift": shift, "epsilon": float(epsilon), "axes": axes} if gain.any() else None
+    fields = {"gain": gain, "shift": shift, "epsilon": float(epsilon), "axes": axes, "centred": centred}
+    return fields if gain.any() else None
 
 
 def _runner(model: Specialized, body: list[Node], argument: str) -> Callable[[Array], Array]:
@@ -79,10 +73,10 @@ def _runner(model: Specialized, body: list[Node], argument: str) -> Callable[[Ar
 
 
 def _norm_after(
-    model: Specialized, mean: Node, later: tuple[Node, ...], barred: Collection[str]
+    model: Specialized, mean: Node, argument: str, later: tuple[Node, ...], barred: Collection[str]
 ) -> Norm | None:
-    """The norm that begins with the node `mean`, among the `later` nodes that depend on its input."""
-    argument, constants = mean.inputs[0], model.graph.constants
+    """The norm of `argument` whose first statistic is `mean`, among the `later` nodes."""
+    constants, centred = model.graph.constants, argument == mean.inputs[0] and mean.op in _MEANS
     shape, inside, made = model.shapes[argument], list[Node](), {argument}
     for node in later:
         name, variables = node.outputs[0], {name for name in node.inputs if name and name not in constants}
@@ -92,23 +86,31 @@ def _norm_after(
         made.add(name)
         body = live_nodes(inside, [name])
         whole = node.op in _ARITHMETIC and model.shapes[name] == shape and mean in body
-        if whole and sum(part.op in _MEANS | _ROOTS for part in body) > 2:
+        if whole and sum(part.op in _MEANS | _ROOTS for part in body) > (2 if centred else 0):
             axes = reduced_axes(Reading(model, mean, set()))
-            if found := _as_norm(_runner(model, body, argument), shape, axes):
+            if found := _as_norm(_runner(model, body, argument), shape, axes, centred):
                 return Norm(inputs=(argument,), output=name, nodes=tuple(body), **found)
         if len(inside) > _MOST_NODES:
             break
     return None
 
 
+def _may_square(node: Node, model: Specialized) -> bool:
+    is_power = node.op == "Pow" and node.inputs[1] in model.graph.constants
+    return is_power or (node.op == "Mul" and node.inputs[0] == node.inputs[1])
+
+
 def find_norms(model: Specialized, barred: Collection[str]) -> dict[str, Norm]:
     """Each norm that is written out, by its result, unless it makes one of the `barred` tensors."""
     nodes, norms, taken = model.graph.nodes, dict[str, Norm](), set[Node]()
     first_reader = {name: at for at, node in reversed(list(enumerate(nodes))) for name in node.inputs}
+    squared = {node.outputs[0]: node.inputs[0] for node in nodes if _may_square(node, model)}
     for node in nodes:
-        if node.op not in _MEANS or node in taken or model.dtypes[node.inputs[0]].kind != "f":
+        if node.op not in _MEANS | _LENGTHS or model.dtypes[node.inputs[0]].kind != "f":
             continue
-        if norm := _norm_after(model, node, nodes[first_reader[node.inputs[0]] :], barred):
-            norms[norm.output] = norm
-            taken.update(norm.nodes)
+        for argument in filter(None, (node.inputs[0], squared.get(node.inputs[0]))):
+            later = nodes[first_reader[argument] :]
+            if node not in taken and (norm := _norm_after(model, node, argument, later, barred)):
+                norms[norm.output] = norm
+                taken.update(norm.nodes)
     return norms

@@ -21,7 +21,7 @@ from .folding import MAX_MODEL_BYTES, check_tensor_size, fold_constants
 from .graph import Graph
 from .qonnx import without_qonnx
 from .runtime import tensors_read
-from .spelling import widen_types
+from .spelling import widen_types, with_steps_first
 
 OLDEST_OPSET = 7
 _NEWEST_SURE_OPSET, _CONVERTED_OPSET = 25, 21
@@ -116,6 +116,7 @@ def read_graph(model: PathLike | onnx.ModelProto, outputs: Sequence[str] | slice
     known = {"", *constants, *(port.name for port in inputs)}
     nodes = live_nodes(_in_order(nodes, known, wanted, source), wanted)
     nodes, quantizers = without_qonnx(model, inputs, widen_types(nodes, constants), constants, source)
+    nodes = [each for node in nodes for each in with_steps_first(node)]
     for node in nodes:
         if node.op == "Loop":
             _check_loop(node, constants, source)

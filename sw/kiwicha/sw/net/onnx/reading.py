@@ -59,8 +59,13 @@ class Reading:
         if (dtype := self.model.dtypes[self.node.outputs[0]]).kind != "f":
             raise NoFormError(f"it computes in {dtype}")
 
+    @property
+    def used_outputs(self) -> tuple[str, ...]:
+        """The node's outputs, with "" for those that nothing reads."""
+        return tuple(name if name in self._used else "" for name in self.node.outputs)
+
     def need_one_output(self, reason: str) -> None:
-        if self._used.intersection(filter(None, self.node.outputs[1:])):
+        if any(self.used_outputs[1:]):
             raise NoFormError(reason)
 
     def make(self, op: type[AnyOp], *at: int, **fields: Any) -> AnyOp:

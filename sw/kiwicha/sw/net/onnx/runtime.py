@@ -38,6 +38,7 @@ class FloatModel:
         del exposed.graph.output[:], exposed.graph.value_info[:]
         exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._tensors)
         _make_products_exact(exposed.graph)
+        _expand_attention_masks(exposed.graph)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -101,6 +102,23 @@ def _make_products_exact(graph: onnx.GraphProto) -> None:
                 values = onnx.numpy_helper.to_array(constants[node.input[at]]).view(np.uint8) ^ 0x80
                 node.input[at] = f"kiwicha:unsigned:{len(graph.initializer)}"
                 graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(values), node.input[at]))
+
+
+def _expand_attention_masks(graph: onnx.GraphProto) -> None:
+    """Give each mask a row for every query. ONNX lets one row serve them all, but onnxruntime does not."""
+    make = onnx.helper.make_node
+    for at, node in reversed(list(enumerate(graph.node))):
+        if (node.op_type, node.domain) != ("Attention", "") or not any(node.input[3:4]):
+            continue
+        one, rows, shape, mask = (f"kiwicha:{role}:{at}" for role in ("one", "rows", "shape", "mask"))
+        given, node.input[3] = node.input[3], mask
+        for each in (
+            make("Expand", [given, shape], [mask]),
+            make("Concat", [rows, one], [shape], axis=0),
+            make("Shape", node.input[:1], [rows], start=-2, end=-1),
+            make("Constant", [], [one], value_ints=[1]),
+        ):
+            graph.node.insert(at, each)
 
 
 def _one_line(error: Exception) -> str:

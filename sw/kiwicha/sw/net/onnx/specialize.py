@@ -16,6 +16,7 @@ from ..frames import Inputs, as_frames
 from ..node import Node, live_nodes
 from .folding import SHAPED_BY, checked_shapes
 from .graph import Graph
+from .products import spell_products
 from .runtime import FloatModel, submodel
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -145,7 +146,16 @@ def specialize(graph: Graph, shapes: Shapes) -> Specialized:
         single = _for_one_frame(graph, batch)
         _check_frames_are_independent(graph, single, shapes, batch)
         graph = single
+    model = _run_once(graph, shapes)
+    constants = dict(model.graph.constants)
+    nodes = tuple(spell_products(model.graph.nodes, model.shapes, model.dtypes, constants, model.varying))
+    if nodes == model.graph.nodes:
+        return model
+    return _run_once(dataclasses.replace(model.graph, nodes=nodes, constants=constants), shapes)
 
+
+def _run_once(graph: Graph, shapes: Shapes) -> Specialized:
+    """Note every tensor's shape, and fold the nodes that depend on shapes alone."""
     made = [name for node in graph.nodes for name in node.outputs if name]
     arrays: dict[str, NDArray[Any]] = {
         port.name: np.ones(shapes[port.name], port.dtype) for port in graph.inputs

@@ -66,6 +66,31 @@ class Speller:
         return nodes
 
 
+def with_steps_first(node: Node) -> list[Node]:
+    """onnxruntime refuses a recurrent node whose batch comes first, so put transposes around a usual one."""
+    if node.op not in ("LSTM", "GRU", "RNN") or not node.attributes.get("layout"):
+        return [node]
+    stem = next(filter(None, node.outputs))
+    inputs, outputs, before, after = list(node.inputs), list(node.outputs), list[Node](), list[Node]()
+
+    def transpose(source: str, target: str, *order: int) -> Node:
+        proto = onnx.helper.make_node("Transpose", [source], [target], perm=order)
+        return Node("Transpose", node.name, (source,), (target,), {"perm": list(order)}, proto, node.op)
+
+    for at, name in enumerate(node.inputs):
+        if name and at in (0, 5, 6):  # the sequence and the states
+            inputs[at] = f"{stem}:in{at}"
+            before.append(transpose(name, inputs[at], 1, 0, 2))
+    for at, name in enumerate(node.outputs):
+        if name:
+            outputs[at] = f"{stem}:out{at}"
+            after.append(transpose(outputs[at], name, *((1, 0, 2) if at else (2, 0, 1, 3))))
+    attributes = node.attributes | {"layout": 0}
+    proto = onnx.helper.make_node(node.op, inputs, outputs, **attributes)
+    usual = Node(node.op, node.name, tuple(inputs), tuple(outputs), attributes, proto, node.op)
+    return [*before, usual, *after]
+
+
 def _kind(array: NDArray[Any]) -> int:
     return onnx.helper.np_dtype_to_tensor_dtype(array.dtype) if array.dtype.kind not in "biuOSU" else 0
 
