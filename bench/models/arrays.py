@@ -21,7 +21,7 @@ ARRAYS = {
 _MINIMAL = {"stream_kib": 4, "filter_kib": 1, "xbar_words": 64, "minimal_filtering": True}
 MINIMAL = {
     "minimal": DlaConfig(vector_size=4, pes=4, data_bits=32, winograd=True, **_MINIMAL),
-    "minimal_wide": DlaConfig(vector_size=4, pes=4, weight_bits=16, **_MINIMAL),
+    "minimal_wide": DlaConfig(vector_size=4, pes=4, weight_bits=16, dsp_chain=4, **_MINIMAL),
     "minimal_many": DlaConfig(
         vector_size=2, pes=16, data_bits=32, activation_bits=8, winograd=True, **_MINIMAL
     ),

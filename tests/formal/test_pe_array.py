@@ -45,10 +45,8 @@ def winograd(p):
     Claim(
         winograd,
         (
-            Planted(_IDENTITY, pe.winograd_dot, "- correction", "+ correction"),
-            Planted(
-                _IDENTITY, pe.winograd_dot, "x1 + weights[2 * pair]", "_cut(x1 + weights[2 * pair], len(x1))"
-            ),
+            Planted(_IDENTITY, pe.Dots.winograd, "- correction", "+ correction"),
+            Planted(_IDENTITY, pe.Dots.winograd, "m, x1 + w0", "m, _cut(x1 + w0, len(x1))"),
         ),
         quick=False,
         # Induction across the whole pipeline shows that the two accumulators are one.

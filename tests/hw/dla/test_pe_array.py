@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kiwicha.hw.config import InputError
-from kiwicha.hw.dla import PEArray, exact_sum_bits
+from kiwicha.hw.dla import PEArray, exact_sum_bits, stored_taps
 from kiwicha.sim.bench import parameters
 from kiwicha.sim.drivers import start
 from kiwicha.sw.dla.blocks import pe_array_reference
@@ -25,6 +25,7 @@ LONGEST = 6
 
 def build(**options):
     widths = {name: options[name] for name in ("activation_bits", "weight_bits", "winograd")}
+    widths["minimal_filtering"] = options.get("minimal_filtering", False)
     sum_bits = exact_sum_bits(products=LONGEST * options["vector_size"], **widths)
     return PEArray(**options, sum_bits=sum_bits, meta=8)
 
@@ -66,6 +67,56 @@ def random_steps(rng, array, windows, depthwise):
     return vectors, weights, {"flush_accumulator": np.isin(range(count), ends), **flags}
 
 
+def random_fours(rng, array, windows):
+    """Paired steps. The first windows have the largest sums, the least, and the largest factors."""
+    lengths = 4 * np.array([LONGEST // 3] * 4 + [*rng.integers(1, LONGEST // 3 + 1, windows)])
+    count, longest = lengths.sum(), lengths[0]
+    vectors = extremes(rng, array.activation_bits, (count, array.vector_size))
+    taps = extremes(rng, array.weight_bits, (3, count // 4, array.pes, array.vector_size))
+    least = -1 << array.weight_bits - 1
+    vectors[: 4 * longest], taps[:, :longest] = -1 << array.activation_bits - 1, least
+    taps[:, longest // 4 : longest // 2], taps[1, 3 * longest // 4 : longest] = ~least, ~least
+    vectors[2 * longest + 2 : 4 * longest : 4] ^= -1
+    weights = stored_taps(taps)[[0, 1, 2, 0]].swapaxes(0, 1).reshape(count, array.pes, -1)
+    # All other flags are ignored, and so is a flush inside a four.
+    flags = {
+        name: rng.random(count) < 0.5 for name in ("keep_maximum", "padding", "emit", "flush_accumulator")
+    }
+    flags["flush_accumulator"][3::4] = np.isin(range(3, count, 4), np.cumsum(lengths) - 1)
+    return vectors, weights, flags
+
+
+def stagger(array, pe):
+    return pe * array.stages // array.pes if array.staggered else 0
+
+
+def expect(array, due, cycle, results, meta):
+    """Note the words of a window's one or two `results`, whose last step the PEs take in `cycle`."""
+    for at, part in enumerate(np.reshape(results, (-1, array.lanes))):
+        second, word = divmod(at, array.words)
+        due[cycle + array.latency + at] = part.tolist(), word, second, meta
+
+
+def add_fours(rng, array, windows, gaps, free, cycles, due, weights_at):
+    """Add paired windows to a scenario. They may end from the cycle `free` on, and the next is returned."""
+    vectors, weights, flags = random_fours(rng, array, windows)
+    sums = pe_array_reference(vectors, weights, **flags, paired=True, winograd=array.winograd)
+    pairs, layout = iter(sums.reshape(-1, 2, array.pes)), array.i.payload.shape()
+    for step, vector in enumerate(vectors):
+        ends = flags["flush_accumulator"][step | 3]
+        while step % 4 == 0 and (rng.random() < gaps or (ends and len(cycles) + 3 + array.lag < free)):
+            cycles.append(idle(array.i))
+        now = {name: values[step] for name, values in flags.items()}
+        now |= {"meta": int(rng.integers(256)), "depthwise": rng.integers(2), "paired": 1}
+        if ends and step % 4 == 3:
+            free = len(cycles) + array.lag + 2 * array.words
+            expect(array, due, len(cycles) + array.lag, next(pairs), now["meta"])
+        for pe, own in enumerate(weights[step]):
+            weights_at[len(cycles) + stagger(array, pe) + array.lag * array.staggered, pe] = own
+        cycles.append((1, pack(layout, vector=join(vector, array.activation_bits), **now)))
+    return free
+
+
 def scenario(array, seed, windows):
     """The inputs of each cycle, and the words due at `o` by cycle. Each mode runs with gaps and without."""
     rng, layout = np.random.default_rng(seed), array.i.payload.shape()
@@ -84,11 +135,9 @@ def scenario(array, seed, windows):
                 cycles.append(idle(array.i))
             if emitting:
                 free = len(cycles) + array.words
-                for word, part in enumerate(next(sums).reshape(array.words, -1)):
-                    due[len(cycles) + array.latency + word] = part.tolist(), word, meta
+                expect(array, due, len(cycles), [next(sums)], meta)
             for pe, own in enumerate(weights[step]):
-                late = pe * array.stages // array.pes if array.staggered else 0
-                weights_at[len(cycles) + late, pe] = own
+                weights_at[len(cycles) + stagger(array, pe), pe] = own
             # An array without the mode ignores the flag.
             mode = depthwise if array.history else rng.integers(2)
             cycles.append(
@@ -99,6 +148,16 @@ def scenario(array, seed, windows):
                     ),
                 )
             )
+        if array.minimal_filtering and not depthwise:
+            free = add_fours(rng, array, windows // 2, gaps, free, cycles, due, weights_at)
+            # A plain window, as soon as it may follow.
+            cycles += [idle(array.i) for _ in range(free - len(cycles))]
+            for pe, own in enumerate(weights[0]):
+                weights_at[len(cycles) + stagger(array, pe), pe] = own
+            plain = pe_array_reference(vectors[:1], weights[:1], True, winograd=array.winograd)
+            expect(array, due, len(cycles), plain, meta=1)
+            vector = join(vectors[0], array.activation_bits)
+            cycles.append((1, pack(layout, vector=vector, flush_accumulator=1, emit=1, meta=1)))
         cycles += [idle(array.i) for _ in range(array.latency + array.words)]
 
     inputs = []
@@ -117,7 +176,12 @@ def words_seen(array, seen):
         if valid
     }
     return {
-        cycle: (split(word["sums"], array.sum_bits, array.lanes), word["word"], word["meta"])
+        cycle: (
+            split(word["sums"], array.sum_bits, array.lanes),
+            word["word"],
+            word.get("second", 0),
+            word["meta"],
+        )
         for cycle, word in words.items()
     }
 
@@ -126,6 +190,43 @@ async def reset(dut, inputs):
     dut.aresetn.value = 0
     await run_verilog(dut, inputs)
     dut.aresetn.value = 1
+
+
+async def check_paired_overflow_and_reset(dut, array):
+    layout, size = array.i.payload.shape(), array.vector_size
+    pause = [{"i": (0, 0)}] * (array.lag + array.latency + 2 * array.words)
+    taps = stored_taps(np.full((3, array.pes, size), -128))[[0, 1, 2, 0]]
+
+    def four(values, **flags):
+        vectors = (join([value] * size, array.activation_bits) for value in values)
+        return [pack(layout, vector=vector, paired=1, **flags) for vector in vectors]
+
+    def cycles(steps):
+        """With each PE's weights in their cycle."""
+        lags = [stagger(array, pe) + array.lag * array.staggered for pe in range(array.pes)]
+        for cycle in range(len(steps) + len(pause)):
+            weights = np.ravel([taps[(cycle - lag) % 4, pe] for pe, lag in enumerate(lags)])
+            payload = pack(layout, weights=join(weights, 8))
+            yield {"i": (1, payload | steps[cycle]) if cycle < len(steps) else (0, payload)}
+
+    # Only the first sum grows with d0, and only the second with d3.
+    least = -1 << array.activation_bits - 1
+    for values in ([least, 0, 0, 0], [0, 0, 0, least]):
+        vectors = np.repeat(values, size).reshape(4, size)
+        each = pe_array_reference(vectors, taps, True, paired=True, winograd=array.winograd).max()
+        fitting = ((1 << array.sum_bits - 1) - 1) // each
+        await run_verilog(dut, cycles(four(values) * fitting))
+        assert not dut.overflow.value
+        await run_verilog(dut, cycles(four(values)))
+        assert dut.overflow.value
+        await reset(dut, pause[:1])
+
+    # A reset drops both results, however far they have come.
+    window = list(cycles(four([1, 2, 3, 4], flush_accumulator=1)))
+    for length in range(1, len(window)):
+        await run_verilog(dut, window[:length])
+        await reset(dut, pause[:1])
+        assert not words_seen(array, await run_verilog(dut, pause))
 
 
 @cocotb.test()
@@ -143,6 +244,9 @@ async def pe_array(dut):
         await run_verilog(dut, [{"i": (1, emit)}, *[{"i": (0, 0)}] * cycles])
         await reset(dut, [{"i": (0, 0)}])
         assert not words_seen(array, await run_verilog(dut, [{"i": (0, 0)}] * array.latency))
+
+    if array.minimal_filtering:
+        await check_paired_overflow_and_reset(dut, array)
 
     # Each PE in turn gets too long a window of the largest products, or of the least.
     layout, size = array.i.payload.shape(), array.vector_size
@@ -175,7 +279,9 @@ ARRAYS = {
     "plain": PLAIN | {"lanes": 2, "stages": 4},
     "winograd": PLAIN | {"vector_size": 8, "lanes": 1, "stages": 2, "staggered": True, "winograd": True},
     "packed": PLAIN | {"activation_bits": 8, "stages": 2, "pack_products": True},
+    "chained": PLAIN | {"vector_size": 8, "dsp_chain": 4},
 }
+ARRAYS["minimal"] = ARRAYS["winograd"] | {"minimal_filtering": True}
 
 
 @pytest.mark.long
@@ -191,11 +297,16 @@ def arrays(draw):
     pes = draw(st.sampled_from([2, 4, 6] if kind == "packed" else [1, 2, 3, 4, 6]))
     divisors = [n for n in range(1, pes + 1) if pes % n == 0]
     widths = st.just(8) if kind == "packed" else st.sampled_from([8, 16, 3])
+    size, weight_bits = draw(st.sampled_from([2, 4, 6] if kind == "winograd" else [1, 3, 4])), draw(widths)
+    may_pair = kind == "plain" or (kind == "winograd" and weight_bits < 16)
+    products = {"plain": size, "winograd": size // 2, "packed": 1}[kind]
     return {
         "pes": pes,
-        "vector_size": draw(st.sampled_from([2, 4, 6] if kind == "winograd" else [1, 3, 4])),
+        "vector_size": size,
         "activation_bits": draw(widths),
-        "weight_bits": draw(widths),
+        "weight_bits": weight_bits,
+        "minimal_filtering": may_pair and draw(st.booleans()),
+        "dsp_chain": draw(st.sampled_from([1, *(n for n in (2, 3, 4) if products % n == 0)])),
         "lanes": draw(st.sampled_from(divisors)),
         "stages": draw(st.sampled_from([n for n in divisors if kind != "packed" or pes // n % 2 == 0])),
         "staggered": draw(st.booleans()),
@@ -223,11 +334,17 @@ def test_winograd_at_each_width(activation_bits, weight_bits):
     check(PLAIN | {"winograd": True, "activation_bits": activation_bits, "weight_bits": weight_bits}, 0)
 
 
+@pytest.mark.parametrize(("winograd", "weight_bits"), [(True, 15), (False, 16)])
+def test_minimal_filtering_at_its_widest(winograd, weight_bits):
+    sizes = {"pes": 2, "vector_size": 2, "winograd": winograd, "weight_bits": weight_bits}
+    check(PLAIN | sizes | {"minimal_filtering": True}, 0)
+
+
 @pytest.mark.parametrize("name", ARRAYS)
 def test_the_verilog_has_the_stated_multipliers(name):
     array = build(**ARRAYS[name])
     assert len(re.findall(r" \* ", emit(array).text)) == array.multipliers
-    assert array.multipliers == {"plain": 16, "winograd": 20, "packed": 8}[name]
+    assert array.multipliers == {"plain": 16, "winograd": 20, "packed": 8, "chained": 32, "minimal": 20}[name]
 
 
 @pytest.mark.parametrize(
@@ -240,6 +357,9 @@ def test_the_verilog_has_the_stated_multipliers(name):
         ({"sum_bits": 16}, "sum_bits must be a whole number from 28"),
         ({"winograd": True, "vector_size": 9}, "must be even"),
         ({"winograd": True, "pack_products": True}, "choose one"),
+        ({"minimal_filtering": True, "winograd": True, "weight_bits": 16}, "factors of 19 bits"),
+        ({"dsp_chain": 3}, "dsp_chain must divide"),
+        ({"dsp_chain": 2, "pack_products": True}, "set dsp_chain=1"),
         ({"pack_products": True}, "8 x 8 bits"),
         ({"pack_products": True, "activation_bits": 8, "stages": 8}, "leaves one over"),
     ],

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from kiwicha.hw.dla import Vectorizer
 from kiwicha.hw.dla.vectorizer import LOOPS
+from kiwicha.sim.bench import parameters
 from kiwicha.sim.drivers import send, start
 from kiwicha.sw.dla.blocks import vectorizer_reference
 from kiwicha.sw.dla.schedule.encoding import packer
@@ -27,11 +28,11 @@ SIZES = {
     "result_words": 128,
     "window_words": 4,
 }
-AT_A_FLUSH = ("result", "pool_first", "pool_last")
+AT_A_FLUSH = ("result", "pool_first", "pool_last", "alone")
 
 
-def block():
-    return Vectorizer(**SIZES, groups=4, meta=3)
+def block(**options):
+    return Vectorizer(**SIZES, **options, groups=4, meta=3)
 
 
 def random_walk(layout):
@@ -43,14 +44,21 @@ def random_walk(layout):
     for axis in "xy":
         # A walk's last window always gives a result.
         walk[f"skip_{axis}"] &= (1 << walk["count"][f"pool_{axis}"]) - 1
+    if "pair" in walk:
+        walk["pair"] = {name: random.getrandbits(1) for name in ("on", "in_pool", "odd")}
+        walk["pair"]["axis"] = random.randrange(3)
     return walk
+
+
+def is_paired(walk):
+    return walk.get("pair", {}).get("on", 0)
 
 
 @cocotb.test()
 async def walks(dut):
     await check_reset(dut, "i_ready", "stepping")
     await start(dut)
-    model = block()
+    model = block(**parameters())
     given, made = model.i.payload.shape(), model.o.payload.shape()
     jobs = [{"walk": random_walk(given["walk"].shape), "meta": random.randrange(8)} for _ in range(60)]
     expected = []
@@ -64,7 +72,7 @@ async def walks(dut):
         holds.append(random.random() < 0.3)
         dut.hold.value = holds[-1]
         await RisingEdge(dut.aclk)
-        assert len(holds) < 50_000
+        assert len(holds) < 100_000
         if dut.o_valid.value:
             seen, (job, step) = fields(made, dut.o_payload.value), expected[len(cycles)]
             names = [name for name in step if step["flush_accumulator"] or name not in AT_A_FLUSH]
@@ -73,26 +81,37 @@ async def walks(dut):
             cycles.append(len(holds) - 1 - model.latency)
 
     # A step comes as soon as the pause after a result, and `hold`, allow.
-    turns = itertools.chain.from_iterable(pool_x_turns(job["walk"]) for job in jobs)
-    for (job, step), ends_row, (cycle, following) in zip(
+    turns = itertools.chain.from_iterable(inner_turns(job["walk"]) for job in jobs)
+    for (job, step), (ends_row, inside_four), (cycle, following) in zip(
         expected, turns, itertools.pairwise(cycles), strict=False
     ):
         if step["end"]:
-            assert following - cycle >= max(SIZES["window_words"], 1 + model.setup)
+            tail = model.pair_tail * is_paired(job["walk"])
+            assert following - cycle >= tail + max(SIZES["window_words"], 1 + model.setup)
+        elif inside_four:
+            assert following == cycle + 1
         else:
             pause = job["walk"]["row_pause" if ends_row else "pause"] * step["emit"]
             assert following == holds.index(False, cycle + pause) + 1
 
 
-def pool_x_turns(walk):
-    """For each step, whether `pool_x` is in its last turn."""
+def inner_turns(walk):
+    """For each step, whether `pool_x` is in its last turn, and whether a four goes on after it."""
+    goes_on = (True, True, True, False) if is_paired(walk) else (False,)
     turns = itertools.product(*(range(walk["count"][name] + 1) for name in reversed(LOOPS)))
-    return (turn[-1 - LOOPS.index("pool_x")] == walk["count"]["pool_x"] for turn in turns)
+    ends_row = (turn[-1 - LOOPS.index("pool_x")] == walk["count"]["pool_x"] for turn in turns)
+    return itertools.product(ends_row, goes_on)
 
 
 @pytest.mark.cocotb
 def test_vectorizer():
-    simulate(block(), __file__)
+    simulate(block(), __file__, "walks", minimal_filtering=False)
+
+
+@pytest.mark.long
+@pytest.mark.cocotb
+def test_vectorizer_with_minimal_filtering():
+    simulate(block(minimal_filtering=True), __file__, "walks", minimal_filtering=True)
 
 
 @given(st.integers(3, 8), st.integers(3, 8), st.integers(1, 3), st.integers(1, 2), st.integers(0, 2))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
 from kiwicha.hw.config import InputError
-from kiwicha.hw.dla import exact_sum_bits, winograd_offset
+from kiwicha.hw.dla import exact_sum_bits, stored_taps, winograd_offset, winograd_pair_offsets
 from kiwicha.sw.dla.blocks import (
     filter_buffers_reference,
     pack_words,
@@ -75,6 +75,24 @@ def test_the_depthwise_mode_is_a_grouped_convolution(seed, pes, winograd):
 
 
 @QUICK
+@given(SEEDS, st.integers(1, 3), st.booleans())
+def test_paired_steps_make_a_convolution(seed, threes, winograd):
+    rng, (outputs, channels, pes) = np.random.default_rng(seed), (6, 4, 3)
+    signal = rng.integers(-999, 999, (outputs + 3 * threes - 1, channels))
+    weights = rng.integers(-128, 128, (3 * threes, pes, channels))
+    expected = onnx_node("Conv", signal.T[None], weights.transpose(1, 2, 0))[0].T
+
+    taps = weights.reshape(threes, 3, pes, channels).swapaxes(0, 1)
+    pair, three, step = np.indices((outputs // 2, threes, 4)).reshape(3, -1)
+    vectors, flush = signal[2 * pair + 3 * three + step], (three == threes - 1) & (step == 3)
+    sums = pe_array_reference(
+        vectors, stored_taps(taps)[step % 3, three], flush, paired=True, winograd=winograd
+    )
+    offsets = np.tile(winograd_pair_offsets(taps).sum(axis=1), (outputs // 2, 1))
+    assert np.array_equal(sums - winograd * offsets, expected)
+
+
+@QUICK
 @given(SEEDS, st.sampled_from([8, 16]))
 def test_words_are_the_little_endian_bytes_of_an_array(seed, bits):
     raw = np.random.default_rng(seed).bytes(512)
@@ -113,6 +131,8 @@ def test_exact_sum_bits_just_hold_the_most_negative_operands(activation_bits, we
         (lambda: pack_words([128], bits=8, word_bits=64), "128 does not fit 8 signed bits"),
         (lambda: pack_words([0.5], bits=8, word_bits=64), "must be integers"),
         (lambda: winograd_offset([1, 2, 3]), "even last axis"),
+        (lambda: stored_taps([1, 2]), "first axis of 3"),
+        (lambda: pe_array_reference([[1]], [[[1]]], True, paired=True), "must come in fours"),
         (lambda: pe_array_reference([[1, 2]], [[1, 2]], True), r"\[step\]\[pe\]\[lane\]"),
         (lambda: pe_array_reference([[1]], [[[1], [1]]], True, depthwise=True), "each of 2 PEs"),
         (lambda: pe_array_reference([[1]], [[[1]]], True, keep_maximum=True, padding=True), "but padding"),

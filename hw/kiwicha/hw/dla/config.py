@@ -58,6 +58,8 @@ class DlaConfig(PortConfig):
     """Each of the array's multipliers makes two products, by Winograd's inner product."""
     minimal_filtering: bool = False
     """Four of the array's products do the work of six in a convolution, by Winograd's F(2, 3)."""
+    dsp_chain: int = 1
+    """Products that the array sums in a row, inside AMD's DSP blocks. A tree of LUTs sums the rows."""
     products: bool = True
     """Loads can transpose a tensor, and make weights of one. Attention needs both."""
     primitives: str = DEFAULT_PRIMITIVES
@@ -93,6 +95,8 @@ class DlaConfig(PortConfig):
             raise InputError("winograd and pack_products are two ways to the same saving; choose one")
         if self.pack_products and (self.weight_bits, self.activation_bits) != (8, 8):
             raise InputError("pack_products is for 8 x 8 bits; set activation_bits=8 and weight_bits=8")
+        multipliers = self.vector_size // 2 if self.winograd else self.vector_size
+        self._require("dsp_chain", powers_of_two(1, 1 if self.pack_products else multipliers))
         if self.minimal_filtering and (reason := self._why_no_minimal_filtering()):
             raise InputError(reason)
         if self.lanes > min(self.vector_size, self.pes):

@@ -88,6 +88,7 @@ class Datapath(wiring.Component):
             winograd=config.winograd,
             pack_products=config.pack_products,
             minimal_filtering=config.minimal_filtering,
+            dsp_chain=config.dsp_chain,
             meta=window,
         )
         self._xbar = Xbar(

@@ -62,8 +62,8 @@ def stored_taps(taps: ArrayLike) -> NDArray[Any]:
 
 
 def _add(left: Any, right: Any, carry: Any) -> Any:
-    """`left + right + carry` as one adder, whatever the synthesis tool."""
-    return (Cat(1, left).as_signed() + Cat(carry, right).as_signed())[1:].as_signed()
+    """One adder with a carry in, which needs no more bits than one without."""
+    return (left + right + carry)[:-1].as_signed()
 
 
 class Fours:

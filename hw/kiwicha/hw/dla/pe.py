@@ -5,13 +5,14 @@ with no logic between, since its own delay takes most of a cycle.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data
 
 from ..arith.packed import packed_products
-from ..pipeline import named, reduce_tree, register, tree_latency
+from ..pipeline import delay, named, reduce_tree, register, tree_latency
 from . import minimal_filtering as minimal
 
 OPERAND_CYCLES = 1
@@ -44,55 +45,74 @@ def operands(m: Module, shared: Any, own: Any, control: Any) -> Signal:
     return held
 
 
-def dot_cycles(*, vector_size: int, winograd: bool) -> int:
-    """Of `dot` or `packed_dots`, or with `winograd` of `winograd_dot`."""
-    multiply, pre_add = 1, 1
-    if winograd:
-        return pre_add + multiply + tree_latency(vector_size // 2)
-    return multiply + tree_latency(vector_size)
-
-
 def _cut(value: Any, bits: int) -> Any:
     return value[:bits].as_signed() if len(value) > bits else value
 
 
-def _total(m: Module, products: Sequence[Any], bits: int) -> Any:
-    """The sum modulo `2**bits`. Parts of it may wrap, as long as the final result fits."""
-    return reduce_tree(m, products, lambda left, right: _cut(left + right, bits), "partial_sum")
+@dataclass(frozen=True)
+class Dots:
+    """Makes inner products modulo `2**bits`. Parts of one may wrap, as long as the whole fits.
 
-
-def dot(m: Module, left: Sequence[Any], right: Sequence[Any], bits: int) -> Any:
-    """The inner product of two lists of registers, modulo `2**bits`."""
-    pairs = enumerate(zip(left, right, strict=True))
-    return _total(m, [_cut(register(m, x * y, f"product_{lane}"), bits) for lane, (x, y) in pairs], bits)
-
-
-def packed_dots(
-    m: Module, values: Sequence[Any], weights: Sequence[Sequence[Any]], bits: int
-) -> list[Signal]:
-    """The `dot` of `values` with each of two PEs' `weights`, from one multiplier a lane."""
-    pairs = [packed_products(m, *factors) for factors in zip(values, *weights, strict=True)]
-    return [_total(m, products, bits) for products in zip(*pairs, strict=True)]
-
-
-def winograd_correction(m: Module, evens: Sequence[Any], odds: Sequence[Any], bits: int) -> Signal:
-    """The sum of `x0 x1`, in the cycle in which `winograd_dot` of the same values wants it."""
-    # Where a PE has its pre-adders, these registers give the values time to reach this row's multipliers.
-    left = [register(m, value, f"even_{pair}") for pair, value in enumerate(evens)]
-    right = [register(m, value, f"odd_{pair}") for pair, value in enumerate(odds)]
-    return dot(m, left, right, bits)
-
-
-def winograd_dot(
-    m: Module, evens: Sequence[Any], odds: Sequence[Any], weights: Sequence[Any], correction: Any, bits: int
-) -> Any:
-    """The sum of `(x0 + w1) (x1 + w0) - x0 x1` over pairs of lanes, which is `x0 w0 + x1 w1 + w0 w1`.
-
-    The caller gives the last subtraction its register.
+    A tree adds up the products, or the sums of rows of `chain` products. In a row, each product comes a
+    cycle after the one before and is added to it, which is what a DSP48's own adder is wired for.
     """
-    left = [register(m, x0 + weights[2 * pair + 1], f"x0_plus_w1_{pair}") for pair, x0 in enumerate(evens)]
-    right = [register(m, x1 + weights[2 * pair], f"x1_plus_w0_{pair}") for pair, x1 in enumerate(odds)]
-    return _cut(dot(m, left, right, bits) - correction, bits)
+
+    bits: int
+    chain: int = 1
+
+    def cycles(self, *, vector_size: int, winograd: bool) -> int:
+        """Of `plain` or `packed`, or with `winograd` of that."""
+        multiply, pre_add = 1, int(winograd)
+        products = vector_size // 2 if winograd else vector_size
+        row = self.chain if self.chain > 1 else 0
+        return pre_add + multiply + row + tree_latency(products // self.chain)
+
+    def _add(self, left: Any, right: Any) -> Any:
+        return _cut(left + right, self.bits)
+
+    def _skewed(self, m: Module, values: Sequence[Any]) -> list[Any]:
+        """Each value as late as its place in its row."""
+        return [delay(m, value, lane % self.chain, f"skewed_{lane}") for lane, value in enumerate(values)]
+
+    def _sum_of_products(self, m: Module, left: Sequence[Any], right: Sequence[Any]) -> Any:
+        sums: list[Any] = []
+        for lane, (x, y) in enumerate(zip(left, right, strict=True)):
+            total = register(m, x * y, f"product_{lane}")
+            if self.chain > 1:
+                total = register(m, sums.pop() + total if lane % self.chain else total, f"row_{lane}")
+            sums.append(total)
+        return reduce_tree(m, [_cut(total, self.bits) for total in sums], self._add, "partial_sum")
+
+    def plain(self, m: Module, left: Sequence[Any], right: Sequence[Any]) -> Any:
+        """The inner product of two lists of registers."""
+        return self._sum_of_products(m, self._skewed(m, left), self._skewed(m, right))
+
+    def packed(self, m: Module, values: Sequence[Any], weights: Sequence[Sequence[Any]]) -> list[Signal]:
+        """That of `values` with each of two PEs' `weights`, from one multiplier a lane."""
+        pairs = [packed_products(m, *factors) for factors in zip(values, *weights, strict=True)]
+        return [reduce_tree(m, products, self._add, "partial_sum") for products in zip(*pairs, strict=True)]
+
+    def correction(self, m: Module, evens: Sequence[Any], odds: Sequence[Any]) -> Any:
+        """The sum of `x0 x1`, in the cycle in which `winograd` of the same values wants it."""
+        # Where a PE has its pre-adders, these registers give the values time to reach this row's multipliers.
+        left = [register(m, value, f"even_{pair}") for pair, value in enumerate(evens)]
+        right = [register(m, value, f"odd_{pair}") for pair, value in enumerate(odds)]
+        return self.plain(m, left, right)
+
+    def winograd(
+        self, m: Module, evens: Sequence[Any], odds: Sequence[Any], weights: Sequence[Any], correction: Any
+    ) -> Any:
+        """The sum of `(x0 + w1) (x1 + w0) - x0 x1` over pairs of lanes, which is `x0 w0 + x1 w1 + w0 w1`.
+
+        The caller gives the last subtraction its register.
+        """
+        # The skew comes first, so that a DSP block can take in one of the two adders.
+        lanes = (self._skewed(m, values) for values in (evens, odds, weights[::2], weights[1::2]))
+        left, right = [], []
+        for pair, (x0, x1, w0, w1) in enumerate(zip(*lanes, strict=True)):
+            left.append(register(m, x0 + w1, f"x0_plus_w1_{pair}"))
+            right.append(register(m, x1 + w0, f"x1_plus_w0_{pair}"))
+        return _cut(self._sum_of_products(m, left, right) - correction, self.bits)
 
 
 def _accumulate(m: Module, term: Any, control: Any, bits: int) -> Signal:

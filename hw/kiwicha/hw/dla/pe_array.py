@@ -75,6 +75,8 @@ class PEArray(wiring.Component):
     `winograd` suits any part, and adds `winograd_offset` of each step's weights to the sums: take that off
     the bias. In the depthwise mode its tap j is weight 2j, and the odd weights are zero.
 
+    `dsp_chain` products in a row are summed inside AMD's DSP blocks, which saves LUTs and adds latency.
+
     With `minimal_filtering`, a window of `paired` steps gives two neighbouring sums of a three-tap filter
     for every four steps. The four come with no gap, and bring the vectors `d0` to `d3` and the weights
     `g0`, `~g2`, `g1` and `g0`. Such a window always emits: the sums of `d0 g0 + d1 g1 + d2 g2`, and straight
@@ -110,6 +112,7 @@ class PEArray(wiring.Component):
         winograd: bool = False,
         pack_products: bool = False,
         minimal_filtering: bool = False,
+        dsp_chain: int = 1,
         meta: ShapeLike = 0,
     ) -> None:
         require_whole("pes", pes, 1, 256)
@@ -120,7 +123,7 @@ class PEArray(wiring.Component):
         self.activation_bits, self.weight_bits = activation_bits, weight_bits
         self.stages, self.staggered = stages, staggered
         self.winograd, self.pack_products = winograd, pack_products
-        self.minimal_filtering = minimal_filtering
+        self.minimal_filtering, self.dsp_chain = minimal_filtering, dsp_chain
         self.lanes = pes if lanes is None else lanes
         self.sum_bits = self._bits_for(_DEFAULT_WINDOW_STEPS) if sum_bits is None else sum_bits
         self._check()
@@ -131,15 +134,16 @@ class PEArray(wiring.Component):
         )
         self.multipliers = (pes + bool(winograd)) * vector_size // (2 if winograd or pack_products else 1)
         self._value_bits = activation_bits + minimal_filtering * minimal.VALUE_GROWTH
-        self._step_bits = exact_sum_bits(
+        step_bits = exact_sum_bits(
             products=vector_size,
             activation_bits=self._value_bits,
             weight_bits=weight_bits + minimal_filtering * minimal.WEIGHT_GROWTH,
             winograd=winograd,
         )
+        self._dots = pe.Dots(step_bits, dsp_chain)
 
         # Cycles from a step at `i` until the first stage has its sum, its window's sum, and its result.
-        self._to_step_sum = pe.OPERAND_CYCLES + pe.dot_cycles(vector_size=vector_size, winograd=winograd)
+        self._to_step_sum = pe.OPERAND_CYCLES + self._dots.cycles(vector_size=vector_size, winograd=winograd)
         self._to_step_sum += pe.TERM_CYCLES if winograd or minimal_filtering else 0
         self._to_window_sum = self._to_step_sum + pe.ACCUMULATE_CYCLES
         self._to_result = self._to_window_sum + pe.MAXIMUM_CYCLES
@@ -175,6 +179,10 @@ class PEArray(wiring.Component):
             raise InputError("winograd and pack_products are two ways to the same saving; choose one")
         if self.winograd and self.vector_size % 2:
             raise InputError(f"winograd pairs the lanes, so vector_size must be even, not {self.vector_size}")
+        products = self.vector_size // 2 if self.winograd else self.vector_size
+        require_divisor("dsp_chain", self.dsp_chain, "a PE's multipliers", products)
+        if self.pack_products and self.dsp_chain > 1:
+            raise InputError("pack_products must part its products before it adds them; set dsp_chain=1")
         if self.pack_products and (self.activation_bits, self.weight_bits) != (8, 8):
             raise InputError("pack_products is for 8 x 8 bits; set activation_bits=8 and weight_bits=8")
         if self.pack_products and self.pes // self.stages % 2:
@@ -245,7 +253,7 @@ class PEArray(wiring.Component):
             held = pe.split(vector, bits)[:: 2 if self.winograd else 1]
             if self.winograd and stage == 0:
                 m.submodules.correction = row = Module()
-                correction = pe.winograd_correction(row, held, odds, self._step_bits)
+                correction = self._dots.correction(row, held, odds)
             elif self.winograd:
                 correction = register(m, correction, f"correction_{stage}")
 
@@ -256,13 +264,11 @@ class PEArray(wiring.Component):
                     held = pe.split(pe.operands(element, shared, values[number], control), bits)
                 if self.pack_products:
                     both = weights, self._weights(m, element, number + 1, steps, pairings)
-                    yield from (
-                        (element, dot) for dot in pe.packed_dots(element, held, both, self._step_bits)
-                    )
+                    yield from ((element, dot) for dot in self._dots.packed(element, held, both))
                 elif self.winograd:
-                    yield element, pe.winograd_dot(element, held, odds, weights, correction, self._step_bits)
+                    yield element, self._dots.winograd(element, held, odds, weights, correction)
                 else:
-                    yield element, pe.dot(element, held, weights, self._step_bits)
+                    yield element, self._dots.plain(element, held, weights)
 
     def _weights(self, m: Module, element: Module, number: int, steps: Steps, pairings: Any) -> list[Any]:
         """A PE's weights, in a register of its own, in the same cycle as its activations."""

@@ -290,7 +290,7 @@ def _tap_step(m: Module, loops: Loops) -> Any:
 def _is_alone(m: Module, walk: Any, loops: Loops) -> Any:
     """Whether this window's pair has no second. It is a cycle old, and a window has four steps or more."""
     last = [Mux(walk.pair.in_pool, loops.last[f"pool_{axis}"], loops.last[axis]) for axis in "xyz"]
-    return register(m, walk.pair.odd & Cat(last).bit_select(walk.pair.axis, 1), "alone")
+    return register(m, walk.pair.on & walk.pair.odd & Cat(last).bit_select(walk.pair.axis, 1), "alone")
 
 
 def _total(stages: Stages, terms: list[Timed], name: str) -> Timed:

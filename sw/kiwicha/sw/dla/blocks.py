@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kiwicha.hw.config import InputError
-from kiwicha.hw.dla.pe_array import history_depth, winograd_offset
+from kiwicha.hw.dla.minimal_filtering import STEPS, TAPS
+from kiwicha.hw.dla.pe_array import history_depth, winograd_offset, winograd_pair_offsets
 from kiwicha.hw.dla.xbar.widths import VALUE_BITS
 
 from .steps import vectorizer_reference
@@ -97,6 +98,20 @@ def _step_sums(vectors: Integers, weights: Integers, depthwise: bool, winograd: 
     return sums + winograd_offset(weights) if winograd else sums
 
 
+def _paired_sums(
+    vectors: Integers, weights: Integers, flushes: NDArray[np.bool_], winograd: bool
+) -> Integers:
+    """Both sums of each window, as the plain products of three taps."""
+    if len(vectors) % STEPS or not np.array_equal(weights[::STEPS], weights[STEPS - 1 :: STEPS]):
+        raise InputError("paired steps must come in fours, with the weights g0, ~g2, g1 and g0")
+    taps = np.stack([weights[::STEPS], weights[2::STEPS], ~weights[1::STEPS]])
+    values = vectors.reshape(-1, STEPS, vectors.shape[1])
+    sums = np.stack([np.einsum("tfpl,ftl->fp", taps, values[:, first : first + TAPS]) for first in (0, 1)])
+    running = (sums + winograd_pair_offsets(taps) if winograd else sums).cumsum(axis=1)
+    windows = np.diff(running[:, flushes[STEPS - 1 :: STEPS]], axis=1, prepend=0)
+    return windows.swapaxes(0, 1).reshape(-1, weights.shape[1])
+
+
 def pe_array_reference(
     vectors: ArrayLike,
     weights: ArrayLike,
@@ -107,11 +122,13 @@ def pe_array_reference(
     padding: ArrayLike = False,
     depthwise: bool = False,
     winograd: bool = False,
+    paired: bool = False,
 ) -> Integers:
     """The sums, `[emit][pe]`, that a `PEArray` with enough `sum_bits` sends out for some valid steps.
 
     `vectors` is `[step][lane]` and `weights` is `[step][pe][lane]`. The flags have a value for each step,
-    or one for all. In the depthwise mode, values before the first step count as zero.
+    or one for all. In the depthwise mode, values before the first step count as zero. If the steps are
+    `paired`, each window sends out two sums, and only `flush_accumulator` counts.
     """
     vectors, weights = _integers("vectors", vectors), _integers("weights", weights)
     if weights.ndim != 3 or vectors.shape != weights.shape[::2]:
@@ -123,6 +140,8 @@ def pe_array_reference(
         np.broadcast_to(np.asarray(flag, bool), len(vectors))
         for flag in (flush_accumulator, emit, keep_maximum, padding)
     )
+    if paired:
+        return _paired_sums(vectors, weights, flushes, winograd)
     ends = np.flatnonzero(flushes)
     running = _step_sums(vectors, weights, depthwise, winograd).cumsum(axis=0)
     windows = np.diff(running[ends], axis=0, prepend=0)

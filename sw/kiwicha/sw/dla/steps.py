@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kiwicha.hw.dla.minimal_filtering import STEPS, STORED_ORDER, TAPS
 from kiwicha.hw.dla.vectorizer import AXES, LOOPS, RESULT_LOOPS, WINDOW_LOOPS
 
 from .network import Array
@@ -21,19 +22,26 @@ def vectorizer_reference(
 ) -> dict[str, Array]:
     """Each field of the steps that a `Vectorizer` with these parameters makes of `walk`, as an array.
 
-    `walk` has the fields of its `i.payload.walk`, in nested dicts. One that is left out is 0.
+    `walk` has the fields of its `i.payload.walk`, in nested dicts. One that is left out is 0. Steps have
+    `paired` and `alone` only if it has `pair`.
     """
 
     def field(*path: str) -> int:
         return walk.get(path[0], 0) if len(path) == 1 else walk.get(path[0], {}).get(path[1], 0)
 
-    counts = {name: field("count", name) + 1 for name in LOOPS}
-    turns = np.indices([counts[name] for name in reversed(LOOPS)]).reshape(len(LOOPS), -1)
-    turn = dict(zip(reversed(LOOPS), turns, strict=True))
-    last = {name: turn[name] == counts[name] - 1 for name in LOOPS}
+    paired, pair_axis = field("pair", "on"), "xyz"[field("pair", "axis")]
+    pair_loop = "pool_" * field("pair", "in_pool") + pair_axis
+    counts = {"read": STEPS if paired else 1} | {name: field("count", name) + 1 for name in LOOPS}
+    turns = np.indices([*reversed(counts.values())]).reshape(len(counts), -1)
+    turn = dict(zip(reversed(counts), turns, strict=True))
+    last = {name: turn[name] == counts[name] - 1 for name in counts}
 
     steps = {name: field("step", name) for name in LOOPS} | {"channel": vector_size}
-    x, y, z = (field("origin", axis) + sum(turn[name] * steps[name] for name in AXES[axis]) for axis in "xyz")
+    at = {
+        axis: field("origin", axis) + sum(turn[name] * steps[name] for name in AXES[axis]) for axis in "xyz"
+    }
+    at[pair_axis] += turn["read"] * (steps[pair_loop] // 2)
+    x, y, z = at.values()
     columns = np.add.outer(x, np.arange(vector_size))
     in_rows = (y >= 0) & (y < field("limit", "y")) & (z >= 0) & (z < field("limit", "z"))
     inside = np.asarray(in_rows)[:, None] & (columns >= 0) & (columns < field("limit", "x"))
@@ -41,15 +49,19 @@ def vectorizer_reference(
     base = np.where((y < 0) | (y >= field("wrap_row")), field("wrapped_base"), field("stream_base"))
 
     pools, window_steps = ("pool_x", "pool_y", "pool_z"), np.prod([counts[name] for name in WINDOW_LOOPS])
-    flush = np.all([last[name] for name in WINDOW_LOOPS], axis=0)
+    flush = np.all([last[name] for name in ("read", *WINDOW_LOOPS)], axis=0)
     pool_last = flush & np.all([last[name] for name in pools], axis=0)
     skipped = (field("skip_x") >> turn["pool_x"] | field("skip_y") >> turn["pool_y"]) & 1
-    filters = (
-        field("filter_base") + turn["group"] * field("window_vectors") + np.arange(len(flush)) % window_steps
-    )
+    taps = np.arange(len(flush)) // counts["read"] % window_steps
+    taps = taps * TAPS + np.take(STORED_ORDER, turn["read"]) if paired else taps
+    filters = field("filter_base") + turn["group"] * field("window_vectors") + taps
     result = field("result_base") + turn["group"] * window_words
     result += sum(turn[name] * field("result_step", name) for name in RESULT_LOOPS)
-    return {
+    of_pairs = {
+        "paired": np.full(len(flush), bool(paired)),
+        "alone": last[pair_loop] & bool(paired and field("pair", "odd")),
+    }
+    return (of_pairs if "pair" in walk else {}) | {
         "address": (base + x + y * field("row_pitch") + z * field("plane_pitch")) % stream_values,
         "mask": (inside << np.arange(vector_size, dtype=np.uint64)).sum(axis=1, dtype=np.uint64),
         "filter": filters % filter_vectors,

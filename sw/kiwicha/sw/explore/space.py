@@ -60,7 +60,12 @@ def default_configs(part: Part, fixed: Mapping[str, Any] | None = None) -> list[
                 continue
             sizes = {"vector_size": products // pes, "pes": pes, "data_bits": 16 * max(pes // share, 2)}
             buffers = {"stream_kib": 2 * kib, "filter_kib": kib}
-            found.append({**base, **sizes, **buffers, "winograd": winograd, **fixed})
+            # As in the presets, an array that is short of DSP blocks saves them in both ways.
+            savings = {
+                "winograd": winograd,
+                "minimal_filtering": winograd and fixed.get("weight_bits", 8) == 8,
+            }
+            found.append({**base, **sizes, **buffers, **savings, **fixed})
     return unique(found)
 
 
