@@ -14,7 +14,7 @@ KINDS = ("product", "product", "product", "move", "transpose", "transpose", "row
 SIZES = (1, 2, 3, 4, 6, 8, 9, 16, 17, 24, 33, 50)
 
 
-class _ProductBuilder(Builder):
+class ProductBuilder(Builder):
     def size(self):
         return int(self.rng.choice(SIZES))
 
@@ -124,7 +124,7 @@ class _ProductBuilder(Builder):
 @functools.cache
 def random_products(seed, config, frames=1):
     """A network, its image for so many frames a job, the tensors to feed it, and the reference's results."""
-    builder = _ProductBuilder(seed, config, frames)
+    builder = ProductBuilder(seed, config, frames)
     made = []
     for _ in range(builder.rng.integers(1, 5)):
         builder.last = builder.grow(builder.rng.choice(KINDS))

@@ -26,7 +26,7 @@ def random_load(sizes, rng):
     to_filters, transposed = map(bool, rng.integers(2, size=2))
     part = Part(rng.integers(3)) if to_filters else Part.WHOLE
     lanes, longest = sizes["lanes"], max(sizes["pes"], sizes["vector_size"])
-    height, width = (int(rng.integers(most // lanes)) for most in (longest, sizes["pes"]))
+    height, width = (int(rng.integers(most // lanes)) for most in (longest, 8 * lanes))
     shape = rng.integers(1, 5), (height + 1) * lanes, (width + 1) * lanes
     values = np.where(rng.random(shape) < 0.3, rng.choice(EDGES, shape), rng.integers(-32768, 32768, shape))
     bits = sizes["weight_bits"] if to_filters else 16

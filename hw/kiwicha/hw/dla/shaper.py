@@ -43,9 +43,17 @@ def _rotate(m: Module, values: list[Any], places: Any, name: str) -> list[Any]:
     return values
 
 
+def widest_block(*, lanes: int, pes: int) -> int:
+    """In words. Each row of a block is a burst, and shorter ones than 8 words leave a memory idle."""
+    return max(pes // lanes, 8)
+
+
 def form_layout(*, lanes: int, pes: int, vector_size: int) -> data.StructLayout:
     """How to shape a load. A transposed block is `width + 1` words wide, with columns of `height + 1`."""
-    sizes = {"width": range(pes // lanes), "height": range(max(pes, vector_size) // lanes)}
+    sizes = {
+        "width": range(widest_block(lanes=lanes, pes=pes)),
+        "height": range(max(pes, vector_size) // lanes),
+    }
     return data.StructLayout({"transposed": 1, **sizes, "part": 2})
 
 

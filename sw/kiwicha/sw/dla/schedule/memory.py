@@ -3,6 +3,7 @@
 The functions take numbers or arrays, so that the tiler can price all its candidates at once.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,16 +18,30 @@ READ_HOLD, WRITE_HOLD = 32, 16
 _BURSTS_IN_FLIGHT = 8
 _LEAST_BYTES = 32
 _ROW_BYTES = 2048
+_BANKS = 8
 _ROW_OPEN = _ROW_CLOSE = 3
 _REFRESH = 782 / (782 - 30 - _ROW_OPEN)
 
 
-def run_cycles(config: DlaConfig, words: Any, stride: Any) -> Any:
-    """Cycles for each run of `words` words, in a series whose runs begin `stride` words apart."""
+def rows_opened(config: DlaConfig, words: int, loops: Sequence[tuple[int, int]]) -> float:
+    """For each run in nested loops of (count, stride), which may return to rows that are still open."""
+    starts = np.zeros(1, np.int64)
+    for count, stride in loops:
+        starts = (np.arange(count)[:, None] * stride + starts).ravel()
+    rows = starts * config.word_bytes // _ROW_BYTES
+    by_bank = rows[np.argsort(rows % _BANKS, kind="stable")]
+    return max(np.count_nonzero(np.diff(by_bank)) / len(rows), words * config.word_bytes / _ROW_BYTES)
+
+
+def run_cycles(config: DlaConfig, words: Any, stride: Any, rows: float | None = None) -> Any:
+    """Cycles for each run of `words` words, in a series whose runs begin `stride` words apart.
+
+    `rows` is how many each opens, if that is known.
+    """
     least, row = max(_LEAST_BYTES // config.word_bytes, 1), _ROW_BYTES / config.word_bytes
-    rows = np.clip(stride, words, words + row) / row
+    opened = np.clip(stride, words, words + row) / row if rows is None else rows
     moved = np.where(stride == words, np.maximum(words, least), np.ceil(words / least) * least)
-    channel = (moved + (_ROW_OPEN + _ROW_CLOSE) * rows) * _REFRESH
+    channel = (moved + (_ROW_OPEN + _ROW_CLOSE) * opened) * _REFRESH
     bursts = np.ceil(words / config.max_burst)
     return np.maximum(channel, (bursts * (LATENCY + least) + words) / _BURSTS_IN_FLIGHT)
 

@@ -14,7 +14,7 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.dla.config import DlaConfig
 from kiwicha.hw.dla.isa import LONGEST_STORE, Isa
 from kiwicha.hw.dla.latencies import latencies
-from kiwicha.hw.dla.shaper import Part
+from kiwicha.hw.dla.shaper import Part, widest_block
 
 from ..network import Array, Layer, Matrices
 from . import memory
@@ -90,13 +90,15 @@ class ProductPlan:
         """The source is loaded transposed, so it must come from memory."""
         self.steps = -(-(product.inner if self.factor else config.pes) // config.vector_size)
         """Of one window."""
+        self._turned_rows = config.lanes * widest_block(lanes=config.lanes, pes=config.pes)
+        """The most that the shaper makes of one block."""
         self.alone = Setting(config.stream_values // config.lanes, stored=True)
         self._costs: dict[Setting, Cost | None] = {}
         self._check()
         # Loads take whole vectors and blocks, which may reach past a tensor's end.
         if operand := self.factor or (self.left if self.turns_source else None):
             reach = max(config.pes, config.vector_size)
-            operand.layout.slack = max(operand.layout.slack, reach * operand.stride + reach)
+            operand.layout.slack = max(operand.layout.slack, reach * operand.stride + MOST_COUNT)
 
     def _check(self) -> None:
         config, product, name = self.config, self.product, f"layer {self.layer.name!r}"
@@ -130,8 +132,10 @@ class ProductPlan:
             groups = min(groups, max(config.filter_vectors // 2 // self.steps, 1))
         unit = config.lanes if self.turns_source else 1
         staging = min(setting.staging // 2, _TILE_WORDS)
+        # Fewer groups leave room for as many rows as make long bursts.
+        wanted = min(self._turned_rows, product.rows) if self.turns_source else 1
         if setting.staging and not self.factor:
-            groups = min(groups, max(staging // ((pes if self.turns_source else 1) * config.window_words), 1))
+            groups = min(groups, max(staging // (wanted * config.window_words), 1))
         if self.other and self.turns_source:
             groups = min(groups, max(config.residual_words // 2 // (pes * config.window_words), 1))
         columns = min(groups * pes, round_up(product.columns, pes))
@@ -148,17 +152,17 @@ class ProductPlan:
             rows = min(rows, config.residual_words // 2 // (1 if self.geometry.per_pixel else words))
         if setting.stored:
             rows = min(rows, _TILE_WORDS // words)
-        if self.turns_source and rows > pes:
-            unit = pes
+        if self.turns_source and rows > self._turned_rows:
+            unit = self._turned_rows
         return max(rows // unit, 1) * unit, columns
 
     def blocks(self, setting: Setting) -> Iterator[Block]:
         """Those that share weights follow each other."""
         most, product, config = self._most(setting), self.product, self.config
         assert most
+        unit = config.lanes if self.turns_source else 1
         for head in range(product.heads):
             breaks = self.left.breaks(head, product.rows) if self.turns_source else []
-            unit = 1 if not self.turns_source else config.lanes if most[0] < config.pes else config.pes
             # The layout gives all operands that share the target's columns the same gaps.
             columns = _cuts(product.columns, self.result.breaks(head, product.columns), most[1], config.pes)
             for each, rows in itertools.product(columns, _cuts(product.rows, breaks, most[0], unit)):
@@ -170,10 +174,11 @@ class ProductPlan:
         if not self.turns_source:
             columns = range(self.product.inner) if self.factor else block.columns
             return self._rows(left, block, columns), Form()
-        width, height = (self._words(min(len(part), pes)) for part in (block.rows, block.columns))
+        across = -(-len(block.rows) // self._turned_rows)
+        width, height = -(-self._words(len(block.rows)) // across), self._words(min(len(block.columns), pes))
         loops = (
             (height * self.config.lanes, left.stride),
-            (-(-len(block.rows) // pes), width),
+            (across, width),
             (self.groups(block), pes * left.stride),
         )
         runs = Runs(left.tensor, left.word(block.head, block.columns.start, block.rows.start), width, loops)

@@ -23,6 +23,8 @@ _PIECE_WORDS = 256
 _NEEDED_SOON = 2
 """Constants for so many computes ahead are never put off."""
 _CONTENDED = memory.READ_HOLD + memory.WRITE_HOLD + memory.TURN_ROUND
+_READ_AHEAD = 32
+"""Cycles of the next load that DRAM serves while the shaper still holds it up."""
 _TINY = 1e-6
 
 
@@ -38,6 +40,16 @@ class Piece:
 @functools.lru_cache(maxsize=4096)
 def _run_cycles(config: DlaConfig, words: int, stride: int) -> float:
     return float(memory.run_cycles(config, words, stride))
+
+
+@functools.lru_cache(maxsize=4096)
+def _block_run_cycles(config: DlaConfig, words: int, loops: tuple[tuple[int, int], ...]) -> float:
+    stride = loops[0][1] if loops else words
+    return float(memory.run_cycles(config, words, stride, memory.rows_opened(config, words, loops)))
+
+
+def _is_shaped(load: Load) -> bool:
+    return load.form.transposed or load.target == Target.FACTOR
 
 
 class _Reader:
@@ -56,7 +68,7 @@ class _Reader:
         self.order: list[Piece] = []
         self.arrived: dict[Load, float] = {}
         self.piece: Piece | None = None
-        self.left = 0.0
+        self.left = self._passable = 0.0
 
     def make_way(self, compute: int) -> None:
         """This compute needs the channel for its writes, so constants that can wait for its end do."""
@@ -75,6 +87,7 @@ class _Reader:
             load, after_computes = queue[0], self._after_computes(queue[0])
             if after_computes < len(retired) and load.after_stores < len(stored):
                 allowed = max(retired[after_computes], stored[load.after_stores]) + self._waits.request
+                allowed = max(allowed, self._passable)
                 if allowed <= now + _TINY:
                     self._take(queue, urgent=queue is queues[0])
                     return math.inf
@@ -91,8 +104,8 @@ class _Reader:
         if self._taken[load] == load.runs.total:
             queue.popleft()
         self.left = runs.count * _run_cycles(self._config, runs.words, runs.stride)
-        if load.form.transposed or load.target == Target.FACTOR:
-            self.left = max(self.left, runs.total) + self._shaping(load.form)
+        if _is_shaped(load):
+            self.left = runs.count * _block_run_cycles(self._config, runs.words, runs.loops)
         after_computes = self._after_computes(load)
         if self.order and (self.order[-1].load, self.order[-1].after_computes) == (load, after_computes):
             before = self.order.pop().runs
@@ -112,7 +125,9 @@ class _Reader:
         if self.piece and self.left <= _TINY:
             load, self.piece = self.piece.load, None
             if self._taken[load] == load.runs.total:
-                self.arrived[load] = now + memory.LATENCY + self._waits.arrival
+                shaping = self._shaping(load.form) if _is_shaped(load) else 0
+                self.arrived[load] = now + memory.LATENCY + self._waits.arrival + shaping
+                self._passable = now + shaping - _READ_AHEAD
 
 
 @dataclass
