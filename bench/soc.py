@@ -6,9 +6,11 @@ Each rate stands beside that of one core of this machine, in processor time. Wit
 """
 
 import logging
+import statistics
 import sys
 import time
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,7 +32,6 @@ from kiwicha.sw.dla import Runner, compile_model
 from kiwicha.sw.lj import LennardJones, run_md
 from kiwicha.sw.simulated import soc_network
 from kiwicha.sw.soc import build_soc_bitstream
-from kiwicha.sw.soc.ecpix5 import DEFAULT_CLOCK_MHZ
 
 T = TypeVar("T")
 DELAY = 50e-6
@@ -39,31 +40,41 @@ STEPS = 100
 
 
 class TimedBoard(UdpDevice):
-    """The simulated SoC, with a stopwatch for its time and one for the host's."""
+    """The simulated SoC, whose clock also runs for as long as the host computes."""
 
-    def __init__(self, core: type[Core], config: Config) -> None:
-        self._network = soc_network(core, config, delay=DELAY)
+    def __init__(self, core: type[Core], config: Config, clock_mhz: float) -> None:
+        self.clock_hz = 1e6 * clock_mhz
+        self._network = soc_network(core, config, clock_mhz=clock_mhz, delay=DELAY)
         wire: Any = SocWire(self._network)
-        self._left_out = 0.0
-        wire.send, wire.receive, self.wait = map(self._not_the_hosts, (wire.send, wire.receive, self.wait))
+        self._host, self._resumed = 0.0, time.thread_time()
+        wire.send, wire.receive = map(self._not_the_hosts, (wire.send, wire.receive))
+        self._timing = False
         super().__init__("the simulated SoC", expect=(core, config), wire=wire, key=self._network.model.key)
         print(f"Opening took the SoC {1e3 * self._network.model.now:.1f} ms", file=sys.stderr)
 
     def _not_the_hosts(self, action: Callable[..., T]) -> Callable[..., T]:
         def uncounted(*arguments: Any) -> T:
-            before = time.process_time() - self._left_out
+            spent = (time.thread_time() - self._resumed) * self._timing
+            self._host += spent
+            self._network.run(spent)
             result = action(*arguments)
-            self._left_out = time.process_time() - before
+            self._resumed = time.thread_time()
             return result
 
         return uncounted
 
     def timed(self, work: Callable[[], T]) -> tuple[T, float, float]:
-        """The result of `work`, the seconds of the core and the link, and those of the host."""
-        soc, host = self._network.model.now, time.process_time() - self._left_out
+        """The result of `work`, its seconds in all, and those in which the host computed."""
+        began, self._host, self._timing, self._resumed = (
+            self._network.model.now,
+            0.0,
+            True,
+            time.thread_time(),
+        )
         result = work()
+        last, self._timing = time.thread_time() - self._resumed, False
         assert self._network.bad_frames == 0
-        return result, self._network.model.now - soc, time.process_time() - self._left_out - host
+        return result, self._network.model.now - began + last, self._host + last
 
 
 def _onnxruntime_seconds(model: onnx.ModelProto, frame: np.ndarray) -> float:
@@ -83,57 +94,52 @@ def _onnxruntime_seconds(model: onnx.ModelProto, frame: np.ndarray) -> float:
     return min(spell() for _ in range(5))
 
 
-def _print_networks(names: Collection[str]) -> None:
-    rows, board = [], TimedBoard(DlaCore, DlaConfig())
-    for name, _, (model, frames) in works(names=names):
-        program, frame = compile_model(model, frames[:4]), frames[-1:]
-        expected = Runner(program, "reference").run(frame).outputs
-        runner, loading, packing = board.timed(lambda: Runner(program, board))  # noqa: B023
-        result, soc, host = board.timed(lambda: runner.run(frame, profile=False))  # noqa: B023
-        assert result.cycles and all(np.array_equal(result.outputs[key], expected[key]) for key in expected)
-        size, core = len(program._image.data), result.cycles / DEFAULT_CLOCK_MHZ / 1e6
-        times = (f"{1e3 * seconds:.2f}" for seconds in (core, soc - core, host))
-        rates = (f"{1 / seconds:.4g}" for seconds in (soc + host, _onnxruntime_seconds(model, frame)))
-        sizes = f"{size / 1e3:,.0f}", f"{size / (loading + packing) / 1e6:.0f}"
-        rows.append([name, result.cycles, *times, *rates, *sizes])
+def _print_networks(names: Collection[str], count: int) -> None:
+    rows, board = [], TimedBoard(DlaCore, config := DlaConfig.preset("medium"), 125)
+    for name, _, (model, samples) in works(names=names):
+        program = compile_model(model, samples[:4], config=config)
+        frames = np.resize(samples, (count, *samples.shape[1:]))
+        expected = Runner(program, "reference", accept_loss=True).run(frames).outputs
+        options = {"room": board.memory_bytes, "accept_loss": True}
+        runner, loading, _ = board.timed(partial(Runner, program, board, **options))
+        many, total, host = board.timed(partial(runner.run, frames, profile=False))
+        assert all(np.array_equal(many.outputs[key], expected[key]) for key in expected)
+        alone = [board.timed(partial(runner.run, frames[:1], profile=False)) for _ in range(min(count, 5))]
+        cycles, size = alone[-1][0].cycles or 0, len(program._image.data)
+        core, one = cycles / board.clock_hz, statistics.median(seconds for _, seconds, _ in alone)
+        rates = (f"{1 / each:.4g}" for each in (core, total / count, _onnxruntime_seconds(model, frames[:1])))
+        times = (f"{1e3 * seconds:.3f}" for seconds in (host / count, one - core))
+        rows.append(
+            [name, cycles, *rates, f"{core * count / total:.1%}", *times, f"{size / loading / 1e6:.0f}"]
+        )
         print(*rows[-1], sep="; ", file=sys.stderr)
-    header = (
-        "network",
-        "cycles",
-        "core, ms",
-        "link, ms",
-        "host, ms",
-        "frames/s",
-        "onnxruntime's",
-        "program, kB",
-        "loads at MB/s",
-    )
-    print_table(header, rows)
+    header = "network", "cycles", "the core's frames/s", "frames/s", "onnxruntime's", "of the core's"
+    print_table((*header, "host, ms a frame", "one frame, ms over the core's", "loads at MB/s"), rows)
 
 
 def networks() -> None:
-    """The first frame after loading, on `small`, held to the reference bit for bit."""
-    _print_networks(("ResNet-8", "DS-CNN"))
+    """200 frames on `medium`, held to the reference bit for bit, and then one at a time."""
+    _print_networks(("ResNet-8", "DS-CNN"), 200)
 
 
 def science() -> None:
-    """The same for the science networks, which is slow: they take 53 million cycles."""
-    _print_networks(SCIENCE)
+    """The same for two frames of the science networks, which is slow."""
+    _print_networks(SCIENCE, 2)
 
 
 def melt() -> None:
     """100 steps of LAMMPS's melt of 4,000 atoms on `small`, with their way in and out."""
-    atoms, expected, board = liquid(10).copy(), liquid(10).copy(), TimedBoard(MdCore, MdConfig())
+    atoms, expected, board = liquid(10).copy(), liquid(10).copy(), TimedBoard(MdCore, MdConfig(), 105)
     run = {"potential": LennardJones(cutoff=2.5, shift=True), "steps": STEPS, "interval": STEPS, "dt": 0.005}
     energy, peer = gromacs_step(atoms, cutoff=2.5, dt=run["dt"])
     truth = run_md(expected, **run, device="reference")
-    log, soc, host = board.timed(lambda: run_md(atoms, **run, device=board))
+    log, total, host = board.timed(lambda: run_md(atoms, **run, device=board))
     assert np.array_equal(atoms.positions, expected.positions) and np.array_equal(log.total, truth.total)
     assert log.cycles and np.array_equal(atoms.get_momenta(), expected.get_momenta())
-    core = log.cycles / DEFAULT_CLOCK_MHZ / 1e6
-    times = (f"{1e3 * seconds:.2f}" for seconds in (core, soc - core, host))
+    core = log.cycles / board.clock_hz
+    times = (f"{1e3 * seconds:.2f}" for seconds in (core, total - core - host, host))
     assert np.isclose(energy / len(atoms), log.potential[0], rtol=1e-4), "GROMACS computed something else"
-    rates = (f"{STEPS / seconds:.0f}" for seconds in (soc + host, core, STEPS * peer))
+    rates = (f"{STEPS / seconds:.0f}" for seconds in (total, core, STEPS * peer))
     header = (
         "cycles",
         "an atom a step",

@@ -1,7 +1,7 @@
 """Hold the C library to Python, without simulating anything twice.
 
-Python's run on the Verilog is recorded. The C library then runs against that record: each of its writes
-must be one that Python made, in the same order, and each read gets what Python got.
+Python's run on the Verilog is recorded. The C library then runs against that record: it must start the same
+jobs on the same memory, and then finds there what Python read.
 """
 
 import ctypes
@@ -11,22 +11,36 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
 from ctypes import CFUNCTYPE, POINTER, byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.sw.device import Device
 from kiwicha.sw.dla import Program, write_c_library
 from kiwicha.sw.dla.network import Feed, Fetch, Grid
 from kiwicha.sw.net.frames import as_frames
 
+_TABLE = DlaCore.register_table(DlaConfig())
+_START, _LOG_FIRST = _TABLE["control"].offset, _TABLE["log_first"].offset
+_REGION = [_TABLE[name].offset for name in ("base", "size", "tensors", "tensors_shift", "reuse_weights")]
+
+
+@dataclass
+class _Job:
+    region: list[int]
+    stored: list[tuple[int, bytes]]
+    loaded: list[tuple[int, bytes]] = field(default_factory=list)
+
 
 class Recorder:
-    """A device that notes the host's writes, and what it read."""
+    """A device that notes its `jobs`, each with what the host wrote before it and read after it."""
 
     def __init__(self, device: Device) -> None:
-        self._device = device
-        self.events: list[tuple[tuple, bytes | None]] = []
+        self._device, self._stored = device, list[tuple[int, bytes]]()
+        self.jobs: list[_Job] = []
         self.registers: dict[int, int] = {}
 
     def __getattr__(self, name: str) -> Any:
@@ -37,16 +51,23 @@ class Recorder:
         return self.registers[offset]
 
     def write_register(self, offset: int, value: int) -> None:
-        self.events.append((("write_register", offset, value), None))
+        if offset in (*_REGION, _LOG_FIRST):
+            self.registers[offset] = value
+        if offset == _START:
+            # A job that runs again for its log does not count.
+            if not self.registers[_LOG_FIRST]:
+                self.jobs.append(_Job([self.registers[each] for each in _REGION], self._stored))
+            self._stored = []
         self._device.write_register(offset, value)
 
     def read_memory(self, address: int, length: int) -> bytes:
         data = self._device.read_memory(address, length)
-        self.events.append((("read_memory", address, length), data))
+        for job in self.jobs[-1:]:
+            job.loaded.append((address, data))
         return data
 
     def write_memory(self, address: int, data: bytes) -> None:
-        self.events.append((("write_memory", address, data), None))
+        self._stored.append((address, data))
         self._device.write_memory(address, data)
 
 
@@ -71,45 +92,45 @@ class Transport(ctypes.Structure):
 
 
 class _Replay:
-    """The callbacks of a transport. `strayed` is the first access that Python did not make.
+    """The callbacks of a transport. `strayed` is the first thing in which a job differed from Python's.
 
     The values that are written may differ by `slack`.
     """
 
-    def __init__(self, record: Recorder, slack: int) -> None:
-        self._slack = slack
-        self._events, self._registers = iter(record.events), record.registers
+    def __init__(self, record: Recorder, memory_bytes: int, slack: int) -> None:
+        self._slack, self._memory = slack, np.zeros(memory_bytes, np.uint8)
+        self._jobs, self._registers, self._written = iter(record.jobs), record.registers, dict[int, int]()
         self.strayed = ""
 
-    def _matches(self, recorded: tuple, event: tuple) -> bool:
-        if recorded[:2] == event[:2] and event[0] == "write_memory" and len(recorded[2]) == len(event[2]):
-            theirs, ours = (np.frombuffer(each[2], "<i2").astype(np.int32) for each in (recorded, event))
-            return abs(theirs - ours).max(initial=0) <= self._slack
-        return recorded == event
-
-    def _find(self, *event: Any) -> bytes | None:
-        for recorded, data in self._events:
-            if self._matches(recorded, event):
-                return data or b""
-        self.strayed = self.strayed or f"{event[0]} at {event[1]:#x}"
-        return None
+    def _run_job(self) -> str:
+        job = next(self._jobs, None)
+        if job is None or job.region != [self._written.get(each) for each in _REGION]:
+            return "registers"
+        for address, data in job.stored:
+            ours = self._memory[address : address + len(data)].view("<i2").astype(np.int32)
+            if abs(ours - np.frombuffer(data, "<i2")).max(initial=0) > self._slack:
+                return f"memory at {address:#x}"
+        for address, data in reversed(job.loaded):
+            self._memory[address : address + len(data)] = np.frombuffer(data, np.uint8)
+        return ""
 
     def read_register(self, _: int, offset: int, value: Any) -> int:
         value[0] = self._registers.get(offset, 0)
         return 0
 
     def write_register(self, _: int, offset: int, value: int) -> int:
-        return _TRANSPORT_ERROR * (self._find("write_register", offset, value) is None)
+        self._written[offset] = value
+        if offset == _START:
+            self.strayed = self.strayed or self._run_job()
+        return _TRANSPORT_ERROR * bool(self.strayed)
 
     def read_memory(self, _: int, address: int, data: int, length: int) -> int:
-        if (found := self._find("read_memory", address, length)) is not None:
-            ctypes.memmove(data, found, length)
-        return _TRANSPORT_ERROR * (found is None)
+        ctypes.memmove(data, self._memory[address : address + length].tobytes(), length)
+        return 0
 
     def write_memory(self, _: int, address: int, data: int, length: int) -> int:
-        return _TRANSPORT_ERROR * (
-            self._find("write_memory", address, ctypes.string_at(data, length)) is None
-        )
+        self._memory[address : address + length] = np.frombuffer(ctypes.string_at(data, length), np.uint8)
+        return 0
 
     def wait(self, _: int, timeout: int) -> int:
         return 0
@@ -147,7 +168,7 @@ def _library() -> ctypes.CDLL:
     """One build serves every configuration, since a program brings its own fingerprint."""
     with tempfile.TemporaryDirectory() as folder:
         write_c_library(folder, virtual_device=False)
-        command = ["cc", "-std=c99", "-O1", "-shared", "-fPIC", "kiwicha.c", "kiwicha_dla.c", "-lm"]
+        command = ["cc", "-std=c99", "-O1", "-shared", "-fPIC", *Path(folder).glob("*.c"), "-ldl", "-lm"]
         subprocess.run([*command, "-o", "library.so"], cwd=folder, check=True)
         library = ctypes.CDLL(f"{folder}/library.so")
     library.kiwicha_message.restype = ctypes.c_char_p
@@ -219,8 +240,8 @@ def check_from_c(
     fed_back = any(
         isinstance(step, Feed) and step.view.source not in program.inputs for step in network.steps
     )
-    replay = _Replay(record, softmax and fed_back)
-    message, _ = _run(file, replay, record.memory_bytes, inputs, outputs, judged=judged)
+    replay = _Replay(record, program.memory_bytes, softmax and fed_back)
+    message, _ = _run(file, replay, program.memory_bytes, inputs, outputs, judged=judged)
     assert not replay.strayed, f"the C library differs from Python in its {replay.strayed}"
     assert not message, f"the C library says: {message}"
 

@@ -1,7 +1,7 @@
 /* Run a compiled program with no Python: classify DEVICE.so PROGRAM FRAMES OUTPUTS
  *
- * FRAMES and OUTPUTS are raw floats, one frame after another. On a Zynq under Linux, give uio:NAME in
- * place of DEVICE.so. */
+ * FRAMES and OUTPUTS are raw floats, one frame after another. In place of DEVICE.so, give uio:NAME on a Zynq
+ * under Linux, or udp:HOST for a board on the network, and then the file of its key last. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,8 +26,15 @@ static void *allocate(size_t bytes) {
     return memory;
 }
 
+static kiwicha_status open_device(kiwicha_transport *transport, char *name, const char *key_file) {
+    if (!strncmp(name, "uio:", 4)) return kiwicha_open_linux(transport, name + 4, NULL);
+    if (strncmp(name, "udp:", 4)) return kiwicha_open_virtual(transport, name, 256 << 20);
+    const char *host = strtok(name + 4, ":"), *port = strtok(NULL, "");
+    return kiwicha_open_udp(transport, host, port ? atoi(port) : 0, key_file);
+}
+
 int main(int count, char **arguments) {
-    if (count != 5) return fprintf(stderr, "usage: classify DEVICE.so PROGRAM FRAMES OUTPUTS\n"), 2;
+    if (count < 5) return fprintf(stderr, "usage: classify DEVICE.so PROGRAM FRAMES OUTPUTS [KEY]\n"), 2;
     FILE *file = open_file(arguments[2], "rb");
     fseek(file, 0, SEEK_END);
     size_t bytes = ftell(file);
@@ -38,24 +45,22 @@ int main(int count, char **arguments) {
 
     kiwicha_transport transport;
     kiwicha_dla *core;
-    const char *device = arguments[1];
-    if (!strncmp(device, "uio:", 4)) check(kiwicha_open_linux(&transport, device + 4, NULL), device);
-    else check(kiwicha_open_virtual(&transport, device, 256 << 20), device);
+    check(open_device(&transport, arguments[1], arguments[5]), arguments[1]);
     check(kiwicha_dla_open(&core, &transport, program, bytes), arguments[2]);
     if (kiwicha_dla_input_size(core, 1) || kiwicha_dla_output_size(core, 1))
         return fprintf(stderr, "this example takes a model with one input and one output\n"), 2;
 
     const size_t inputs = kiwicha_dla_input_size(core, 0), outputs = kiwicha_dla_output_size(core, 0);
-    const size_t batch = kiwicha_dla_batch(core);
-    float *input = allocate(batch * inputs * sizeof(float)), *output = allocate(batch * outputs * sizeof(float));
+    const size_t most = 32 * kiwicha_dla_batch(core); /* within one call, the core never waits for the host */
+    float *input = allocate(most * inputs * sizeof(float)), *output = allocate(most * outputs * sizeof(float));
     FILE *frames = open_file(arguments[3], "rb"), *results = open_file(arguments[4], "wb");
-    for (size_t done = 0, found; (found = fread(input, inputs * sizeof(float), batch, frames)); done += found) {
+    for (size_t done = 0, found; (found = fread(input, inputs * sizeof(float), most, frames)); done += found) {
         const float *given = input;
         const kiwicha_status status = kiwicha_dla_run_frames(core, found, &given, &output);
         for (size_t at = 0; at < found; at++)
             if (kiwicha_dla_is_beyond(core, at))
                 fprintf(stderr, "frame %zu: %s\n", done + at, kiwicha_message(status)), exit(2);
-        check(status, "running a batch");
+        check(status, "running frames");
         fwrite(output, outputs * sizeof(float), found, results);
         for (const float *scores = output; scores < output + found * outputs; scores += outputs) {
             size_t best = 0;

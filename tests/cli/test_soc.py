@@ -15,12 +15,16 @@ import pytest
 from kiwicha.hw.actor import ActorConfig, ActorCore, FeedbackConfig, FeedbackCore
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.hw.lj import EngineConfig, EngineCore, MdConfig, MdCore, PairConfig, PairCore
-from kiwicha.sw.device import UdpDevice, open_device, udp_link
+from kiwicha.sim.soc import SocWire
+from kiwicha.sw.device import UdpDevice, link, open_device
 from kiwicha.sw.device.keys import key_file
 from kiwicha.sw.device.registers import build_options
-from kiwicha.sw.simulated import simulate_soc
+from kiwicha.sw.dla import Runner, write_c_library
+from kiwicha.sw.simulated import simulate_soc, soc_network
 from tests.support import ROOT, kiwicha
+from tests.sw.device.wires import BadWire
 from tests.sw.dla.helpers import tiny_classifier
+from tests.sw.dla.test_stream import FRAMES, compiled, expected, only
 
 DRAM_BYTES = 32 << 20
 FEW_PAIRS = {"pipelines": 1, "filters": 4, "capacity": 256}
@@ -37,7 +41,7 @@ SMALL_CASES = {
 @pytest.fixture(autouse=True)
 def patience(monkeypatch):
     """So that a busy machine fails no test."""
-    monkeypatch.setattr(udp_link, "WAITS", (1, 2, 4, 8, 16, 32))
+    monkeypatch.setattr(link, "PATIENCE", 60)
 
 
 def board_of(core):
@@ -159,11 +163,11 @@ def test_only_a_user_with_the_boards_key_opens_it(tmp_path, monkeypatch):
 
 
 def test_a_silent_board_times_out(monkeypatch):
-    monkeypatch.setattr(udp_link, "WAITS", (0.01, 0.01))
+    monkeypatch.setattr(link, "PATIENCE", 0.1)
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as silent:
         silent.bind(("127.0.0.1", 0))
         outcome = kiwicha("board", "info", f"udp:127.0.0.1:{silent.getsockname()[1]}")
-    assert outcome.status == 1 and "did not answer in 2 attempts" in outcome.stderr
+    assert outcome.status == 1 and "did not answer in 0.1 seconds" in outcome.stderr
 
 
 @pytest.mark.parametrize(
@@ -205,3 +209,41 @@ def test_a_missing_compiler_is_named_at_once(tmp_path, monkeypatch):
     assert "apt install gcc-riscv64-unknown-elf" in cure()
     (tmp_path / "riscv32-none-elf-gcc").touch(mode=0o755)
     assert cure() == ""
+
+
+@pytest.mark.long
+def test_many_frames_take_few_round_trips_and_are_right_on_a_bad_network():
+    program = compiled(config=SMALL_CASES[DlaCore])[1]
+    frames, network = (
+        np.tile(FRAMES, (2, 1))[:128],
+        soc_network(DlaCore, program.config, memory_bytes=DRAM_BYTES),
+    )
+    for share in 0, 0.04:
+        wire = BadWire(SocWire(network, haste=200), seed=3, share=share)
+        with UdpDevice("the SoC", wire=wire, key=network.model.key) as device:
+            result = Runner(program, device, room=DRAM_BYTES).run(frames)
+        assert np.array_equal(only(result.outputs), expected(program, frames))
+        assert result.round_trips <= 32 and bool(device.retries) == bool(share)
+    assert wire.did_every_harm()
+
+
+@pytest.mark.long
+def test_c_runs_frames_over_udp(tmp_path):
+    program = compiled(config=SMALL_CASES[DlaCore])[1]
+    program.save(tmp_path / "program")
+    FRAMES.tofile(tmp_path / "frames")
+    (tmp_path / "other").write_text("0" * 32)
+    write_c_library(tmp_path, program.config, virtual_device=False)
+    sources = ROOT / "examples/dla/classify.c", *tmp_path.glob("*.c")
+    subprocess.run(["cc", "-I.", *sources, "-ldl", "-lm", "-o", "classify"], cwd=tmp_path, check=True)
+    with board_of(DlaCore) as board:
+        refused, done = (
+            subprocess.run(
+                ["./classify", board.device, "program", "frames", "scores", key],
+                cwd=tmp_path,
+                capture_output=True,
+            )
+            for key in ("other", key_file(board.host, board.port))
+        )
+    assert b"another key" in refused.stderr and done.returncode == 0
+    assert np.array_equal(np.fromfile(tmp_path / "scores", np.float32), expected(program).ravel())

@@ -4,21 +4,23 @@ from unittest import mock
 
 from amaranth import Mux, Signal
 
-from kiwicha.hw.boards import memory
-from kiwicha.hw.boards.memory import OnChipMemory
-from kiwicha.hw.boards.targets import RegisterTarget
+from kiwicha.hw.link import on_chip, steps
+from kiwicha.hw.link.on_chip import OnChipMemory
+from kiwicha.hw.link.steps import Steps
 from tests.formal.proof import Claim, Planted, checks
 from tests.formal.rules import Channel, beats, implies, moves, paired, source
 
 CHANNELS = ("aw", "w", "b", "ar", "r")
 
 
-def register_target(p):
-    dut = p.add(RegisterTarget(address_bits=4))
+def queued_steps(p):
+    """Until it gives a core up, which is then reset."""
+    with mock.patch.object(steps, "STEP_WORDS", 2):
+        dut = p.add(Steps(address_bits=4))
     aw, w, b, ar, r = (Channel(dut.m_axil, name) for name in CHANNELS)
-    busy = Signal()
-    p.m.d.sync += busy.eq((busy | dut.port.valid) & ~dut.port.ready)
-    p.assume("the address stands", implies(busy, dut.port.address == p.past(dut.port.address)))
+    waited = Signal(3)
+    p.m.d.sync += waited.eq(Mux(b.valid | r.valid, 0, waited + (waited.any() | aw.valid | ar.valid)))
+    p.assume("the core answers in time", ~waited.all())
     addresses, words, reads = (p.count(moves(a), moves(z), bits=2) for a, z in ((aw, b), (w, b), (ar, r)))
     p.assume(
         "answers follow", implies(b.valid, (addresses != 0) & (words != 0)) & implies(r.valid, reads != 0)
@@ -31,7 +33,7 @@ def register_target(p):
 
 def on_chip_memory(p):
     """For bursts of up to four beats."""
-    with mock.patch.object(memory, "_QUEUED", 2):
+    with mock.patch.object(on_chip, "_QUEUED", 2):
         dut = p.add(OnChipMemory(data_bits=8, size=2))
     bus = dut.s_axi
     aw, w, b, ar, r = (Channel(bus, name) for name in CHANNELS)
@@ -61,8 +63,8 @@ def on_chip_memory(p):
 
 @checks(
     Claim(
-        register_target,
-        (Planted("aw is steady", RegisterTarget.elaborate, "m.If(ready)", "m.If(bus.wready)"),),
+        queued_steps,
+        (Planted("aw is steady", Steps._carry_out, "m.If(ready)", "m.If(bus.wready)"),),
         quick=False,
     ),
     Claim(

@@ -22,7 +22,7 @@ def folder(tmp_path_factory):
     made = tmp_path_factory.getbasetemp() / "loader"
     if not (made / "loader").exists():
         write_c_library(made, virtual_device=False)
-        sources = [Path(__file__).with_name("loader.c"), "kiwicha.c", "kiwicha_dla.c"]
+        sources = [Path(__file__).with_name("loader.c"), *made.glob("*.c")]
         options = ["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-Wno-unused-function", "-I.", *SANITIZERS]
         subprocess.run(["cc", *options, *sources, "-lm", "-o", "loader"], cwd=made, check=True)
         exact = Program.load(FOLDER / "3/exact.program").rescheduled(batch=2)

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from kiwicha.hw.config import InputError
 from kiwicha.sw.device import UdpDevice
-from tests.hw.soc import reference as ref
+from tests.hw.link import reference as ref
+from tests.sw.device.wires import DirectWire, reference_board
 from tests.sw.soc.toy import ADD, TOTAL, open_toy, toy_network
-from tests.sw.soc.wires import DirectWire
 
 WORD = st.integers(0, 2**32 - 1)
 BASE, MARK = 0x40000000, b"untouched"
@@ -62,7 +62,7 @@ def other_network():
 def test_each_request_in_turn_is_answered(other_network, parts):
     def ask(datagram):
         other_network.send(50_000, datagram)
-        reply = other_network.receive(1e-3)[1]
+        reply = other_network.receive(2e-3)[1]
         assert ref.sealed(reply[:-4]) == reply
         return ref.HEADER.unpack_from(reply)
 
@@ -80,13 +80,7 @@ def test_each_request_in_turn_is_answered(other_network, parts):
 class Liar(ref.ReferenceBoard):
     """Sound for `honest` replies. From then on it changes their bytes, and mends the checksum."""
 
-    def __init__(self, honest, changes, length):
-        text = (
-            b'{"format":2,"core":"toy","config":{},"clock_hz":1,"memory_bytes":4096,"streams":{"m_axis_a":2}}'
-        )
-        super().__init__(text)
-        self.targets.access = lambda *_: (ref.DONE, 0)
-        self._honest, self._changes, self._length, self.asked = honest, changes, length, 0
+    _honest, _changes, _length, asked = 0, (), None, 0
 
     def answer(self, datagram):
         self.asked += 1
@@ -109,8 +103,10 @@ class Liar(ref.ReferenceBoard):
     st.none() | st.integers(0, 24),
 )
 def test_any_reply_gives_a_value_or_a_plain_error(honest, changes, length):
+    liar = reference_board(Liar, memory_bytes=4096, streams={"m_axis_a": 2})
+    liar._honest, liar._changes, liar._length = honest, changes, length
     with contextlib.suppress(OSError, InputError):
-        device = UdpDevice("the liar", wire=DirectWire(Liar(honest, changes, length)), key=ref.KEY)
+        device = UdpDevice("the liar", wire=DirectWire(liar), key=ref.KEY)
         if device.memory_bytes >= 3001:
             assert len(device.read_memory(device.memory_base + 1, 3000)) == 3000
         assert 0 <= device.read_register(0) < 2**32

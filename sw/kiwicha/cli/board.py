@@ -9,10 +9,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from kiwicha.hw.boards import BOARDS, find_board
-from kiwicha.hw.boards.protocol import DEFAULT_BAUD
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
-from kiwicha.hw.soc.protocol import DEFAULT_PORT
+from kiwicha.hw.link.protocol import DEFAULT_BAUD, DEFAULT_PORT
 from kiwicha.sw.device import describe_serial_board, describe_udp_board
 from kiwicha.sw.flow.bitstream import default_memory_bytes
 from kiwicha.sw.selftest import self_test

@@ -171,6 +171,8 @@ def _run_command(arguments: argparse.Namespace) -> None:
             "utilization": result.utilization,
             "estimated_cycles": program.estimated_cycles,
         }
+    if result.round_trips is not None:
+        figures["round_trips"] = result.round_trips
     if snr_db is not None:
         figures["check_snr_db"] = round(snr_db, 1)
     if result.traffic:

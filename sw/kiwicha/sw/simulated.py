@@ -7,7 +7,7 @@ import logging
 from kiwicha.hw.boards import BoardSystem
 from kiwicha.hw.config import Config, InputError
 from kiwicha.hw.core import Core
-from kiwicha.hw.soc.protocol import DEFAULT_PORT
+from kiwicha.hw.link.protocol import DEFAULT_PORT
 from kiwicha.sim.board import DIVISOR, Cable, SimulatedBoard
 from kiwicha.sim.library import build_library
 from kiwicha.sim.soc import BOARD_IP, SimulatedSoc, SocModel, SocNetwork, build_soc_library

@@ -8,7 +8,7 @@ from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.hw.dla.isa import BUDGET_BITS, Isa, Target
 from kiwicha.hw.dla.profiler import CAUSES
 from kiwicha.hw.dla.vectorizer import COUNT_BITS
-from kiwicha.sw.dla.runtime.driver import Driver
+from kiwicha.sw.dla.runtime.driver import Driver, packed, unpacked
 from tests.hw.dla.random_chains import short_chains
 from tests.hw.dla.random_layers import CONFIGS, random_program, short_programs
 from tests.hw.dla.test_random_layers import check
@@ -26,9 +26,9 @@ class DlaRig(Rig):
     def load(self, job):
         _, image, fed, self.expected = list(self.programs())[job]
         self.image, base = image, (0x3F40, 0x10FFC, 0x8AA8)[job]
-        self.driver = Driver(self.device, self.config, image, base=base)
-        for tensor, values in fed.items():
-            self.driver.write(tensor, values)
+        Driver(self.device, self.config, image, base=base)
+        for each in image.written:
+            self.device.write_memory(base + each.address, packed(each, fed[each.tensor], 1).tobytes())
         self.registers["base"], self.registers["size"] = base, image.memory_bytes
         self.own = range(base, base + image.memory_bytes)
         source, result = base + image.written[0].address, base + image.read[-1].address
@@ -43,7 +43,9 @@ class DlaRig(Rig):
             super().fail_within(span)
 
     def is_right(self):
-        return np.array_equal(self.driver.read(self.image.read[-1].tensor), self.expected)
+        result = self.image.read[-1]
+        memory = self.device.read_memory(self.own[result.address], 2 * int(result.index.max()) + 2)
+        return np.array_equal(unpacked(result, [memory]), self.expected)
 
     def set_budget(self, cycles):
         self.device.write_memory(self.own[8], cycles.to_bytes(6, "little"))

@@ -18,16 +18,16 @@ NAMES = [name if name in QUICK else pytest.param(name, marks=pytest.mark.long) f
 
 def run(driver, network, fed, expected, label=""):
     """One batch, with each tensor that the host fetches held to the reference."""
-    driver.begin_frame(frames=len(fed[0]), profile=True)
+    group = driver.begin(len(fed[0]), profile=True)
     for on_core, steps in itertools.groupby(network.steps, lambda step: isinstance(step, Layer)):
         if on_core:
-            driver.run(list(steps))
+            group.run(list(steps))
             continue
         for step in steps:
             if isinstance(step, Feed):
-                driver.write(step.target, fed[step.target])
+                group.write(step.target, fed[step.target])
             elif isinstance(step, Fetch):
-                assert np.array_equal(driver.read(step.view.source), expected.read(step.view.source)), label
+                assert np.array_equal(group.read(step.view.source), expected.read(step.view.source)), label
 
 
 def check(config, seed, program=None, **memory):

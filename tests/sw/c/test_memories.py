@@ -2,7 +2,7 @@
 
 import subprocess
 
-from kiwicha.sw.c.transport import transport_files
+from kiwicha.sw.c.sources import transport_files
 from kiwicha.sw.files import write_generated
 from tests.sim.test_virtual import begin_copy
 

@@ -92,7 +92,7 @@ class Kernel:
         flags = ["cc", "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-fPIC"]
         shim = ["-include", Path(__file__).with_name("kernel.h"), f'-DKIWICHA_ROOT="{self.root}"']
         subprocess.run([*flags, *shim, "-c", "kiwicha_linux.c"], cwd=folder, check=True)
-        sources = ["kiwicha_linux.o", "kiwicha.c", "kiwicha_dla.c", "-lm"]
+        sources = ["kiwicha_linux.o", *set(folder.glob("*.c")) - {folder / "kiwicha_linux.c"}, "-ldl", "-lm"]
         subprocess.run([*flags, "-shared", *sources, "-o", "library.so"], cwd=folder, check=True)
 
         def write(descriptor, data, length):

@@ -3,7 +3,7 @@
 The simulation runs inside the line's calls, so that nothing here depends on time.
 """
 
-import functools
+import itertools
 from unittest import mock
 
 import numpy as np
@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 
 from kiwicha.hw.actor import ActorConfig, ActorCore
 from kiwicha.hw.boards import BoardSystem
-from kiwicha.hw.boards.protocol import Space, Status
 from kiwicha.hw.config import InputError
 from kiwicha.sim.board import DIVISOR, Cable
 from kiwicha.sw.device import BoardDevice, Registers, board, describe_serial_board, open_component
-from kiwicha.sw.device.link import Link, Reply
+from kiwicha.sw.device.frames import SerialWire, frame
 from tests.hw.boards.toy import ToyConfig, ToyCore, leave_traces, traces
+from tests.hw.link import reference as ref
 
 MEMORY = 4096
 TABLE = ToyCore.register_table(ToyConfig())
@@ -69,7 +69,8 @@ def line(verilog, monkeypatch):
     verilog.reset()
     line = Line(verilog)
     monkeypatch.setattr(board, "_open_port", lambda *_: line)
-    monkeypatch.setattr(board, "Link", functools.partial(Link, waits=(0,) * 8))
+    ticks = itertools.count()
+    monkeypatch.setattr(SerialWire, "now", lambda _: next(ticks) / 100)
     return line
 
 
@@ -110,7 +111,7 @@ def test_each_side_effect_happens_once_whatever_the_line_does(line, faults, data
 @pytest.mark.parametrize("lost", ["request", "reply"])
 def test_a_lost_byte_costs_one_retry(line, lost):
     device, registers = connect()
-    line.faults = [(5, 1, b""), *[(0, 0, b"")] * (lost == "reply")]
+    line.faults = [(5, 1, b""), *[(0, 0, b"")] * (3 if lost == "reply" else 2)]
     registers["add"] = 7
     assert (registers["total"], device.retries) == (7, 1)
 
@@ -204,8 +205,8 @@ def test_a_session_finds_nothing_of_the_last_one_which_was_never_closed(line):
     first.write_memory(0, b"mine" * (MEMORY // 4))
     first.send("s_axis_in", np.ones((2, 3), np.uint8))
     assert all(leave_traces(first))
-    stranger = board.Link(line, baud=10**9, name="the line")
-    assert stranger.read(Space.MEMORY, 0, 4) == Reply(Status.NO_SESSION, 0, b"")
+    line.write(frame(ref.request(1, 0, ref.MEMORY, 0, 4)))
+    assert ref.HEADER.unpack_from(SerialWire(line).receive(0))[3::2] == (ref.NO_SESSION, 0)
 
     second, _ = connect()
     assert (second.read_memory(0, MEMORY), any(traces(second))) == (bytes(MEMORY), False)

@@ -1,130 +1,165 @@
-"""The host's end of the protocol, against a line that says anything."""
+"""The host's end of the protocol, against the reference board over a bad network."""
 
 import contextlib
-import functools
 import json
-from types import SimpleNamespace
+import random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kiwicha.hw.boards.protocol import Space, Status
 from kiwicha.hw.config import InputError
-from kiwicha.sw.device import board
-from kiwicha.sw.device.link import Frames, Link, frame
+from kiwicha.sw.device import Access, TaskQueue, UdpDevice, check_device
 from kiwicha.sw.device.remote import parse_description
-
-AWKWARD = st.lists(st.sampled_from(b"\x7d\x7e\x5d\x5e\0") | st.integers(0, 255), max_size=40).map(bytes)
-
-
-class Scripted:
-    """Answers each request with the next of `answers`, given the request's first three bytes."""
-
-    def __init__(self, *answers):
-        self.answers, self.requests, self.pending = iter(answers), [], b""
-
-    @property
-    def in_waiting(self):
-        return len(self.pending)
-
-    def read(self, size):
-        taken, self.pending = self.pending[:size], self.pending[size:]
-        return taken
-
-    def write(self, data):
-        self.requests.append(data)
-        self.pending += next(self.answers, lambda _: b"")(Frames().feed(data)[0][:3])
+from tests.hw.link import reference as ref
+from tests.sw.device.wires import FACTS, BadWire, DirectWire, reference_board
 
 
-def link(line):
-    return Link(line, baud=10**9, name="the line", waits=(0, 0, 0))
+def opened(wire):
+    return UdpDevice("the bench", wire=wire, key=ref.KEY)
 
 
-def good(echoed):
-    return frame(echoed + b"\0\2\0hi")
+@pytest.mark.parametrize("first", [0, 2**32 - 100])
+def test_every_request_is_carried_out_once_and_in_order(first):
+    for seed in range(10):
+        board, draw = reference_board(), random.Random(seed)
+        board.expected = first
+        device, written = opened(wire := BadWire(DirectWire(board), seed)), []
+        queue = TaskQueue(device)
+        for _ in range(8):
+            parts, words = [draw.randbytes(61) for _ in range(40)], [draw.getrandbits(32) for _ in range(40)]
+            tasks = [
+                queue.submit(
+                    [
+                        Access.store(61 * n, part),
+                        Access.write(8, word),
+                        Access.read(8),
+                        Access.load(61 * n, 61),
+                    ]
+                )
+                for n, (part, word) in enumerate(zip(parts, words, strict=True))
+            ]
+            assert [task.result() for task in tasks] == [
+                list(each) for each in zip(words, parts, strict=True)
+            ]
+            assert queue.run([Access.load(61 * n, 61) for n in range(40)]) == parts
+            device.write_register_words(8, many := [draw.getrandbits(32) for _ in range(600)])
+            written += words + many
+        assert board.targets.steps.written == written
+        assert wire.did_every_harm() and device.retries
 
 
-def test_a_frame_has_the_check_value_of_crc_32():
-    assert frame(b"123456789") == b"~123456789" + (0xCBF43926).to_bytes(4, "little") + b"~"
-    assert frame(b"~}").startswith(b"~}^}]")
+def test_a_good_network_needs_no_retry_and_a_task_takes_one_round_trip():
+    device = opened(DirectWire(reference_board()))
+    before, stores = device.round_trips, [Access.store(0, bytes(8000))] * 20
+    TaskQueue(device).run([*stores, *[Access.read(0), Access.wait(9)] * 100, Access.load(0, 99)])
+    assert (device.retries, device.round_trips - before) == (0, 1)
 
 
-@given(st.lists(st.tuples(AWKWARD, AWKWARD.filter(len)), max_size=4), st.integers(1, 30))
-def test_frames_are_found_between_noise_in_any_pieces(parts, piece):
-    line, frames = b"".join(noise + frame(content) for noise, content in parts), Frames()
-    found = [each for at in range(0, len(line), piece) for each in frames.feed(line[at : at + piece])]
-    assert found == [content for _, content in parts]
+def test_step_numbers_wrap_and_a_full_queue_is_waited_for():
+    board = reference_board()
+    queue = TaskQueue(opened(DirectWire(board)))
+    for turn in range(140):
+        tasks = [queue.submit([Access.write(0, turn + n), *[Access.read(0)] * 255]) for n in range(2)]
+        assert [task.result()[-1] for task in tasks] == [turn, turn + 1]
+    assert len(board.targets.steps.results) > 1 << 16
+    tasks = [queue.submit([Access.read(0)] * 256) for _ in range(3)]
+    with pytest.raises(OSError, match="dropped"):
+        tasks[0].result()
 
 
-@given(AWKWARD.filter(len), st.data())
-def test_a_changed_or_lost_byte_never_gives_other_content(content, data):
-    line = frame(content)
-    at, other = data.draw(st.integers(0, len(line) - 1)), data.draw(st.binary(max_size=1))
-    assert Frames().feed(line[:at] + other + line[at + 1 :]) in ([], [content])
+def test_loads_that_came_before_the_job_ended_are_made_again(monkeypatch):
+    """The first read of results finds none and its reply is lost, so only the second tells of the end."""
+    board = reference_board()
+    device, steps = opened(wire := DirectWire(board)), board.targets.steps
+    steps.irq, answer = False, board.answer
+    task = TaskQueue(device).submit([Access.wait(10**6), Access.load(0, 4)])
+
+    def lose_the_results_and_then_end(datagram):
+        reply = answer(datagram)
+        if steps.irq or datagram[12] != ref.MEMORY << 1:
+            return reply if steps.irq else None
+        board.memory[:4], steps.irq = b"done", True
+        return reply
+
+    monkeypatch.setattr(wire.board, "answer", lose_the_results_and_then_end)
+    assert task.result() == [b"done"]
 
 
-@given(AWKWARD, AWKWARD)
-def test_any_reply_is_ignored_or_consistent(noise, rest):
-    line = Scripted(lambda echoed: noise + frame(echoed + rest), good)
-    reply = link(line).read(Space.MEMORY, 0, 2)
-    assert len(reply.data) == reply.count <= 2
-    assert reply.count == 2 or reply.status != Status.DONE
-    assert len(set(line.requests)) == 1
+def test_a_write_that_failed_is_noticed_though_its_reply_is_lost(monkeypatch):
+    board = reference_board()
+    device, answer = opened(DirectWire(board)), board.answer
+    del board.memory[4096:]
+    monkeypatch.setattr(board, "answer", lambda sent: (answer(sent), None)[sent[12] == ref.MEMORY << 1 | 1])
+    with pytest.raises(OSError, match="memory of the board on the bench does not answer"):
+        TaskQueue(device).run([Access.store(4096, b"lost"), Access.read(0)])
 
 
-@pytest.mark.parametrize(
-    "bad",
-    [
-        lambda echoed: b"",
-        lambda echoed: good(echoed)[:-3],
-        lambda echoed: frame(bytes([echoed[0] ^ 1]) + echoed[1:] + b"\0\2\0no"),
-        lambda echoed: frame(echoed + b"\0\1\0n"),
-        lambda echoed: frame(echoed + b"\0\2\0nope"),
-        lambda echoed: frame(echoed + b"\x09\2\0no"),
-    ],
-    ids=["silence", "cut short", "stale", "too few", "too long", "unknown status"],
-)
-def test_the_same_request_goes_again(bad):
-    line = Scripted(bad, good)
-    host = link(line)
-    assert host.read(Space.MEMORY, 0, 2).data == b"hi"
-    assert line.requests[0] == line.requests[1]
-    assert host.retries == 1
+@pytest.mark.parametrize("error", [None, KeyboardInterrupt])
+def test_a_request_that_was_given_up_is_not_carried_out_under_a_later_ones_number(monkeypatch, error):
+    board, held = reference_board(), []
+    device = opened(wire := DirectWire(board))
+
+    def hold(datagram):
+        held.append(datagram)
+        if error:
+            raise error
+
+    with monkeypatch.context() as patch, pytest.raises(error or TimeoutError):
+        patch.setattr(wire, "send", hold)
+        device.write_register(0, 1)
+    wire.send(held[0])
+    device.write_register(0, 2)
+    assert (board.targets.steps.written, device.read_register(0)) == ([1, 2], 2)
 
 
-def test_a_port_that_babbles_times_out_in_bounded_memory():
-    line = Scripted()
-    line.read = lambda size: b"$GPGGA,123519" * 500
-    host = link(line)
-    with pytest.raises(TimeoutError, match="the line did not answer in 3 attempts"):
-        host.read(Space.DESCRIPTION, 0, 4)
-    assert len(host._frames._partial) < 3000
+def test_a_replay_of_an_old_session_does_nothing(monkeypatch):
+    board, seen = reference_board(), []
+    wire, send = DirectWire(board), DirectWire.send
+    monkeypatch.setattr(wire, "send", lambda datagram: (seen.append(datagram), send(wire, datagram))[1])
+    old = opened(wire)
+    old.write_register(0, 1)
+    new = opened(DirectWire(board))
+    for datagram in seen:
+        board.answer(datagram)
+    new.write_register(0, 2)
+    with pytest.raises(OSError, match="taken by another program"):
+        old.write_register(0, 3)
+    assert board.targets.steps.written == [1, 2]
+
+
+@pytest.mark.parametrize(("state", "words"), [(0, "is still being trained"), (2, "failed its training")])
+def test_dram_that_is_not_ready_is_not_used(state, words):
+    board = reference_board()
+    board.memory_state = state
+    with pytest.raises(OSError, match=words):
+        opened(DirectWire(board))
+    assert board.session is None
+
+
+def test_another_version_is_refused():
+    with pytest.raises(InputError, match="another version of the protocol"):
+        opened(DirectWire(reference_board(format=2)))
 
 
 JSON = st.recursive(
-    st.none() | st.integers(-2, 2) | st.text(max_size=2),
+    st.none() | st.integers(-2, 3) | st.text(max_size=2),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner, max_size=2),
 )
-FACTS = {"format": 1, "core": "a", "config": {}, "clock_hz": 0, "memory_bytes": 0, "streams": {"s": 1}}
 
 
 @given(st.sampled_from(list(FACTS)), JSON)
 def test_a_strange_description_is_refused_or_usable(key, value):
     with contextlib.suppress(InputError):
-        found = parse_description(json.dumps({**FACTS, key: value}).encode(), "port", 1)
-        assert key != "format" or value == 1
-        assert isinstance(found.memory_bytes, int)
+        found = parse_description(json.dumps({**FACTS, key: value}).encode(), "port")
+        assert key != "format" or value == FACTS["format"]
+        assert found.memory_bytes >= 0
         assert all(size > 0 for size in found.streams.values())
 
 
-def test_a_silent_port_names_the_others(monkeypatch):
-    ports = [
-        SimpleNamespace(device=name, vid=vid) for name, vid in [("usb0", 1), ("usb2", 1), ("onboard", None)]
-    ]
-    monkeypatch.setattr("serial.tools.list_ports.comports", lambda: ports)
-    silent = SimpleNamespace(write=len, read=lambda _: b"", in_waiting=0, close=lambda: None)
-    monkeypatch.setattr(board, "_open_port", lambda *_: silent)
-    monkeypatch.setattr(board, "Link", functools.partial(Link, waits=(0.01,)))
-    with pytest.raises(TimeoutError, match=r"did not answer.*other USB serial ports are usb2$"):
-        board.BoardDevice("usb0")
+@pytest.mark.parametrize(
+    "name", ["udp", "udp:", "udp::1", "udp:a:", "udp:a:0", "udp:a:65536", "udp:a:b", "udp:a:٣"]
+)
+def test_there_is_no_default_address_and_a_bad_one_is_refused(name):
+    with pytest.raises(InputError, match="udp:HOST"):
+        check_device(name)

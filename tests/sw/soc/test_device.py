@@ -5,15 +5,13 @@ import random
 import numpy as np
 import pytest
 
-from kiwicha.hw.boards.protocol import Space
 from kiwicha.hw.config import InputError
-from kiwicha.sim.soc import SocWire
 from kiwicha.sim.soc.network import ethernet_frame
 from kiwicha.sw.device import Registers, UdpDevice, check_memory
-from kiwicha.sw.device.udp_link import UdpLink
 from tests.hw.boards.toy import ToyConfig, ToyCore, leave_traces, traces
+from tests.hw.link import reference as ref
+from tests.sw.device.wires import BadWire
 from tests.sw.soc.toy import ADD, HANG, LENGTH, MEMORY_BYTES, TOTAL, open_toy, toy_network, wire_to
-from tests.sw.soc.wires import BadWire
 
 pytestmark = pytest.mark.long
 
@@ -110,9 +108,11 @@ def test_a_session_finds_nothing_of_the_last_one(network, button):
 def test_a_host_that_does_not_wait_for_the_wiping_gets_nothing_sooner(network):
     first = open_toy(network)
     first.write_memory(last := first.memory_base + MEMORY_BYTES - 4, b"mine")
-    link = UdpLink(SocWire(network, port=50_001), name="the toy")
-    link.open(network.model.key)
-    assert link.read(Space.MEMORY, last, 4).data == bytes(4)
+    network.send(50_001, ref.request(9, 0, ref.DESCRIPTION))
+    expected = ref.HEADER.unpack_from(network.receive(1e-3)[1])[2]
+    network.send(50_001, ref.request(9, expected, ref.SESSION, data=network.model.key))
+    network.send(50_001, ref.request(9, expected + 1, ref.MEMORY, last, 4))
+    assert [network.receive(1)[1][16:-4] for _ in range(2)] == [b"", bytes(4)]
 
 
 def test_a_wrong_key_opens_nothing_and_disturbs_no_one(network):

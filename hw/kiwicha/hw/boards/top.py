@@ -12,10 +12,10 @@ from amaranth.lib.cdc import FFSynchronizer
 
 from ..config import InputError
 from ..core import Core
+from ..link.protocol import DEFAULT_BAUD
+from ..link.targets import RESET_CYCLES
 from .pll import Pll
-from .protocol import DEFAULT_BAUD
 from .system import BoardSystem
-from .targets import RESET_CYCLES
 
 DEFAULT_CLOCK_MHZ = 50
 _LEAST_DIVISOR, _BAUD_TOLERANCE = 8, 0.02

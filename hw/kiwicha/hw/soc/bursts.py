@@ -15,8 +15,9 @@ from amaranth.utils import exact_log2
 from ..bus import Axi
 from ..parameters import powers_of_two, require_among
 from ..pipeline import Queue, Skid
-from .protocol import PAGE_BYTES
 
+PAGE_BYTES = 4096
+"""No burst may cross a multiple of this."""
 _PAGE_BITS = exact_log2(PAGE_BYTES)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from ctypes import c_char_p, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
-from kiwicha.hw.soc.protocol import KEY_WORDS
+from kiwicha.hw.link.protocol import KEY_WORDS
 
 from .. import verilator
 from ..cache import cached

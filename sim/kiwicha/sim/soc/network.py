@@ -67,6 +67,13 @@ class SocNetwork:
                 self._take(frame)
         return arriving.popleft()[1:]
 
+    def run(self, seconds: float) -> None:
+        """Let time pass while the host is busy. What arrives waits for it."""
+        end = self.model.now + seconds
+        while self.model.now < end:
+            if frame := self.model.run(end):
+                self._take(frame)
+
     def _take(self, frame: bytes) -> None:
         body, checksum = frame[len(_PREAMBLE) : -4], int.from_bytes(frame[-4:], "little")
         whole = frame.startswith(_PREAMBLE) and len(body) >= _LEAST_FRAME and zlib.crc32(body) == checksum

@@ -24,6 +24,10 @@ const char *kiwicha_message(kiwicha_status status) {
         return "the core has an earlier instruction set: build it again with `kiwicha synth dla` or `kiwicha verilog dla`";
     case KIWICHA_BEYOND_PROGRAM:
         return "a frame is beyond the program, and its results have poor accuracy: calibrate on frames like it";
+    case KIWICHA_NO_ANSWER: return "the board does not answer: check its address, its bitstream and its link";
+    case KIWICHA_WRONG_KEY: return "the board has another key, or the key's file cannot be read";
+    case KIWICHA_BOARD_TAKEN: return "the board was reset or taken by another program; start again";
+    case KIWICHA_BAD_MEMORY: return "the board's memory does not work; press its reset button";
     }
     return "unknown status";
 }
@@ -48,7 +52,8 @@ kiwicha_status kiwicha_start(const kiwicha_transport *t) {
     return t->write_register(t->context, KIWICHA_CONTROL, KIWICHA_CONTROL_START_MASK);
 }
 
-static kiwicha_status poll_until_done(const kiwicha_transport *t, uint64_t timeout_cycles) {
+kiwicha_status kiwicha_wait(const kiwicha_transport *t, uint64_t timeout_cycles) {
+    if (t->wait) return t->wait(t->context, timeout_cycles);
     /* A read takes at least four of the core's cycles. */
     for (uint64_t reads = 0; reads <= timeout_cycles / 4; reads++) {
         uint32_t events;
@@ -61,7 +66,7 @@ static kiwicha_status poll_until_done(const kiwicha_transport *t, uint64_t timeo
 kiwicha_status kiwicha_finish(const kiwicha_transport *t, uint64_t timeout_cycles, uint64_t *cycles,
                               uint32_t *errors) {
     uint32_t low, high;
-    TRY(t->wait ? t->wait(t->context, timeout_cycles) : poll_until_done(t, timeout_cycles));
+    TRY(kiwicha_wait(t, timeout_cycles));
     TRY(t->read_register(t->context, KIWICHA_CYCLES_LOW, &low));
     TRY(t->read_register(t->context, KIWICHA_CYCLES_HIGH, &high));
     *cycles = (uint64_t)high << 32 | low;

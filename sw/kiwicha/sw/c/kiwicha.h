@@ -22,7 +22,11 @@ typedef enum {
     KIWICHA_OUT_OF_RANGE = 9,
     KIWICHA_OLD_PROGRAM = 10,
     KIWICHA_OLD_CORE = 11,
-    KIWICHA_BEYOND_PROGRAM = 12
+    KIWICHA_BEYOND_PROGRAM = 12,
+    KIWICHA_NO_ANSWER = 13,
+    KIWICHA_WRONG_KEY = 14,
+    KIWICHA_BOARD_TAKEN = 15,
+    KIWICHA_BAD_MEMORY = 16
 } kiwicha_status;
 
 /* What a status means, in one line. */
@@ -52,11 +56,15 @@ kiwicha_status kiwicha_open_virtual_on(kiwicha_transport *transport, const char 
 /* Under Linux: the UIO device `name`, with the u-dma-buf `buffer` as its memory (if NULL, that of the same
  * name). KIWICHA_BAD_STATE means that another program has them. */
 kiwicha_status kiwicha_open_linux(kiwicha_transport *transport, const char *name, const char *buffer);
+/* A board on the network, at `port`, or at the usual one if that is 0. `key_file` is the one that was named when
+ * its bitstream was built. Opening takes the board from any other program, and wipes it. */
+kiwicha_status kiwicha_open_udp(kiwicha_transport *transport, const char *host, uint32_t port, const char *key_file);
 void kiwicha_close(kiwicha_transport *transport);
 
 /* Check that the transport is whole, and leads to this core in this configuration. */
 kiwicha_status kiwicha_identify(const kiwicha_transport *transport, uint32_t identity, uint32_t config);
 kiwicha_status kiwicha_start(const kiwicha_transport *transport);
+kiwicha_status kiwicha_wait(const kiwicha_transport *transport, uint64_t timeout_cycles);
 /* Wait for the job. Gives its cycles, and the error flags, which it clears. A flag is KIWICHA_CORE_ERROR. */
 kiwicha_status kiwicha_finish(const kiwicha_transport *transport, uint64_t timeout_cycles, uint64_t *cycles,
                               uint32_t *errors);

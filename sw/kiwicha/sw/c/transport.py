@@ -1,30 +1,13 @@
-"""The files of the C library that every core shares."""
+"""Write a core's C library into a folder."""
 
-from importlib import resources
 from pathlib import Path
 
-from kiwicha.hw.bus import control_table
 from kiwicha.hw.config import Config
 from kiwicha.hw.core import Core
 
 from ..device import device_library
 from ..files import PathLike, check_writable, write_generated
-
-
-def packaged(package: str, *names: str) -> dict[str, bytes]:
-    """Source files that ship in `package`, by file name."""
-    return {Path(name).name: resources.files(package).joinpath(name).read_bytes() for name in names}
-
-
-def transport_files() -> dict[str, bytes]:
-    common = control_table(identity=b"", fingerprint=0, errors=(), registers=())
-    return {
-        **packaged(
-            "kiwicha.sw.c", "kiwicha.h", "kiwicha_try.h", "kiwicha.c", "kiwicha_virtual.c", "kiwicha_linux.c"
-        ),
-        **packaged("kiwicha.sim", "harness/kiwicha_device.h"),
-        "kiwicha_control_registers.h": common.c_header("kiwicha").encode(),
-    }
+from .sources import transport_files
 
 
 def write_library(

@@ -14,12 +14,16 @@ from .opening import (
 from .protocol import Device, memory_base
 from .registers import CoreError, Registers, build_options
 from .remote import BoardDescription
+from .tasks import Access, Task, TaskQueue
 from .udp import UdpDevice, describe_udp_board
 
 __all__ = [
+    "Access",
     "Device",
     "LinuxDevice",
     "Registers",
+    "Task",
+    "TaskQueue",
     "check_memory",
     "describe_serial_board",
     "describe_udp_board",

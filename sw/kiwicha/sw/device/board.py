@@ -5,12 +5,17 @@ import errno
 import os
 from typing import Any
 
-from kiwicha.hw.boards.protocol import DEFAULT_BAUD, DESCRIPTION_BYTES, FORMAT, Space
 from kiwicha.hw.config import Config, InputError
 from kiwicha.hw.core import Core
+from kiwicha.hw.link.protocol import DEFAULT_BAUD
 
-from .link import Link
+from .frames import SerialWire
+from .link import KEY_BYTES, Link
 from .remote import BoardDescription, RemoteDevice, parse_description
+
+_FIRST_WAIT = 0.25
+_BITS_A_BYTE = 20
+"""On the line, if every byte needs an escape."""
 
 
 def _open_port(port: str, baud: int) -> Any:
@@ -40,17 +45,20 @@ def _other_ports(port: str) -> str:
     return f". The other USB serial ports are {', '.join(others)}" if others else ""
 
 
-def _describe(link: Link, port: str) -> BoardDescription:
+def _link(wire: SerialWire, port: str, baud: int) -> Link:
+    advice = f"; check that it holds a bitstream of this version of Kiwicha, built for {baud} baud"
     try:
-        return parse_description(link.read(Space.DESCRIPTION, 0, DESCRIPTION_BYTES).data, port, FORMAT)
+        return Link(
+            wire, name=port, advice=advice, first_wait=_FIRST_WAIT, seconds_a_byte=_BITS_A_BYTE / baud
+        )
     except TimeoutError as error:
         raise TimeoutError(f"{error}{_other_ports(port)}") from None
 
 
 def describe_serial_board(port: str, *, baud: int = DEFAULT_BAUD) -> BoardDescription:
     """What the board on `port` holds. This opens no session, and changes nothing."""
-    with contextlib.closing(_open_port(port, baud)) as line:
-        return _describe(Link(line, baud=baud, name=port), port)
+    with contextlib.closing(SerialWire(_open_port(port, baud))) as wire:
+        return parse_description(_link(wire, port, baud).description, port)
 
 
 class BoardDevice(RemoteDevice):
@@ -64,26 +72,10 @@ class BoardDevice(RemoteDevice):
     def __init__(
         self, port: str, *, baud: int = DEFAULT_BAUD, expect: tuple[type[Core], Config] | None = None
     ) -> None:
-        self.port, self._line = port, _open_port(port, baud)
-        self._link = link = Link(self._line, baud=baud, name=port)
+        self.port, self._wire = port, (wire := SerialWire(_open_port(port, baud)))
         try:
-            self._learn(_describe(link, port), expect)
-            self._checked(link.write(Space.SESSION, 0, b""), "a session")
-            self._await_wiping()
-            if expect:
-                self._require_fingerprint(*expect)
+            self._learn(_link(wire, port, baud), expect)
+            self._open(bytes(KEY_BYTES), expect)
         except BaseException:
             self.close()
             raise
-
-    def close(self) -> None:
-        self._line.close()
-
-    def read_memory(self, address: int, length: int) -> bytes:
-        replies = (self._link.read(Space.MEMORY, at, count) for at, count in self._pieces(address, length))
-        return b"".join(self._checked(reply, "a read of memory").data for reply in replies)
-
-    def write_memory(self, address: int, data: bytes) -> None:
-        for at, count in self._pieces(address, len(data)):
-            part = bytes(data[at - address : at - address + count])
-            self._checked(self._link.write(Space.MEMORY, at, part), "a write to memory")

@@ -8,11 +8,9 @@ import secrets
 from pathlib import Path
 
 from kiwicha.hw.config import InputError
-from kiwicha.hw.soc.protocol import KEY_WORDS
 
 from ..files import forget_secret, read_secret, secret_path, store_secret
-
-KEY_BYTES = 4 * KEY_WORDS
+from .link import KEY_BYTES
 
 
 def _name(ip: str, port: int) -> str:

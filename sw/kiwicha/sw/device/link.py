@@ -1,121 +1,180 @@
-"""The host's end of the serial protocol: frames, time-outs and retries."""
+"""The host's end of a board's protocol, which is the C library's, on a wire of Python's."""
 
+import functools
 import secrets
-import time
-import zlib
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Any, Protocol
 
-from kiwicha.hw.boards.protocol import (
-    CRC_BYTES,
-    ESCAPE,
-    FLAG,
-    FLIP,
-    MAX_COUNT,
-    REPLY,
-    REQUEST,
-    Space,
-    Status,
-)
+import numpy as np
 
-_FLAG, _ESCAPE = bytes([FLAG]), bytes([ESCAPE])
-_REQUEST_BYTES, _REPLY_BYTES = REQUEST.size // 8, REPLY.size // 8
-_LONGEST_FRAME = 2 * (_REQUEST_BYTES + MAX_COUNT + CRC_BYTES)
-WAITS = (0.25, 0.25, 0.5, 0.5, 1.0, 1.0, 1.0, 1.0)
-"""Seconds that each attempt waits for its reply, beyond the time that the bytes take."""
+from kiwicha.hw.config import InputError
+from kiwicha.hw.link.protocol import KEY_WORDS, MAX_COUNT, MemoryState, Space, Status
+
+from ..c import native
+from ..c.sources import portable_files
+from .tasks import DROPPED, Access, Action, Finish
+
+KEY_BYTES = 4 * KEY_WORDS
+PATIENCE = 10
+"""Seconds that a board may stay silent."""
+_STEPS = {Action.WRITE: "a write to register {:#x}", Action.READ: "a read of register {:#x}"}
 
 
-class Line(Protocol):
-    """A serial port whose `read` returns within a short time, with fewer bytes if need be."""
-
-    @property
-    def in_waiting(self) -> int: ...
-    def read(self, size: int, /) -> bytes: ...
-    def write(self, data: bytes, /) -> int | None: ...
+class WrongKeyError(InputError):
+    """A board would not open a session with the key that it was given."""
 
 
-def frame(content: bytes) -> bytes:
-    """`content` as it goes on the line."""
-    body = content + zlib.crc32(content).to_bytes(CRC_BYTES, "little")
-    for special in (ESCAPE, FLAG):
-        body = body.replace(bytes([special]), bytes([ESCAPE, special ^ FLIP]))
-    return _FLAG + body + _FLAG
+class Wire(Protocol):
+    """Datagrams to and from one board, which may be lost, damaged, late or repeated. `now` is in seconds."""
+
+    def now(self) -> float: ...
+    def send(self, datagram: bytes) -> None: ...
+    def receive(self, seconds: float) -> bytes | None: ...
+    def close(self) -> None: ...
 
 
-class Frames:
-    """Finds the contents of the undamaged frames in bytes that come in any pieces."""
-
-    def __init__(self) -> None:
-        self._partial = b""
-
-    def feed(self, received: bytes) -> list[bytes]:
-        *whole, partial = (self._partial + received).split(_FLAG)
-        # Whatever is longer is no frame, and its checksum will say so.
-        self._partial = partial[: _LONGEST_FRAME + 1]
-        found = []
-        for first, *escaped in (each.split(_ESCAPE) for each in whole):
-            if all(escaped):
-                body = first + b"".join(bytes([piece[0] ^ FLIP]) + piece[1:] for piece in escaped)
-                content, checksum = body[:-CRC_BYTES], body[-CRC_BYTES:]
-                if content and zlib.crc32(content) == int.from_bytes(checksum, "little"):
-                    found.append(content)
-        return found
-
-
-@dataclass(frozen=True)
-class Reply:
-    status: Status
-    count: int
-    data: bytes
+@functools.cache
+def _loaded() -> tuple[Any, Any]:
+    return native.load(portable_files(), "kiwicha_board.h")
 
 
 class Link:
-    """One request at a time, sent again until its reply comes. The board carries it out once."""
+    """Has each request carried out once, by the board that messages call `name`.
 
-    def __init__(self, line: Line, *, baud: int, name: str, waits: tuple[float, ...] = WAITS) -> None:
-        self._line, self._baud, self._name, self._waits = line, baud, name, waits
-        self._frames = Frames()
-        # A reply to an earlier session may still be on its way.
-        self._sequence, self._session = secrets.randbits(16), secrets.randbits(64)
-        self.retries = 0
+    It begins by fetching the board's `description`, which disturbs no one. A request goes again after
+    `first_wait` seconds and the time of its bytes. `advice` says what to check if the board stays silent.
+    """
 
-    def read(self, space: Space, address: int, count: int) -> Reply:
-        return self._exchange(space, address, count, None)
+    def __init__(
+        self, wire: Wire, *, name: str, advice: str = "", first_wait: float = 0.05, seconds_a_byte: float = 0
+    ) -> None:
+        self._types, self._c = types, library = _loaded()
+        self._name, self._advice, self._opened = name, advice, False
+        self._callbacks, room = native.Callbacks(types, library), library.KIWICHA_DATAGRAM_BYTES
 
-    def write(self, space: Space, address: int, data: bytes) -> Reply:
-        return self._exchange(space, address, len(data), data)
+        def receive(into: Any, size: Any, seconds: float) -> None:
+            datagram = wire.receive(seconds) or b""
+            size[0] = length = len(datagram) if len(datagram) <= room else 0
+            types.memmove(into, datagram, length)
 
-    def _exchange(self, space: Space, address: int, count: int, data: bytes | None) -> Reply:
-        self._sequence = (self._sequence + 1) % (1 << 16)
-        echoed = {"sequence": self._sequence, "write": int(data is not None), "space": int(space)}
-        header = REQUEST.const({**echoed, "address": address, "count": count, "session": self._session})
-        request = frame(header.as_bits().to_bytes(_REQUEST_BYTES, "little") + (data or b""))
-        on_line = 10 * (len(request) + 2 * (_REPLY_BYTES + CRC_BYTES + (0 if data else count))) / self._baud
-
-        for attempt, wait in enumerate(self._waits):
-            self.retries += attempt > 0
-            self._line.write(request)
-            deadline = time.monotonic() + on_line + wait
-            while True:
-                # What has already come counts, even if this process was held up past the deadline.
-                late = time.monotonic() > deadline
-                for content in self._frames.feed(self._line.read(self._line.in_waiting or 1)):
-                    if reply := _parse(content, echoed, count):
-                        return reply
-                if late:
-                    break
-        raise TimeoutError(
-            f"the board on {self._name} did not answer in {len(self._waits)} attempts; check that it holds "
-            f"a Kiwicha bitstream built for {self._baud} baud"
+        actions = {
+            "now": wire.now,
+            "random": lambda into, size: types.memmove(into, secrets.token_bytes(size), size),
+            "send": lambda source, size: wire.send(types.buffer(source, size)[:]),
+            "receive": receive,
+        }
+        self._members = {each: self._callbacks.member("wire", each, actions[each]) for each in actions}
+        times = {"first_wait": first_wait, "seconds_a_byte": seconds_a_byte, "patience": PATIENCE}
+        self._board, text = types.new("kiwicha_board *"), types.new("char[]", MAX_COUNT)
+        link, c_wire = (
+            types.addressof(self._board, "link"),
+            types.new("kiwicha_wire *", self._members | times),
         )
+        self._check(library.kiwicha_link_begin(link, c_wire, text))
+        self.description: bytes = types.buffer(text)[:]
+
+    @property
+    def memory_state(self) -> MemoryState:
+        return MemoryState(min(self._board.link.memory_state, MemoryState.FAILED))
+
+    @property
+    def retries(self) -> int:
+        return self._board.link.retries
+
+    @property
+    def round_trips(self) -> int:
+        return self._board.round_trips
+
+    def open(self, key: bytes, memory_base: int, memory_bytes: int) -> None:
+        """Take the board, once its DRAM is trained, and wait until it is wiped."""
+        self._board.memory_base, self._board.memory_bytes = memory_base, memory_bytes
+        whole = len(key) == KEY_BYTES
+        self._check(self._c.kiwicha_board_open(self._board, key) if whole else self._c.KIWICHA_WRONG_KEY)
+        self._opened = True
+
+    def state(self) -> Any:
+        """Has `cycle` and `irq`."""
+        state = self._types.new("kiwicha_board_state *")
+        self._check(self._c.kiwicha_board_read_state(self._board, state))
+        return state
+
+    def reset(self) -> None:
+        self._check(self._c.kiwicha_board_reset(self._board))
+
+    def move_stream(self, number: int, data: bytearray, *, write: bool) -> int:
+        """Move as much of `data` as the stream takes or has without waiting. Returns how much that was."""
+        reply, buffer = self._types.new("kiwicha_reply *"), self._types.from_buffer(data)
+        with buffer:
+            request = Space.STREAM, write, number, len(data), 0, 0, buffer, reply
+            self._check(self._c.kiwicha_board_ask(self._board, request))
+        if reply.status not in (Status.DONE, Status.STALLED):
+            raise OSError(f"the core refused items of its stream {number}")
+        return reply.count
+
+    def write_words(self, offset: int, words: Sequence[int]) -> None:
+        data = self._types.from_buffer("uint32_t[]", np.array(words, np.uint32))
+        status = self._c.kiwicha_board_write_words(self._board, _offset(offset), data, len(words))
+        self._check(status, Access(Action.WRITE, offset, 0))
+
+    def submit(self, accesses: Sequence[Access]) -> Finish:
+        types, board, library = self._types, self._board, self._c
+        rows, buffers, wanted = [], {}, []
+        for at, (action, address, value, data) in enumerate(accesses):
+            buffer = types.NULL
+            if action >= Action.STORE:
+                self._require_memory(address, value)
+                buffer = buffers[at] = types.from_buffer(data) if data else types.new("char[]", value)
+            if action in (Action.READ, Action.LOAD):
+                wanted.append(at)
+            rows.append((action, _offset(address), min(max(value, 0), (1 << 64) - 1), buffer))
+        array = types.new("kiwicha_access[]", rows)
+        task = types.new("kiwicha_task *", (array, len(rows)))
+        self._check(library.kiwicha_board_submit(board, task))
+
+        def finish() -> list[Any]:
+            if status := library.kiwicha_board_await(board, task):
+                self._check(status, accesses[task.at] if task.at < len(rows) else None)
+            self._callbacks.reraise()
+            return [types.buffer(buffers[at])[:] if at in buffers else array[at].value for at in wanted]
+
+        return finish
+
+    def _require_memory(self, address: int, length: int) -> None:
+        start, size = address - self._board.memory_base, self._board.memory_bytes
+        if start < 0 or length < 0 or start + length > size:
+            raise IndexError(f"{length} bytes at {address:#x} lie outside the {size} of memory")
+
+    def _check(self, status: int, step: Access | None = None) -> None:
+        self._callbacks.reraise()
+        if status:
+            raise self._error(status, step)
+
+    def _error(self, status: int, step: Access | None) -> Exception:
+        library, board = self._c, f"the board on {self._name}"
+        what = (
+            _STEPS[step.action].format(step.address) if step and step.action in _STEPS else "an earlier step"
+        )
+        if status == library.KIWICHA_NO_ANSWER:
+            return TimeoutError(f"{board} did not answer in {PATIENCE:g} seconds{self._advice}")
+        if status == library.KIWICHA_WRONG_KEY:
+            return WrongKeyError(f"{board} has another key")
+        if status == library.KIWICHA_BOARD_TAKEN and not self._opened:
+            return InputError(f"cannot open {board}: another program is using it")
+        if status == library.KIWICHA_BOARD_TAKEN:
+            return OSError(f"{board} was reset or taken by another program; start again")
+        if status == library.KIWICHA_BAD_MEMORY:
+            how = {MemoryState.TRAINING: "is still being trained", MemoryState.FAILED: "failed its training"}
+            return OSError(
+                f"the memory of {board} {how.get(self.memory_state, 'does not answer')}; press the board's "
+                "reset button, and read what LiteX's BIOS prints on its serial port"
+            )
+        if status == library.KIWICHA_TIMEOUT and step and step.action == Action.WAIT:
+            return TimeoutError(f"the core timed out on its interrupt, after {step.value} cycles")
+        if status == library.KIWICHA_TIMEOUT:
+            return TimeoutError(f"the core timed out on {what}" + ", and was reset" * (step is not None))
+        return OSError(DROPPED if status == library.KIWICHA_BAD_STATE else f"the core refused {what}")
 
 
-def _parse(content: bytes, echoed: dict[str, int], asked: int) -> Reply | None:
-    """The reply in `content`, unless that answers another request or makes no sense."""
-    header, data = REPLY.from_bits(int.from_bytes(content[:_REPLY_BYTES], "little")), content[_REPLY_BYTES:]
-    status, count = header["status"], header["count"]
-    if len(content) < _REPLY_BYTES or any(header[name] != value for name, value in echoed.items()):
-        return None
-    if status not in list(Status) or count > asked or (status == Status.DONE and count != asked):
-        return None
-    return Reply(Status(status), count, data) if len(data) == (0 if echoed["write"] else count) else None
+def _offset(offset: int) -> int:
+    """One that C cannot hold becomes one that no core has."""
+    return offset if 0 <= offset < 1 << 32 else (1 << 32) - 1

@@ -12,6 +12,7 @@ import select
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from kiwicha.hw.bus import control_table
 from kiwicha.hw.config import InputError
 
 from ..closing import Closing
+from .tasks import HostSteps, register_word
 
 _ROOT = Path("/")
 _COMMON = control_table(identity=b"", fingerprint=0, errors=(), registers=())
@@ -81,7 +83,9 @@ class LinuxDevice(Closing):
                 "give it `dma-mask = <32>` in the device tree"
             )
         self._registers: Any = None
-        self._held = contextlib.ExitStack()
+        self._held, self._worker = contextlib.ExitStack(), ThreadPoolExecutor(1, "steps of the core")
+        self.submit = HostSteps(self, self._worker).submit
+        """For a `TaskQueue`. A thread starts each job as the last ends, while the caller packs frames."""
         try:
             self._map(uio, folder)
             self._settle()
@@ -120,6 +124,7 @@ class LinuxDevice(Closing):
 
     def close(self) -> None:
         self._registers = None
+        self._worker.shutdown()
         self._held.close()
 
     def _word(self, offset: int) -> int:
@@ -134,10 +139,8 @@ class LinuxDevice(Closing):
         return int(self._registers[word])
 
     def write_register(self, offset: int, value: int) -> None:
-        if not -(1 << 31) <= value < 1 << 32:
-            raise OverflowError(f"{value} does not fit register {offset:#x}")
-        word = self._word(offset)
-        self._registers[word] = value % (1 << 32)
+        value, word = register_word(offset, value), self._word(offset)
+        self._registers[word] = value
 
     def _span(self, address: int, length: int) -> slice:
         start = address - self.memory_base

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..progress import Progress, quiet
 from .protocol import Device, memory_base
+from .tasks import Access, TaskQueue
 
 _BLOCK = 64
 _CHUNK = 1 << 20
@@ -15,8 +16,8 @@ class MemoryFault(OSError):
     """A device's memory did not hold what was written to it."""
 
 
-def _compare(device: Device, address: int, written: bytes) -> None:
-    if (found := device.read_memory(address, len(written))) != written:
+def _compare(address: int, written: bytes, found: bytes) -> None:
+    if found != written:
         wrong = np.flatnonzero(np.frombuffer(found, np.uint8) != np.frombuffer(written, np.uint8))
         at = int(wrong[0])
         raise MemoryFault(
@@ -35,20 +36,21 @@ def check_wiring(device: Device) -> None:
     base, size, random = memory_base(device), device.memory_bytes, np.random.default_rng()
     walking = np.packbits(np.eye(64, dtype=np.uint8)).tobytes()
     patterns = bytearray((walking + bytes(~byte & 255 for byte in walking) + random.bytes(1024))[:size])
-    device.write_memory(base, bytes(patterns))
+    queue, stores = TaskQueue(device), [Access.store(base, bytes(patterns))]
     for at in range(1, min(17 * 4, size), 17):
         patterns[at] ^= 255
-        device.write_memory(base + at, bytes(patterns[at : at + 1]))
-    _compare(device, base, bytes(patterns))
+        stores.append(Access.store(base + at, bytes(patterns[at : at + 1])))
+    _compare(base, bytes(patterns), *queue.run([*stores, Access.load(base, len(patterns))]))
 
     offsets = {0, size - _BLOCK, *(1 << bit for bit in range(6, (size - 2 * _BLOCK).bit_length()))}
     blocks = {base + offset: random.bytes(_BLOCK) for offset in sorted(offsets)}
-    for address, block in blocks.items():
-        device.write_memory(address, block)
-    for address, block in blocks.items():
-        _compare(device, address, block)
-    for address, block in (*blocks.items(), (base, patterns)):
-        device.write_memory(address, bytes(len(block)))
+    stores = [Access.store(address, block) for address, block in blocks.items()]
+    found = queue.run([*stores, *(Access.load(address, _BLOCK) for address in blocks)])
+    for (address, block), read in zip(blocks.items(), found, strict=True):
+        _compare(address, block, read)
+    queue.run(
+        [Access.store(address, bytes(len(block))) for address, block in (*blocks.items(), (base, patterns))]
+    )
 
 
 def check_memory(device: Device, length: int | None = None, *, progress: Progress = quiet) -> None:
@@ -70,4 +72,4 @@ def check_memory(device: Device, length: int | None = None, *, progress: Progres
         for address, chunk in chunks("Writing", flip):
             device.write_memory(address, chunk)
         for address, chunk in chunks("Reading", flip):
-            _compare(device, address, chunk)
+            _compare(address, chunk, device.read_memory(address, len(chunk)))

@@ -17,8 +17,7 @@ from .board import BoardDevice
 from .linux import LinuxDevice
 from .protocol import Device
 from .sources import design_digest
-from .udp import UdpDevice
-from .udp_link import split_address
+from .udp import UdpDevice, split_address
 
 _log = logging.getLogger("kiwicha")
 

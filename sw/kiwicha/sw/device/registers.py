@@ -9,6 +9,7 @@ from kiwicha.hw.bus import RegisterTable
 from kiwicha.hw.config import Config, InputError
 
 from .protocol import Device
+from .tasks import Access
 
 
 class CoreError(OSError):
@@ -44,6 +45,7 @@ class Registers:
         self.device, self.table = device, table
         # Packing builds a layout, which takes longer than a short job.
         self._start = table["control"].pack(start=1)
+        self._all_errors = table["errors"].pack(**{each.name: 1 for each in table["errors"].fields})
         for name, what in (("identity", "core"), ("config", "configuration")):
             if (found := self[name]) != table[name].init:
                 raise InputError(
@@ -72,7 +74,10 @@ class Registers:
         if not (word := self["errors"]):
             return ()
         self["errors"] = word
-        return tuple(name for name, raised in self.table["errors"].unpack(word).items() if raised)
+        return self._flags(word)
+
+    def _flags(self, errors: int) -> tuple[str, ...]:
+        return tuple(name for name, raised in self.table["errors"].unpack(errors).items() if raised)
 
     def start(self) -> None:
         self["control"] = self._start
@@ -83,3 +88,27 @@ class Registers:
         if flags := self.take_errors():
             raise CoreError.of(self.table, flags)
         return self["cycles_low"] | self["cycles_high"] << 32
+
+    def read(self, name: str) -> Access:
+        """For a `TaskQueue`."""
+        return Access.read(self.table[name].offset)
+
+    def write(self, name: str, value: int) -> Access:
+        """For a `TaskQueue`."""
+        return Access.write(self.table[name].offset, value)
+
+    def job(self, timeout: int) -> list[Access]:
+        """For a `TaskQueue`: `start` and `finish`. Give its three results to `job_cycles`."""
+        reads = map(self.read, ("errors", "cycles_low", "cycles_high"))
+        return [
+            self.write("control", self._start),
+            Access.wait(timeout),
+            *reads,
+            self.write("errors", self._all_errors),
+        ]
+
+    def job_cycles(self, errors: int, low: int, high: int) -> int:
+        """Raises `CoreError` if the job flagged any error."""
+        if errors:
+            raise CoreError.of(self.table, self._flags(errors))
+        return low | high << 32

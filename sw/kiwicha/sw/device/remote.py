@@ -1,26 +1,22 @@
 """What boards share, whether a serial port or UDP leads to them: registers, streams and waiting."""
 
-import abc
 import dataclasses
-import itertools
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kiwicha.hw.boards.protocol import BOARD_STATE, MAX_COUNT, Space, Status
 from kiwicha.hw.config import Config, InputError
 from kiwicha.hw.core import Core
+from kiwicha.hw.link.protocol import FORMAT, MAX_COUNT
 
 from ..closing import Closing
-from .link import Reply
+from .link import Link, Wire
 from .registers import build_options
-
-_WIPING_CYCLES, _WIPING_CYCLES_A_BYTE = 1 << 25, 16
-"""Far more than the slowest memory needs."""
+from .tasks import Access, Finish, register_word
 
 
 @dataclass(frozen=True)
@@ -36,13 +32,14 @@ class BoardDescription:
     memory_base: int = 0
 
 
-def parse_description(text: bytes, port: str, version: int) -> BoardDescription:
+def parse_description(text: bytes, port: str) -> BoardDescription:
     kinds = {"core": str, "config": dict, "clock_hz": int, "memory_bytes": int, "streams": dict}
     kinds["memory_base"] = int
     try:
-        facts = {"memory_base": 0} | json.loads(text)
-        known = facts["format"] == version and all(type(facts[key]) is kind for key, kind in kinds.items())
+        facts = json.loads(text)
+        known = facts["format"] == FORMAT and all(type(facts[key]) is kind for key, kind in kinds.items())
         known = known and all(type(size) is int and size > 0 for size in facts["streams"].values())
+        known = known and 0 <= facts["memory_base"] <= facts["memory_base"] + facts["memory_bytes"] <= 1 << 32
     except (ValueError, KeyError, TypeError, RecursionError):
         facts, known = {}, False
     if not known:
@@ -52,36 +49,45 @@ def parse_description(text: bytes, port: str, version: int) -> BoardDescription:
     return BoardDescription(**{key: facts[key] for key in kinds})
 
 
-class Requests(Protocol):
-    """A link that has each request carried out once."""
-
-    retries: int
-
-    def read(self, space: Space, address: int, count: int) -> Reply: ...
-    def write(self, space: Space, address: int, data: bytes) -> Reply: ...
-
-
 class RemoteDevice(Closing):
     """A board whose clock never stops. Time-outs count its cycles from the last byte that a stream moved."""
 
     port: str
     """What messages call its link."""
-    _link: Requests
+    _wire: Wire
     _build_options = "--board BOARD"
 
-    def _learn(self, description: BoardDescription, expect: tuple[type[Core], Config] | None) -> None:
-        self.description = description
+    def _learn(self, link: Link, expect: tuple[type[Core], Config] | None) -> None:
+        self._link, self.description = link, (description := parse_description(link.description, self.port))
         self.memory_base, self.memory_bytes = description.memory_base, description.memory_bytes
         # Bytes that the board has not yet taken, or that the caller has not.
         self._queued = {name: bytearray() for name in description.streams}
         if expect:
             self._require(*expect)
 
-    @abc.abstractmethod
-    def read_memory(self, address: int, length: int) -> bytes: ...
+    def _open(self, key: bytes, expect: tuple[type[Core], Config] | None) -> None:
+        self._link.open(key, self.memory_base, self.memory_bytes)
+        if expect:
+            self._require_fingerprint(*expect)
 
-    @abc.abstractmethod
-    def write_memory(self, address: int, data: bytes) -> None: ...
+    def close(self) -> None:
+        self._wire.close()
+
+    def submit(self, accesses: Sequence[Access]) -> Finish:
+        """For a `TaskQueue`. The board's gates queue the steps."""
+        self._flush()
+        return self._link.submit(accesses)
+
+    def read_memory(self, address: int, length: int) -> bytes:
+        return self._link.submit([Access.load(address, length)])()[0]
+
+    def write_memory(self, address: int, data: bytes) -> None:
+        self._link.submit([Access.store(address, bytes(data))])()
+
+    @property
+    def round_trips(self) -> int:
+        """How often the host has stood waiting for a reply. The wait for one task counts once."""
+        return self._link.round_trips
 
     @property
     def retries(self) -> int:
@@ -91,34 +97,25 @@ class RemoteDevice(Closing):
     @property
     def cycle(self) -> int:
         """Cycles since the board left reset."""
-        return self._state()["cycle"]
+        return self._link.state().cycle
 
     def reset(self) -> None:
         """Reset the core, and empty its streams."""
-        self._checked(self._link.write(Space.CONTROL, 0, b"\1"), "a reset")
+        self._link.reset()
         for queue in self._queued.values():
             queue.clear()
 
     def read_register(self, offset: int) -> int:
-        self._flush()
-        what = f"a read of register {offset:#x}"
-        reply = self._checked(self._link.read(Space.REGISTER, _address(offset, what), 4), what)
-        return int.from_bytes(reply.data, "little")
+        return self.submit([Access.read(offset)])()[0]
 
     def write_register(self, offset: int, value: int) -> None:
-        self.write_register_words(offset, [value])
+        self.submit([Access.write(offset, value)])()
 
     def write_register_words(self, offset: int, values: Iterable[int]) -> None:
-        """Write each of `values` to one register, with many in a frame."""
-        what, data = f"a write to register {offset:#x}", bytearray()
-        for value in map(int, values):
-            if not -(1 << 31) <= value < 1 << 32:
-                raise OverflowError(f"{value} does not fit register {offset:#x}")
-            data += (value % (1 << 32)).to_bytes(4, "little")
+        """Write each of `values` to one register, with many in a datagram."""
+        words = [register_word(offset, int(value)) for value in values]
         self._flush()
-        for start in range(0, len(data), MAX_COUNT):
-            part = bytes(data[start : start + MAX_COUNT])
-            self._checked(self._link.write(Space.REGISTER, _address(offset, what), part), what)
+        self._link.write_words(offset, words)
 
     def send(self, stream: str, items: NDArray[Any]) -> None:
         raw, size = np.ascontiguousarray(items), self._item_bytes(stream, "s_axis")
@@ -143,16 +140,10 @@ class RemoteDevice(Closing):
             self._flush()
 
     def wait(self, timeout: int) -> None:
-        self._await(timeout, "its interrupt", bool, lambda: 0)
-
-    def _await_wiping(self) -> None:
-        """A new session can do nothing else until the board has cleared what the last one left."""
-        end = self.cycle + _WIPING_CYCLES + _WIPING_CYCLES_A_BYTE * self.memory_bytes
-        while (state := self._state())["wiping"]:
-            if state["cycle"] > end:
-                raise TimeoutError(
-                    f"the board on {self.port} cannot clear its memory; press its reset button"
-                )
+        if self._queued:  # The job may not end unless its streams keep moving.
+            self._await(timeout, "its interrupt", bool, lambda: 0)
+        else:
+            self.submit([Access.wait(timeout)])()
 
     def _require(self, core: type[Core], config: Config) -> None:
         held, wanted = self.description, dataclasses.asdict(config)
@@ -177,23 +168,6 @@ class RemoteDevice(Closing):
                 f"or with settings that this one added; build it again with {self._rebuild(core, config)}"
             )
 
-    def _checked(self, reply: Reply, what: str) -> Reply:
-        if reply.status == Status.NO_SESSION:
-            raise OSError(f"the board on {self.port} was reset or taken by another program; start again")
-        if reply.status == Status.STALLED:
-            raise TimeoutError(f"the core timed out on {what}, and was reset")
-        if reply.status != Status.DONE:
-            raise OSError(f"the core refused {what}")
-        return reply
-
-    def _pieces(self, address: int, length: int) -> list[tuple[int, int]]:
-        """The address and length of each request, cut at multiples of the longest."""
-        end = address + length
-        if address < self.memory_base or end > self.memory_base + self.memory_bytes:
-            raise IndexError(f"{length} bytes at {address:#x} lie outside the {self.memory_bytes} of memory")
-        cuts = [address, *range(address - address % MAX_COUNT + MAX_COUNT, end, MAX_COUNT), end]
-        return [(at, following - at) for at, following in itertools.pairwise(cuts) if following > at]
-
     def _rebuild(self, core: type[Core], config: Config) -> str:
         return f"`kiwicha synth {core.name} {build_options(config)} {self._build_options}`"
 
@@ -202,25 +176,19 @@ class RemoteDevice(Closing):
             raise OSError(f"the core refused the unknown stream {stream}")
         return self.description.streams[stream]
 
-    def _state(self) -> Any:
-        reply = self._checked(self._link.read(Space.CONTROL, 0, BOARD_STATE.size // 8), "a read of its state")
-        return BOARD_STATE.from_bits(int.from_bytes(reply.data, "little"))
-
     def _move(self, direction: str) -> bool:
-        """One frame for each stream of this direction. Returns whether any byte moved."""
+        """One datagram for each stream of this direction. Returns whether any byte moved."""
         moved = False
         for number, (name, queue) in enumerate(self._queued.items()):
             if not name.startswith(direction) or (direction == "s_axis" and not queue):
                 continue
             if direction == "s_axis":
-                reply = self._link.write(Space.STREAM, number, bytes(queue[:MAX_COUNT]))
-                del queue[: reply.count]
+                count = self._link.move_stream(number, queue[:MAX_COUNT], write=True)
+                del queue[:count]
             else:
-                reply = self._link.read(Space.STREAM, number, MAX_COUNT)
-                queue += reply.data
-            if reply.status != Status.STALLED:
-                self._checked(reply, f"items of {name}")
-            moved |= reply.count > 0
+                count = self._link.move_stream(number, arrived := bytearray(MAX_COUNT), write=False)
+                queue += arrived[:count]
+            moved |= count > 0
         return moved
 
     def _flush(self) -> bool:
@@ -239,18 +207,12 @@ class RemoteDevice(Closing):
         """Keep the streams moving until `done(irq)`. The time-out restarts when `progress` changes."""
         since, seen = self.cycle, progress()
         while True:
-            state = self._state()
+            state = self._link.state()
             sent = self._flush()
             self._move("m_axis")
-            if done(state["irq"]):
+            if done(state.irq):
                 return
             if sent or progress() != seen:
                 since, seen = self.cycle, progress()
-            elif state["cycle"] - since >= timeout:
+            elif state.cycle - since >= timeout:
                 raise TimeoutError(f"the core timed out on {what}, after {timeout} cycles")
-
-
-def _address(offset: int, what: str) -> int:
-    if not 0 <= offset < 1 << 32:
-        raise OSError(f"the core refused {what}")
-    return offset

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from kiwicha.hw.boards import Board, BoardTop, find_board
-from kiwicha.hw.boards.protocol import DEFAULT_BAUD
 from kiwicha.hw.boards.top import DEFAULT_CLOCK_MHZ
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
+from kiwicha.hw.link.protocol import DEFAULT_BAUD
 
 from ..files import PathLike, atomic_write, claim
 from . import tools

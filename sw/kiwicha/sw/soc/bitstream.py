@@ -7,7 +7,7 @@ from pathlib import Path
 from kiwicha.hw.boards import Board, find_board
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
-from kiwicha.hw.soc.protocol import DEFAULT_PORT
+from kiwicha.hw.link.protocol import DEFAULT_PORT
 
 from ..device.keys import bitstream_key, key_file
 from ..files import PathLike, atomic_write, claim

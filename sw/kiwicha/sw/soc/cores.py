@@ -14,8 +14,9 @@ from migen.genlib.cdc import MultiReg
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
-from kiwicha.hw.soc import MemoryPort, UdpSystem
-from kiwicha.hw.soc.protocol import DEFAULT_PORT, MemoryState
+from kiwicha.hw.link import LinkedCore
+from kiwicha.hw.link.protocol import DEFAULT_PORT, MemoryState
+from kiwicha.hw.soc import MemoryPort
 
 from ..flow.verilog import module_name
 from .clocks import ClockConstraints
@@ -180,7 +181,7 @@ def add_udp_system(
         raise InputError(f"Ethernet needs clocks of {LEAST_CLOCK_MHZ} MHz or more, not {slowest:g}")
 
     memory = open_memory(soc, name, bits) if (bits := _beat_bits(core)) else None
-    system = UdpSystem(core, memory[0] if memory else None, clock_hz=clock_hz, starts_clear=starts_clear)
+    system = LinkedCore(core, memory[0] if memory else 0, clock_hz=clock_hz, starts_clear=starts_clear)
     block: Any = Emitted(soc.platform, system, name, {"sync": clock_domain})
     soc.add_module(name=name, module=block)
     block.submodules += ClockConstraints(soc, {clock_domain: clock_hz}, phy)

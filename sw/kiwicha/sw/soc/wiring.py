@@ -8,9 +8,9 @@ from litex.soc.interconnect import stream, wishbone
 from migen import ClockDomainsRenamer, If
 
 from kiwicha.hw.config import InputError
+from kiwicha.hw.link.protocol import DESTINATION, PEER
 from kiwicha.hw.soc.bursts import Dram
 from kiwicha.hw.soc.memory import IN_FLIGHT, command_layout
-from kiwicha.hw.soc.protocol import DESTINATION, PEER
 
 from .instance import fields
 

@@ -32,8 +32,8 @@ size_t kiwicha_dla_output_size(const kiwicha_dla *core, size_t output);
 size_t kiwicha_dla_batch(const kiwicha_dla *core);
 
 /* Any number of frames, which lie one after another in each input and output. They run a batch at a
- * time, and a short batch takes as long as a whole one. An input that is not finite is
- * KIWICHA_BAD_ARGUMENT.
+ * time, and a short batch takes as long as a whole one. If the transport has more memory than the program needs,
+ * the next batches go up and the last come down meanwhile. An input that is not finite is KIWICHA_BAD_ARGUMENT.
  *
  * KIWICHA_BEYOND_PROGRAM: some frames clipped, saturated or were too faint for their scale, and their results
  * are not to be trusted. All frames have run, and the other results are right. */

@@ -29,7 +29,6 @@ typedef struct {
     uint32_t instruction_set, config, memory_bytes, batch, workspace, inputs, outputs, step_count;
     uint32_t harmless;    /* values that may saturate in a frame */
     uint32_t blank;       /* what a frame of zeros is */
-    uint32_t most_places; /* of the 16-bit values that one step moves to or from memory */
     const uint8_t *image;
     size_t image_bytes;
     dla_port *ports; /* the inputs, then the outputs */
@@ -178,8 +177,6 @@ static kiwicha_status read_steps(dla_program *program, span *from) {
         if (!head) return KIWICHA_BAD_ARGUMENT;
         *step = (dla_step){word(head, 0), word(head, 1), word(head, 2), word(head, 3), word(head, 4), word(head, 5), 0};
         if (!(step->data = take(from, data_bytes(step))) || !is_sound(program, step)) return KIWICHA_BAD_ARGUMENT;
-        const uint32_t places = step->kind == WRITE ? step->count : step->kind == READ ? step->width : 0;
-        if (places > program->most_places) program->most_places = places;
     }
     return KIWICHA_OK;
 }

@@ -4,10 +4,17 @@ from pathlib import Path
 
 from kiwicha.hw.dla import DlaConfig, DlaCore
 
-from ...c.transport import packaged, write_library
+from ...c.sources import packaged
+from ...c.transport import write_library
 from ...files import PathLike
 
-_SOURCES = "kiwicha_dla.h", "kiwicha_dla_file.h", "kiwicha_dla_steps.h", "kiwicha_dla.c"
+_SOURCES = (
+    "kiwicha_dla.h",
+    "kiwicha_dla_file.h",
+    "kiwicha_dla_steps.h",
+    "kiwicha_dla_batch.h",
+    "kiwicha_dla.c",
+)
 
 
 def write_c_library(

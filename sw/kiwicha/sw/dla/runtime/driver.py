@@ -1,4 +1,8 @@
-"""Run a scheduled network's layers on a device, one batch of frames at a time."""
+"""Run a scheduled network's jobs on a device.
+
+The program lies in memory once. Each batch that is under way has a *slot* of its own there for its tensors,
+so the next batches go up and the last come down while one runs.
+"""
 
 from collections.abc import Sequence
 
@@ -8,98 +12,214 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.hw.dla.profiler import CAUSES, LOG_LAYERS, LOG_STRIDE
 
-from ...device import Device, MemoryTraffic, Registers, memory_base, memory_traffic
+from ...device import Access, Device, MemoryTraffic, Registers, Task, TaskQueue, memory_base, memory_traffic
 from ..network import Array, Layer
 from ..schedule import Image, Job
+from ..schedule.image import MAX_MEMORY_BYTES, Placement
 
 _PATIENCE = 200
 """Times the estimate that a job may take, on a slow or busy memory, before it counts as hung."""
+_MOST_JOBS = 15
+"""In a group: the steps of two such groups fit a board's queue."""
+_GROUP_BYTES = 1 << 22
+_SLOT_ALIGNMENT = 4096
+
+
+def _slot_bytes(image: Image) -> int:
+    return -(-max(image.memory_bytes - len(image.data), 1) // _SLOT_ALIGNMENT) * _SLOT_ALIGNMENT
+
+
+def useful_bytes(image: Image) -> int:
+    """The memory from which a program gains: enough for the slots of two groups."""
+    slots = 2 * min(max(_GROUP_BYTES // _slot_bytes(image), 1), _MOST_JOBS)
+    return min(image.memory_bytes + (slots - 1) * _slot_bytes(image), MAX_MEMORY_BYTES)
+
+
+def packed(placement: Placement, values: Array, batch: int) -> Array:
+    """For each batch of the frames of `values`, the integers of its memory. Zeros fill the last."""
+    batches, size = -(-len(values) // batch), values[0].size * batch
+    # The last zero of a row is for the index -1.
+    rows, flat = np.zeros((batches, size + 1), "<i2"), values.ravel()
+    whole = len(values) // batch
+    rows[:whole, :size] = flat[: whole * size].reshape(whole, size)
+    rows[whole:, : flat.size - whole * size] = flat[whole * size :]
+    return rows.take(placement.index, axis=1)
+
+
+def unpacked(placement: Placement, memories: Sequence[bytes]) -> Array:
+    """The frames of all batches, from the memory of each."""
+    rows = np.frombuffer(b"".join(memories), "<i2").reshape(len(memories), -1)
+    return rows.take(placement.index, axis=1).reshape(-1, *placement.index.shape[-4:])
 
 
 class Driver:
-    """Loads `image` at `base`. A batch is then a `write`, `run` and `read` for each step of the network."""
+    """Loads `image` at `base`, and may use `room` bytes from there, if that is more than the image needs."""
 
-    def __init__(self, device: Device, config: DlaConfig, image: Image, *, base: int = 0) -> None:
-        self._device, self._image, self._base = device, image, memory_base(device) + base
-        self._registers = Registers(device, DlaCore.register_table(config))
+    def __init__(
+        self, device: Device, config: DlaConfig, image: Image, *, base: int = 0, room: int = 0
+    ) -> None:
+        self._device, self.image, self.base = device, image, memory_base(device) + base
+        self.registers, self.queue = Registers(device, DlaCore.register_table(config)), TaskQueue(device)
         if base + image.memory_bytes > device.memory_bytes:
             raise InputError(
                 f"the program needs {image.memory_bytes} bytes of memory, "
                 f"and the device has {device.memory_bytes}"
             )
+        self.slot_bytes = _slot_bytes(image)
+        spare = min(room, useful_bytes(image), device.memory_bytes - base) - image.memory_bytes
+        slots = 1 + max(spare, 0) // self.slot_bytes
+        self.groups = min(slots, 2)
+        """That may be under way at once."""
+        self._group_jobs, self._begun, self._weights_are_ours = slots // self.groups, 0, False
+        self.group_frames = self._group_jobs * image.batch
+        """The most that a group has."""
+        self.written = {placement.tensor: placement for placement in image.written}
+        self.read = {each.tensor: (each, 2 * int(each.index.max()) + 2) for each in image.read}
+        """With the bytes of each."""
+        self._job_steps = {job.address: self.registers.job(_timeout(job)) for job in image.jobs}
+        self._saturated = self.registers.read("saturated")
         # The first job loads its weights whatever the core holds, so loading a program again mends it.
-        self._registers["reuse_weights"] = 0
-        device.write_memory(self._base, image.data)
-        self._written = {placement.tensor: placement for placement in image.written}
-        self._read = {placement.tensor: placement for placement in image.read}
-        self._jobs = iter(image.jobs)
-        self._profiling, self._frames = False, 1
+        self.queue.run([self.registers.write("reuse_weights", 0), Access.store(self.base, image.data)])
+
         self.cycles = self.saturated = 0
-        self.traffic = None if memory_traffic(device) is None else MemoryTraffic()
-        """Of the jobs that `cycles` counts. Only a virtual device can tell."""
+        self._other_traffic = memory_traffic(device)
         self.profile: list[dict[str, int]] = []
         """For each layer of the last batch that was profiled, its cycles by cause."""
 
-    def begin_frame(self, *, frames: int = 1, profile: bool = False) -> None:
-        """Begin a batch of this many frames. Zeros fill the rest of it."""
-        self._frames = frames
-        self._jobs, self._profiling = iter(self._image.jobs), profile
+    @property
+    def traffic(self) -> MemoryTraffic | None:
+        """Since loading, but for jobs that ran again for their log. Only a virtual device can tell."""
+        now = memory_traffic(self._device)
+        return now and self._other_traffic and now - self._other_traffic
+
+    def begin(self, frames: int, *, profile: bool = False) -> "Group":
+        """The next group of frames. One to `profile` is a single batch, and no other may be under way."""
+        first_slot = 0 if profile else self._begun % self.groups * self._group_jobs
+        self._begun = 0 if profile else self._begun + 1
         if profile:
             self.profile = []
+        return Group(self, frames, first_slot, profile)
 
-    def write(self, tensor: int, values: Array) -> None:
-        placement = self._written[tensor]
-        # The last zero is for the index -1.
-        padded = np.zeros(values.size // self._frames * self._image.batch + 1, "<i2")
-        padded[: values.size] = values.ravel()
-        self._device.write_memory(self._base + placement.address, padded[placement.index].tobytes())
+    def choose(self, job: Job, first_logged: int = 0) -> list[Access]:
+        """What makes this the job that the core starts."""
+        image, write = self.image, self.registers.write
+        return [
+            write("base", self.base + job.address),
+            write("size", image.memory_bytes - job.address),
+            write("tensors", len(image.data) - job.address),
+            write("log_first", first_logged),
+        ]
 
-    def read(self, tensor: int) -> Array:
-        placement = self._read[tensor]
-        raw = self._device.read_memory(self._base + placement.address, 2 * int(placement.index.max()) + 2)
-        batch = np.frombuffer(raw, "<i2")[placement.index].reshape(-1, *placement.index.shape[-4:])
-        return batch[: self._frames]
+    def launch(self, job: Job, shift: int) -> list[Access]:
+        """Runs it on the slot at `shift`. The results are those of `Registers.job`, then `saturated`."""
+        accesses = [
+            self.registers.write("tensors_shift", shift),
+            *self._job_steps[job.address],
+            self._saturated,
+        ]
+        if not self._weights_are_ours:
+            accesses.append(self.registers.write("reuse_weights", 1))
+            self._weights_are_ours = True
+        return accesses
 
-    def run(self, layers: list[Layer]) -> None:
-        job, registers = next(self._jobs), self._registers
-        registers["base"], registers["size"] = (
-            self._base + job.address,
-            self._image.memory_bytes - job.address,
-        )
-        # A job overwrites its input, so one that must run again for its log needs a copy.
-        reruns = range(LOG_LAYERS, len(layers) - 1, LOG_LAYERS) if self._profiling else ()
-        scratch = self._base + len(self._image.data), self._image.memory_bytes - len(self._image.data)
-        before = self._device.read_memory(*scratch) if reruns else b""
-        earlier = memory_traffic(self._device)
-        self.cycles += self._start(job, 0)
-        if self.traffic and earlier and (now := memory_traffic(self._device)):
-            self.traffic += now - earlier
-        self.saturated += registers["saturated"]
-        if self._profiling:
-            self._profile(job, len(layers), reruns, (scratch[0], before))
-        registers["reuse_weights"] = 1
-
-    def _profile(self, job: Job, layers: int, reruns: Sequence[int], tensors: tuple[int, bytes]) -> None:
-        """Read the log of the job that has just run. It holds 64 layers, so longer jobs run again."""
-        totals = np.array([self._registers[f"cycles_{cause}"] for cause in CAUSES])
-        spent = self._log(layers - 1)
-        for first in reruns:
-            self._device.write_memory(*tensors)
-            self._start(job, first)
+    def read_profile(self, job: Job, layers: int, tensors: list[Access]) -> None:
+        """Of the job that has just run. The log holds 64 layers, so longer jobs run again on `tensors`."""
+        totals = np.array(self.queue.run([self.registers.read(f"cycles_{cause}") for cause in CAUSES]))
+        spent, earlier = self._log(layers - 1), memory_traffic(self._device)
+        for first in range(LOG_LAYERS, layers - 1, LOG_LAYERS):
+            self.registers.job_cycles(
+                *self.queue.run([*tensors, *self.choose(job, first), *self.launch(job, 0)])[:3]
+            )
             spent += self._log(layers - 1 - first)
+        if self._other_traffic and earlier and (now := memory_traffic(self._device)):
+            self._other_traffic += now - earlier
         # The log lacks the last layer's last turn.
         spent.append(np.maximum(totals - np.sum(spent, axis=0), 0).tolist())
         self.profile += [dict[str, int](zip(CAUSES, map(int, row), strict=True)) for row in spent]
 
-    def _start(self, job: Job, first_logged: int) -> int:
-        self._registers["log_first"] = first_logged
-        self._registers.start()
-        return self._registers.finish(_PATIENCE * sum(job.estimates) + 1_000_000)
-
     def _log(self, layers: int) -> list[list[int]]:
-        def entry(index: int) -> int:
-            self._registers["log_index"] = index
-            return self._registers["log_spent"]
+        entries = (
+            LOG_STRIDE * row + cause for row in range(min(layers, LOG_LAYERS)) for cause in range(len(CAUSES))
+        )
+        write, read = self.registers.write, self.registers.read("log_spent")
+        spent = self.queue.run([access for entry in entries for access in (write("log_index", entry), read)])
+        return np.reshape(spent, (-1, len(CAUSES))).tolist()
 
-        rows = range(min(layers, LOG_LAYERS))
-        return [[entry(LOG_STRIDE * row + cause) for cause in range(len(CAUSES))] for row in rows]
+
+def _timeout(job: Job) -> int:
+    return _PATIENCE * sum(job.estimates) + 1_000_000
+
+
+class Group:
+    """Frames that the host packs together, as an `Engine`. `run` only queues a job for each batch."""
+
+    def __init__(self, driver: Driver, frames: int, first_slot: int, profile: bool) -> None:
+        self._driver, self._frames, self._profile, self._jobs = (
+            driver,
+            frames,
+            profile,
+            iter(driver.image.jobs),
+        )
+        slots = range(first_slot, first_slot - (-frames // driver.image.batch))
+        self._shifts = [slot * driver.slot_bytes for slot in slots]
+        self._tensors, self._to_store = dict[int, Array](), list[tuple[int, Array]]()
+        self._under_way: tuple[Task, list[int]] | None = None
+        self.saturated = set[int]()
+        """The frames of the batches in which a value did."""
+
+    def write(self, tensor: int, values: Array) -> None:
+        self.finish()
+        driver, placement = self._driver, self._driver.written[tensor]
+        self._tensors[tensor] = values
+        self._to_store.append(
+            (driver.base + placement.address, packed(placement, values, driver.image.batch))
+        )
+
+    def read(self, tensor: int) -> Array:
+        self.finish()
+        return self._tensors[tensor]
+
+    def run(self, layers: list[Layer]) -> None:
+        self.finish()
+        driver, job = self._driver, next(self._jobs)
+        made = sorted(driver.read.keys() & {layer.geometry.target for layer in layers})
+        loads = [
+            (driver.base + placement.address, size) for placement, size in map(driver.read.__getitem__, made)
+        ]
+        # A job overwrites its input, so one that must run again for its log needs a copy.
+        before = [self._copy_tensors()] if self._profile and len(layers) - 1 > LOG_LAYERS else []
+        accesses = driver.choose(job)
+        for at, shift in enumerate(self._shifts):
+            accesses += [
+                Access.store(address + shift, rows[at].tobytes()) for address, rows in self._to_store
+            ]
+            accesses += driver.launch(job, shift)
+            accesses += [Access.load(address + shift, size) for address, size in loads]
+        self._to_store, self._under_way = [], (driver.queue.submit(accesses), made)
+        if self._profile:
+            self.finish()
+            driver.read_profile(job, len(layers), before)
+
+    def finish(self) -> None:
+        """Wait for the jobs that are under way. Raises `CoreError` if one flagged an error."""
+        if not self._under_way:
+            return
+        (task, made), self._under_way, driver = self._under_way, None, self._driver
+        results, batch = task.result(), driver.image.batch
+        each = len(results) // len(self._shifts)
+        for at in range(len(self._shifts)):
+            *outcome, saturated = results[at * each : at * each + each - len(made)]
+            driver.cycles += driver.registers.job_cycles(*outcome)
+            driver.saturated += saturated
+            if saturated:
+                self.saturated.update(range(at * batch, min(at * batch + batch, self._frames)))
+        for at, tensor in enumerate(made, each - len(made)):
+            self._tensors[tensor] = unpacked(driver.read[tensor][0], results[at::each])[: self._frames]
+
+    def _copy_tensors(self) -> Access:
+        """What puts the first slot back as it is before this job."""
+        driver, image = self._driver, self._driver.image
+        stores = [Access.store(address, rows[0].tobytes()) for address, rows in self._to_store]
+        start = driver.base + len(image.data)
+        (tensors,) = driver.queue.run([*stores, Access.load(start, image.memory_bytes - len(image.data))])
+        return Access.store(start, tensors)

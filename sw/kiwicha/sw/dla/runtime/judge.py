@@ -116,16 +116,23 @@ class Judge:
         return Watched(self._network, integers, self._watched)
 
     def beyond(
-        self, frames: Mapping[str, Array], engine: Watched, arrays: Mapping[str, Array], saturated: bool
+        self,
+        frames: Mapping[str, Array],
+        engine: Watched,
+        arrays: Mapping[str, Array],
+        saturated: Collection[int],
     ) -> dict[int, str]:
-        """The reason for each such frame of a batch that `engine` has run, making the host's `arrays`."""
+        """The reason for each such frame of a batch that `engine` has run, making the host's `arrays`.
+
+        Values may have `saturated` in those frames only.
+        """
         network, limits, found = self._network, self._limits, Findings()
         if not self._has_layers:
             return {}
         outputs = {port.name: arrays[port.name] for port in network.outputs}
         self._judge_sizes(frames, engine, found)
-        if saturated or engine.clipped:
-            self._judge_saturation(frames, engine, outputs, found)
+        if suspects := sorted({*saturated, *engine.clipped}):
+            self._judge_saturation(frames, suspects, engine, outputs, found)
         self._judge_numbers(engine, arrays, found)
         if not (found.beyond or found.doubtful or limits.blank_is_right is False):
             return {}
@@ -182,22 +189,28 @@ class Judge:
 
     @np.errstate(all="ignore")
     def _judge_saturation(
-        self, frames: Mapping[str, Array], engine: Watched, outputs: Mapping[str, Array], found: Findings
+        self,
+        frames: Mapping[str, Array],
+        suspects: list[int],
+        engine: Watched,
+        outputs: Mapping[str, Array],
+        found: Findings,
     ) -> None:
         wide = Watched(self._network, unbounded := Unbounded(self._network))
         wide.written_bits = WIDE_BITS
         try:
-            arrays = wide.run_frames(frames)
+            arrays = wide.run_frames({name: each[suspects] for name, each in frames.items()})
         except InputError:
             arrays = None  # the host's nodes cannot take values so far from the core's
-        causes = {frame: f"layer {name!r} saturates" for frame, name in unbounded.first_saturated.items()}
+        causes = {suspects[at]: f"layer {name!r} saturates" for at, name in unbounded.first_saturated.items()}
         causes |= {frame: f"{name!r} is clipped" for frame, name in engine.clipped.items()}
         found.doubtful.update(causes)
         for frame, cause in causes.items():
-            if arrays is None or frame in wide.clipped or frame in wide.undefined:
+            place = suspects.index(frame)
+            if arrays is None or place in wide.clipped or place in wide.undefined:
                 found.add([frame], cause)
                 continue
-            truth, result = {name: arrays[name][frame] for name in outputs}, frame_of(outputs, frame)
+            truth, result = {name: arrays[name][place] for name in outputs}, frame_of(outputs, frame)
             snr = frames_snr_db([truth], [result], self._limits.typical, local=True)
             lost = any(np.isfinite(result[at]).sum() > np.isfinite(truth[at]).sum() for at in outputs)
             if lost or snr < self._harmless_db:

@@ -1,7 +1,9 @@
 """Run a program on the Verilog, on a device of the caller's, or on the numpy reference."""
 
 import dataclasses
+import itertools
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,12 +18,12 @@ from ...net.beyond import compute_or_refuse
 from ...net.frames import Inputs, as_frames, batches
 from ...net.onnx.float_frames import FloatFrames
 from ...progress import Progress, quiet
-from ..network import Array, Port
+from ..network import Array, Network, Port
 from ..program import Program
-from ..reference import Reference
-from .driver import Driver
+from .driver import Driver, useful_bytes
 from .host import batch_size
 from .judge import Judge
+from .pipeline import Frames, Pipeline, frame_count
 
 _CURE = (
     "Calibrate on frames like these (for louder ones, --headroom serves too), or let the host compute them: "
@@ -56,6 +58,8 @@ class Result:
     """The frames that were beyond the program, and that the float model computed."""
     beyond_frames: list[int] = field(default_factory=list)
     """The same, and also those whose loss was accepted."""
+    round_trips: int | None = None
+    """How often the host has stood waiting for a board's reply, since that was opened."""
 
 
 def layer_reports(program: Program, cycles: list[dict[str, int]], saturated: list[int]) -> list[LayerReport]:
@@ -82,7 +86,8 @@ class Runner(Closing):
 
     `device` is "rtl" for a virtual device with the `options` of `open_device`, "reference" for numpy,
     "serial:PORT", "udp:HOST" or "uio:NAME" for a board, or a `Device`. The program lies `base` bytes into its
-    memory.
+    memory, and takes its `memory_bytes`. With more `room` from there, frames go up and come down while others
+    run. That is by default all the memory of a device that is opened by name, and none of a `Device`.
 
     A frame that clips, saturates to its harm or is too faint is beyond the program. `float_model`, the ONNX
     file or model that was compiled, then computes it. Without one, `run` raises `BeyondError`. With
@@ -95,6 +100,7 @@ class Runner(Closing):
         device: Device | str = "rtl",
         *,
         base: int = 0,
+        room: int | None = None,
         float_model: Any = None,
         accept_loss: bool = False,
         **options: Any,
@@ -105,16 +111,22 @@ class Runner(Closing):
         self._accept_loss, self._float_run = accept_loss, None
         if float_model is not None:
             self._float_run = FloatFrames(float_model, program.inputs, program.outputs)
-        self._judge = Judge(self._network, self._float_run)
         if isinstance(device, str) and device != "reference":
-            options.setdefault("memory_bytes", base + program.memory_bytes)
+            room = useful_bytes(program._image) if room is None else room
+            options.setdefault("memory_bytes", base + max(room, program.memory_bytes))
             device = self._owned = open_device(DlaCore, program.config, device, **options)
         if not isinstance(device, str):
             try:
-                self._driver = Driver(device, program.config, program._image, base=base)
+                self._driver = Driver(device, program.config, program._image, base=base, room=room or 0)
             except BaseException:
                 self.close()
                 raise
+        network, driver, self._device, self._turn = self._network, self._driver, device, object()
+        self._pipeline = Pipeline(network, Judge(network, self._float_run), driver)
+        self._groups = driver.groups if driver else 1
+        self._group_frames = (
+            driver.group_frames if driver else batch_size(each.shape for each in network.tensors)
+        )
 
     def close(self) -> None:
         """Close the device, if this opened it."""
@@ -126,25 +138,31 @@ class Runner(Closing):
     ) -> Result:
         """Run frames: an array whose first axis counts them, or one for each input by name.
 
-        `name` is what messages call them. Without `profile`, the layers' cycles are not read, which over a
-        link takes a dozen round trips a layer.
+        `name` is what messages call them. Without `profile`, the layers' cycles are not read. Reading them
+        holds the other frames up until the first has run.
         """
         network, driver = self._network, self._driver
         frames = as_frames(network.inputs, inputs, name, split=network.one_frame)
-        at_once = self._program._image.batch if driver else batch_size(each.shape for each in network.tensors)
-        parts = batches(frames, at_once)
+        count, self._turn = frame_count(frames), object()
         results = {port.name: list[Array]() for port in network.outputs}
-        beyond, saturated = dict[int, str](), np.zeros(len(network.layers), int)
+        done, beyond, saturated = 0, dict[int, str](), np.zeros(len(network.layers), int)
         cycles_before, traffic_before = (driver.cycles, driver.traffic) if driver else (0, None)
-        for done, part in enumerate(parts):
-            progress("Running", done, len(parts))
-            arrays, counts, reasons = self._run_batch(part, profile=profile and done == 0)
+        alone = self._program._image.batch if driver and profile else 0
+        first, rest = (
+            {key: each[part] for key, each in frames.items()} for part in (np.s_[:alone], np.s_[alone:])
+        )
+        progress("Running", 0, count)
+        for group in itertools.chain(
+            self._pipeline.run([first], profile=True) if alone else (),
+            self._pipeline.run(batches(rest, self._group_frames), at_once=self._groups),
+        ):
             for output, each in results.items():
-                each.extend(arrays[output])
-            beyond |= {done * at_once + frame: reason for frame, reason in reasons.items()}
-            saturated += counts or 0
-        options = {"accept_loss": self._accept_loss, "name": name, "cure": _CURE}
-        host_frames = compute_or_refuse(frames, results, beyond, self._float_run, **options)
+                each.extend(group.arrays[output])
+            beyond |= {done + frame: reason for frame, reason in group.beyond.items()}
+            saturated += group.saturated or 0
+            done += frame_count(group.frames)
+            progress("Running", done, count)
+        host_frames = self._compute_or_refuse(frames, results, beyond, name)
 
         outputs = {
             port.name: _stacked(port, results[port.name], network.one_frame) for port in network.outputs
@@ -155,26 +173,74 @@ class Runner(Closing):
         result = Result(outputs, None, None, layers, None, host_frames, sorted(beyond))
         if not driver:
             return result
-        cycles = round((driver.cycles - cycles_before) / len(next(iter(frames.values()))))
-        utilization = self._program.macs / (self._program.config.multipliers * cycles or math.inf)
-        traffic = driver.traffic and traffic_before and driver.traffic - traffic_before
-        return dataclasses.replace(result, cycles=cycles, utilization=utilization, traffic=traffic)
+        cycles = round((driver.cycles - cycles_before) / count)
+        return dataclasses.replace(
+            result,
+            cycles=cycles,
+            utilization=self._program.macs / (self._program.config.multipliers * cycles or math.inf),
+            traffic=traffic_before and (now := driver.traffic) and now - traffic_before,
+            round_trips=getattr(self._device, "round_trips", None),
+        )
 
-    def _run_batch(
-        self, frames: dict[str, Array], *, profile: bool
-    ) -> tuple[dict[str, Array], list[int], dict[int, str]]:
-        """The host's arrays, the values that saturated in each layer if any did, and the frames beyond."""
-        network, driver = self._network, self._driver
-        reference, flagged = Reference(network), driver.saturated if driver else 0
-        if driver:
-            driver.begin_frame(frames=len(next(iter(frames.values()))), profile=profile)
-        engine = self._judge.engine(driver or reference)
-        arrays = engine.run_frames(frames)
-        if driver and driver.saturated > flagged:
-            # The core counts saturation for a whole job. The reference says in which layers.
-            self._judge.engine(reference).run_frames(frames)
-        counts = reference.saturated
-        return arrays, counts, self._judge.beyond(frames, engine, arrays, saturated=any(counts))
+    def stream(
+        self, frames: Iterable[Inputs], *, ahead: int | None = None, name: str = "the input"
+    ) -> Iterator[dict[str, Array]]:
+        """The outputs of each frame as it ends, in order and in bounded memory. An item is as for `run`.
+
+        It takes up to `ahead` frames before it gives the result of the first. The default keeps the core
+        busy; with 1, as for a live source, each result comes before the next frame is asked for. If the
+        source or one of its frames raises an error, the frames before that still give their results.
+        """
+        if ahead is not None and ahead < 1:
+            raise InputError(f"ahead must be 1 or more, not {ahead}")
+        at_once = min(self._groups, ahead or self._groups)
+        size = min(self._group_frames, ahead // at_once) if ahead else self._group_frames
+        self._turn = turn = object()
+        source, numbers = _Source(self._network, frames, name), itertools.count()
+        for group in self._pipeline.run(source.groups(size), at_once=at_once):
+            for at, number in zip(range(frame_count(group.frames)), numbers, strict=False):
+                outputs = {port.name: {number: group.arrays[port.name][at]} for port in self._network.outputs}
+                if at in group.beyond:
+                    frame = {key: {number: each[at]} for key, each in group.frames.items()}
+                    self._compute_or_refuse(frame, outputs, {number: group.beyond[at]}, name)
+                yield {
+                    port.name: self._frame_of(port, outputs[port.name][number])
+                    for port in self._network.outputs
+                }
+                if self._turn is not turn:
+                    raise InputError("the runner has begun other frames, so this stream cannot go on")
+        if source.error:
+            raise source.error
+
+    def _compute_or_refuse(self, frames: Any, outputs: Any, beyond: dict[int, str], name: str) -> list[int]:
+        options = {"accept_loss": self._accept_loss, "name": name, "cure": _CURE}
+        return compute_or_refuse(frames, outputs, beyond, self._float_run, **options)
+
+    def _frame_of(self, port: Port, values: Array) -> Array:
+        return values[0] if self._network.one_frame and port.shape[:1] == values.shape[:1] == (1,) else values
+
+
+class _Source:
+    """A caller's frames, which end at the first `error`."""
+
+    def __init__(self, network: Network, items: Iterable[Inputs], name: str) -> None:
+        self._network, self._items, self._name = network, items, name
+        self.error: Exception | None = None
+
+    def _frames(self) -> Iterator[Frames]:
+        try:
+            for item in self._items:
+                frames = as_frames(self._network.inputs, item, self._name, split=self._network.one_frame)
+                for frame in batches(frames, 1):
+                    # A camera may give the same buffer again.
+                    yield {name: each.copy() for name, each in frame.items()}
+        except Exception as error:
+            self.error = error
+
+    def groups(self, size: int) -> Iterator[Frames]:
+        frames = self._frames()
+        while group := list(itertools.islice(frames, size)):
+            yield {name: np.concatenate([frame[name] for frame in group]) for name in group[0]}
 
 
 def _stacked(port: Port, frames: list[Array], split: bool) -> Array:

@@ -8,7 +8,8 @@ from kiwicha.hw.lj import EngineConfig, EngineCore
 from kiwicha.hw.lj.config import FORMATS
 from kiwicha.hw.lj.table.layout import EXPONENT_STEP, TableShape
 
-from ...c.transport import packaged, write_library
+from ...c.sources import packaged
+from ...c.transport import write_library
 from ...files import PathLike
 from .layout import shared_header
 

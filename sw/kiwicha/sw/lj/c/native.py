@@ -21,7 +21,7 @@ from kiwicha.hw.lj import EngineConfig, MdConfig
 from kiwicha.hw.lj.engine.layout import PARAMETERS
 from kiwicha.sim.cache import cached
 
-from ...c.transport import transport_files
+from ...c.sources import transport_files
 from ..neighbours import AtomsError
 from ..potential import PairTable
 from .engine import engine_files, format_fields, sources

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from kiwicha.hw.lj import PairConfig, PairCore, fixed_point
 
-from ...c.transport import packaged, write_library
+from ...c.sources import packaged
+from ...c.transport import write_library
 from ...files import PathLike
 
 # The C types of an operand and of a result. Fortran's kinds have their names, but for the missing unsigned.

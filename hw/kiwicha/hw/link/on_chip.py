@@ -12,7 +12,7 @@ from ..bus import Axi
 from ..bus.axi import ADDRESS_BITS, OKAY, SLVERR
 from ..bus.bundle import Bundle
 from ..pipeline import Queue, delay, register
-from .bridge import BytePort
+from .port import BytePort
 
 _INCR = 0b01
 _READ_CYCLES = 3

@@ -9,7 +9,7 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In
 from amaranth.sim import Simulator
 
-from kiwicha.hw.boards.wiper import Wiper
+from kiwicha.hw.link.wiper import Wiper
 from kiwicha.hw.pipeline import delay, named
 
 TABLE = [5, 0, 7]

@@ -6,10 +6,10 @@ import cocotb
 import pytest
 from cocotbext.axi import AxiBurstType, AxiBus, AxiMaster, AxiResp
 
-from kiwicha.hw.boards.memory import OnChipMemory
+from kiwicha.hw.link.on_chip import OnChipMemory
 from kiwicha.sim.drivers import start
 from tests.hw.axi import stall_at_random
-from tests.hw.boards.byte_port import access
+from tests.hw.link.byte_port import access
 from tests.support import simulate
 
 SIZE, HALF = 3072, 1536

@@ -1,7 +1,43 @@
-"""Wires for a `UdpLink` that need no socket: one to the reference board, and one that does harm."""
+"""Wires for a `Link` that need no socket: one to the reference board, and one that does harm."""
 
+import json
 import random
 from collections import Counter, deque
+
+from tests.hw.link import reference as ref
+
+FACTS = {"format": 3, "clock_hz": 1, "memory_base": 0, "memory_bytes": 8192}
+FACTS |= {"core": "toy", "config": {}, "streams": {}}
+
+
+class StepTargets:
+    """For a `ReferenceBoard` whose steps work."""
+
+    def __init__(self):
+        self.steps = ref.Steps()
+        self.wipe = self.steps.drop
+
+    def access(self, space, address, index, byte):
+        steps = self.steps
+        if space == ref.CONTROL and byte is not None:
+            steps.drop()
+        if space != ref.STEPS:
+            return ref.DONE, 0
+        steps.take(b"" if byte is None else bytes([byte]))
+        if byte is not None:
+            return ref.DONE, 0
+        back = (len(steps.results) - address - index // 4) % (1 << 16)
+        return (
+            (ref.DONE, steps.results[-back][index % 4])
+            if 0 < back <= len(steps.results) and back <= 512
+            else (ref.STALLED, 0)
+        )
+
+
+def reference_board(kind=ref.ReferenceBoard, **facts):
+    board = kind(json.dumps(FACTS | facts).encode())
+    board.targets = StepTargets()
+    return board
 
 
 class DirectWire:

@@ -6,20 +6,33 @@ from amaranth import Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..boards.bridge import PATIENCE, BytePort
-from ..boards.protocol import MAX_COUNT, Space, Status
 from ..bus import Axi
 from ..pipeline import flow, register
+from ..soc.bursts import PAGE_BYTES
 from .packets import Receiver, Sender
-from .protocol import DATA_WORDS, INCOMING, KEY_WORDS, OUTGOING, PAGE_BYTES, REQUEST, REQUEST_WORDS, Refusal
+from .port import BytePort
+from .protocol import (
+    DATA_WORDS,
+    INCOMING,
+    KEY_WORDS,
+    MAX_COUNT,
+    OUTGOING,
+    REQUEST,
+    REQUEST_WORDS,
+    STEPS_PATIENCE,
+    Space,
+    Status,
+)
 
+BYTE_PATIENCE = 1 << 10
+"""Cycles that a target may take over one byte."""
 MEMORY_PATIENCE = 1 << 20
-"""Cycles that memory may take over one request, or a reset to end."""
+"""Cycles that memory may take over one burst, or a reset to end."""
 _FOUR_BYTES, _INCREMENTING = 2, 1
 
 
-class UdpBridge(wiring.Component):
-    """Turns requests into bursts on `m_axi`, a word a cycle, or into accesses of a byte on `port`.
+class Bridge(wiring.Component):
+    """Turns requests into accesses of a byte on `port`; or with `bursts`, those for memory go to `m_axi`.
 
     A damaged datagram gets no reply. A repeat of the last request gets the stored reply. Anyone may read
     `description`, which changes nothing. During `hold`, requests for the core and memory wait. `gave_up` is
@@ -40,8 +53,8 @@ class UdpBridge(wiring.Component):
     key_index: Signal
     key_word: Signal
 
-    def __init__(self, description: bytes, *, has_memory: bool) -> None:
-        self._description, self._has_memory = description, has_memory
+    def __init__(self, description: bytes, *, bursts: bool) -> None:
+        self._description, self._bursts = description, bursts
         super().__init__(
             {
                 "i": In(flow(INCOMING)),
@@ -74,7 +87,7 @@ class UdpBridge(wiring.Component):
         # What the last request in turn left behind.
         in_session, session, secret = Signal(), Signal(32, reset_less=True), Signal(64, reset_less=True)
         previous, expected = Signal(32, reset_less=True), Signal(32)
-        status, moved, wrote = Signal(3), Signal(range(MAX_COUNT + 1)), Signal()
+        status, moved, wrote, fault = Signal(3), Signal(range(MAX_COUNT + 1)), Signal(), Signal(2)
 
         ours = register(m, in_session & (request.session == session), "same_session")
         ours &= register(m, request.secret == secret, "same_secret")
@@ -82,7 +95,8 @@ class UdpBridge(wiring.Component):
         repeated = register(m, request.sequence == previous, "repeated")
         opens = register(m, request.space == Space.SESSION, "opens")
         describes = register(m, (request.space == Space.DESCRIPTION) & ~request.write, "describes")
-        for_memory = register(m, (request.space == Space.MEMORY) & self._has_memory, "for_memory")
+        for_memory = register(m, request.space == Space.MEMORY, "for_memory")
+        for_steps = register(m, request.space == Space.STEPS, "for_steps")
         for_board = register(m, request.space == Space.CONTROL, "for_board")
         has_key = register(
             m, request.write & (request.count == 4 * KEY_WORDS) & (left == KEY_WORDS), "has_key"
@@ -101,7 +115,7 @@ class UdpBridge(wiring.Component):
         m.d.comb += [burst.eq(_INCREMENTING) for burst in (bus.awburst, bus.arburst)]
         m.d.comb += [sender.peer.eq(packet.p.peer), sender.index.eq(moved[2:])]
         m.d.comb += [reply.session.eq(request.session), reply.sequence.eq(request.sequence)]
-        m.d.comb += [reply.expected.eq(expected), reply.memory.eq(self.memory_state)]
+        m.d.comb += [reply.expected.eq(expected), reply.memory.eq(self.memory_state), reply.fault.eq(fault)]
         m.d.sync += [length.eq(request.count[2:] - 1) for length in (bus.awlen, bus.arlen)]
         m.d.sync += port.write_data.eq(words.payload.word_select(moved[:2], 8))
         m.d.sync += [self.gave_up.eq(0), self.opened.eq(0)]
@@ -152,7 +166,7 @@ class UdpBridge(wiring.Component):
                 with m.Elif(ours & repeated):
                     m.next = "recall"
                 with m.Else():
-                    answer(Mux(ours, Refusal.OUT_OF_TURN, Status.NO_SESSION), 0)
+                    answer(Mux(ours, Status.OUT_OF_TURN, Status.NO_SESSION), 0)
             with m.State("key"):
                 with m.If(~some_left):
                     m.next = "unlock"
@@ -164,9 +178,9 @@ class UdpBridge(wiring.Component):
             with m.State("unlock"):
                 m.d.sync += key_step.eq(0)
                 with m.If(wrong_key):
-                    answer(Refusal.WRONG_KEY, 0)
+                    answer(Status.WRONG_KEY, 0)
                 with m.Else():
-                    m.d.sync += [in_session.eq(1), self.opened.eq(1)]
+                    m.d.sync += [in_session.eq(1), self.opened.eq(1), fault.eq(Status.DONE)]
                     m.d.sync += [session.eq(request.session), secret.eq(request.secret)]
                     m.next = "admit"
             with m.State("admit"):
@@ -180,7 +194,7 @@ class UdpBridge(wiring.Component):
                     end(Status.MALFORMED)
                 with m.Elif(self.hold & ~for_board):
                     give_up_after(MEMORY_PATIENCE)
-                with m.Elif(~for_memory):
+                with m.Elif(~(for_memory & self._bursts)):
                     m.next = "fetch"
                 with m.Elif(request.write):
                     m.d.sync += bus.awvalid.eq(1)
@@ -207,13 +221,17 @@ class UdpBridge(wiring.Component):
                     give_up_after(MEMORY_PATIENCE)
 
             with m.State("fetch"):
-                m.d.sync += waited.eq(0)
+                with m.If(~for_steps):
+                    m.d.sync += waited.eq(0)
                 with m.If(moved == request.count):
                     end(Status.DONE)
                 with m.Elif(words.valid | ~request.write):
                     m.next = "settle"
             with m.State("settle"):
                 m.next = "access"
+                with m.If(for_memory & request.write & ~bus.wstrb.bit_select(moved[:2], 1)):
+                    m.d.sync += moved.eq(moved + 1)
+                    m.next = "step"
             with m.State("access"):
                 m.d.comb += [port.valid.eq(1), sender.word.eq(port.read_data.replicate(4))]
                 with m.If(port.ready & port.refused):
@@ -223,8 +241,10 @@ class UdpBridge(wiring.Component):
                     m.d.comb += sender.store.eq(15 << moved[:2])
                     m.d.sync += moved.eq(moved + 1)
                     m.next = "step"
+                with m.Elif(for_steps):
+                    give_up_after(STEPS_PATIENCE)
                 with m.Else():
-                    give_up_after(PATIENCE)
+                    give_up_after(BYTE_PATIENCE)
             with m.State("step"):
                 m.d.comb += words.ready.eq(request.write & (moved[:2] == 0))
                 m.next = "fetch"
@@ -232,6 +252,8 @@ class UdpBridge(wiring.Component):
             with m.State("conclude"):
                 with m.If(for_memory & (status != Status.DONE)):
                     m.d.sync += moved.eq(0)
+                with m.If(wrote & (for_memory | for_steps) & (fault == Status.DONE)):
+                    m.d.sync += fault.eq(status)
                 m.next = "recall"
             with m.State("recall"):
                 answer(status, moved)
@@ -247,7 +269,7 @@ class UdpBridge(wiring.Component):
                     m.next = "idle"
 
         m.d.comb += [bus.wdata.eq(words.payload), bus.wlast.eq(left == 1)]
-        first, last = Mux(moved == 0, request.first_bytes, 15), Mux(bus.wlast, request.last_bytes, 15)
+        first, last = Mux(moved[2:] == 0, request.first_bytes, 15), Mux(bus.wlast, request.last_bytes, 15)
         m.d.comb += bus.wstrb.eq(first & last)
         return m
 
@@ -259,7 +281,7 @@ def _malformed(m: Module, request: Any, words: Signal) -> Any:
     broken = [
         count > MAX_COUNT,
         words != Mux(request.write, register(m, count + 3 >> 2, "data_words"), 0),
-        (request.space == Space.REGISTER) & count[:2].any(),
+        (request.space == Space.STEPS) & count[:2].any(),
         for_memory & (count[:2].any() | offset[:2].any() | (count == 0)),
         for_memory & (register(m, offset + count, "end") > PAGE_BYTES),
     ]

@@ -1,4 +1,4 @@
-"""A board's end of the UDP protocol, written from docs/boards.md and sharing no code with the bridge."""
+"""A board's end of the protocol, written from docs/boards.md and sharing no code with the bridge."""
 
 import struct
 import zlib
@@ -7,7 +7,8 @@ HEADER = struct.Struct("<IIIBBH")
 """A reply's, and a request's up to its secret."""
 REQUEST_BYTES, KEY = HEADER.size + 8, bytes(range(200, 216))
 DONE, STALLED, REFUSED, MALFORMED, NO_SESSION, OUT_OF_TURN, WRONG_KEY = range(7)
-DESCRIPTION, CONTROL, REGISTER, MEMORY, STREAM, SESSION = range(6)
+DESCRIPTION, CONTROL, STEPS, MEMORY, STREAM, SESSION = range(6)
+WRITE, READ, WAIT = range(3)
 STREAM_ROOM = 3
 
 
@@ -26,14 +27,54 @@ def request(session, sequence, space, address=0, count=None, data=None, edges=0x
 
 def is_malformed(space, address, write, count, words):
     across = space == MEMORY and (address % 4 or count % 4 or not count or address % 4096 + count > 4096)
-    return count > 1024 or words != write * (count + 3) // 4 or across or (space == REGISTER and count % 4)
+    return count > 1024 or words != write * (count + 3) // 4 or across or (space == STEPS and count % 4)
+
+
+def write(offset, *values):
+    return struct.pack(f"<HBB{len(values)}I", offset, len(values) - 1, WRITE, *values)
+
+
+def read(offset):
+    return struct.pack("<HBB", offset, 0, READ)
+
+
+def wait(cycles):
+    return struct.pack("<HBBI", cycles >> 32, 0, WAIT, cycles % 2**32)
+
+
+class Steps:
+    """On registers that hold what is written to them. No step fails, and a wait ends once `irq` is set."""
+
+    def __init__(self):
+        self.registers, self.written, self.irq = bytearray(1 << 16), [], True
+        self.drop()
+
+    def drop(self):
+        self.results, self._queued = [], bytearray()
+
+    def take(self, data=b""):
+        queued = self._queued
+        queued += data
+        while len(queued) >= 4:
+            offset, more, action = struct.unpack_from("<HBB", queued)
+            size = 4 if action == READ else 8 + 4 * more
+            if len(queued) < size or (action == WAIT and not self.irq):
+                return
+            if action == WRITE:
+                self.written += struct.unpack_from(f"<{more + 1}I", queued, 4)
+                self.registers[offset : offset + 4] = queued[size - 4 : size]
+            self.results.append(bytes(self.registers[offset : offset + 4]))
+            del queued[:size]
 
 
 class Targets:
-    """Registers that log each byte and read as the log's length, and a stream that stalls after three."""
+    """Steps that only log each byte and read as the log's length, and a stream that stalls at three."""
 
     def __init__(self):
         self.log = []
+
+    def wipe(self):
+        pass
 
     def access(self, space, address, index, byte):
         """The status, and the byte that was read. `byte` is `None` for a read."""
@@ -41,7 +82,7 @@ class Targets:
             return STALLED, 0
         if space == CONTROL:
             return DONE, 0
-        if space not in (REGISTER, STREAM):
+        if space not in (STEPS, STREAM):
             return REFUSED, 0
         self.log.append((space, address, index, byte))
         return DONE, len(self.log) % 256
@@ -55,6 +96,7 @@ class ReferenceBoard:
             Targets(),
         )
         self.session, self.expected, self._last = None, 0, None
+        self.memory_state, self._fault = 1, DONE
 
     def answer(self, datagram):
         """The reply, or `None`."""
@@ -70,6 +112,9 @@ class ReferenceBoard:
         elif sequence == self.expected and (session == self.session or space == SESSION):
             self.session, self.expected = session, (sequence + 1) % 2**32
             status, moved, read = self._carry_out(space, address, write, edges, count, data)
+            self._fault = (
+                DONE if space == SESSION else self._fault or status * write * (space in (MEMORY, STEPS))
+            )
             outcome = self._last = status, moved, b"" if write else read
         elif session != self.session:
             outcome = NO_SESSION, 0, b""
@@ -78,12 +123,14 @@ class ReferenceBoard:
         status, moved, read = outcome
         # What pads the last word is its last byte, and nothing older.
         read += read[-1:] * (-len(read) % 4)
-        return sealed(HEADER.pack(session % 2**32, sequence, self.expected, status, 1, moved) + read)
+        states = self.memory_state | self._fault << 4
+        return sealed(HEADER.pack(session % 2**32, sequence, self.expected, status, states, moved) + read)
 
     def _carry_out(self, space, address, write, edges, count, data):
         if is_malformed(space, address, write, count, len(data) // 4):
             return MALFORMED, 0, b""
         if space == SESSION:
+            self.targets.wipe()
             return DONE, count, b""
         if space == MEMORY:
             if address >= len(self.memory):

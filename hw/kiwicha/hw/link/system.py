@@ -1,31 +1,33 @@
-"""A core that a host drives over UDP: all of a SoC that is in the core's clock domain."""
+"""A core that a host drives through datagrams: all of a board that is not its pins, clocks or PHYs."""
 
 import dataclasses
 import json
 from typing import Any
 
-from amaranth import ClockDomain, ClockSignal, DomainRenamer, Module, Signal
+from amaranth import ClockDomain, ClockSignal, DomainRenamer, Module, ResetInserter, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..boards.protocol import Space
-from ..boards.system import decode, stream_ends
-from ..boards.targets import BoardControl, RegisterTarget
-from ..boards.wiper import Wiper
 from ..core import Core
 from ..pipeline import delay, flow
-from .bridge import UdpBridge
-from .bursts import Dram
-from .dram_wiper import DramWiper
-from .memory import MemoryPort, controller_ports
-from .protocol import FORMAT, INCOMING, KEY_WORDS, OUTGOING, MemoryState
+from ..soc.bursts import Dram
+from ..soc.dram_wiper import DramWiper
+from ..soc.memory import MemoryPort, controller_ports
+from .bridge import Bridge
+from .on_chip import OnChipMemory
+from .port import decode
+from .protocol import FORMAT, INCOMING, KEY_WORDS, OUTGOING, MemoryState, Space
+from .steps import Steps
+from .targets import BoardControl, stream_ends
+from .wiper import Wiper
 
 
-class UdpSystem(wiring.Component):
-    """`core` behind the payloads of one UDP port. It shares `dram` with the host, if it has a memory port.
+class LinkedCore(wiring.Component):
+    """`core` behind a stream of datagrams each way.
 
-    The core's other inputs are held at their initial values, and all its clock domains share one clock.
-    `clock_hz` only goes into the description, and `memory_state` into each reply.
+    If it has a memory port, it shares `memory` with the host: a DRAM, or so many bytes of block RAM. Its
+    other inputs are held at their initial values, and all its clock domains share one clock. `clock_hz` only
+    goes into the description, and `memory_state` into each reply.
 
     The key is no part of this Verilog: `key_word` must be its word at `key_index`, at most a cycle late. Each
     session begins with core and memory wiped. `starts_clear` is that of `DramWiper`.
@@ -38,14 +40,16 @@ class UdpSystem(wiring.Component):
     key_word: Signal
     irq: Signal
 
-    def __init__(self, core: Core, dram: Dram | None, *, clock_hz: int, starts_clear: bool = False) -> None:
-        if (dram is None) == ("m_axi" in core.signature.members):
-            raise ValueError(f"{core.name} {'has no memory port' if dram else 'needs memory'}")
-        self.core, self.dram, self.clock_hz, self._starts_clear = core, dram, clock_hz, starts_clear
+    def __init__(self, core: Core, memory: Dram | int, *, clock_hz: int, starts_clear: bool = False) -> None:
+        if bool(memory) != ("m_axi" in core.signature.members):
+            raise ValueError(f"{core.name} {'has no memory port' if memory else 'needs memory'}")
+        self.core, self.clock_hz, self._starts_clear = core, clock_hz, starts_clear
+        self._dram = memory if isinstance(memory, Dram) else None
+        self._memory_bytes = memory.size if isinstance(memory, Dram) else memory
         members = {"s_axis_packet": In(flow(INCOMING)), "m_axis_packet": Out(stream.Signature(OUTGOING))}
         members |= {"memory_state": In(2, init=MemoryState.READY), "irq": Out(1)}
         members |= {"key_index": Out(range(KEY_WORDS)), "key_word": In(32)}
-        super().__init__(members | (controller_ports(dram) if dram else {}))
+        super().__init__(members | (controller_ports(self._dram) if self._dram else {}))
 
     def elaborate(self, platform: Any) -> Module:
         m, core = Module(), self.core
@@ -57,38 +61,43 @@ class UdpSystem(wiring.Component):
         with_core = DomainRenamer(dict.fromkeys(("sync", *core.extra_domains), "core"))
         m.submodules.wiper = wiper = Wiper()
         m.submodules.core = with_core(wiper.covering(core, platform))
-        m.d.sync += [self.irq.eq(core.irq), control.irq.eq(core.irq)]
+        m.d.sync += self.irq.eq(core.irq)
 
         ends = stream_ends(m, core)
-        m.submodules.bridge = bridge = UdpBridge(self._describe(ends), has_memory=self.dram is not None)
+        m.submodules.bridge = bridge = Bridge(self._describe(ends), bursts=self._dram is not None)
         wiring.connect(m, wiring.flipped(self.s_axis_packet), bridge.i)
         wiring.connect(m, bridge.o, wiring.flipped(self.m_axis_packet))
         m.d.sync += [bridge.memory_state.eq(self.memory_state), bridge.hold.eq(control.reset | domain.rst)]
         m.d.comb += [self.key_index.eq(bridge.key_index), bridge.key_word.eq(self.key_word)]
         m.d.comb += wiper.start.eq(bridge.opened)
 
-        registers = RegisterTarget(address_bits=core.registers.address_bits)
-        m.submodules.registers = with_core(registers)
-        wiring.connect(m, registers.m_axil, core.s_axil)
-        targets = [(bridge.space == Space.CONTROL, control), (bridge.space == Space.REGISTER, registers)]
+        steps = Steps(address_bits=core.registers.address_bits)
+        m.submodules.steps = ResetInserter(control.drop_steps)(wiper.covering(steps, platform))
+        wiring.connect(m, steps.m_axil, core.s_axil)
+        m.d.comb += [steps.irq.eq(self.irq), control.irq.eq(self.irq), control.failure.eq(steps.failure)]
+        targets = [(bridge.space == Space.CONTROL, control), (bridge.space == Space.STEPS, steps)]
         for number, (name, end) in enumerate(ends.items()):
             m.submodules[name] = with_core(end)
             targets.append(((bridge.space == Space.STREAM) & (bridge.port.address == number), end))
-        decode(m, bridge.port, targets)
 
-        # A stream that has stopped is no fault. A reset lasts until the DRAM has answered all that it owes.
-        trip = bridge.gave_up & (bridge.space != Space.STREAM)
-        wiping = wiper.busy
-        if self.dram:
-            memory, dram_wiper = self._add_memory(m, self.dram, bridge.m_axi)
+        trip, wiping = steps.hung | bridge.gave_up & (bridge.space == Space.MEMORY), wiper.busy
+        bus: Any = getattr(core, "m_axi", None)
+        if self._dram:
+            memory, dram_wiper = self._add_dram(m, self._dram, bus, bridge.m_axi)
             m.d.comb += [memory.flush.eq(domain.rst), dram_wiper.start.eq(wiper.busy)]
+            # A reset lasts until the DRAM has answered all that it owes.
             trip |= control.reset & memory.busy
             wiping |= dram_wiper.busy
+        elif self._memory_bytes:
+            on_chip = OnChipMemory(data_bits=len(bus.rdata), size=self._memory_bytes)
+            m.submodules.memory = with_core(wiper.covering(on_chip, platform))
+            wiring.connect(m, bus, on_chip.s_axi)
+            targets.append((bridge.space == Space.MEMORY, on_chip))
+        decode(m, bridge.port, targets)
         m.d.comb += [control.trip.eq(trip), control.wiping.eq(wiping)]
         return m
 
-    def _add_memory(self, m: Module, dram: Dram, host: Any) -> tuple[MemoryPort, DramWiper]:
-        bus: Any = getattr(self.core, "m_axi")  # noqa: B009
+    def _add_dram(self, m: Module, dram: Dram, bus: Any, host: Any) -> tuple[MemoryPort, DramWiper]:
         m.submodules.memory = memory = MemoryPort(dram, data_bits=len(bus.rdata), host=True)
         m.submodules.dram_wiper = wiper = DramWiper(dram, starts_clear=self._starts_clear)
         commands, read, written = (wiring.flipped(getattr(self, name)) for name in controller_ports(dram))
@@ -104,13 +113,14 @@ class UdpSystem(wiring.Component):
         return memory, wiper
 
     def _describe(self, ends: dict[str, Any]) -> bytes:
+        """C looks for its numbers by their names, so they come before any text of a user's."""
         facts = {
             "format": FORMAT,
+            "clock_hz": self.clock_hz,
+            "memory_base": self._dram.base if self._dram else 0,
+            "memory_bytes": self._memory_bytes,
             "core": self.core.name,
             "config": dataclasses.asdict(self.core.config),
-            "clock_hz": self.clock_hz,
-            "memory_base": self.dram.base if self.dram else 0,
-            "memory_bytes": self.dram.size if self.dram else 0,
             "streams": {name: end.item_bytes for name, end in ends.items()},
         }
         return json.dumps(facts, separators=(",", ":")).encode()

@@ -8,12 +8,10 @@ from amaranth import Module
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import Out
 from cocotb.triggers import ClockCycles
-from cocotbext.axi import AddressSpace, AxiLiteBus, AxiLiteSlave, MemoryRegion
 
-from kiwicha.hw.boards.targets import BoardControl, Description, RegisterTarget, StreamSink, StreamSource
+from kiwicha.hw.link.targets import BoardControl, StreamSink, StreamSource
 from kiwicha.sim.drivers import receive, send, start
-from tests.hw.axi import stall_at_random
-from tests.hw.boards.byte_port import access
+from tests.hw.link.byte_port import access
 from tests.support import simulate
 
 ITEM = data.StructLayout({"data": 20, "last": 1, "user": 3})
@@ -24,9 +22,7 @@ class Targets(wiring.Component):
 
     def __init__(self):
         self.blocks = {
-            "text": Description(b"hello"),
             "control": BoardControl(),
-            "registers": RegisterTarget(address_bits=8),
             "source": StreamSource(ITEM),
             "sink": StreamSink(ITEM),
         }
@@ -42,23 +38,6 @@ class Targets(wiring.Component):
 
 def item_bytes(item):
     return (item & 0xFFFFF).to_bytes(3, "little") + bytes([item >> 20 & 1, item >> 21])
-
-
-@cocotb.test()
-async def registers(dut):
-    space, region = AddressSpace(256), MemoryRegion(128)
-    space.register_region(region, 0)
-    slave = AxiLiteSlave(AxiLiteBus.from_prefix(dut, "registers_m_axil"), dut.aclk, dut.aresetn, space, False)
-    stall_at_random(slave, 0.6)
-    await start(dut)
-    for _ in range(20):
-        at, words = 4 * random.randrange(32), random.randbytes(4 * random.randrange(1, 4))
-        assert await access(dut, "registers_port", at, words) == (words, None)
-        assert region[at : at + 4] == words[-4:]
-        assert await access(dut, "registers_port", at, count=8) == (2 * words[-4:], None)
-    for at in (2, 128, 256):
-        assert await access(dut, "registers_port", at, count=4) == (b"", "refused")
-        assert (await access(dut, "registers_port", at, b"abcd"))[1] == "refused"
 
 
 @cocotb.test()
@@ -85,22 +64,21 @@ async def streams(dut):
 async def board(dut):
     await start(dut)
     assert dut.control_reset.value == 1, "the core stays in reset across the board's own"
-    assert await access(dut, "text_port", 0, count=7) == (b"hello  ", None)
-    assert await access(dut, "text_port", 0, b"a") == (b"", "refused")
-    dut.control_irq.value = 1
-    first, stopped = await access(dut, "control_port", 0, count=11)
-    assert (len(first), first[8], stopped) == (10, 1, "refused")
+    dut.control_irq.value, dut.control_failure.value = 1, 2
+    first, stopped = await access(dut, "control_port", 0, count=12)
+    assert (len(first), first[8:], stopped) == (11, b"\1\0\2", "refused")
     await ClockCycles(dut.aclk, 300)
     later, _ = await access(dut, "control_port", 0, count=8)
-    assert 330 <= int.from_bytes(later, "little") - int.from_bytes(first[:8], "little") <= 366
+    assert 330 <= int.from_bytes(later, "little") - int.from_bytes(first[:8], "little") <= 372
 
     assert dut.control_reset.value == 0
-    await access(dut, "control_port", 0, b"\1")
-    held = 0
-    for _ in range(30):
-        await ClockCycles(dut.aclk, 1)
-        held += int(dut.control_reset.value)
-    assert held == 16
+    for byte, cycles in (0, 0), (1, 16):
+        await access(dut, "control_port", 0, bytes([byte]))
+        held = dropped = 0
+        for _ in range(30):
+            await ClockCycles(dut.aclk, 1)
+            held, dropped = held + int(dut.control_reset.value), dropped + int(dut.control_drop_steps.value)
+        assert (held, dropped) == (cycles, 1)
 
 
 @pytest.mark.cocotb

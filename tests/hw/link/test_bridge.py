@@ -1,4 +1,4 @@
-"""The UDP bridge against the protocol's reference, with every port stalling at random."""
+"""The bridge against the protocol's reference, with every port stalling at random."""
 
 import random
 
@@ -7,12 +7,12 @@ import pytest
 from cocotb.triggers import FallingEdge, RisingEdge
 from cocotbext.axi import AxiBus, AxiSlave, MemoryRegion
 
-from kiwicha.hw.soc.bridge import UdpBridge
-from kiwicha.hw.soc.protocol import INCOMING, OUTGOING, WINDOW
+from kiwicha.hw.link.bridge import Bridge
+from kiwicha.hw.link.protocol import INCOMING, OUTGOING, WINDOW
 from kiwicha.sim.drivers import receive, send, start
 from tests.hw.axi import stall_at_random
+from tests.hw.link import reference as ref
 from tests.hw.resets import check_reset
-from tests.hw.soc import reference as ref
 from tests.support import simulate
 
 TEXT, SIZE, PEER = b'{"core":"none"}', 8192, {"ip": 0xC0000201, "port": 4321}
@@ -176,4 +176,4 @@ async def resets(dut):
 @pytest.mark.long
 @pytest.mark.cocotb
 def test_bridge():
-    simulate(UdpBridge(TEXT, has_memory=True), __file__)
+    simulate(Bridge(TEXT, bursts=True), __file__)

@@ -1,57 +1,39 @@
-"""What the bridge reaches besides memory: a core's registers and streams, and the board itself."""
+"""What the bridge reaches besides memory and steps: a core's streams, and the board itself."""
 
 from typing import Any
 
 from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import data, stream, wiring
-from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from ..bus import AxiLite
 from ..bus.bundle import Bundle
+from ..core import Core
 from ..pipeline import Queue
-from .bridge import BytePort
-from .protocol import BOARD_STATE, DESCRIPTION_BYTES
+from .port import BytePort
+from .protocol import BOARD_STATE
 
 RESET_CYCLES = 16
 _OUTPUT_QUEUE_BYTES = 2048
 
 
-class Description(wiring.Component):
-    """Constant text, from address 0."""
-
-    port: Bundle
-
-    def __init__(self, text: bytes) -> None:
-        if len(text) > DESCRIPTION_BYTES:
-            raise ValueError(f"a description holds {DESCRIPTION_BYTES} bytes, not {len(text)}")
-        self._text = text.ljust(DESCRIPTION_BYTES)
-        super().__init__({"port": In(BytePort)})
-
-    def elaborate(self, platform: Any) -> Module:
-        m, port = Module(), self.port
-        m.submodules.text = text = Memory(shape=8, depth=DESCRIPTION_BYTES, init=list(self._text))
-        read = text.read_port()
-        m.d.comb += [read.addr.eq(port.index), port.read_data.eq(read.data)]
-        m.d.comb += [port.ready.eq(1), port.refused.eq(port.write | port.address.any())]
-        return m
-
-
 class BoardControl(wiring.Component):
-    """Reads as the cycle count, `irq` and `wiping`, all as they were at the first byte.
+    """Reads as the cycle count, `irq`, `wiping` and `failure`, all as they were at the first byte.
 
-    A write, `trip` or `wiping` raises `reset`, which falls `RESET_CYCLES` cycles after them.
+    Any write, or `wiping`, raises `drop_steps` a cycle later. A write with bit 0, `trip` or `wiping` raises
+    `reset`, which falls `RESET_CYCLES` cycles after them.
     """
 
     port: Bundle
     irq: Signal
     trip: Signal
     wiping: Signal
+    failure: Signal
+    drop_steps: Signal
     reset: Signal
 
     def __init__(self) -> None:
-        members = {"port": In(BytePort), "irq": In(1), "trip": In(1), "wiping": In(1)}
-        super().__init__(members | {"reset": Out(1, init=1)})
+        members = {"port": In(BytePort), "irq": In(1), "trip": In(1), "wiping": In(1), "failure": In(2)}
+        super().__init__(members | {"drop_steps": Out(1), "reset": Out(1, init=1)})
 
     def elaborate(self, platform: Any) -> Module:
         m, port = Module(), self.port
@@ -59,61 +41,17 @@ class BoardControl(wiring.Component):
         m.d.sync += cycle.eq(cycle + 1)
         with m.If(~port.valid & (port.index == 0)):
             m.d.sync += [state.cycle.eq(cycle), state.irq.eq(self.irq), state.wiping.eq(self.wiping)]
+            m.d.sync += state.failure.eq(self.failure)
         m.d.comb += [port.read_data.eq(state.as_value().word_select(port.index[:4], 8)), port.ready.eq(1)]
         m.d.comb += port.refused.eq(port.address.any() | (port.index >= BOARD_STATE.size // 8))
 
         left = Signal(range(RESET_CYCLES + 1), init=RESET_CYCLES)
-        m.d.sync += self.reset.eq(left != 0)
-        with m.If(self.trip | self.wiping | port.valid & port.write & ~port.refused):
+        written = port.valid & port.write & ~port.refused
+        m.d.sync += [self.reset.eq(left != 0), self.drop_steps.eq(written | self.wiping)]
+        with m.If(self.trip | self.wiping | written & port.write_data[0]):
             m.d.sync += left.eq(RESET_CYCLES)
         with m.Elif(left != 0):
             m.d.sync += left.eq(left - 1)
-        return m
-
-
-class RegisterTarget(wiring.Component):
-    """An AXI4-Lite manager. It writes on a word's last byte, and reads on its first."""
-
-    port: Bundle
-    m_axil: Bundle
-
-    def __init__(self, *, address_bits: int) -> None:
-        super().__init__({"port": In(BytePort), "m_axil": Out(AxiLite(address_bits=address_bits))})
-
-    def elaborate(self, platform: Any) -> Module:
-        m, port, bus = Module(), self.port, self.m_axil
-        word, lane = Signal(32), port.index[:2]
-        m.d.sync += [bus.awaddr.eq(port.address), bus.araddr.eq(port.address)]
-        m.d.comb += [bus.wdata.eq(word), bus.wstrb.eq(0b1111), bus.bready.eq(1), bus.rready.eq(1)]
-        m.d.comb += port.read_data.eq(word.word_select(lane, 8))
-        for valid, ready in (bus.awvalid, bus.awready), (bus.wvalid, bus.wready), (bus.arvalid, bus.arready):
-            with m.If(ready):
-                m.d.sync += valid.eq(0)
-
-        with m.FSM():
-            with m.State("idle"), m.If(port.valid):
-                m.d.sync += port.refused.eq(0)
-                m.next = "done"
-                with m.If(port.address[:2].any() | port.address[len(bus.awaddr) :].any()):
-                    m.d.sync += port.refused.eq(1)
-                with m.Elif(port.write):
-                    m.d.sync += word.eq(Cat(word[8:], port.write_data))
-                    with m.If(lane == 3):
-                        m.d.sync += [bus.awvalid.eq(1), bus.wvalid.eq(1)]
-                        m.next = "waiting"
-                with m.Elif(lane == 0):
-                    m.d.sync += bus.arvalid.eq(1)
-                    m.next = "waiting"
-            with m.State("waiting"):
-                with m.If(bus.bvalid):
-                    m.d.sync += port.refused.eq(bus.bresp[1])
-                    m.next = "done"
-                with m.If(bus.rvalid):
-                    m.d.sync += [port.refused.eq(bus.rresp[1]), word.eq(bus.rdata)]
-                    m.next = "done"
-            with m.State("done"):
-                m.d.comb += port.ready.eq(1)
-                m.next = "idle"
         return m
 
 
@@ -187,3 +125,17 @@ class StreamSink(wiring.Component):
         m.d.comb += [port.ready.eq(queue.o.valid | port.write), port.refused.eq(port.write)]
         m.d.comb += [port.read_data.eq(queue.o.payload), queue.o.ready.eq(port.valid & ~port.write)]
         return m
+
+
+def stream_ends(m: Module, core: Core) -> dict[str, StreamSource | StreamSink]:
+    """A target joined to each stream of `core`. The caller makes them submodules."""
+    ends: dict[str, StreamSource | StreamSink] = {}
+    for name in core.signature.members:
+        port = getattr(core, name)
+        if name.startswith("s_axis_"):
+            ends[name] = source = StreamSource(port.payload.shape())
+            wiring.connect(m, source.o, port)
+        elif name.startswith("m_axis_"):
+            ends[name] = sink = StreamSink(port.payload.shape())
+            wiring.connect(m, port, sink.i)
+    return ends
