@@ -5,8 +5,8 @@ import dataclasses
 from kiwicha.cli.common import print_table
 from kiwicha.hw.dla import FilterBuffers, PEArray, StreamBuffer
 from kiwicha.sw.flow import emit, find_part, tools
+from kiwicha.sw.flow.ecp5.mapping import map_ecp5
 from kiwicha.sw.flow.parts import DEFAULT_PART
-from kiwicha.sw.flow.synthesis import map_ecp5
 
 STAGGERED = {"lanes": 4, "stages": 8, "staggered": True}
 CASES = (

@@ -18,7 +18,7 @@ from kiwicha.hw.dla import DlaConfig, DlaCore
 from kiwicha.hw.lj import EngineConfig, EngineCore, PairConfig, PairCore
 from kiwicha.sw.device import link, open_device
 from kiwicha.sw.feedback import FeedbackDriver, FeedbackReference
-from kiwicha.sw.flow.bitstream import default_memory_bytes
+from kiwicha.sw.flow.ecp5.bitstream import default_memory_bytes
 from kiwicha.sw.simulated import simulate_board
 from tests.hw.actor.test_feedback import SETTINGS, beam, follow, policy_for
 from tests.support import kiwicha, shared

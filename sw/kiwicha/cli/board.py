@@ -13,7 +13,7 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
 from kiwicha.hw.link.protocol import DEFAULT_BAUD, DEFAULT_PORT
 from kiwicha.sw.device import describe_serial_board, describe_udp_board
-from kiwicha.sw.flow.bitstream import default_memory_bytes
+from kiwicha.sw.flow.ecp5.bitstream import default_memory_bytes
 from kiwicha.sw.selftest import self_test
 from kiwicha.sw.simulated import simulate_board, simulate_soc
 

@@ -15,17 +15,16 @@ from kiwicha.hw.pipeline import Skid
 from kiwicha.sw.flow import (
     Resources,
     SynthesisReport,
-    bitstream,
     build_bitstream,
     emit,
     estimate_resources,
     find_part,
     map_resources,
-    synthesis,
     tools,
 )
+from kiwicha.sw.flow.ecp5 import bitstream
+from kiwicha.sw.flow.ecp5.mapping import map_ecp5
 from kiwicha.sw.flow.parts import Part
-from kiwicha.sw.flow.synthesis import map_ecp5
 from tests.hw.boards.toy import ToyConfig, ToyCore
 from tests.support import kiwicha
 
@@ -91,42 +90,6 @@ def test_a_tool_is_stopped_once_it_is_hopeless(tmp_path):
     (tmp_path / "a.v").write_text("module a; integer n; initial for (n = 0; 1; n = n + 1); endmodule")
     with pytest.raises(TimeoutError):
         tools.run("yosys", ["-p", "read_verilog a.v"], tmp_path, hopeless=lambda: True)
-
-
-@pytest.mark.parametrize(("clocks", "best"), [([118], 118), ([103, 130], 130), ([103, 99], 103)])
-def test_a_crowded_design_with_a_poor_clock_is_tried_with_few_resets(tmp_path, monkeypatch, clocks, best):
-    seen = []
-
-    def mapped(folder, top, sources, *_, few_resets):
-        assert all((folder / source).exists() for source in sources)
-        return few_resets
-
-    def route(folder, part, mapped_with, *_, few_resets):
-        seen.append((folder, mapped_with, few_resets))
-        return SynthesisReport(clocks[len(seen) - 1], 1, 1, 142, 1)
-
-    monkeypatch.setattr(synthesis, "map_ecp5", mapped)
-    monkeypatch.setattr(synthesis, "place_and_route", route)
-    assert synthesis.synthesize(ToyCore(ToyConfig()), folder=tmp_path).fmax_mhz == best
-    assert [each[1:] for each in seen] == [(False, False), (True, True)][: len(clocks)]
-    assert [(tmp_path / each / "core.v").exists() for each in (".", "again")] == [True, len(clocks) > 1]
-
-
-@pytest.mark.parametrize("step", ["map_ecp5", "place_and_route"])
-@pytest.mark.parametrize(
-    "error", [OSError("cannot route"), TimeoutError("given up"), InputError("too many LUTs")]
-)
-def test_a_second_try_that_fails_leaves_the_first_result(monkeypatch, step, error):
-    first = SynthesisReport(103, 1, 1, 142, 1)
-
-    def fail_the_second_time(*_, few_resets):
-        if few_resets:
-            raise error
-        return first
-
-    for name in "map_ecp5", "place_and_route":
-        monkeypatch.setattr(synthesis, name, fail_the_second_time if name == step else lambda *_, **__: first)
-    assert synthesis.synthesize(ToyCore(ToyConfig())) == first
 
 
 @pytest.mark.parametrize(("few_resets", "resets"), [(False, 2), (True, 1)])

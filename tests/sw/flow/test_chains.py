@@ -6,7 +6,7 @@ import json
 import pytest
 
 from kiwicha.sw.flow import tools
-from kiwicha.sw.flow.chains import BLACK_BOXES, map_chains, open_boxes
+from kiwicha.sw.flow.ecp5.chains import BLACK_BOXES, map_chains, open_boxes
 
 OPERANDS = "a[4:0]", "~a[3:0]", "{a[1], 2'b10, ~a[0]}", "$signed(a[2:0])"
 OTHERS = "b[4:0]", "{~b[2:0], 1'b1}", "5'd18", "$signed(b[3:0])"

@@ -4,17 +4,17 @@ import json
 
 import pytest
 
-from kiwicha.sw.flow.edits import editing
-from kiwicha.sw.flow.netlist import lut_buffer
+from kiwicha.sw.flow.ecp5.cells import lut_buffer
+from kiwicha.sw.flow.ecp5.edits import editing
 
 CLOCK, PIN, FIRST, SECOND, OUTPUT, COPY, BUFFERED = range(2, 9)
 
 
-def register(source, target, **attributes):
+def register(source, target):
     return {
         "type": "TRELLIS_FF",
         "parameters": {"REGSET": "RESET"},
-        "attributes": attributes,
+        "attributes": {},
         "port_directions": {"CLK": "input", "DI": "input", "Q": "output"},
         "connections": {"CLK": [CLOCK], "DI": [source], "Q": [target]},
     }
@@ -29,7 +29,7 @@ def netlist(tmp_path):
 
 
 def edit(cells):
-    cells |= {"copy": register(FIRST, COPY, copy_of="b"), "buffer": lut_buffer(COPY, BUFFERED)}
+    cells |= {"copy": register(FIRST, COPY), "buffer": lut_buffer(COPY, BUFFERED)}
     cells["idle"] = lut_buffer(FIRST, None)
     cells["c"]["connections"]["DI"] = [BUFFERED]
     cells["a"]["attributes"]["BEL"] = "somewhere"
@@ -49,8 +49,6 @@ def test_buffers_and_copies_are_saved(netlist):
         ("cells copy connections CLK", [PIN]),
         ("cells copy connections Q", [SECOND]),
         ("cells copy parameters REGSET", "SET"),
-        ("cells copy attributes copy_of", "a"),
-        ("cells copy attributes copy_of", None),
         ("cells buffer parameters INIT", "0" * 8 + "1" * 8),
         ("cells buffer connections D", [FIRST]),
         ("cells buffer connections D", [BUFFERED]),

@@ -1,11 +1,10 @@
-import json
 import re
 from collections import Counter
 
 import numpy as np
 import pytest
 
-from kiwicha.sw.flow.floorplan import plan_floor
+from kiwicha.sw.flow.ecp5.floorplan import plan_floor
 
 CLOCK, OTHER_CLOCK, PIN = 9001, 9002, 9003
 
@@ -29,19 +28,18 @@ def _chain(*stages):
     }
 
 
-def _planned(cells, folder, **options):
-    netlist, top = folder / "netlist.json", {"attributes": {"top": "1"}, "cells": cells, "netnames": {}}
-    netlist.write_text(json.dumps({"modules": {"top": top | {"ports": {}}}}))
-    plan_floor(netlist, **options)
-    return json.loads(netlist.read_text())["modules"]["top"]["cells"]
+def _planned(cells):
+    top = {"cells": cells, "netnames": {}}
+    plan_floor(top)
+    return top["cells"]
 
 
-def test_a_chain_of_blocks_gets_distinct_neighbouring_sites(tmp_path):
+def test_a_chain_of_blocks_gets_distinct_neighbouring_sites():
     """The blocks are joined only through registers, and listed in a random order."""
     kinds = ["MULT18X18D", "TRELLIS_FF", "DP16KD", "TRELLIS_FF", "MULT18X18D", "TRELLIS_FF"] * 70
     cells = {str(n): _cell(kinds[n], int(n), int(n) + 1) for n in np.random.default_rng(0).permutation(420)}
     cells["loose"] = _cell("LUT4", 1000, 1001)
-    cells = _planned(cells, tmp_path)
+    cells = _planned(cells)
     sites = [cells[str(n)]["attributes"]["BEL"] for n in range(0, 420, 2)]
     assert len(set(sites)) == len(sites)
     assert [("EBR" in site) for site in sites] == [kind == "DP16KD" for kind in kinds[::2]]
@@ -69,11 +67,11 @@ FEEDS = {
 
 
 @pytest.mark.parametrize(("stages", "copies"), FEEDS.values(), ids=FEEDS)
-def test_a_busy_register_is_copied_unless_logic_drives_it_or_it_synchronises(tmp_path, stages, copies):
+def test_a_busy_register_is_copied_unless_logic_drives_it_or_it_synchronises(stages, copies):
     cells = _chain(*((kind, dict(options)) for kind, options in stages))
     source = cells[f"stage{len(stages) - 1}"]["connections"]["DI"]
     cells |= {f"ram{n}": _cell("DP16KD", 2, 3 + n) for n in range(40)}
-    cells = _planned(cells, tmp_path)
+    cells = _planned(cells)
 
     drivers = {cell["connections"]["Q"][0]: cell for cell in cells.values()}
     assert len(drivers) == len(cells)
@@ -82,12 +80,11 @@ def test_a_busy_register_is_copied_unless_logic_drives_it_or_it_synchronises(tmp
     assert all(drivers[net]["connections"]["DI"] == source for net in nets)
 
 
-@pytest.mark.parametrize(("few_resets", "copies"), [(False, 16), (True, 2)])
-def test_a_reset_gets_fewer_copies_on_request(tmp_path, few_resets, copies):
+def test_a_reset_gets_fewer_copies():
     cells = {"before": _cell("TRELLIS_FF", "0", 1), "reset": _cell("TRELLIS_FF", 1, 2)}
     cells |= {"ram": _cell("DP16KD", 1, 3), "dsp": _cell("MULT18X18D", 3, 4)}
     for n in range(1024):
         cells[f"held{n}"] = held = _cell("TRELLIS_FF", "0", 5 + n)
         held["port_directions"]["LSR"], held["connections"]["LSR"] = "input", [2]
-    cells = _planned(cells, tmp_path, few_resets=few_resets)
-    assert len({cells[f"held{n}"]["connections"]["LSR"][0] for n in range(1024)}) == copies
+    cells = _planned(cells)
+    assert len({cells[f"held{n}"]["connections"]["LSR"][0] for n in range(1024)}) == 4

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from kiwicha.sw.flow.netlist import lut_buffer
-from kiwicha.sw.flow.padding import pad_deep_logic
+from kiwicha.sw.flow.ecp5.cells import lut_buffer
+from kiwicha.sw.flow.ecp5.padding import pad_deep_logic
 
 
 def chain(first, length):

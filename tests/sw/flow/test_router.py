@@ -3,7 +3,7 @@
 import pytest
 
 from kiwicha.sw.flow import tools
-from kiwicha.sw.flow.router import run_nextpnr
+from kiwicha.sw.flow.ecp5.router import run_nextpnr
 
 SETTLES = [70000 >> step for step in range(18)]
 DIVERGES = [*SETTLES[:8], *range(600, 9000, 10)]

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from kiwicha.hw.config import InputError
-from kiwicha.sw.flow import SynthesisReport, bitstream, synthesis, write_sources, write_verilog
+from kiwicha.sw.flow import SynthesisReport, write_sources, write_verilog
+from kiwicha.sw.flow.ecp5 import bitstream, synthesis
 from tests.hw.boards.toy import ToyConfig, ToyCore
 from tests.support import kiwicha
 

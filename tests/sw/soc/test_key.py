@@ -10,8 +10,9 @@ from migen import ClockDomain, Module, Signal
 from kiwicha.hw.config import InputError
 from kiwicha.sw.device.keys import bitstream_key, find_key, key_file
 from kiwicha.sw.flow import SynthesisReport, find_part
-from kiwicha.sw.flow.bitstream import pack
-from kiwicha.sw.flow.synthesis import map_ecp5, place_and_route
+from kiwicha.sw.flow.ecp5.bitstream import pack
+from kiwicha.sw.flow.ecp5.mapping import map_ecp5
+from kiwicha.sw.flow.ecp5.placement import place_and_route
 from kiwicha.sw.soc import bitstream, key
 from tests.hw.boards.toy import ToyConfig, ToyCore
 from tests.support import kiwicha

@@ -1,11 +1,12 @@
 """From a component to Verilog, and on through open synthesis tools."""
 
-from .bitstream import BitstreamReport, build_bitstream
+from .ecp5.bitstream import BitstreamReport, build_bitstream
+from .ecp5.placement import SynthesisReport
+from .ecp5.synthesis import synthesize
 from .estimate import estimate_resources
 from .mapping import map_resources
 from .parts import Part, Resources, find_part
 from .sources import write_sources
-from .synthesis import SynthesisReport, synthesize
 from .verilog import Verilog, emit, write_verilog
 
 __all__ = [

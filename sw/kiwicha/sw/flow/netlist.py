@@ -51,15 +51,3 @@ def fresh_nets(module: dict[str, Any]) -> Iterator[int]:
     wires = [wire["bits"] for wire in module["netnames"].values()]
     wires += [nets for cell in module["cells"].values() for nets in cell["connections"].values()]
     return itertools.count(1 + max(net for nets in wires for net in nets if isinstance(net, int)))
-
-
-def lut_buffer(source: int, output: int | None) -> Cell:
-    """A LUT that passes one net on, to another or to nothing."""
-    nets = {"A": ["0"], "B": ["0"], "C": ["0"], "D": [source], "Z": [] if output is None else [output]}
-    return {
-        "type": "LUT4",
-        "parameters": {"INIT": "1" * 8 + "0" * 8},
-        "attributes": {},
-        "port_directions": {port: "output" if port == "Z" else "input" for port in nets},
-        "connections": nets,
-    }

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from kiwicha.hw.config import InputError
 
 DEFAULT_PART = "LFE5UM5G-85F-8"
-FLIP_FLOPS_IN_A_TILE = 8
-"""Of an ECP5."""
 _WORDS = {"dsps": "DSP blocks", "brams": "block RAMs", "luts": "LUTs", "ffs": "flip-flops"}
 
 

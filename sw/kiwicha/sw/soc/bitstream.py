@@ -12,15 +12,16 @@ from kiwicha.hw.link.protocol import DEFAULT_PORT
 from ..device.keys import bitstream_key, key_file
 from ..files import PathLike, atomic_write, claim
 from ..flow import SynthesisReport, find_part, tools
-from ..flow.bitstream import pack
-from ..flow.padding import pad_deep_logic
-from ..flow.synthesis import map_ecp5, place_and_route, refuse_far_too_large
+from ..flow.ecp5.bitstream import pack
+from ..flow.ecp5.mapping import map_ecp5, refuse_far_too_large
+from ..flow.ecp5.padding import pad_deep_logic
+from ..flow.ecp5.pin_resets import buffer_pin_resets
+from ..flow.ecp5.placement import place_and_route
 from ..flow.verilog import module_name
 from . import ecpix5
 from .bios import require_compiler, write_gateware
 from .cores import check_address
 from .key import with_key
-from .pin_resets import buffer_pin_resets
 from .quiet import quiet_litex
 from .timing import add_margins, check_timing
 
@@ -86,7 +87,7 @@ def build_soc_bitstream(
         buffer_pin_resets(work / "netlist.json")
         idle_luts = pad_deep_logic(work / "netlist.json")
         add_margins(work / "top.lpf")
-        routed = place_and_route(work, part, used, _OPTIONS, clock_mhz, seed, insist=True, few_resets=True)
+        routed = place_and_route(work, part, used, _OPTIONS, clock_mhz, seed, insist=True)
         # This is not kept: packed with its stand-in for a key, it would be a board that opens to anyone.
         layout = (work / "top.config").read_bytes()
         (work / "top.config").unlink()

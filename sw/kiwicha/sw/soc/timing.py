@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..flow.bitstream import describe_path, slowest_path
+from ..flow.ecp5.bitstream import describe_path, slowest_path
 from . import ecpix5
 
 _MARGIN = 1.08

@@ -8,8 +8,10 @@ from kiwicha.hw.config import InputError
 
 from ..files import PathLike
 from ..flow import Part, Resources, SynthesisReport, Verilog, emit, tools
-from ..flow.chains import BLACK_BOXES, map_chains, open_boxes
-from ..flow.synthesis import Harness, map_ecp5, place_and_route
+from ..flow.ecp5.chains import BLACK_BOXES, map_chains, open_boxes
+from ..flow.ecp5.mapping import map_ecp5
+from ..flow.ecp5.placement import place_and_route
+from ..flow.harness import Harness
 
 SMALLER = "raise --interval, lower --snr, or run it with `kiwicha dla run`"
 _FLATTEN = "proc; flatten; opt_expr -keepdc; opt_clean; wreduce; opt_clean -purge; memory_collect"

@@ -7,8 +7,9 @@ the copies of the reset's register. Behind one buffer, they all move together.
 import re
 from pathlib import Path
 
-from ..flow.edits import editing
-from ..flow.netlist import fresh_nets, lut_buffer
+from ..netlist import fresh_nets
+from .cells import lut_buffer
+from .edits import editing
 
 _AT_A_PIN = re.compile(r"[IO]DDR.*|TSHX2.*|DQSBUFM")
 

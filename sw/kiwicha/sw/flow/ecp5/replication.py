@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .netlist import Cell, Pin, connections, fresh_nets, inputs_of
-from .parts import FLIP_FLOPS_IN_A_TILE
+from ..netlist import Cell, Pin, connections, fresh_nets, inputs_of
+from .cells import FLIP_FLOPS_IN_A_TILE
 
 _MOST_LOAD = 64
 # A pin of a LUT RAM is four LUTs' pins, and a block's pin is far from the next block's.
@@ -73,19 +73,19 @@ def _may_copy(net: int, cells: Sequence[Cell], drivers: dict[int, int]) -> bool:
     )
 
 
-def replicate_registers(module: dict[str, Any], places: NDArray[np.complex128], *, few_resets: bool) -> None:
+def replicate_registers(module: dict[str, Any], places: NDArray[np.complex128]) -> None:
     """Add the copies to `module`, whose cells are expected at `places`.
 
-    Flip-flops on different copies of a reset cannot share a tile. With `few_resets`, a reset's load is
-    counted in tiles, so it gets fewer copies.
+    Flip-flops on different copies of a reset cannot share a tile, so a reset's load is counted in half
+    tiles, and it gets fewer copies.
     """
     names, cells = list(module["cells"]), list(module["cells"].values())
     drivers, sinks = connections(cells)
     fresh = fresh_nets(module)
 
     def load_of(pin: Pin) -> float:
-        if few_resets and pin.port == "LSR":
-            return 1 / FLIP_FLOPS_IN_A_TILE
+        if pin.port == "LSR":
+            return 2 / FLIP_FLOPS_IN_A_TILE
         return _LOADS.get(cells[pin.cell]["type"], 1)
 
     loads = {net: sum(map(load_of, sinks[net])) for net in drivers}
@@ -94,7 +94,6 @@ def replicate_registers(module: dict[str, Any], places: NDArray[np.complex128], 
         driver, load = drivers[net], loads[net]
         for number, share in enumerate(list(_shares(sinks[net], places, load))[1:]):
             module["cells"][f"{names[driver]}_copy{number}"] = twin = copy.deepcopy(cells[driver])
-            twin["attributes"]["copy_of"] = names[driver]
             twin["connections"]["Q"] = [output := next(fresh)]
             for pin in share:
                 cells[pin.cell]["connections"][pin.port][pin.bit] = output

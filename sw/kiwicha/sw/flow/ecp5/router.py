@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from . import tools
+from .. import tools
 
 _MOST_ROUNDS = 400  # A full SoC that routes takes up to about 200.
 _PATIENCE = 25

@@ -5,7 +5,6 @@ reaches them over wires that are too long, and too many to route. Fixed blocks p
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from .edits import editing
-from .netlist import Cell, connections
+from ..netlist import Cell, connections
 from .replication import replicate_registers
 
 # Blocks lie in rows, in groups of four that are nine columns wide, on both sides of the clock spine.
@@ -98,7 +96,6 @@ def _fix_blocks(cells: Sequence[Cell], seed: int) -> NDArray[np.complex128]:
     return (weights @ places[slots]).round(3).astype(np.complex128)
 
 
-def plan_floor(netlist: Path, *, seed: int = 1, few_resets: bool = False) -> None:
-    """Fix the blocks of a flat netlist in Yosys's JSON, and copy its busiest registers, in place."""
-    with editing(netlist) as top:
-        replicate_registers(top, _fix_blocks(list(top["cells"].values()), seed), few_resets=few_resets)
+def plan_floor(module: dict[str, Any], *, seed: int = 1) -> None:
+    """Fix the blocks of `module`, and copy its busiest registers."""
+    replicate_registers(module, _fix_blocks(list(module["cells"].values()), seed))

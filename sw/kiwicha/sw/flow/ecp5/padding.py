@@ -9,8 +9,9 @@ import graphlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ..netlist import Cell, connections
+from .cells import lut_buffer
 from .edits import editing
-from .netlist import Cell, connections, lut_buffer
 
 _DEEP = 5
 

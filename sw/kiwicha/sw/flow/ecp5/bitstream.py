@@ -13,13 +13,14 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
 from kiwicha.hw.link.protocol import DEFAULT_BAUD
 
-from ..files import PathLike, atomic_write, claim
-from . import tools
-from .backend import without_brackets
-from .constraints import constraint_text
-from .estimate import estimate_resources
-from .parts import find_part
-from .synthesis import SynthesisReport, map_ecp5, place_and_route, refuse_far_too_large
+from ...files import PathLike, atomic_write, claim
+from .. import tools
+from ..backend import without_brackets
+from ..constraints import constraint_text
+from ..estimate import estimate_resources
+from ..parts import find_part
+from .mapping import map_ecp5, refuse_far_too_large
+from .placement import SynthesisReport, place_and_route
 
 _log = logging.getLogger("kiwicha")
 _BLOCK_BYTES = 2048
