@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, ResetInserter, Signal
+from amaranth import ClockDomain, ClockSignal, DomainRenamer, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
@@ -44,11 +44,16 @@ class DlaCore(Core):
         m.d.comb += self.irq.eq(control.irq)
         value = control.value
 
-        # Between jobs the sequencer is held in reset, so each begins from the same state.
-        resting = Signal(init=1)
-        m.d.sync += resting.eq(~control.busy)
+        # Between jobs the sequencer is held in reset, so each begins from the same state. That reset
+        # spans the chip. It comes straight from one register through another, so that tools can copy it.
+        idle = Signal(init=1)
+        m.d.sync += idle.eq(~control.start & (~control.busy | control.finish))
+        resting = Signal(init=1, reset_less=True)
+        m.d.sync += resting.eq(idle)
+        m.domains.job = job = ClockDomain(local=True)
+        m.d.comb += [job.clk.eq(ClockSignal()), job.rst.eq(resting)]
         sequencer = Sequencer(Isa(self.config))
-        m.submodules.sequencer = ResetInserter(resting)(sequencer)
+        m.submodules.sequencer = DomainRenamer("job")(sequencer)
         wiring.connect(m, sequencer.m_axi, wiring.flipped(self.m_axi))
         for name in REGION:
             # A write during a job takes effect with the next.
