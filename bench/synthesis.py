@@ -1,10 +1,12 @@
 """Clock and resources of every core: on a bare ECP5, on the boards, and mapped for Xilinx and Intel.
 
-python bench/synthesis.py [bare] [boards] [vendors] [queues]
+python bench/synthesis.py [bare] [boards] [vendors] [queues] [logic]
 """
 
 import dataclasses
+from pathlib import Path
 
+from _logic import measure_logic
 from _parts import routed, run_parts
 from amaranth import Module
 from amaranth.lib import fifo, wiring
@@ -54,6 +56,17 @@ def vendors() -> None:
     print_table(("family", "core", *RESOURCES), rows, text_columns=2)
 
 
+def logic() -> None:
+    """Logic between registers on AMD's 7 series, with no wires. It needs a native `yosys` on PATH."""
+    rows = []
+    for core, preset in (DlaCore, "medium"), (EngineCore, "small"):
+        found = measure_logic(core(core.config_type.preset(preset)), Path(f"build/logic/{core.name}"))
+        ((deepest, luts),) = found.deepest.most_common(1)
+        rows.append((core.name, preset, deepest, luts, found.delay_ns, found.dsps, len(found.bare)))
+    columns = ("core", "preset", "deepest register", "LUTs before it", "ns", "DSP", "with no register behind")
+    print_table(columns, rows, text_columns=3)
+
+
 class SyncFIFOBuffered(Queue):
     """Amaranth's FIFO, with the ports and the capacity of ours."""
 
@@ -76,4 +89,4 @@ def queues() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(bare, boards, vendors, queues)
+    run_parts(bare, boards, vendors, queues, others=[logic])

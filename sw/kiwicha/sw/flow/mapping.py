@@ -13,6 +13,7 @@ from .parts import Resources
 from .verilog import emit
 
 _SCRIPTS = {
+    "7series": "synth_xilinx -family xc7 -flatten -noiopad -noclkbuf -abc9",
     "ultrascale+": "synth_xilinx -family xcup -flatten -noiopad -noclkbuf -nowidelut",
     "cyclonev": "synth_intel_alm -family cyclonev -noiopad -noclkbuf",
 }
@@ -25,8 +26,8 @@ _COSTS: Mapping[str, Mapping[str, int]] = {
         r"RAM32M16|RAM64M8|RAM32X16DR8|RAM64X8SW|RAM256X1D": 8,
     },
     "ffs": {r"FD[RSCP]E|MISTRAL_FF": 1},
-    "dsps": {r"DSP48E2|MISTRAL_MUL(9X9|18X18)": 1, r"MISTRAL_MUL27X27": 2},
-    "brams": {r"RAMB18E2|MISTRAL_M10K": 1, r"RAMB36E2": 2},
+    "dsps": {r"DSP48E[12]|MISTRAL_MUL(9X9|18X18)": 1, r"MISTRAL_MUL27X27": 2},
+    "brams": {r"RAMB18E[12]|MISTRAL_M10K": 1, r"RAMB36E[12]": 2},
 }
 
 
@@ -38,7 +39,7 @@ def mapping_script(family: str) -> str:
 
 
 def map_resources(component: wiring.Component, family: str, *, folder: PathLike | None = None) -> Resources:
-    """What `component` takes of an `ultrascale+` or a `cyclonev`, as Yosys maps its Verilog.
+    """What `component` takes of a `7series`, an `ultrascale+` or a `cyclonev`, as Yosys maps its Verilog.
 
     With `folder`, the log and `cells.json`, which has the count of each primitive, stay there.
     """
