@@ -142,7 +142,7 @@ def test_a_pair_at_one_and_a_half(lj, name, case):
         "comma.xyz": (xyz("Ar 0 0 0", "Ar 1,5 0 0"), "'1,5'"),
         "lattice.xyz": (xyz(*ACROSS, comment=CUBE.replace('"', "")), "Lattice"),
         "ipi.xyz": (xyz(*ACROSS, comment="# CELL(abcABC): 10 10 10 90 90 90"), "CELL"),
-        "newer.xyz": (xyz(*PAIR, comment=r'kiwicha="_JSON {\"version\": 3}"'), "newer"),
+        "newer.xyz": (xyz(*PAIR, comment=r'kiwicha="_JSON {\"version\": 4}"'), "newer"),
         "short.data": (data("Atoms\n\n1 1 0 0 0\n"), "declares 2 atoms"),
         "velocities.data": (flying("")[:-8], "Velocities"),
         "bonds.data": (WATER[:-8], "declares 2 bonds"),
@@ -262,7 +262,7 @@ def test_coefficients_count_unless_options_give_others(lj, name, case):
 
 @cases(
     {
-        "morse": ("# morse", "1 1 1"),
+        "morse/soft": ("# morse/soft", "1 1 1 1"),
         "lj/smooth/linear": ("# lj/smooth/linear", "1 1"),
         "lj/cut/soft": ("# lj/cut/soft", "1 1 1"),
         "lj/cut/coul/long/soft": ("# lj/cut/coul/long/soft", "1 1 1"),
@@ -270,7 +270,7 @@ def test_coefficients_count_unless_options_give_others(lj, name, case):
         "lj/gromacs": ("# lj/gromacs", "1 1"),
         "lj/class2": ("# lj/class2", "1 1"),
         "lj/long/coul/long": ("# lj/long/coul/long", "1 1"),
-        "buck": ("# hybrid", "buck 1 1 1"),
+        "born": ("# hybrid", "born 1 1 1 1 1"),
         "hybrid/scaled": ("# hybrid/scaled", "lj/cut 1 1"),
         "name no style": ("", "1 1 2"),
     }

@@ -39,7 +39,7 @@ def _forces(arguments: argparse.Namespace) -> None:
     if arguments.output is not None:
         check_writable(arguments.output)
     atoms, resolved = read_inputs(arguments)
-    potential, species, exclude = resolved
+    potential, species, exclude, _ = resolved
     with open_forces(config, arguments.device, **device_options(arguments)) as core, progress() as bar:
         found = core.compute(atoms, potential, species=species, exclude=exclude, progress=bar)
         traffic = memory_traffic(core._opened)
@@ -128,7 +128,7 @@ def _integrate(arguments: argparse.Namespace, inputs: Inputs, settings: dict[str
     from kiwicha.sw.lj import LennardJonesCalculator, run_md, run_nve
 
     config, options = _config(arguments), device_options(arguments)
-    atoms, (potential, species, exclude) = inputs
+    atoms, (potential, species, exclude, _) = inputs
     settings |= {name: getattr(arguments, name) for name in ("steps", "seed", "interval")}
     core = {"config": config, "device": arguments.device, "species": species}
     with progress() as bar:

@@ -22,7 +22,7 @@ from .resolve import Resolved, bearing
 class LennardJonesCalculator(Calculator):
     """Energy, forces and stress for ASE. Stress needs a cell of three vectors.
 
-    `potential` takes the fields of `LennardJones`, which `set` can change later. `config`, `device` and
+    `potential` takes the fields of `Potential`, which `set` can change later. `config`, `device` and
     `device_options` are as for `open_forces`, so the default core is `lj-engine`. `species` and `exclude` are
     as for `compute`. `last` holds the latest `Forces`.
     """
@@ -71,7 +71,7 @@ class LennardJonesCalculator(Calculator):
         return self._core._meter
 
     def _resolve(self, atoms: Atoms) -> Resolved:
-        return self._core._resolve(atoms, self.potential, self._species, self._exclude)[0]
+        return self._core._setup(atoms, self.potential, self._species, self._exclude).resolved
 
     def _compute(self, atoms: Atoms) -> Forces:
         self.last = self._core.compute(atoms, self.potential, species=self._species, exclude=self._exclude)

@@ -18,18 +18,11 @@ from .potential import LennardJones
 from .source import Source
 
 _log = logging.getLogger("kiwicha")
-_ALONE = "for Lennard-Jones alone, add --coulomb none (in Python, coulomb='none')"
 # Enough to tell how far apart atoms are.
 _SAMPLE = 2000
 _FEW = 8
 # Less than that of helium in angstrom, and more than the smallest of a system in reduced units.
 _ANGSTROM_SIGMA = 2
-
-
-def check_charges(atoms: Atoms, potential: LennardJones) -> None:
-    for array, what in ("initial_charges", "charges"), ("dipoles", "dipoles"):
-        if potential.coulomb is None and np.any(atoms.arrays.get(array, 0)):
-            raise InputError(f"the atoms have {what}, which are not computed; {_ALONE}")
 
 
 def file_pairs(source: Source, potential: LennardJones, is_whole: bool) -> list[list[Any]]:
@@ -39,23 +32,29 @@ def file_pairs(source: Source, potential: LennardJones, is_whole: bool) -> list[
         style = None
     if style is None or (NEARLY_PLAIN.fullmatch(style) and potential.coulomb == "none"):
         return source.pairs
+    if style.startswith("lj/charmm/") and potential.switch is not None:
+        return source.pairs
     if is_whole:
         return []
-    cure = "for Lennard-Jones in its place, give --epsilon and --sigma, or each --pair"
+    cure = "for another in its place, give --epsilon and --sigma, or each --pair or --table"
     if style == UNNAMED:
         raise InputError(
             "the file's pair coefficients name no style, and their third number may not be a cutoff; "
             f"name it in a comment, as in 'Pair Coeffs # lj/cut', or {cure}"
         )
     if NEARLY_PLAIN.fullmatch(style):
-        cure = f"it ends otherwise than at a plain cutoff; {_ALONE}"
+        cure = "it ends otherwise than at a plain cutoff; for Lennard-Jones alone, add --coulomb none"
+    if style.startswith("lj/charmm/"):
+        raise InputError(
+            f"the file does not tell where its potential {style} begins to fade; add --switch R, "
+            "or for a plain cutoff --switch 0, or for that without the charges --coulomb none"
+        )
     raise InputError(f"the file's potential is {style}, which is not computed; {cure}")
 
 
 def _sigmas(potential: LennardJones) -> list[float]:
     """Those of the pairs that interact, or else a single 0."""
-    pairs = potential.pairs.values() or [(potential.epsilon or 0, potential.sigma or 0)]
-    return [values[1] for values in pairs if values[0] and values[1]] or [0]
+    return [curve.scales()[1] for curve in potential.curves()] or [0]
 
 
 def check_lengths(atoms: Atoms, source: Source, potential: LennardJones) -> None:

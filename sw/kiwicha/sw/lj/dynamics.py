@@ -102,7 +102,7 @@ def run_md(
     last frame.
     """
     resolved = resolve(atoms, potential, options.get("species"), options.get("exclude", ()))
-    potential, options["species"], options["exclude"] = resolved
+    potential, options["species"], options["exclude"], _ = resolved
     dt = _prepare(atoms, potential, steps, interval, dt, kt, seed)
     if thermostat is not None and damping is None:
         damping = DAMPING_STEPS * dt
@@ -206,7 +206,7 @@ class _Watch:
     """Stops a run at constant energy once that has changed by more than all the energy that it had."""
 
     def __init__(self, potential: Complete, atoms: int) -> None:
-        self._wells = atoms * max([values[0] for values in potential.pairs.values()] or [potential.epsilon])
+        self._wells = atoms * max((curve.scales()[0] for curve in potential.curves()), default=0)
         self._atoms, self._first = atoms, None
 
     def check(self, step: int, potential: float, kinetic: float) -> None:
@@ -247,7 +247,7 @@ def _prepare(
 
 
 def _natural_step(potential: Complete, masses: NDArray[np.float64]) -> float:
-    given = [each[:2] for each in potential.pairs.values()] or [(potential.epsilon, potential.sigma)]
+    given = [curve.scales() for curve in potential.curves()]
     times = [sigma * math.sqrt(masses.min() / epsilon) for epsilon, sigma in given if epsilon and sigma]
     return 0.005 * min(times, default=1.0)
 

@@ -1,8 +1,9 @@
 """What both cores share on the host: results, species, the tail correction and the device."""
 
 import abc
-from collections.abc import Callable
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,13 +12,18 @@ from numpy.typing import ArrayLike, NDArray
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
+from kiwicha.hw.lj import EngineConfig
 
 from ..closing import Closing
 from ..device import Device, check_device, open_device
 from ..progress import Progress
+from .coulomb import Coulomb
+from .curves import Curve
+from .long_range import LongRange
 from .meter import Meter
 from .neighbours import AtomsError
-from .potential import LennardJones, PairTable
+from .pair_table import PairTable
+from .potential import LennardJones, as_pair
 from .resolve import Resolved, bearing, contents, resolve
 
 T = TypeVar("T")
@@ -30,7 +36,7 @@ class Forces:
     """One configuration's results, in the units of the potential and the positions."""
 
     energy: float
-    """With the shift and the tail correction, if the potential has them."""
+    """With all terms: the charges', and the shift and the tail correction if the potential has them."""
     forces: NDArray[np.float64]
     virial_tensor: NDArray[np.float64]
     """The sum over pairs of the outer product of r and f, with no tail correction."""
@@ -40,11 +46,19 @@ class Forces:
     """From start to done, summed over the jobs. `None` on the reference."""
     tail_energy: float = 0.0
     tail_virial: float = 0.0
+    coulomb_energy: float = 0.0
+    """The charges' share of `energy`."""
+    coulomb_terms: Mapping[str, float] = field(default_factory=dict)
+    """Its parts: the core's `real`, and `self`, `excluded`, and Ewald's `reciprocal` and `background`."""
 
     @property
     def virial(self) -> float:
         """The sum of r.f over pairs."""
         return float(np.trace(self.virial_tensor))
+
+    def _with(self, **changes: Any) -> "Forces":
+        """Unlike `dataclasses.replace`, this leaves a count of pairs that is on demand unread."""
+        return Forces(**vars(self) | changes)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"pairs": self.pairs}
@@ -76,6 +90,14 @@ class System:
     table: PairTable
     shift: bool
     bonds: NDArray[np.int64]
+    charges: NDArray[np.float64] | None = None
+    coulomb: Coulomb | None = None
+    excluded_coulomb: Curve | None = None
+    """If it is given, the core computes it for the charges of the excluded pairs."""
+
+    @property
+    def needs_table(self) -> bool:
+        return self.coulomb is not None or not self.table.is_plain
 
 
 class Species(NamedTuple):
@@ -86,13 +108,16 @@ class Species(NamedTuple):
     table: PairTable
 
 
-def classify(atoms: Atoms, resolved: Resolved) -> Species:
-    potential, species, _ = resolved
+def classify(atoms: Atoms, resolved: Resolved, *, has_tables: bool = False) -> Species:
+    potential, species = resolved.potential, resolved.species
     if potential.tail and not atoms.pbc.all():
         raise InputError("the tail correction needs a cell that is periodic on all axes; turn tail off")
     labels = np.zeros(len(atoms)) if species is None else species
     present, kinds, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    return Species(kinds.astype(np.int32), counts, potential.table([str(each) for each in present]))
+    table = potential.table([str(each) for each in present])
+    if not has_tables and (resolved.coulomb or not table.is_plain):
+        raise InputError("lj-md computes only plain Lennard-Jones; use --core engine, or --coulomb none")
+    return Species(kinds.astype(np.int32), counts, table)
 
 
 def checked_masses(atoms: Atoms) -> NDArray[np.float64]:
@@ -119,12 +144,51 @@ class Latest(Generic[T]):
         return self._result
 
 
+class _Setup(NamedTuple):
+    """All that does not depend on where the atoms are."""
+
+    resolved: Resolved
+    species: Species
+    coulomb: Coulomb | None
+    long_range: LongRange | None
+
+    @classmethod
+    def of(cls, atoms: Atoms, resolved: Resolved) -> "_Setup":
+        coulomb, charges = resolved.coulomb, resolved.charges
+        host = None if coulomb is None or charges is None else LongRange(coulomb, charges, resolved.exclude)
+        return cls(resolved, classify(atoms, resolved, has_tables=True), coulomb, host)
+
+    def system(self, atoms: Atoms) -> System:
+        (potential, _, bonds, charges), (kinds, _, table) = self.resolved, self.species
+        return System(atoms, kinds, table, potential.shift, bonds, charges, self.coulomb)
+
+    def with_tail(self, found: Forces, atoms: Atoms) -> Forces:
+        if not (self.resolved.potential.tail and len(atoms)):
+            return found
+        energy, virial = self.species.table.tail(self.species.counts, atoms.get_volume())
+        return found._with(energy=found.energy + energy, tail_energy=energy, tail_virial=virial)
+
+    def with_long_range(self, found: Forces, atoms: Atoms) -> Forces:
+        if self.long_range is None:
+            return found
+        terms = self.long_range.terms(atoms)
+        energy, forces, virial = map(sum, zip(*terms.values(), strict=True))
+        return found._with(
+            energy=found.energy + energy,
+            forces=found.forces + forces,
+            virial_tensor=found.virial_tensor + virial,
+            coulomb_energy=found.coulomb_energy + energy,
+            coulomb_terms={"real": found.coulomb_energy}
+            | {name: term.energy for name, term in terms.items()},
+        )
+
+
 class CoreForces(Closing):
     """Computes configurations on one core, which stays open between calls.
 
     `device` is ``"rtl"`` (the emitted Verilog), ``"serial:PORT"`` or ``"udp:HOST"`` (a board),
     ``"reference"`` (the bit-exact numpy model) or an open `Device`, which stays the caller's to close.
-    `options` go to `open_device`.
+    `options` go to `open_device`. With no `config`, the core gets a format that can compute the potential.
     """
 
     _core: ClassVar[type[Core]]
@@ -139,10 +203,11 @@ class CoreForces(Closing):
                 f"{type(self).__name__} needs a {self._core.config_type.__name__}, not {config!r}"
             )
         self._device, self._options = device, options
+        self._may_change = config is None
         self._opened: Device | None = None
         self._meter: Meter | None = None
         self._driver: Any = None
-        self._resolved = Latest[tuple[Resolved, Species]]()
+        self._setups = Latest[_Setup]()
 
     def close(self) -> None:
         if self._opened is not None:
@@ -161,29 +226,31 @@ class CoreForces(Closing):
         """`species` names each atom's kind. By default the pairs go by the file's labels, its type numbers
         or the chemical symbols. `exclude` lists pairs to leave out, beside those that the file bonds.
         """
-        (potential, _, bonds), (kinds, counts, table) = self._resolve(atoms, potential, species, exclude)
-        found = self._sum(System(atoms, kinds, table, potential.shift, bonds), progress)
-        if not (potential.tail and len(atoms)):
-            return found
-        energy, virial = table.tail(counts, atoms.get_volume())
-        # Unlike `dataclasses.replace`, this leaves a count of pairs that is on demand unread.
-        fields: dict[str, Any] = vars(found) | {"tail_energy": energy, "tail_virial": virial}
-        fields["energy"] += energy
-        return Forces(**fields)
+        setup = self._setup(atoms, potential, species, exclude)
+        found = self._sum(setup.system(atoms), progress)
+        return setup.with_tail(setup.with_long_range(found, atoms), atoms)
 
-    def _resolve(
+    def _setup(
         self, atoms: Atoms, potential: LennardJones, species: ArrayLike | None, exclude: ArrayLike
-    ) -> tuple[Resolved, Species]:
+    ) -> _Setup:
         """The steps of a run differ only in positions, and share this work."""
 
-        def work() -> tuple[Resolved, Species]:
-            resolved = resolve(atoms, potential, species, exclude)
-            return resolved, classify(atoms, resolved)
+        def work() -> _Setup:
+            setup = _Setup.of(atoms, resolve(atoms, potential, species, exclude))
+            self._suit(setup.system(atoms))
+            return setup
 
-        pairs = [(pair, tuple(values)) for pair, values in potential.pairs.items()]
+        pairs = [(names, as_pair(pair)) for names, pair in potential.pairs.items()]
         asked = type(potential), vars(potential) | {"pairs": pairs}, atoms.pbc.tolist()
         names = None if species is None else contents(np.asarray(species))
-        return self._resolved.get(np.asarray(exclude), (asked, names, bearing(atoms)), work)
+        return self._setups.get(np.asarray(exclude), (asked, names, bearing(atoms)), work)
+
+    def _suit(self, system: System) -> None:
+        """Change to a configuration that can compute `system`, or refuse it."""
+        config = suited(self.config, system, may_change=self._may_change)
+        if config != self.config:
+            self.close()
+            self.config = config
 
     @abc.abstractmethod
     def _sum(self, system: System, progress: Progress | None) -> Forces: ...
@@ -197,6 +264,20 @@ class CoreForces(Closing):
             self._meter = Meter(device)
             self._driver = type(self)._driver_type(self._meter, self.config)
         return self._driver
+
+
+def suited(config: Any, system: System, *, may_change: bool) -> Any:
+    """`config`, or with `may_change` one like it, that can compute `system`."""
+    if not system.needs_table:
+        return config
+    if may_change and isinstance(config, EngineConfig):
+        return dataclasses.replace(config, format="table")
+    if config.format != "table":
+        what = "charges" if system.coulomb else "potentials other than plain Lennard-Jones"
+        if isinstance(config, EngineConfig):
+            raise InputError(f"the format {config.format} cannot compute {what}; use the format table")
+        raise InputError(f"the pair core cannot compute {what}; use --core engine")
+    return config
 
 
 def too_close(first: int, second: int, sigmas: float, config: Any, advice: str) -> AtomsError:

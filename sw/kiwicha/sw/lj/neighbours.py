@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import vesin
 from ase import Atoms
+from ase.geometry import find_mic
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
@@ -112,6 +113,19 @@ def without(pairs: PairList, bonds: NDArray[np.int64]) -> PairList:
     kept = np.ones(len(listed), bool)
     kept[matches[np.unique(listed[matches], return_index=True)[1]]] = False
     return pairs.take(kept)
+
+
+def nearest_vectors(atoms: Atoms, first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.float64]:
+    """From each atom of `first` to the nearest image of its partner in `second`."""
+    vectors = atoms.positions.take(second, axis=0) - atoms.positions.take(first, axis=0)
+    cell = completed_cell(atoms.cell.array, atoms.pbc)
+    inverse = np.linalg.inv(cell) * atoms.pbc
+    vectors -= np.rint(vectors @ inverse) @ cell
+    # In a tilted cell, that is surely the nearest only within half of the least height.
+    unsure = np.einsum("ij,ij->i", vectors, vectors) * np.square(inverse).sum(axis=0).max() > 0.25
+    if unsure.any():
+        vectors[unsure] = find_mic(vectors[unsure], cell, atoms.pbc)[0]
+    return vectors
 
 
 def completed_cell(cell: NDArray[np.float64], periodic: NDArray[np.bool_]) -> NDArray[np.float64]:

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,15 +14,18 @@ from numpy.typing import ArrayLike, NDArray
 from kiwicha.hw.config import InputError
 
 from . import checks
+from .charges import charge_fields, charges_of, coulomb_of
+from .coulomb import Coulomb
+from .curves import Curve, Floats
 from .neighbours import bond_shells, checked_bonds
-from .potential import LennardJones
-from .source import KEY, OWN_SPECIES, Source
+from .potential import LennardJones, Pair, as_pair
+from .source import KEY, OWN_SPECIES, Source, restored_pair, stored_pair
 
 BONDS_APART = 3
 """The default of LAMMPS's `special_bonds`, and GROMACS's usual `nrexcl`."""
 _NAMINGS = (OWN_SPECIES, "label", "type", None)
 _DEFAULTS = {"epsilon": 1.0, "sigma": 1.0, "mix": "geometric", "shift": False, "tail": False}
-_Pairs = dict[tuple[str, str], tuple[float, ...]]
+_Pairs = dict[tuple[str, str], Pair]
 _log = logging.getLogger("kiwicha")
 
 
@@ -41,6 +45,12 @@ class Resolved(NamedTuple):
     potential: Complete
     species: NDArray[Any] | None
     exclude: NDArray[np.int64]
+    charges: Floats | None = None
+    """`None` unless they are summed."""
+
+    @property
+    def coulomb(self) -> Coulomb | None:
+        return coulomb_of(self.potential)
 
     def mixed(self) -> list[str]:
         """The unlike pairs that nobody gave."""
@@ -56,13 +66,13 @@ class Resolved(NamedTuple):
             names = self.species.astype(str)
             same = (each for each in _NAMINGS if np.array_equal(before.names(atoms, each), names))  # pyright: ignore
             naming = next(same, OWN_SPECIES)
+        pairs, shared = settings.pop("pairs"), settings.pop("pair")
+        settings = {name: np.asarray(value).item() for name, value in settings.items() if value is not None}
         return Source(
             units=before.units,
-            pairs=[[*pair, *values] for pair, values in settings.pop("pairs").items()],
+            pairs=[[*names, *stored_pair(pair)] for names, pair in pairs.items()],
             naming=naming,
-            settings={
-                name: np.asarray(value).item() for name, value in settings.items() if value is not None
-            },
+            settings=settings | ({"pair": stored_pair(as_pair(shared))} if shared else {}),
             exclude=self.exclude.tolist(),
             count=len(atoms) if len(self.exclude) else None,
             open_axes=before.open_axes,
@@ -94,7 +104,7 @@ def resolve(
         raise InputError(f"species must name each of the {len(atoms)} atoms, and has {names.size} names")
     excluded = checked_bonds(exclude, len(atoms))
     if isinstance(potential, Complete):
-        return Resolved(potential, names, excluded)
+        return Resolved(potential, names, excluded, charges_of(atoms, potential))
 
     source = Source.of(atoms)
     names, pairs = _pairs(atoms, source, potential, names)
@@ -102,30 +112,47 @@ def resolve(
     fields: dict[str, Any] = {
         name: defaults.get(name) if value is None else value for name, value in vars(potential).items()
     }
-    fields["pairs"] = pairs
-    complete = Complete(**fields)
-    checks.check_charges(atoms, complete)
+    fields |= {"pairs": pairs, "pair": None if pairs else _shared_pair(source, potential)}
+    complete = Complete(**fields | charge_fields(atoms, source, potential))
     checks.check_axes(atoms, source, complete)
     checks.check_lengths(atoms, source, complete)
-    if not (potential.pairs or potential.epsilon is not None or potential.sigma is not None):
+    if not (potential.pairs or potential.pair or _has_numbers(potential)):
         checks.check_first_version(atoms, source, potential.cutoff)
-    resolved = Resolved(complete, names, _excluded(atoms, source, complete, excluded))
+    resolved = Resolved(
+        complete, names, _excluded(atoms, source, complete, excluded), charges_of(atoms, complete)
+    )
     _tell(source, potential, resolved)
     return resolved
+
+
+def _has_numbers(potential: LennardJones) -> bool:
+    return potential.epsilon is not None or potential.sigma is not None
+
+
+def _shared_pair(source: Source, potential: LennardJones) -> Curve | None:
+    """The curve of all species: the caller's, or else the trajectory's."""
+    if potential.pair is not None and _has_numbers(potential):
+        raise InputError("pair takes the place of epsilon and sigma; give one or the other")
+    if potential.pair is not None:
+        return as_pair(potential.pair)  # pyright: ignore[reportReturnType]
+    if "pair" not in source.settings:
+        return None
+    pair = _files_pair(source.settings["pair"], potential, "all pairs")
+    return pair if isinstance(pair, Curve) else None
 
 
 def _pairs(
     atoms: Atoms, source: Source, potential: LennardJones, species: NDArray[Any] | None
 ) -> tuple[NDArray[Any] | None, _Pairs]:
     """Each atom's species, and the parameters of those: the caller's, or else the file's."""
-    given = {(str(a), str(b)): tuple(map(float, values)) for (a, b), values in potential.pairs.items()}
-    if not (given or source.pairs or source.style) or not len(atoms):
+    given = {(str(a), str(b)): as_pair(values) for (a, b), values in potential.pairs.items()}
+    if not (given or source.pairs or source.style) or potential.pair or not len(atoms):
         return None, {}
     ours = _best_naming(atoms, source, given) if species is None else species.astype(str)
     present = np.unique(ours).tolist()
     is_whole = all((name, name) in given for name in present)
     is_whole |= potential.epsilon is not None and potential.sigma is not None
-    listed = _listed(checks.file_pairs(source, potential, is_whole), potential)
+    listed = {(a, b): values for a, b, *values in checks.file_pairs(source, potential, is_whole)}
     theirs = source.names(atoms, source.naming) if listed else ours
     if theirs is None:
         if not is_whole:
@@ -142,25 +169,42 @@ def _pairs(
     pairs: _Pairs = {}
     for i, j in itertools.combinations_with_replacement(range(len(kinds)), 2):
         (a, our_a), (b, our_b) = kinds[i], kinds[j]
-        if values := _either_way(given, our_a, our_b) or _either_way(listed, a, b):
-            pairs[names[i], names[j]] = values
+        if pair := _either_way(given, our_a, our_b):
+            pairs[names[i], names[j]] = pair
+        elif values := _either_way(listed, a, b):
+            pairs[names[i], names[j]] = _files_pair(values, potential, f"the pair {a} {b}")
         elif i == j:
             raise InputError(f"the species {a} has no parameters; give the pair {a} {a}")
     return np.char.add(np.char.add(theirs, "/"), ours) if is_divided else theirs, pairs
 
 
-def _either_way(pairs: _Pairs, a: str, b: str) -> tuple[float, ...] | None:
+def _either_way(pairs: dict[tuple[str, str], Any], a: str, b: str) -> Any:
     return pairs.get((a, b)) or pairs.get((b, a))
 
 
-def _listed(rows: list[list[Any]], potential: LennardJones) -> _Pairs:
-    """The file's pairs, with the caller's epsilon or sigma in place of theirs."""
-    pairs: _Pairs = {}
-    for a, b, epsilon, sigma, *cutoff in rows:
-        epsilon = epsilon if potential.epsilon is None else float(potential.epsilon)
-        sigma = sigma if potential.sigma is None else float(potential.sigma)
-        pairs[a, b] = epsilon, sigma, *cutoff
-    return pairs
+def _files_pair(values: list[Any], potential: LennardJones, what: str) -> Pair:
+    """The file's pair, with the caller's epsilon or sigma in place of its own."""
+    pair, epsilon, sigma = restored_pair(values), potential.epsilon, potential.sigma
+    if isinstance(pair, tuple):
+        return (
+            pair[0] if epsilon is None else float(epsilon),
+            pair[1] if sigma is None else float(sigma),
+            *pair[2:],
+        )
+    if epsilon is not None and sigma is not None:
+        return float(epsilon), float(sigma)
+    if pair is None:
+        raise InputError(f"the run had a table or a function for {what}, which no frame holds; give it again")
+    if _has_numbers(potential):
+        raise InputError(
+            f"the file has {values[0]} for {what}; for Lennard-Jones in its place, give --epsilon and --sigma"
+        )
+    return pair
+
+
+def _own_cutoff(pair: Pair | None) -> float:
+    """Infinite if it has none."""
+    return pair.cutoff if isinstance(pair, Curve) else pair[2] if pair and pair[2:] else math.inf
 
 
 def _best_naming(atoms: Atoms, source: Source, given: _Pairs) -> NDArray[np.str_]:
@@ -213,18 +257,24 @@ def bonds_of(atoms: Atoms) -> list[tuple[int, int]]:
 
 def _tell(source: Source, asked: LennardJones, resolved: Resolved) -> None:
     used, before = resolved.potential, source.settings
-    if source.pairs and asked.mix is None and "cutoff" not in before and (mixed := resolved.mixed()):
+    is_mixable = not any(isinstance(pair, Curve) for pair in used.pairs.values())
+    if (
+        source.pairs
+        and is_mixable
+        and asked.mix is None
+        and "cutoff" not in before
+        and (mixed := resolved.mixed())
+    ):
         _log.warning(
             "The file has no coefficients for the pairs %s, which are mixed by the %s rule. "
             "--pair or --mix gives others, and LAMMPS saves its own with 'write_data FILE pair ij'",
             ", ".join(mixed[:10]) + (" and more" if mixed[10:] else ""),
             used.mix,
         )
-    own = {values[2] for values in used.pairs.values() if values[2:]} & {
-        row[4] for row in source.pairs if row[4:]
-    }
+    own = {_own_cutoff(as_pair(pair)) for pair in used.pairs.values()} - {math.inf}
+    own &= {_own_cutoff(restored_pair(row[2:])) for row in source.pairs}
     if max(own, default=used.cutoff) != used.cutoff:
         _log.info("The file's pairs keep their own cutoffs, of up to %g", max(own))
-    for name in ("cutoff", "shift", "tail"):
+    for name in ("cutoff", "shift", "switch", "tail", "coulomb"):
         if before.get(name, getattr(used, name)) != getattr(used, name):
             _log.info("The trajectory had %s %s, and now it is %s", name, before[name], getattr(used, name))

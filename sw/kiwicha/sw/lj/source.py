@@ -11,11 +11,17 @@ from numpy.typing import NDArray
 
 from kiwicha.hw.config import InputError
 
+from .curves import Buckingham, Curve, Morse
+from .potential import Pair
+
 KEY = "kiwicha"
-VERSION = 2
-"""Trajectories of version 1 have no potential, and name their units under the key `lammps_units`."""
+VERSION = 3
+"""Version 2 has only Lennard-Jones. Version 1 has no potential, and names its units in `lammps_units`."""
 OWN_SPECIES = "kiwicha_species"
 """The array for species that a caller named, and that no column of the file gives."""
+FORMS = {"morse": Morse, "buck": Buckingham}
+"""By LAMMPS's names for them."""
+OWN_CURVE = "own"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,13 +30,15 @@ class Source:
 
     units: str | None = None
     pairs: list[list[Any]] = field(default_factory=list)
-    """Rows of two species, epsilon, sigma and perhaps a cutoff."""
+    """Rows of two species, and what `stored_pair` gives."""
     naming: str | None = None
     """The array that gives those species; by default the chemical symbols do."""
     style: str | None = None
-    """The name of the file's potential, unless that is plain Lennard-Jones."""
+    """The name of the file's potential, unless its rows are all that there is to it."""
+    charge_style: str | None = None
+    """The name of LAMMPS's style for the charges."""
     settings: dict[str, Any] = field(default_factory=dict)
-    """Other fields of `LennardJones`."""
+    """Other fields of `Potential`."""
     exclude: list[list[int]] = field(default_factory=list)
     count: int | None = None
     """How many atoms there were when their bonds or exclusions were numbered."""
@@ -49,17 +57,18 @@ class Source:
 
     def __post_init__(self) -> None:
         for row in self.pairs:
-            if len(row) not in (4, 5) or not all(isinstance(value, int | float) for value in row[2:]):
-                raise TypeError(f"{row} is no pair with its parameters")
+            _check_pair(row[2:])
+        if "pair" in self.settings:
+            _check_pair(self.settings["pair"])
 
     @classmethod
     def of(cls, atoms: Atoms) -> "Source":
         if (stored := atoms.info.get(KEY)) is None:
             units = atoms.info.get("lammps_units")
             return cls(units=None if units is None else str(units))
-        if not isinstance(stored, dict) or stored.get("version") != VERSION:
+        if not isinstance(stored, dict) or stored.get("version") not in (2, VERSION):
             raise InputError(
-                f"the key {KEY} is not of version {VERSION}; it is damaged, or needs a newer Kiwicha"
+                f"the key {KEY} is not of version 2 or {VERSION}; it is damaged, or needs a newer Kiwicha"
             )
         try:
             source = cls(**{name: value for name, value in stored.items() if name != "version"})
@@ -88,6 +97,32 @@ class Source:
             return np.array(atoms.get_chemical_symbols(), str)
         names = atoms.arrays.get(array, self.arrays.get(array))
         return np.asarray(names).astype(str) if np.shape(names) == (len(atoms),) else None  # pyright: ignore
+
+
+def stored_pair(pair: Pair) -> list[Any]:
+    """Lennard-Jones's numbers, or a curve's name and numbers. Each may end in a cutoff."""
+    if not isinstance(pair, Curve):
+        return list(pair)
+    for name, form in FORMS.items():
+        if type(pair) is form:
+            cutoff, *values = dataclasses.astuple(pair)
+            return [name, *values, *([cutoff] if cutoff < math.inf else [])]
+    return [OWN_CURVE]
+
+
+def restored_pair(values: list[Any]) -> Pair | None:
+    """`None` for a table or a function, which no frame carries."""
+    if values[0] in FORMS:
+        return FORMS[values[0]](*values[1:4], cutoff=values[4] if values[4:] else math.inf)
+    return None if values[0] == OWN_CURVE else tuple(values)
+
+
+def _check_pair(values: list[Any]) -> None:
+    is_named = any(values[:1] == [name] for name in FORMS)
+    numbers, counts = (values[1:], (3, 4)) if is_named else (values, (2, 3))
+    is_sound = len(numbers) in counts and all(isinstance(value, int | float) for value in numbers)
+    if not is_sound and values != [OWN_CURVE]:
+        raise TypeError(f"{values} are no parameters of a pair")
 
 
 def order_marks(atoms: Atoms) -> list[float]:

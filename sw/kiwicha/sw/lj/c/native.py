@@ -107,7 +107,7 @@ def new_system(atoms: Atoms, kinds: NDArray[Any], table: PairTable, shift: bool)
         periodic=atoms.pbc.tolist(),
         species_count=len(table.cutoff),
         shift=bool(shift),
-        **{name: np.ascontiguousarray(matrix, float) for name, matrix in vars(table).items()},
+        **{name: np.ascontiguousarray(getattr(table, name)) for name in ("epsilon", "sigma", "cutoff")},
     )
 
 

@@ -212,16 +212,23 @@ def _add_bonds(atoms: Atoms, sections: dict[str, _Section]) -> None:
 
 
 def _add_potential(atoms: Atoms, sections: dict[str, _Section], evidence: Evidence) -> None:
-    pairs, other, settings = {}, None, {}
+    pairs, other, charges, settings = {}, None, None, {}
     for title, types in ("Pair Coeffs", 1), ("PairIJ Coeffs", 2):
         comment, rows = sections.get(title, _NONE)
-        found, style = pair_coefficients(rows, comment, types, evidence)
-        pairs |= {(a, b): values for a, b, *values in found}
-        other = other or style
+        found = pair_coefficients(rows, comment, types, evidence)
+        pairs |= {(a, b): values for a, b, *values in found.pairs}
+        other, charges = other or found.style, charges or found.charge_style
     if other and "charmm" in other:
         settings["mix"] = "arithmetic"
     # FENE chains are run with `special_bonds fene`, which leaves out only neighbours.
     if "".join(sections.get("Bond Coeffs", _NONE).comment[:1]).startswith("fene"):
         settings["bonds"] = 1
     rows = [[*pair, *values] for pair, values in pairs.items()]
-    record(atoms, pairs=rows, naming="type" if rows else None, style=other, settings=settings)
+    record(
+        atoms,
+        pairs=rows,
+        naming="type" if rows else None,
+        style=other,
+        charge_style=charges,
+        settings=settings,
+    )

@@ -27,6 +27,8 @@ _OTHER_ATOM_STYLES = re.compile(
 _WHOLE = ("id", "mol", "type", "shaped", "ix", "iy", "iz")
 _ACCELERATED = re.compile(r"(/(opt|omp|gpu|intel|kk|host|device))+$")
 _PLAIN = re.compile(r"lj|lj/cut(/coul/(cut|long|long/cs|debye|dsf|wolf|msm)|/(tip4p|dipole)/(cut|long))?")
+_OTHER_FORMS = re.compile(r"(morse|buck)(?:(?<=buck)/coul/(?:cut|long|long/cs|msm))?")
+_OF_CHARGES = re.compile(r"\b(coul|tip4p)/")
 NEARLY_PLAIN = re.compile(r"lj/(charmm|charmmfsw|long)/(coul|tip4p|dipole)/[a-z]+(/implicit)?")
 """These have our epsilon and sigma, but switch the potential off smoothly, or may sum it with no cutoff."""
 UNNAMED = "unnamed"
@@ -154,17 +156,25 @@ def type_numbers(rows: Sequence[Row], column: int, evidence: Evidence) -> NDArra
     return types
 
 
+class Coefficients(NamedTuple):
+    """As the fields of `Source`."""
+
+    pairs: list[list[Any]]
+    style: str | None
+    charge_style: str | None
+
+
 def pair_coefficients(
     rows: Sequence[Row], comment: list[str], types: int, evidence: Evidence
-) -> tuple[list[list[Any]], str | None]:
-    """Rows that begin with `types` types, as `Source.pairs`; and their style, unless that is ours."""
+) -> Coefficients:
+    """From rows that begin with `types` types."""
     named = _ACCELERATED.sub("", comment[0].lower()) if comment else ""
     if named.startswith(("eps", "type")):
         named = ""
     Table([Row(row.line, row.words[:types]) for row in rows], types)
     firsts, seconds = (type_numbers(rows, column, evidence) for column in (0, types - 1))
-    pairs: dict[tuple[int, ...], list[float]] = {}
-    other = None
+    pairs: dict[tuple[int, ...], list[Any]] = {}
+    other = charges = None
     for row, *pair in zip(rows, firsts.tolist(), seconds.tolist(), strict=True):
         style, first = named, types
         if (
@@ -173,14 +183,20 @@ def pair_coefficients(
             and number(row.words[types]) is None
         ):
             style, first = _ACCELERATED.sub("", row.words[types]), types + 1
+        charges = style if _OF_CHARGES.search(style) else charges
         if style.startswith("coul/") and first > types:
             continue
         if not style:
             style = {2: "lj", 3: UNNAMED, 4: "lj/charmm/coul/long"}.get(
                 len(row.words) - first, "an unnamed style"
             )
-        if style == "none":
+        if style == "none" or style.startswith("coul/"):
             values = [0.0, 0.0]
+        elif form := _OTHER_FORMS.fullmatch(style):
+            values = numbers(row, slice(first, None))
+            if not 3 <= len(values) <= (5 if "/" in style else 4):
+                raise ValueError(f"line {row.line} has {len(values)} coefficients, which do not fit {style}")
+            values = [form[1], *values[:4]]
         elif _PLAIN.fullmatch(style) or NEARLY_PLAIN.fullmatch(style) or style == UNNAMED:
             values = numbers(row, slice(first, None))
             if not 2 <= len(values) <= (4 if style.count("/") > 1 else 3):
@@ -189,7 +205,7 @@ def pair_coefficients(
             values = values[: 2 if "charmm" in style else 3]
             other = other if _PLAIN.fullmatch(style) else style
         else:
-            return [], style
+            return Coefficients([], style, charges)
         if pairs.setdefault(tuple(sorted(pair)), values) is not values:
             raise ValueError(f"line {row.line} gives the types {pair[0]} and {pair[1]} a second time")
-    return [[str(a), str(b), *values] for (a, b), values in pairs.items()], other
+    return Coefficients([[str(a), str(b), *values] for (a, b), values in pairs.items()], other, charges)

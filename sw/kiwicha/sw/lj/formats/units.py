@@ -1,4 +1,4 @@
-"""Units of time. The cores want the one that follows from those of length, mass and energy."""
+"""Systems of units. The cores want the unit of time that follows from those of length, mass and energy."""
 
 import math
 from typing import NamedTuple
@@ -34,6 +34,25 @@ UNITS = {
     "ase": Units(1, units.fs, units.kB),
 }
 """LAMMPS's styles; nm, ps and kJ/mol; and angstrom, eV and amu."""
+
+# The energy of two unit charges at unit distance, with LAMMPS's digits.
+_COULOMB = {
+    "lj": 1.0,
+    "real": 332.06371,
+    "metal": 14.399645,
+    "si": 8.9876e9,
+    "cgs": 1.0,
+    "electron": 1.0,
+    "micro": 8.987556e6,
+    "nano": 230.7078669,
+    "gromacs": 138.935458,
+    "ase": 14.399645,
+}
+
+
+def coulomb_constant(name: str) -> float:
+    units_named(name)
+    return _COULOMB[name]
 
 
 def units_named(name: str | None) -> Units:
