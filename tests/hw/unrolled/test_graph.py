@@ -81,7 +81,7 @@ def test_outputs_share_their_sums_and_dsp_blocks_save_luts():
 numbers = st.tuples(st.integers(1, 10), st.sampled_from([1, -1, 2, -8, 3, -5]), st.integers(-3000, 3000))
 
 
-@pytest.mark.parametrize("rounding", [name for name in ROUNDINGS if name != "not_negative"])
+@pytest.mark.parametrize("rounding", [name for name in ROUNDINGS if not name.startswith("not_")])
 @quick
 @given(numbers, st.integers(-1, 6), st.integers(-70, 20), st.integers(0, 300))
 def test_rounding_and_clipping(rounding, number, shift, low, span):

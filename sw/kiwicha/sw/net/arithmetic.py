@@ -19,6 +19,7 @@ ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "half_up": lambda x: np.sign(x) * np.floor(np.abs(x) + _HALF),
     "half_down": lambda x: np.sign(x) * np.ceil(np.abs(x) - _HALF),
     "not_negative": lambda x: (x >= 0).astype(x.dtype),
+    "not_zero": lambda x: (x != 0).astype(x.dtype),
 }
 """Ways to a whole number. `round` takes ties to even; `up` is away from zero, and `down` toward it."""
 WITH_CONSTANT: dict[str, Callable[[Array, Array], Array]] = {

@@ -12,7 +12,7 @@
 enum { CONSTANT, GATHER, QUANTISE, SCALE, ROUND, DECODE, SOFTMAX, WRITE, READ, RUN, DIGITS, ARITHMETIC,
        QUANTISE_JUDGED, SIZE, BOUNDS };
 enum { BLANK_AS_ANY, BLANK_NOT_FAINT, BLANK_RIGHT, BLANK_BEYOND };
-enum { ADD, MUL, DIV, MAX, MIN, TO_EVEN, FLOOR, CEIL, UP, DOWN, HALF_UP, HALF_DOWN, NOT_NEGATIVE, OPERATIONS };
+enum { ADD, MUL, DIV, MAX, MIN, TO_EVEN, FLOOR, CEIL, UP, DOWN, HALF_UP, HALF_DOWN, NOT_NEGATIVE, NOT_ZERO, OPERATIONS };
 
 /* One step of the host. `source` and `target` are places in the workspace, or bytes of the core's memory. */
 typedef struct {

@@ -54,7 +54,8 @@ static float operate(uint32_t operation, float x, float constant) {
     case DOWN: return truncf(x);
     case HALF_UP: return sign * floorf(size + 0.5f);
     case HALF_DOWN: return sign * ceilf(size - 0.5f);
-    default: return x >= 0;
+    case NOT_NEGATIVE: return x >= 0;
+    default: return x != 0;
     }
 }
 

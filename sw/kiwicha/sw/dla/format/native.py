@@ -64,6 +64,7 @@ OPERATIONS = (
     "half_up",
     "half_down",
     "not_negative",
+    "not_zero",
 )
 """Of an `ARITHMETIC` step, by number. `kiwicha_dla_file.h` has the same list."""
 
