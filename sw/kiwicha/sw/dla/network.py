@@ -100,7 +100,7 @@ class Geometry:
     flat: bool = False
     """There is one window, and its outputs fill the whole target in order."""
     other: int | None = None
-    """A tensor of the target's shape, to add or multiply. No layer writes it at a `target_channel`."""
+    """A tensor of the results' shape, to add or multiply. No layer writes it at a `target_channel`."""
     pool_padding: bool = False
     """Windows outside the source take no part in the maximum."""
     per_pixel: bool = False
@@ -112,6 +112,8 @@ class Geometry:
     """The tensor that holds the weights of a `product`."""
     product: Product | None = None
     """Replaces the axes and channels. The outputs are each head's columns, and `weights` is empty."""
+    loop: int = 0
+    """Neighbouring layers with 1 take turns on their rows of results. With -1 they begin at the last."""
 
     @classmethod
     def of_product(

@@ -13,6 +13,7 @@ from kiwicha.hw.dla.xbar.reference import acting, own_fields, run_chain
 from kiwicha.hw.dla.xbar.widths import VALUE_BITS
 
 from . import matrices, windows
+from .loops import with_steps_taken
 from .network import Array, Layer, Network
 
 
@@ -82,8 +83,11 @@ class Reference:
         return self.tensors[tensor]
 
     def run(self, layers: list[Layer]) -> None:
-        for layer in layers:
-            values, flags = run_layer(layer, self.tensors, self._network.activation_bits)
+        bits, shapes = self._network.activation_bits, [tensor.shape for tensor in self._network.tensors]
+        for layer in with_steps_taken(
+            layers, self.tensors, shapes, lambda *given: run_layer(*given, bits)[0]
+        ):
+            values, flags = run_layer(layer, self.tensors, bits)
             target = layer.geometry.target
             if target not in self.tensors:
                 self.tensors[target] = np.zeros((len(values), *self._network.tensors[target].shape), np.int16)

@@ -4,6 +4,7 @@ The checks protect the host, and say nothing of what a compiler usually writes. 
 instructions. Each function raises `ValueError`.
 """
 
+import dataclasses
 import math
 from numbers import Integral
 from typing import Any
@@ -17,6 +18,7 @@ from kiwicha.hw.dla.xbar.widths import TABLE_BITS
 
 from ...net.arithmetic import ROUNDINGS, WITH_CONSTANT
 from ...net.onnx import parse_model
+from ..loops import loops_and_layers
 from ..matrices import PARTS
 from ..network import Axis, Feed, Fetch, HostStep, Layer, Limits, Matrices, Network, Tensor, View
 from ..reference import added_primitives
@@ -161,6 +163,19 @@ def _check_windows(layer: Layer, shapes: dict[int, tuple[int, ...]], target: tup
         _require(is_gate or math.prod(shapes[geometry.other]) == sums, "residual")
 
 
+def _check_loop(loop: list[Layer], tensors: tuple[Tensor, ...]) -> None:
+    """Each step reads whole rows that lie inside their tensors."""
+    for layer in loop:
+        geometry, rows = layer.geometry, layer.geometry.axes[1]
+        plain = Axis(loop[0].geometry.axes[1].count, rows.origin, rows.stride)
+        _require(dataclasses.replace(rows, target_origin=0, target_stride=1) == plain, "loop")
+        _require(abs(geometry.loop) == 1 and not (geometry.product or geometry.flat), "loop")
+        end = rows.origin + (rows.count - 1) * rows.stride + layer.weights.shape[3]
+        _require(rows.origin >= 0 and end <= tensors[geometry.source].shape[1], "loop")
+        results = (*(axis.windows for axis in geometry.axes), len(layer.weights))
+        _require(geometry.other is None or tensors[geometry.other].shape == results, "loop")
+
+
 def _check_tensor(tensor: Tensor) -> None:
     _require(math.prod(tensor.shape) < _LARGEST and _is_scale(tensor.scale), "tensor")
     for each, least in (tensor.channel_scales, 0), (tensor.channel_offsets, -math.inf):
@@ -245,6 +260,9 @@ def check_network(config: DlaConfig, network: Network) -> None:
     _require(all(np.dtype(port.dtype).kind in "biuf" for port in network.inputs), "input")
     _require(all(len(each.shape) == 4 and min(each.shape) > 0 for each in network.tensors), "tensor")
     _check_steps(network)
+    for layers in loops_and_layers(network.layers):
+        if layers[0].geometry.loop:
+            _check_loop(layers, network.tensors)
     if network.limits:
         _check_limits(network, network.limits)
 

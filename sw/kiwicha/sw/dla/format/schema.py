@@ -69,6 +69,7 @@ GEOMETRY = Record(
     channel_stride=Added(WHOLE, 1),
     factor=Added(WHOLE, None),
     product=Added(PRODUCT, None),
+    loop=Added(WHOLE, 0),
 )
 LAYER = Record(
     network.Layer,

@@ -9,6 +9,7 @@ from ...net.quantize import Moments
 from ...net.quantize.ranges import Range
 from ...progress import Progress
 from .. import windows
+from ..loops import with_steps_taken
 from ..lowering import FloatLayer, Lowered
 from ..network import Array, Feed, Fetch
 from ..reference import run_layer
@@ -36,7 +37,7 @@ class FloatEngine:
 
     @np.errstate(all="ignore")
     def run(self, layers: list[FloatLayer]) -> None:
-        for layer in layers:
+        for layer in with_steps_taken(layers, self.tensors, self._shapes, self._step):
             stages, target = self._layer(layer), layer.geometry.target
             values = stages["result"]
             if self._ranges:
@@ -44,6 +45,11 @@ class FloatEngine:
             if target not in self.tensors:
                 self.tensors[target] = np.zeros((len(values), *self._shapes[target]), np.float32)
             windows.region(self.tensors[target], layer.geometry, values.shape[-1])[...] = values
+
+    def _step(self, layer: FloatLayer, rows: dict[int, Array]) -> Array:
+        """One step of a loop, which notes nothing."""
+        sums = windows.convolve(rows[layer.geometry.source], layer.weights, layer.geometry)
+        return _xbar(layer, sums + layer.bias.astype(np.float32), rows.get(layer.geometry.other))["unpooled"]
 
     def _sample(self, ranges: Ranges, layer: FloatLayer, source: Array, sums: Array) -> None:
         """Windows with large sums are drawn more often and count less, so that sparse data is seen too."""
@@ -196,7 +202,7 @@ def bound_ranges(lowered: Lowered, input_peak: float = 0) -> Ranges | None:
             _note(ranges, step, dict.fromkeys(STAGES, reached[:, None].repeat(len(step.weights), axis=1)))
         elif isinstance(step, FloatLayer):
             geometry, weights = step.geometry, step.weights.reshape(len(step.weights), -1)
-            if step.room or (step.macs and geometry.source in loose):
+            if step.room or geometry.loop or (step.macs and geometry.source in loose):
                 return None
             # Padding adds zeros, and each channel's own sums lie between its two extremes.
             low, high = min(ends[geometry.source][0], 0), max(ends[geometry.source][1], 0)

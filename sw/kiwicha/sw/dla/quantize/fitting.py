@@ -18,6 +18,7 @@ from .headroom import widen_ranges
 from .judge import Judge
 from .quantizer import Quantizer
 from .ranges import Ranges
+from .sigmoids import share_sigmoids
 
 ASSUMED_PEAK = 32.0
 """Of an input that a QONNX model does not quantise, if no frame says more. It is hls4ml's default."""
@@ -93,6 +94,7 @@ def _ranges(task: Task, lowered: Lowered) -> tuple[Ranges, list[str]]:
     shaped = lowered if sample.model is task.model else lower_model(sample.model, task.wishes)
     ranges = calibrate(shaped, sample.frames, task.progress)
     widen_ranges(shaped, ranges, sample.frames, task.headroom, task.progress)
+    share_sigmoids(shaped, ranges)
     return transfer_ranges(ranges, shaped, lowered), notes
 
 

@@ -19,6 +19,7 @@ from ...net.quantize.accuracy import (
 from ...net.quantize.criteria import Frames, float_results, judge_all, output_criteria, thinned
 from ...progress import Progress, quiet
 from .. import windows
+from ..loops import loops_and_layers
 from ..lowering import FloatLayer, Lowered
 from ..network import Array, Feed, Fetch, Layer, Network
 from ..reference import Reference
@@ -53,13 +54,16 @@ class _Mixed:
         self._floats.write(tensor, values)
 
     def run(self, layers: list[Any]) -> None:
-        for layer in layers:
-            if in_integers := self._in_integers():
-                self._integers.run([self._layers[layer]])
-            if in_integers and not layer.completes:
-                self._floats.write(layer.geometry.target, self._integers.read(layer.geometry.target))
-            else:
-                self._floats.run([layer])
+        for group in loops_and_layers(layers):
+            # A loop is all in integers if its first layer is.
+            in_integers, *_ = [self._in_integers() for _ in group]
+            if in_integers:
+                self._integers.run([self._layers[layer] for layer in group])
+            if not in_integers or group[-1].completes:
+                self._floats.run(group)
+                continue
+            for target in (layer.geometry.target for layer in group):
+                self._floats.write(target, self._integers.read(target))
 
     def read(self, tensor: int) -> Array:
         return self._floats.read(tensor)

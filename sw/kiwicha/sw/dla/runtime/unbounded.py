@@ -5,6 +5,7 @@ import numpy as np
 from kiwicha.hw.dla.xbar.widths import NORM_BITS, RESIDUAL_FRACTION, SLOPE_FRACTIONS, TABLE_BITS, VALUE_BITS
 
 from .. import windows
+from ..loops import with_steps_taken
 from ..network import Array, Layer, Network
 from ..reference import added_primitives, run_layer, totals
 
@@ -87,20 +88,20 @@ class Unbounded:
     def read(self, tensor: int) -> Array:
         return self._tensors[tensor]
 
+    def _results(self, layer: Layer, tensors: dict[int, Array]) -> Array:
+        bits, most = self._network.activation_bits, 1 << WIDE_BITS - 1
+        values, flags = run_layer(layer, tensors, bits)
+        if not flags.any():
+            return values
+        for frame in np.flatnonzero(flags.reshape(len(flags), -1).any(axis=1)).tolist():
+            self.first_saturated.setdefault(frame, layer.name)
+        wide = _guess(values, flags, bits) if added_primitives(layer) else _estimate(layer, tensors, bits)
+        return np.where(flags, np.clip(np.rint(wide), -most, most), values)
+
     def run(self, layers: list[Layer]) -> None:
-        tensors, bits, most = self._tensors, self._network.activation_bits, 1 << WIDE_BITS - 1
-        for layer in layers:
-            values, flags = run_layer(layer, tensors, bits)
-            if flags.any():
-                wide = (
-                    _guess(values, flags, bits)
-                    if added_primitives(layer)
-                    else _estimate(layer, tensors, bits)
-                )
-                values = np.where(flags, np.clip(np.rint(wide), -most, most), values)
-                for frame in np.flatnonzero(flags.reshape(len(flags), -1).any(axis=1)).tolist():
-                    self.first_saturated.setdefault(frame, layer.name)
-            target = layer.geometry.target
+        tensors, shapes = self._tensors, [tensor.shape for tensor in self._network.tensors]
+        for layer in with_steps_taken(layers, tensors, shapes, self._results):
+            values, target = self._results(layer, tensors), layer.geometry.target
             if target not in tensors:
-                tensors[target] = np.zeros((len(values), *self._network.tensors[target].shape), np.int32)
+                tensors[target] = np.zeros((len(values), *shapes[target]), np.int32)
             windows.write(tensors[target], layer.geometry, values)

@@ -20,6 +20,7 @@ from ..network import Array
 from . import memory
 from .bands import Bands
 from .layout import Layout
+from .loops import find_loops, ring_rows, rows_made
 from .planner import Plan
 from .products import ProductPlan
 from .tiling import Cost, Setting
@@ -30,6 +31,8 @@ _BANDS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 48, 64, 128)
 _FEWEST_PAIRED_BANDS = 4
 _STAGING_SHARES = (1, 3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)
 """The tiler is asked about few sizes of staging area, so that its answers can be used again."""
+_LOOP_SHARE = 3 / 4
+"""Of the stream buffer, that a loop's tensors may take."""
 _WORTH_BANDS = 1.02
 """Bands are tried for layers that take this much longer alone than if all were on chip."""
 
@@ -99,6 +102,7 @@ class Chainer:
             if not plan.turns_source:
                 self._readers[plan.geometry.source].append(number)
         self._operands = {tensor for plan in plans for tensor in plan.geometry.reads[not plan.turns_source :]}
+        self._loops = find_loops([plan.layer for plan in plans])
 
     def chains(self) -> list[Chain]:
         """The quickest chains that cover the job."""
@@ -111,7 +115,12 @@ class Chainer:
         return [self._paired(chain) for chain in best[-1][1]]
 
     def _candidates(self, first: int) -> Iterator[tuple[range, Chain]]:
-        left = len(self._plans) - first
+        start = min((at for at, loop in self._loops.items() if first < loop.stop), default=len(self._plans))
+        if start == first:
+            yield range(first, self._loops[first].stop), self._loop(first)
+        if start <= first:
+            return
+        left = start - first
         for length in sorted({min(length, left) for length in (*_LENGTHS, left)}):
             layers = range(first, first + length)
             kept = self._kept(layers)
@@ -206,6 +215,24 @@ class Chainer:
         if taken > self._capacity:
             return None
         return self._chain(layers, homes, [(layers, range(taken, self._capacity), bands.made)])
+
+    def _loop(self, first: int) -> Chain:
+        """A loop, after the layers that begin its state. Rows that do not fit go through memory."""
+        loop = self._loops[first]
+        layers, homes, taken = range(first, loop.stop), {}, 0
+        rows = ring_rows([self._plans[number].layer for number in loop])
+        for tensor in self._kept(layers):
+            layout = self._layouts[tensor]
+            words = layout.words // layout.sizes[1] * rows[tensor]
+            if taken + words <= self._capacity * _LOOP_SHARE:
+                homes[tensor], taken = Home(range(taken, taken + words), rows[tensor]), taken + words
+        members = [*(range(number, number + 1) for number in range(first, loop.start)), loop]
+        for kept, staging in (homes, range(taken, self._capacity)), ({}, range(self._capacity)):
+            teams = [(team, staging, [rows_made(self._plans[at].layer) for at in team]) for team in members]
+            if chain := self._chain(layers, kept, teams):
+                break
+        assert chain, "each layer has a tiling from memory to memory"
+        return chain
 
     def _chain(
         self, layers: range, homes: dict[int, Home], teams: list[tuple[range, range, list[Array]]]

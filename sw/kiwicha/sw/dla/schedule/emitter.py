@@ -42,6 +42,14 @@ def _pairs_rows(pair: Pair) -> bool:
     return not pair.in_pool and pair.axis != WIDTH
 
 
+def _row_for_row(piece: Piece) -> Piece:
+    """The piece, as if each row of its results went to the row with the same number."""
+    z, y, x = piece.of.shape.sweeps
+    sweeps = z, dataclasses.replace(y, target_origin=0, target_step=1), x
+    of = dataclasses.replace(piece.of, shape=dataclasses.replace(piece.of.shape, sweeps=sweeps))
+    return dataclasses.replace(piece, of=of)
+
+
 class Emitter:
     """Emits the chains of one job, and remembers which store last wrote each pixel.
 
@@ -60,7 +68,8 @@ class Emitter:
 
     def emit(self, chain: Chain) -> None:
         for team in chain.teams:
-            for band, link in itertools.product(range(len(team[0].made) - 1), team):
+            bands = range(len(team[0].made) - 1)[:: team[0].plan.geometry.loop or 1]
+            for band, link in itertools.product(bands, team):
                 self._turn(link, range(link.made[band], link.made[band + 1]))
 
     def _turn(self, link: Link, rows: range) -> None:
@@ -111,8 +120,9 @@ class Emitter:
             )
 
         # No tile's results may wrap round the target's ring.
-        wraps = range(0, rows.stop, link.target.rows) if link.target else ()
-        ends = [y.positions(range(row)).stop for row in wraps if row > rows.start]
+        ring = link.target.rows if link.target else rows.stop + 1
+        wraps = range((rows.start // ring + 1) * ring, rows.stop, ring)
+        ends = [y.positions(range(row)).stop for row in wraps]
         depths, widths = (
             _cuts(range(z.count), tiling.positions[0]),
             _cuts(range(x.count), tiling.positions[2]),
@@ -240,7 +250,9 @@ class Emitter:
                 words, skipped = len(of.outputs) // config.lanes, before
                 runs = Runs(self._region(tensor), offset, words, ((of.shape.fold, 0),))
         else:
-            runs, pixels = self._results(tensor, piece, geometry.flat)
+            runs, pixels = self._results(
+                tensor, _row_for_row(piece) if geometry.loop else piece, geometry.flat
+            )
         if of.shape.per_pixel:
             before = (of.first_output + piece.groups.start * config.pes) // config.lanes
             runs = dataclasses.replace(runs, offset=runs.offset - before, words=1)

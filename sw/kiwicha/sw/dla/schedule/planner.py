@@ -50,6 +50,7 @@ class Plan:
     def tiling(self, shape: Shape, setting: Setting, rows: int | None = None) -> Tiling | None:
         """For a band of so many `rows` of the target, or for all of it."""
         z, y, x = shape.sweeps
+        rows = 1 if self.geometry.loop else rows
         if rows is not None:
             y = dataclasses.replace(y, count=min(y.count, -(-rows // y.target_step)))
         return best_tiling(dataclasses.replace(shape, sweeps=(z, y, x)), setting, self._config)
