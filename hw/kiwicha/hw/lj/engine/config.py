@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ...bus.port import PortConfig
-from ..config import FORMATS
+from ...parameters import powers_of_two
+from ..config import FORMATS as PAIR_FORMATS
+
+FORMATS = (*PAIR_FORMATS, "table")
+CHARGE_BITS = 18
+TAG_BITS = 32
+"""In `table`, an atom's species, molecule and charge share one word."""
 
 BLOCK = 32
 """Atoms, commands and results move in blocks of this many."""
@@ -24,21 +30,24 @@ class Precision:
     coordinate_stride: int
     """Bits from one coordinate of an atom's record to the next."""
     record_bits: int
+    cutoff_bits: int = 8
+    """Positions go from 0 to 2 to this power, in cutoffs."""
+    wrap_bits: int = 6
+    """Pipelines keep them modulo 2 to this power."""
+    whole_force_bits: int = 21
 
     @property
     def coordinate_bits(self) -> int:
-        """Positions are in cutoffs, from 0 to 256."""
-        return self.position_fraction + 8
+        return self.position_fraction + self.cutoff_bits
 
     @property
     def difference_bits(self) -> int:
-        """Pipelines keep coordinates modulo 64 cutoffs."""
-        return self.position_fraction + 6
+        return self.position_fraction + self.wrap_bits
 
     @property
     def force_bits(self) -> int:
         """Of one pair's force along one axis, sign included."""
-        return self.force_fraction + 21
+        return self.force_fraction + self.whole_force_bits
 
     @property
     def sum_bits(self) -> int:
@@ -50,17 +59,18 @@ _PRECISIONS = {
     "fixed": Precision(26, 24, 30, 44, 96, 40, 128),
     "binary32": Precision(26, 24, 32, 50, 96, 40, 128),
     "binary64": Precision(44, 35, 44, 62, 128, 64, 256),
+    "table": Precision(26, 18, 5, 44, 96, 32, 128, cutoff_bits=6, wrap_bits=5, whole_force_bits=15),
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class EngineConfig(PortConfig):
-    """What `EngineCore` is built from. Only `format` changes a result."""
+    """What `EngineCore` is built from. Only `format` and `table_rows` change a result."""
 
     format: str = "fixed"
-    """Of the pairs' arithmetic: `fixed`, `binary32` or `binary64`."""
-    pipelines: int = 3
-    """Pairs that can be computed in a cycle."""
+    """Of the pairs' arithmetic: `fixed`, `binary32`, `binary64` or `table`."""
+    pipelines: int = 0
+    """Pairs that can be computed in a cycle. 0 stands for 3, or in `table` for 4: all that an ECP5 holds."""
     filters: int = 16
     """Atoms that are tested in a cycle for being near, for each pipeline."""
     filter_bits: int = 5
@@ -69,6 +79,8 @@ class EngineConfig(PortConfig):
     """Atoms on the chip."""
     species: int = 8
     """Kinds of atom, each pair of which has its own parameters."""
+    table_rows: int = 1024
+    """In `table`, for the curves of all pairs of species together."""
     memory_bits: int = 64
     """Width of the memory port."""
 
@@ -81,17 +93,24 @@ class EngineConfig(PortConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require("format", FORMATS)
+        if self.pipelines == 0:
+            object.__setattr__(self, "pipelines", 4 if self.has_tables else 3)
         self._require("pipelines", range(1, 17))
         self._require("filters", (4, 8, 16, 32))
         self._require("filter_bits", range(3, 7))
         self._require("capacity", [2**bits for bits in range(7, 15)])
         self._require("species", (8, 16, 32))
+        self._require("table_rows", powers_of_two(256, 16384))
         self._require("memory_bits", (64, 128, 256, 512))
 
     @property
     def precision(self) -> Precision:
         """The fixed-point numbers that go with `format`."""
         return _PRECISIONS[self.format]
+
+    @property
+    def has_tables(self) -> bool:
+        return self.format == "table"
 
     @property
     def window(self) -> int:
@@ -112,6 +131,11 @@ class EngineConfig(PortConfig):
     def species_bits(self) -> int:
         """Of the number of a species."""
         return self.species.bit_length() - 1
+
+    @property
+    def molecule_bits(self) -> int:
+        """Of the number that the atoms of a molecule share."""
+        return TAG_BITS - CHARGE_BITS - self.species_bits
 
     @property
     def atoms_in(self) -> int:

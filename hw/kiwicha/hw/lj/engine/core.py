@@ -15,7 +15,7 @@ from .array import ForceArray
 from .config import BLOCK, EngineConfig
 from .layout import COMMAND, parameter_layout
 from .reader import Reader
-from .registers import TOTALS, engine_registers
+from .registers import engine_registers, total_names
 from .sequencer import Sequencer
 from .storage import drive
 from .totals import Totals
@@ -88,7 +88,7 @@ class EngineCore(Core):
         totals = array.totals
         m.d.sync += totals.clear.eq(begin)
         m.d.comb += [value[name].eq(getattr(totals, name)) for name in ("pairs", "close_pairs")]
-        for index, name in enumerate(TOTALS):
+        for index, name in enumerate(total_names(config)):
             total = totals.totals[index]
             m.d.comb += Cat(value[f"{name}_{word}"] for word in range(len(total) // 32)).eq(total)
         too_close, overflow = (
@@ -137,15 +137,17 @@ class EngineCore(Core):
 
 def parameter_stream(m: Module, control: Control, config: EngineConfig) -> Any:
     """Each parameter that the host writes between jobs."""
-    written, address, bits = (
-        control.written["parameter_address"],
-        control.value["parameter_address"],
-        config.species_bits,
-    )
+    written, address = control.written["parameter_address"], control.value["parameter_address"]
+    value = Cat(control.value["parameter_low"], control.value["parameter_high"])
+    m.d.comb += control.set["errors"].parameter_while_busy.eq(written & control.busy)
     given: Any = flow(parameter_layout(config)).create()
+    if config.has_tables:
+        m.d.comb += [given.valid.eq(written & ~control.busy), given.p.word.eq(value)]
+        m.d.comb += [given.p.index.eq(address.index), given.p.part.eq(address.part)]
+        return given
+
+    bits = config.species_bits
     known = ~address.first[bits:].any() & ~address.second[bits:].any()
     m.d.comb += [given.valid.eq(written & known & ~control.busy), given.p.word.eq(address.word)]
-    m.d.comb += given.p.value.eq(Cat(control.value["parameter_low"], control.value["parameter_high"]))
-    m.d.comb += given.p.pair.eq(Cat(address.first[:bits], address.second[:bits]))
-    m.d.comb += control.set["errors"].parameter_while_busy.eq(written & control.busy)
+    m.d.comb += [given.p.value.eq(value), given.p.pair.eq(Cat(address.first[:bits], address.second[:bits]))]
     return given

@@ -15,6 +15,7 @@ from .layout import (
     load_layout,
     parameter_layout,
     share_layout,
+    tag_of,
     tally_layout,
     work_layout,
 )
@@ -22,6 +23,7 @@ from .picker import Picker
 from .pipeline import PairPipeline
 from .storage import cell_memory, drive
 from .sums import ForceSums
+from .tabulated import TabulatedPipeline
 
 
 class Lane(wiring.Component):
@@ -62,19 +64,25 @@ class Lane(wiring.Component):
         is_pair = s.wire(valid.now & (slot.operation == SCAN), name="is_pair", reset=True)
 
         bits = config.precision.difference_bits
-        kept = [Cat(*(each[:bits] for each in atom.position), atom.species) for atom in self.load.p.atoms]
+        kept = [Cat(*(each[:bits] for each in atom.position), tag_of(atom)) for atom in self.load.p.atoms]
         atom = atom_layout(config, bits)(cell_memory(m, "positions", self.load, kept, slot.index[:-1]))
         s.advance(READ_LATENCY)
 
         home: Any = Signal(atom.shape(), reset_less=True)
         with m.If(is_home.now):
             m.d.sync += home.eq(atom)
-        m.submodules.pipeline = pipeline = PairPipeline(config)
+        m.submodules.pipeline = pipeline = (TabulatedPipeline if config.has_tables else PairPipeline)(config)
         drive(m, pipeline.parameters, self.parameters)
         pair = pipeline.i.p
         for axis, name in enumerate("xyz"):
             m.d.comb += pair[name].eq(register(m, (atom.position[axis] - home.position[axis])[:bits], name))
         m.d.comb += pair.species.eq(register(m, Cat(atom.species, home.species), "species"))
+        if config.has_tables:
+            m.d.comb += [
+                pair.charge.eq(register(m, atom.charge, "charge")),
+                pair.other_charge.eq(register(m, home.charge, "home_charge")),
+                pair.excluded.eq(register(m, home.molecule.any() & (atom.molecule == home.molecule))),
+            ]
         s.advance()
 
         m.d.comb += pipeline.i.valid.eq(is_pair.now)

@@ -1,10 +1,13 @@
 """What lies in memory, and what passes between the engine's blocks."""
 
-from amaranth import signed
+from typing import Any
+
+from amaranth import Value, signed
 from amaranth.lib import data
 
 from ...pipeline import tree_latency
-from .config import EngineConfig
+from ..table.layout import WRITE
+from .config import CHARGE_BITS, EngineConfig
 
 NOTHING, HOMES, SCAN, RETIRE = range(4)
 """Operations. `HOMES` deals atoms to the pipelines, `SCAN` pairs these with the later atoms of a run, and
@@ -21,7 +24,16 @@ PARAMETERS = ("cutoff", "epsilon", "sigma", "shift", "slope")
 
 
 def atom_layout(config: EngineConfig, bits: int) -> data.StructLayout:
-    return data.StructLayout({"position": data.ArrayLayout(bits, 3), "species": config.species_bits})
+    """Pairs of the same `molecule` are excluded, unless that is 0."""
+    fields: dict[str, Any] = {"position": data.ArrayLayout(bits, 3), "species": config.species_bits}
+    if config.has_tables:
+        fields |= {"molecule": config.molecule_bits, "charge": signed(CHARGE_BITS)}
+    return data.StructLayout(fields)
+
+
+def tag_of(atom: Any) -> Value:
+    """All of an atom but its position."""
+    return Value.cast(atom)[len(Value.cast(atom.position)) :]
 
 
 def load_layout(config: EngineConfig) -> data.StructLayout:
@@ -33,6 +45,8 @@ def load_layout(config: EngineConfig) -> data.StructLayout:
 
 
 def parameter_layout(config: EngineConfig) -> data.StructLayout:
+    if config.has_tables:
+        return WRITE
     return data.StructLayout({"value": 64, "pair": 2 * config.species_bits, "word": 3})
 
 
@@ -84,4 +98,6 @@ def joined_layout(config: EngineConfig) -> data.ArrayLayout:
 
 def tally_layout(config: EngineConfig) -> data.StructLayout:
     """What one cycle of a pipeline adds to the totals."""
-    return data.StructLayout({"energy": signed(config.precision.energy_bits), "inside": 1, "too_close": 1})
+    energy = signed(config.precision.energy_bits)
+    coulomb = {"coulomb": energy} if config.has_tables else {}
+    return data.StructLayout({"energy": energy, "inside": 1, "too_close": 1, **coulomb})

@@ -1,4 +1,4 @@
-"""The pair pipeline in any format, with its tables of parameters."""
+"""The pair pipeline in the paper's formats, with its tables of parameters."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -12,7 +12,7 @@ from ...bus.port import burst_options
 from ...pipeline import Queue, Skid, flow
 from ..gearbox import Gearbox
 from .config import BLOCK, EngineConfig
-from .layout import COMMAND, load_layout
+from .layout import COMMAND, load_layout, tag_of
 from .registers import ATOM_BLOCK_BITS, COMMAND_BLOCK_BITS
 from .storage import gathered, registered
 
@@ -105,7 +105,7 @@ class Reader(wiring.Component):
                 for field in range(4)
             ]
             m.d.comb += atom.position.eq(Cat(field[: precision.coordinate_bits] for field in fields[:3]))
-            m.d.comb += atom.species.eq(fields[3])
+            m.d.comb += tag_of(atom).eq(fields[3])
 
     def _deliver_commands(self, m: Module) -> Signal:
         """Returns a pulse for each block that has left."""

@@ -1,8 +1,9 @@
 """The registers of `lj-engine`."""
 
 from ...bus import Access, Field, Register, RegisterTable, control_table
-from ..config import BAD_BANK, BUS_ERRORS, FORMATS
-from .config import EngineConfig
+from ..config import BAD_BANK, BUS_ERRORS
+from ..table.layout import WRITE
+from .config import FORMATS, EngineConfig
 
 BANKS = ("atoms", "commands", "results")
 TOTALS = ("energy", "xx", "yy", "zz", "xy", "yz", "zx")
@@ -12,9 +13,14 @@ ATOM_BLOCK_BITS = 15
 COMMAND_BLOCK_BITS = 20
 
 
+def total_names(config: EngineConfig) -> tuple[str, ...]:
+    """In `table`, the charges' energy is a total of its own."""
+    return (*TOTALS, "coulomb") if config.has_tables else TOTALS
+
+
 def engine_registers(config: EngineConfig) -> RegisterTable:
     built = (
-        Field("format", "0 for binary32, 1 for binary64, 2 for fixed point", 8),
+        Field("format", "0 for binary32, 1 for binary64, 2 for fixed point, 3 for tables", 8),
         Field("pipelines", "Pairs a cycle", 8),
         Field("word_bytes", "Bytes in a word of the memory port", 8),
         Field("address_bits", "The chip holds 2 to this power atoms", 8),
@@ -25,6 +31,12 @@ def engine_registers(config: EngineConfig) -> RegisterTable:
         Field("second", "The other; write both orders", 8),
         Field("word", "0 cutoff, 1 epsilon, 2 sigma, 3 shift, 4 slope", 3),
     )
+    if config.has_tables:
+        address = (
+            Field("index", "The table, octave or row", WRITE["index"].width),
+            Field("part", "0 limits, 1 octaves, 2 forces, 3 energies; 4 to 7 the charges'", WRITE["part"].width),
+        )
+    meanings = {"energy": "Energy", "coulomb": "The charges' energy"}
     words, setting, reading = config.precision.total_bits // 32, Access.READ_WRITE, Access.READ
     return control_table(
         identity=b"LJE1",
@@ -62,9 +74,10 @@ def engine_registers(config: EngineConfig) -> RegisterTable:
                     0x80 + 16 * index + 4 * word,
                     f"{total}_{word}",
                     reading,
-                    f"{f'Virial {total}' if index else 'Energy'}, signed, bits {32 * word + 31}:{32 * word}",
+                    f"{meanings.get(total, f'Virial {total}')}, signed, "
+                    f"bits {32 * word + 31}:{32 * word}",
                 )
-                for index, total in enumerate(TOTALS)
+                for index, total in enumerate(total_names(config))
                 for word in range(words)
             ),
         ),

@@ -10,7 +10,7 @@ from ...arith.longhand import multiply
 from ...pipeline import READ_LATENCY, Pipeline, Stages, Timed, adder_tree, delay, flow, register
 from .config import EngineConfig
 from .layout import joined_layout, load_layout, tally_layout
-from .registers import TOTALS
+from .registers import total_names
 from .storage import cell_memory
 
 
@@ -52,7 +52,7 @@ class Totals(wiring.Component):
             {"clear": In(1), "load": In(flow(load_layout(config))), "i": In(flow(joined_layout(config)))}
             | {"tallies": In(tally_layout(config)).array(config.pipelines), "overflow": Out(1)}
             | {
-                "totals": Out(data.ArrayLayout(self._total, len(TOTALS))),
+                "totals": Out(data.ArrayLayout(self._total, len(total_names(config)))),
                 "pairs": Out(32),
                 "close_pairs": Out(32),
             }
@@ -60,12 +60,14 @@ class Totals(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        energy = Signal(self._total, reset_less=True)
+        names = [name for name in ("energy", "coulomb") if name in total_names(self._config)]
+        tallied = {name: Signal(self._total, name=name, reset_less=True) for name in names}
         pairs, close_pairs = Signal(33, reset_less=True), Signal(32, reset_less=True)
-        for total, name in ((energy, "energy"), (pairs, "inside"), (close_pairs, "too_close")):
+        for name, total in (tallied | {"inside": pairs, "too_close": close_pairs}).items():
             m.d.sync += total.eq(total + adder_tree(m, [tally[name] for tally in self.tallies], name))
 
-        totals = [energy, *self._virial(m)]
+        energy, *coulomb = tallied.values()
+        totals = [energy, *self._virial(m), *coulomb]
         m.d.comb += [self.totals.eq(Cat(totals)), self.pairs.eq(pairs), self.close_pairs.eq(close_pairs)]
         wide = register(m, Cat(pairs[-1], *(total[-1] ^ total[-2] for total in totals)), "wide")
         m.d.sync += self.overflow.eq(wide.any())

@@ -121,7 +121,7 @@ class Tables:
         """A word of the memory for one part."""
         given = self._writes
         chosen = given.valid & (given.p.part == self._first_part + part)
-        return self._s.ram(depth, write=(chosen, given.p.index, given.p.word[:bits]), read=address, name=name)
+        return self._s.ram(depth, write=(chosen, given.p.index, given.p.word[:bits]), read=address, name=f"{name}_{self._first_part + part}")
 
     def limits(self, table: Timed, square: Timed) -> tuple[Timed, Timed]:
         """Whether r is below the table's cutoff, and whether it is below its floor."""
@@ -174,3 +174,9 @@ def parabola(s: Stages, word: Timed, share: Timed) -> tuple[Timed, Timed]:
     total = s.register(value.now.shift_left(2) + rise.now.shift_right(SHARE_BITS - 3), signed(VALUE_BITS))
     s.advance()
     return total, exponent
+
+
+def rounded_with_sign(s: Stages, flipped: Timed, negative: Timed) -> Timed:
+    """A size with one bit after the point, whose bits are `flipped` where it is `negative`, as an integer."""
+    # Adding the half rounds the size up whatever the sign, since -(h + 1 >> 1) is ~h + 1 >> 1.
+    return s.register((Cat(flipped.now, negative.now) + 1)[1:], signed(len(flipped)), name="force")

@@ -18,6 +18,7 @@ from .lookup import (
     normalized,
     parabola,
     rounded_sizes,
+    rounded_with_sign,
     sum_of_squares,
 )
 
@@ -138,10 +139,6 @@ def _scaled(
     ]
     s.advance()
 
-    # Adding the half rounds the size up whatever the sign, since -(h + 1 >> 1) is ~h + 1 >> 1.
-    forces = [
-        s.register((Cat(each.now, sign.now) + 1)[1:], signed(shape.force_bits), name="force")
-        for each, sign in zip(halves, signs, strict=True)
-    ]
+    forces = [rounded_with_sign(s, each, sign) for each, sign in zip(halves, signs, strict=True)]
     s.advance()
     return forces
