@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from ...bus.port import PortConfig
 from ...parameters import powers_of_two
 from ..config import FORMATS as PAIR_FORMATS
+from ..table.layout import MOST_ROWS
 
 FORMATS = (*PAIR_FORMATS, "table")
 CHARGE_BITS = 18
@@ -100,7 +101,7 @@ class EngineConfig(PortConfig):
         self._require("filter_bits", range(3, 7))
         self._require("capacity", [2**bits for bits in range(7, 15)])
         self._require("species", (8, 16, 32))
-        self._require("table_rows", powers_of_two(256, 16384))
+        self._require("table_rows", powers_of_two(256, MOST_ROWS))
         self._require("memory_bits", (64, 128, 256, 512))
 
     @property

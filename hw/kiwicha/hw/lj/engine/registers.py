@@ -11,6 +11,7 @@ TOTALS = ("energy", "xx", "yy", "zz", "xy", "yz", "zx")
 
 ATOM_BLOCK_BITS = 15
 COMMAND_BLOCK_BITS = 20
+PARAMETER_SECOND_AT = 8
 
 
 def total_names(config: EngineConfig) -> tuple[str, ...]:
@@ -27,7 +28,7 @@ def engine_registers(config: EngineConfig) -> RegisterTable:
     )
     values = (FORMATS.index(config.format), config.pipelines, config.memory_bits // 8, config.address_bits)
     address = (
-        Field("first", "One species", 8),
+        Field("first", "One species", PARAMETER_SECOND_AT),
         Field("second", "The other; write both orders", 8),
         Field("word", "0 cutoff, 1 epsilon, 2 sigma, 3 shift, 4 slope", 3),
     )

@@ -33,6 +33,8 @@ FINE_TOP_BITS = 16
 """Of a size, where it multiplies what its rounding left out."""
 LIMB = 17
 """Unsigned bits that any FPGA's DSP block takes."""
+WEIGHT_DROP = VALUE_BITS - 1 - LIMB
+"""Bits that a value loses before the charges multiply it."""
 WEIGHT_GUARD = 6
 """Bits that a value keeps below its last, once the charges have multiplied it."""
 FACTOR_FRACTION = 4
@@ -114,14 +116,13 @@ def _weighted(
     s: Stages, values: Sequence[tuple[Timed, Timed]], charge: Timed, other: Timed
 ) -> list[tuple[Timed, Timed]]:
     """Each value, rounded to one operand, times the two charges as fractions of ``2**17``."""
-    dropped = VALUE_BITS - 1 - LIMB
     s.start_after(values[0][0])
     with s.earlier(1):
         # The last cycle of a long delay is a register of its own.
         with s.earlier(1):
             operands = [s.register(each.now, name="charge") for each in (charge, other)]
         both = s.register(operands[0].now * operands[1].now, name="charges")
-    rounded = [s.register((value.now[dropped - 1 :] + 1)[1:], signed(LIMB + 1)) for value, _ in values]
+    rounded = [s.register((value.now[WEIGHT_DROP - 1 :] + 1)[1:], signed(LIMB + 1)) for value, _ in values]
     s.advance()
 
     limbs = both.now[:LIMB], both.now[LIMB : 2 * LIMB + 1].as_signed()
@@ -131,7 +132,7 @@ def _weighted(
     sums = [s.register(high.now + low.now.shift_right(LIMB), signed(2 * LIMB + 1)) for low, high in products]
     s.advance()
 
-    kept = [s.wire(each.now.shift_right(LIMB - dropped - WEIGHT_GUARD)) for each in sums]
+    kept = [s.wire(each.now.shift_right(LIMB - WEIGHT_DROP - WEIGHT_GUARD)) for each in sums]
     return [(value, exponent) for value, (_, exponent) in zip(kept, values, strict=True)]
 
 

@@ -25,6 +25,7 @@ LIMITS = data.StructLayout({"cutoff": 30, "floor": 16})
 """The top bits of r squared. A pair is inside below `cutoff`, and too close below `floor`."""
 OCTAVE = data.StructLayout({"split": MOST_SPLIT.bit_length(), "first_row": 14})
 """The octave has ``2**split`` rows. Those outside the limits need not exist, so `first_row` may wrap."""
+MOST_ROWS = 2 ** OCTAVE["first_row"].width
 ROW = data.StructLayout({"value": signed(20), "slope": signed(17), "bend": signed(12), "exponent": 5})
 """``(value + 2 * slope * t + 4 * bend * t**2) * 2**exponent``, where t goes from -1/2 to 1/2."""
 
@@ -58,7 +59,7 @@ class TableShape:
 
     def __post_init__(self) -> None:
         require_whole("tables", self.tables, 1, 1024)
-        require_among("rows", self.rows, powers_of_two(64, 2 ** OCTAVE["first_row"].width))
+        require_among("rows", self.rows, powers_of_two(64, MOST_ROWS))
         require_whole("force_bits", self.force_bits, 20, 36)
         require_whole("distance_bits", self.distance_bits, self.position_fraction + 1, 32)
 

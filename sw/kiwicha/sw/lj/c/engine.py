@@ -5,7 +5,8 @@ from typing import Any
 
 from kiwicha.hw.bus import RegisterTable
 from kiwicha.hw.lj import EngineConfig, EngineCore
-from kiwicha.hw.lj.config import FORMATS
+from kiwicha.hw.lj.engine.config import FORMATS
+from kiwicha.hw.lj.engine.tabulated import COULOMB_PART, COULOMB_ROWS, MOST_EXPONENTS
 from kiwicha.hw.lj.table.layout import EXPONENT_STEP, TableShape
 
 from ...c.sources import packaged
@@ -40,6 +41,24 @@ def table_fields(shape: TableShape) -> dict[str, Any]:
     }
 
 
+def engine_table_fields(config: EngineConfig) -> list[dict[str, Any]]:
+    """The same for the engine's two sets of tables. In another format they have no rows."""
+    precision, energy_shift = config.precision, 7
+    # Two terms make a pair's force, and the sums have room for several pairs at their limit.
+    term_bits = precision.force_bits - 3
+    shared = {
+        "position_fraction": precision.position_fraction,
+        "exponent_step": 1,
+        "typical_bits": precision.force_fraction,
+        "energy_shift": energy_shift,
+        "least_exponent": [0, 0],
+        "most_exponent": list(MOST_EXPONENTS),
+        "result_bits": [term_bits, term_bits + energy_shift],
+    }
+    sets = ((config.table_rows, 0), (COULOMB_ROWS, COULOMB_PART))
+    return [{"rows": rows * config.has_tables, "first_part": part, **shared} for rows, part in sets]
+
+
 def format_fields(config: EngineConfig) -> dict[str, int]:
     """The members of `kiwicha_lj_format`, in order. The last two limit the cutoff, and the system's width."""
     fields = {"format": FORMATS.index(config.format), "species": config.species}
@@ -59,9 +78,10 @@ def build_fields(config: EngineConfig) -> dict[str, Any]:
     }
     return {
         "numbers": format_fields(config),
-        "shape": shape | {"result_bytes": config.result_bytes},
+        "shape": shape | {"result_bytes": config.result_bytes, "span": 2 ** (precision.cutoff_bits - 1)},
         "total_words": precision.total_bits // 32,
         "fingerprint": config.fingerprint,
+        "tables": engine_table_fields(config),
     }
 
 
@@ -87,11 +107,13 @@ def generated_headers(
 
 
 def engine_files(config: EngineConfig) -> dict[str, bytes]:
-    parts = (f"_{part}.{suffix}" for part in ("engine", "plan", "sweep", "job", "replay") for suffix in "hc")
+    modules = ("engine", "plan", "sweep", "job", "replay", "tables", "exclusions")
+    parts = [f"_{part}.{suffix}" for part in modules for suffix in "hc"]
+    parts += ["_engine_sums.h", "_sums.h", "_range.c", "_mend.c"]
     headers = generated_headers(
         "kiwicha_lj_engine", EngineCore.register_table(config), config, build_fields(config)
     )
-    return encoder_files() | sources(*parts, "_engine_sums.h") | headers
+    return encoder_files() | sources(*parts) | headers
 
 
 def write_lj_engine_library(

@@ -1,49 +1,12 @@
 /* Excluded pairs, for Python: the core computes them with all others, and the host takes them out again. */
-#include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "kiwicha_lj_python.h"
 
 enum { INTERVALS = 1 << INDEX_BITS, FORCE_BITS = 45 };
 #define LOW(value, bits) ((value) & ((INT64_C(1) << (bits)) - 1))
 
-static double squared(const int64_t vector[3]) {
-    const double v[3] = {(double)vector[0], (double)vector[1], (double)vector[2]};
-    return kiwicha_lj_dot(v, v);
-}
-
-void kiwicha_lj_bond_vectors(const kiwicha_lj_grid *grid, const int64_t (*bonds)[2], size_t count, int64_t (*vectors)[3]) {
-    int64_t lattice[3][3];
-    double basis[3][3], dual[3][3], surely_nearest = INFINITY;
-    memcpy(lattice, grid->lattice, sizeof lattice);
-    const int sound = kiwicha_lj_reduce(lattice, basis, dual);
-    for (int axis = 0; axis < 3; axis++)
-        if (sound && kiwicha_lj_is_periodic(lattice[axis]))
-            surely_nearest = fmin(surely_nearest, 0.25 / kiwicha_lj_dot(dual[axis], dual[axis]));
-    for (size_t bond = 0; bond < count; bond++) {
-        int64_t *nearest = vectors[bond], middle[3];
-        for (int k = 0; k < 3; k++)
-            nearest[k] = grid->positions[3 * bonds[bond][1] + k] - grid->positions[3 * bonds[bond][0] + k];
-        if (squared(nearest) < surely_nearest) continue;
-        const double apart[3] = {(double)nearest[0], (double)nearest[1], (double)nearest[2]};
-        for (int axis = 0; axis < 3; axis++) {
-            const int64_t image = llrint(kiwicha_lj_dot(dual[axis], apart));
-            for (int k = 0; k < 3; k++) nearest[k] -= image * lattice[axis][k];
-        }
-        if (squared(nearest) < surely_nearest) continue;
-        memcpy(middle, nearest, sizeof middle);
-        for (int image = 0; image < 27; image++) {
-            int64_t other[3];
-            for (int k = 0; k < 3; k++)
-                other[k] = middle[k] + (image % 3 - 1) * lattice[0][k] + (image / 3 % 3 - 1) * lattice[1][k] +
-                           (image / 9 - 1) * lattice[2][k];
-            if (squared(other) < squared(nearest)) memcpy(nearest, other, sizeof other);
-        }
-    }
-}
-
-/* The rest repeats a fixed-point pipeline to the bit. A number in a name counts the bits after its point. */
+/* This repeats a fixed-point pipeline to the bit. A number in a name counts the bits after its point. */
 
 typedef struct {
     int64_t energy, force[3];
@@ -95,11 +58,6 @@ static terms pair_terms(const int64_t apart[3], const int64_t *words, const int6
     return found;
 }
 
-static void add(int64_t *total, int64_t force, int64_t distance) {
-    const int64_t low = LOW(force, 32) * distance, high = (force >> 32) * distance;
-    total[0] += LOW(low, 32), total[1] += (low >> 32) + LOW(high, 32), total[2] += high >> 32;
-}
-
 void kiwicha_lj_bond_sums(const kiwicha_lj_grid *grid, const kiwicha_lj_potential *potential,
                           const int64_t (*parabolas)[3], const int64_t (*bonds)[2], const int64_t (*vectors)[3],
                           size_t count, kiwicha_lj_sums *sums) {
@@ -108,11 +66,7 @@ void kiwicha_lj_bond_sums(const kiwicha_lj_grid *grid, const kiwicha_lj_potentia
         const int pair = grid->species[first] * potential->species_count + grid->species[second];
         const terms found = pair_terms(apart, (const int64_t *)potential->words[pair], parabolas);
         sums->pairs += (uint64_t)found.inside, sums->close_pairs += (uint64_t)found.too_close;
-        add(sums->totals[0], found.energy, 1);
-        for (int k = 0; k < 3; k++) {
-            sums->forces[3 * first + k] -= found.force[k], sums->forces[3 * second + k] += found.force[k];
-            add(sums->totals[1 + k], found.force[k], apart[k]);
-            add(sums->totals[4 + k], found.force[k], apart[(k + 1) % 3]);
-        }
+        kiwicha_lj_add_product(sums->totals[0], found.energy, 1);
+        kiwicha_lj_add_force(sums, bonds[bond], found.force, apart);
     }
 }

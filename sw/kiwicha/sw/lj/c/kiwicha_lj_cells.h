@@ -20,6 +20,7 @@ typedef struct {
     size_t count;
     const int64_t *positions; /* count x 3, with the cutoff as 2^point */
     const uint8_t *species;
+    const uint32_t *tags;  /* if not NULL, the core gets these in place of the species */
     int64_t lattice[3][3]; /* a row of zeros for an open axis */
     int32_t point;
     uint32_t inert;   /* a bit for each species that interacts with none */

@@ -106,26 +106,31 @@ void kiwicha_lj_evaluate(const kiwicha_lj_curve *c, size_t count, const double *
 }
 
 /* Walk inwards from the cutoff. A well's pull grows, and then gives way to a push. */
-static void survey(const kiwicha_lj_curve *c, double *well, double *guess) {
+static void survey(const kiwicha_lj_curve *c, double reach, kiwicha_lj_scales *found) {
     enum { POINTS = 256 };
     double r[POINTS], energy[POINTS], force[POINTS], pull = 0;
-    const double outer = c->cutoff < INFINITY ? c->cutoff : 4 * fmax(c->sigma, c->inner);
+    const double outer = fmin(c->cutoff, 8 * reach);
     const double inner = fmax(kiwicha_lj_curve_inner(c), outer / 128);
     for (int at = 0; at < POINTS; at++) r[at] = outer * pow(inner / outer, (at + 0.5) / POINTS);
     kiwicha_lj_evaluate(c, POINTS, r, energy, force);
     double rim = 0, middle = 0;
     for (int at = 0; at < POINTS && isfinite(force[at]); at++) {
         pull = fmax(pull, -force[at]);
-        if (force[at] > pull) *well = fmax(*well, pull);
+        if (force[at] > pull) found->well = fmax(found->well, pull);
         if (r[at] > 0.9 * outer) rim = fmax(rim, fabs(force[at]));
         if (r[at] > outer / 3) middle = fmax(middle, fabs(force[at]));
     }
-    *guess = fmax(*guess, rim > 0 ? fmin(middle / 4, 64 * rim) : middle / 4);
+    found->guess = fmax(found->guess, rim > 0 ? fmin(middle / 4, 64 * rim) : middle / 4);
+}
+
+kiwicha_lj_scales kiwicha_lj_survey(const kiwicha_lj_curve *curves, size_t count, double reach) {
+    kiwicha_lj_scales found = {0, 0};
+    for (size_t at = 0; at < count; at++)
+        if (kiwicha_lj_curve_acts(&curves[at])) survey(&curves[at], reach, &found);
+    return found;
 }
 
 double kiwicha_lj_typical_force(const kiwicha_lj_curve *curves, size_t count) {
-    double well = 0, guess = 0;
-    for (size_t at = 0; at < count; at++)
-        if (kiwicha_lj_curve_acts(&curves[at])) survey(&curves[at], &well, &guess);
-    return well > 0 ? well : guess;
+    const kiwicha_lj_scales found = kiwicha_lj_survey(curves, count, INFINITY);
+    return found.well > 0 ? found.well : found.guess;
 }

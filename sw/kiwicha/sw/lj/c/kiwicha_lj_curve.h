@@ -20,8 +20,14 @@ kiwicha_status kiwicha_lj_check_curve(const kiwicha_lj_curve *curve, kiwicha_lj_
 /* U, with no shift, and -dU/dr. */
 void kiwicha_lj_evaluate(const kiwicha_lj_curve *curve, size_t count, const double *r, double *energy, double *force);
 
-/* A force that sets the scale of checked curves: the strongest pull of a well. For curves with none it is a guess,
-   and for those that do not interact it is 0. */
+/* Forces that set the scale of checked curves, which are used up to `reach`. Each is 0 where it does not apply. */
+typedef struct {
+    double well;  /* the strongest pull of a well */
+    double guess; /* for curves that have none */
+} kiwicha_lj_scales;
+
+kiwicha_lj_scales kiwicha_lj_survey(const kiwicha_lj_curve *curves, size_t count, double reach);
+/* The first of those that applies. */
 double kiwicha_lj_typical_force(const kiwicha_lj_curve *curves, size_t count);
 
 #endif

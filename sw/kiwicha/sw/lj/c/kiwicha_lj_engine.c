@@ -15,6 +15,8 @@ struct kiwicha_lj_engine {
     kiwicha_lj_target target;
     uint32_t base;
     kiwicha_lj_potential loaded; /* what the core holds, unless this has no species */
+    uint64_t loaded_tables;      /* the fingerprint of those that it holds, or 0 */
+    kiwicha_lj_tables tables;
     kiwicha_lj_plan plan;
     kiwicha_lj_room atoms; /* positions and sums, then species and marks */
     kiwicha_lj_room results;
@@ -47,6 +49,23 @@ static kiwicha_status settle(const kiwicha_lj_engine *engine) {
     return errors ? put(engine, KIWICHA_LJ_ENGINE_ERRORS, errors) : KIWICHA_OK;
 }
 
+static int has_tables(const kiwicha_lj_engine *engine) { return engine->build.tables->rows > 0; }
+
+static kiwicha_status load_word(const kiwicha_lj_engine *engine, uint64_t address, uint64_t word) {
+    TRY(put(engine, KIWICHA_LJ_ENGINE_PARAMETER_LOW, word));
+    TRY(put(engine, KIWICHA_LJ_ENGINE_PARAMETER_HIGH, word >> 32));
+    return put(engine, KIWICHA_LJ_ENGINE_PARAMETER_ADDRESS, address);
+}
+
+static kiwicha_status load_tables(kiwicha_lj_engine *engine, const kiwicha_lj_tables *tables) {
+    if (engine->loaded_tables == tables->fingerprint) return KIWICHA_OK;
+    engine->loaded_tables = 0;
+    for (const kiwicha_lj_fitted *set = tables->fitted; set < tables->fitted + KIWICHA_LJ_SETS; set++)
+        for (size_t at = 0; at < set->count; at++) TRY(load_word(engine, set->writes[at].address, set->writes[at].word));
+    engine->loaded_tables = tables->fingerprint;
+    return KIWICHA_OK;
+}
+
 /* Write the words that differ from those that the core holds. */
 static kiwicha_status load_parameters(kiwicha_lj_engine *engine, const kiwicha_lj_potential *potential) {
     const int count = potential->species_count, is_known = engine->loaded.species_count == count;
@@ -56,11 +75,8 @@ static kiwicha_status load_parameters(kiwicha_lj_engine *engine, const kiwicha_l
             const uint64_t value = potential->words[pair][word];
             if (is_known && engine->loaded.words[pair][word] == value) continue;
             engine->loaded.words[pair][word] = value;
-            const int address = pair / count | pair % count << KIWICHA_LJ_ENGINE_PARAMETER_ADDRESS_SECOND_SHIFT |
-                                word << KIWICHA_LJ_ENGINE_PARAMETER_ADDRESS_WORD_SHIFT;
-            TRY(put(engine, KIWICHA_LJ_ENGINE_PARAMETER_LOW, value));
-            TRY(put(engine, KIWICHA_LJ_ENGINE_PARAMETER_HIGH, value >> 32));
-            TRY(put(engine, KIWICHA_LJ_ENGINE_PARAMETER_ADDRESS, (uint64_t)address));
+            const int index = pair / count | pair % count << PARAMETER_SECOND_AT;
+            TRY(load_word(engine, (uint64_t)(index | word << WRITE_INDEX_BITS), value));
         }
     engine->loaded.species_count = count;
     return KIWICHA_OK;
@@ -70,7 +86,7 @@ static kiwicha_status add_totals(kiwicha_lj_engine *engine) {
     const uint32_t stride = KIWICHA_LJ_ENGINE_XX_0 - KIWICHA_LJ_ENGINE_ENERGY_0;
     const uint32_t words = (uint32_t)engine->build.total_words;
     uint32_t value;
-    for (uint32_t total = 0; total < KIWICHA_LJ_TOTALS; total++)
+    for (uint32_t total = 0; total < (has_tables(engine) ? KIWICHA_LJ_TOTALS : KIWICHA_LJ_COULOMB_TOTAL); total++)
         for (uint32_t word = 0; word < words; word++) {
             TRY(get(engine, KIWICHA_LJ_ENGINE_ENERGY_0 + stride * total + 4 * word, &value));
             const int negative = word == words - 1 && value >> 31;
@@ -114,14 +130,17 @@ static kiwicha_status run_job(void *context, const void *atoms, uint32_t atom_bl
 }
 
 kiwicha_status kiwicha_lj_engine_sums(kiwicha_lj_engine *engine, const kiwicha_lj_grid *grid,
-                                      const kiwicha_lj_potential *potential, kiwicha_lj_sums *sums,
-                                      kiwicha_lj_report *report) {
+                                      const kiwicha_lj_potential *potential, const kiwicha_lj_tables *tables,
+                                      kiwicha_lj_sums *sums, kiwicha_lj_report *report) {
     engine->sums = sums, engine->report = report;
     TRY(settle(engine));
-    TRY(load_parameters(engine, potential));
+    TRY(tables ? load_tables(engine, tables) : load_parameters(engine, potential));
+    if (tables) sums->expected_close_pairs = kiwicha_lj_mend_excluded(tables, grid, NULL);
     const kiwicha_status status = kiwicha_lj_compute(&engine->plan, &engine->target, grid, sums->forces, sums->marks);
     if (status == KIWICHA_BAD_ARGUMENT) REFUSE_THIN_CELL();
-    return status == KIWICHA_OUT_OF_RANGE ? KIWICHA_OK : status;
+    if (status != KIWICHA_OUT_OF_RANGE) TRY(status);
+    if (tables) kiwicha_lj_mend_excluded(tables, grid, sums);
+    return KIWICHA_OK;
 }
 
 uint64_t kiwicha_lj_engine_plans(const kiwicha_lj_engine *engine) { return engine->plan.made; }
@@ -167,20 +186,37 @@ static kiwicha_status name_atoms(const kiwicha_lj_engine *engine, const kiwicha_
     return kiwicha_lj_fail(report, KIWICHA_OUT_OF_RANGE, "atom %lld is too close to its own image", first);
 }
 
+static kiwicha_status sum_from_tables(kiwicha_lj_engine *engine, const kiwicha_lj_system *s, kiwicha_lj_sums *found) {
+    do {
+        *found = (kiwicha_lj_sums){.forces = found->forces, .marks = found->marks};
+        TRY(kiwicha_lj_engine_sums(engine, &engine->grid, &engine->potential, &engine->tables, found, engine->report));
+    } while (kiwicha_lj_adjust_range(&engine->tables, &engine->grid, found, &engine->potential));
+    TRY(kiwicha_lj_judge(&engine->tables, s, &engine->grid, found, engine->report));
+    engine->report->errors = 0;
+    return KIWICHA_OK;
+}
+
 static kiwicha_status compute(kiwicha_lj_engine *engine, const kiwicha_lj_system *s, double *forces) {
     kiwicha_lj_report *report = engine->report;
-    const kiwicha_lj_potential *potential = &engine->potential;
+    kiwicha_lj_potential *potential = &engine->potential;
     TRY(kiwicha_lj_grow(&engine->atoms, s->atoms * (6 * sizeof(int64_t) + 2) + 1));
     int64_t *positions = engine->atoms.data, *sums = positions + 3 * s->atoms;
     uint8_t *species = (uint8_t *)(sums + 3 * s->atoms), *marks = species + s->atoms;
-    TRY(kiwicha_lj_scale(&engine->build.numbers, s, positions, species, &engine->grid, &engine->potential, report));
     kiwicha_lj_sums found = {.forces = sums, .marks = marks};
-    TRY(kiwicha_lj_engine_sums(engine, &engine->grid, potential, &found, report));
-    if (report->errors || memchr(marks, KIWICHA_LJ_OVERFLOW, s->atoms)) return name_atoms(engine, s, marks);
+    if (has_tables(engine)) {
+        TRY(kiwicha_lj_tabulate(&engine->tables, s, positions, species, &engine->grid, potential, report));
+        if (s->atoms) TRY(sum_from_tables(engine, s, &found));
+    } else {
+        TRY(kiwicha_lj_scale(&engine->build.numbers, s, positions, species, &engine->grid, potential, report));
+        TRY(kiwicha_lj_engine_sums(engine, &engine->grid, potential, NULL, &found, report));
+        if (report->errors || memchr(marks, KIWICHA_LJ_OVERFLOW, s->atoms)) return name_atoms(engine, s, marks);
+    }
 
     report->pairs = found.pairs;
     for (size_t at = 0; at < 3 * s->atoms; at++) forces[at] = (double)sums[at] * potential->force_unit;
     report->energy = kiwicha_lj_total(found.totals[0], engine->build.total_words) * potential->energy_unit;
+    report->coulomb_energy = kiwicha_lj_total(found.totals[KIWICHA_LJ_COULOMB_TOTAL], engine->build.total_words) * potential->energy_unit;
+    report->energy += report->coulomb_energy;
     for (int moment = 0; moment < 6; moment++) {
         const int a = moment % 3, b = (moment + moment / 3) % 3;
         const double total = kiwicha_lj_total(found.totals[1 + moment], engine->build.total_words);
@@ -212,6 +248,8 @@ kiwicha_status kiwicha_lj_engine_open_build(kiwicha_lj_engine **engine, const ki
     if (transport->memory_bytes < skipped + KIWICHA_LJ_LEAST_MEMORY || !(*engine = calloc(1, sizeof **engine)))
         return KIWICHA_NO_MEMORY;
     (*engine)->transport = *transport, (*engine)->build = *build;
+    (*engine)->tables.format = build->numbers;
+    memcpy((*engine)->tables.shapes, build->tables, sizeof build->tables);
     (*engine)->base = transport->memory_base + skipped;
     (*engine)->target = (kiwicha_lj_target){build->shape, transport->memory_bytes - skipped, *engine, run_job};
     return KIWICHA_OK;
@@ -223,7 +261,7 @@ kiwicha_status kiwicha_lj_engine_open(kiwicha_lj_engine **engine, const kiwicha_
 }
 
 void kiwicha_lj_engine_free(kiwicha_lj_engine *engine) {
-    kiwicha_lj_free_plan(&engine->plan);
+    kiwicha_lj_free_plan(&engine->plan), kiwicha_lj_free_tables(&engine->tables);
     free(engine->atoms.data), free(engine->results.data), free(engine);
 }
 

@@ -1,4 +1,4 @@
-/* Lennard-Jones forces in one call, on the lj-engine that kiwicha_lj_engine_config.h describes. */
+/* Pair forces in one call, on the lj-engine that kiwicha_lj_engine_config.h describes. */
 #ifndef KIWICHA_LJ_ENGINE_H
 #define KIWICHA_LJ_ENGINE_H
 

@@ -112,7 +112,7 @@ static kiwicha_status share_rows(table *tables, size_t count, int most, kiwicha_
         fitted->error = 0;
         for (table *t = tables; t < tables + count; t++)
             if (has_rows(t)) rows += choose_splits(t, DEMANDS[attempt], &fitted->error);
-        if (attempt <= 1) fitted->rows_wanted = rows;
+        if (attempt <= 2) fitted->rows_wanted = rows;
         if (rows <= most) return KIWICHA_OK;
     }
     REFUSE("the potentials want %d rows for their accuracy, and the core has %d; raise its table_rows", fitted->rows_wanted, most);

@@ -14,7 +14,7 @@ typedef struct {
     size_t count;
     double energy_unit;
     double error;         /* the largest RMS error of an octave, relative to the force */
-    int32_t rows_wanted;  /* for full accuracy; it is also set when there are too few */
+    int32_t rows_wanted;  /* for an error of about 1e-5; it is also set when there are too few */
     int32_t range_bound;  /* some floor is where a force or an energy would leave its range */
     double *floors;       /* of each table: a closer pair is too close */
 } kiwicha_lj_fitted;

@@ -46,7 +46,7 @@ void kiwicha_lj_append(kiwicha_lj_job *job, kiwicha_lj_piece *pieces, size_t cou
             run->first = (uint32_t)(atoms - cells->atoms), run->count = (uint32_t)length;
             for (size_t k = 0; k < 3; k++) {
                 const int64_t shift = piece->shift[k] + image * cells->lattice[0][k];
-                if (job->atom_count == start) origin[k] = atoms->position[k] + shift - (INT64_C(128) << job->point);
+                if (job->atom_count == start) origin[k] = atoms->position[k] + shift - ((int64_t)job->replay->target->shape.span << job->point);
                 run->offset[k] = shift - origin[k];
             }
             int64_t *const copies = job->cells + job->atom_count;

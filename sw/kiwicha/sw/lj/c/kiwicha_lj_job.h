@@ -34,7 +34,7 @@ typedef struct {
 int kiwicha_lj_fits(const kiwicha_lj_target *target, size_t atoms, size_t commands);
 /* Make that room, by running the job so far if need be. */
 kiwicha_status kiwicha_lj_reserve(kiwicha_lj_job *job, size_t atoms, size_t commands);
-/* Append pieces that lie within 127 cutoffs of one another, and set their `at`. */
+/* Append pieces that lie within the span of one another, and set their `at`. */
 void kiwicha_lj_append(kiwicha_lj_job *job, kiwicha_lj_piece *pieces, size_t count);
 /* Pair `homes` with the later atoms of `spans` that are within `reach` cells. This uses the spans up, and at
    most `count` + 1 commands for each home atom. */

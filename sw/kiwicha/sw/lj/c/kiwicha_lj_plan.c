@@ -22,6 +22,8 @@ static int is_same_system(const kiwicha_lj_plan *plan, const kiwicha_lj_grid *gr
            !memcmp(grid->species, planned->species, grid->count);
 }
 
+static uint32_t tag_of(const kiwicha_lj_grid *grid, uint32_t atom) { return grid->tags ? grid->tags[atom] : grid->species[atom]; }
+
 static double squared_distance(const kiwicha_lj_current *now, const int64_t planned[3]) {
     const double x = (double)(now->x - planned[0]), y = (double)(now->y - planned[1]), z = (double)(now->z - planned[2]);
     return x * x + y * y + z * z;
@@ -43,6 +45,7 @@ static double follow(kiwicha_lj_plan *plan, const kiwicha_lj_grid *grid, double 
     for (size_t left = plan->cells.count; left; left--, planned++, now++) {
         const int64_t *given = grid->positions + 3 * (size_t)planned->number, *then = planned->position;
         now->x = given[0] + origin[0], now->y = given[1] + origin[1], now->z = given[2] + origin[2];
+        now->tag = tag_of(grid, planned->number);
         double squared = squared_distance(now, then);
         if (squared <= furthest) continue;
         const double moved[3] = {(double)(now->x - then[0]), (double)(now->y - then[1]), (double)(now->z - then[2])};
@@ -68,7 +71,7 @@ static kiwicha_status plan_anew(kiwicha_lj_plan *plan, const kiwicha_lj_grid *gr
     for (size_t at = 0; at < plan->cells.count; at++) {
         const kiwicha_lj_atom *atom = &plan->cells.atoms[at];
         const int64_t *place = atom->position;
-        now[at] = (kiwicha_lj_current){place[0], place[1], place[2], atom->number, grid->species[atom->number]};
+        now[at] = (kiwicha_lj_current){place[0], place[1], place[2], atom->number, tag_of(grid, atom->number)};
     }
     TRY(kiwicha_lj_sweep(&plan->cells, grid->point, &plan->scratch, &plan->replay));
     plan->uses = (uint64_t)plan->replay.keeps;

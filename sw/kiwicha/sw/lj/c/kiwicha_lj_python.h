@@ -1,10 +1,6 @@
 /* What Python calls, beside the public functions. */
 #include "kiwicha_lj_engine_sums.h"
-#include "kiwicha_lj_fit.h"
 #include "kiwicha_lj_md_model.h"
-
-/* For each of `count` bonds, the vector from its first atom to the nearest image of its second. */
-void kiwicha_lj_bond_vectors(const kiwicha_lj_grid *grid, const int64_t (*bonds)[2], size_t count, int64_t (*vectors)[3]);
 
 /* Add the bonds to `sums`, but for the marks, as a fixed-point pipeline would. `parabolas` has the tables of both
    powers. */

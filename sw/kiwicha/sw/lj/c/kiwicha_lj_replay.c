@@ -23,7 +23,7 @@ static void gather(const kiwicha_lj_replay *replay, const planned_job *job, uint
             memcpy(record, &(int64_t){atom->x + run.offset[0]}, 8);
             memcpy(record + stride, &(int64_t){atom->y + run.offset[1]}, 8);
             memcpy(record + 2 * stride, &(int64_t){atom->z + run.offset[2]}, 8);
-            memcpy(record + 3 * stride, &(uint64_t){atom->species}, 8);
+            memcpy(record + 3 * stride, &(uint64_t){atom->tag}, 8);
         }
     }
     memset(record, 0, (kiwicha_lj_blocks(job->atoms) * BLOCK - job->atoms) * size);

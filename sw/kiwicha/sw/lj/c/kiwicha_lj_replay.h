@@ -12,6 +12,7 @@ enum { KIWICHA_LJ_TOO_CLOSE = 1 << RESULT_TOO_CLOSE_AT, KIWICHA_LJ_OVERFLOW = 1 
 
 typedef struct {
     int32_t pipelines, window, coordinate_bytes, record_bytes, result_bytes;
+    int32_t span; /* coordinates go up to twice so many cutoffs */
 } kiwicha_lj_shape;
 
 /* A core, and how to run a job on it. Anything but KIWICHA_OK from `run` ends the call, and the results of
@@ -34,7 +35,7 @@ typedef struct {
 /* Where an atom is in the call under way. They lie in the order of the cells' atoms. */
 typedef struct {
     int64_t x, y, z;
-    uint32_t number, species;
+    uint32_t number, tag;
 } kiwicha_lj_current;
 
 typedef struct {

@@ -224,7 +224,7 @@ static kiwicha_status plan(planner *p, kiwicha_lj_piece *homes, size_t count) {
         const int divisible = b.high[axis] - b.low[axis] >= (axis ? 1 : p->cells->reach[0]);
         if (divisible && (longest < 0 || size[axis] > size[longest])) longest = axis;
     }
-    if (extent > 127) return halve(p, &b, longest);
+    if (extent > p->job.replay->target->shape.span - 1) return halve(p, &b, longest);
 
     /* The pipelines idle while the first stretch loads and the last drains, so those boxes are narrow. */
     if (!p->planned || p->planned + b.atoms == p->cells->count)

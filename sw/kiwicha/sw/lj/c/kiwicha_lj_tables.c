@@ -4,18 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kiwicha_lj_replay.h"
 #include "kiwicha_try.h"
 
 /* The largest charge becomes this. It is a multiple of all small numbers, so most models' charges stay exact. */
 #define LARGEST_CHARGE 131040.0
-/* The force's unit moves by so many bits at a time. A well tells its scale, so then it moves once at most. */
-enum { LEVEL_STEP = 6, MOST_LEVEL = 3 * LEVEL_STEP, HOLD_CALLS = 200 };
 
-static uint64_t hashed(uint64_t hash, const double *values, size_t count) {
-    for (size_t at = 0; values && at < count; at++) {
+/* Mix `count` items of 8 bytes into `hash`. */
+static uint64_t hashed(uint64_t hash, const void *items, size_t count) {
+    for (size_t at = 0; items && at < count; at++) {
         uint64_t bits;
-        memcpy(&bits, &values[at], sizeof bits);
+        memcpy(&bits, (const char *)items + 8 * at, 8);
         hash = (hash ^ bits) * UINT64_C(0x9E3779B97F4A7C15), hash ^= hash >> 29;
     }
     return hash;
@@ -85,12 +83,18 @@ static kiwicha_status keep_words(kiwicha_lj_tables *t) {
     for (const kiwicha_lj_fitted *set = t->fitted; set < t->fitted + KIWICHA_LJ_SETS; set++)
         for (const kiwicha_lj_write *write = set->writes; write < set->writes + set->count; write++)
             t->words[write->address >> WRITE_INDEX_BITS][write->address % (1 << WRITE_INDEX_BITS)] = write->word;
+    t->fingerprint = hashed(hashed(0, t->fitted[0].writes, 2 * t->fitted[0].count), t->fitted[1].writes, 2 * t->fitted[1].count) | 1;
     return KIWICHA_OK;
 }
 
-/* Fit both sets at `level`. After a refusal the last fit still holds. */
-static kiwicha_status fit_at(kiwicha_lj_tables *t, int level, kiwicha_lj_report *report) {
-    const kiwicha_lj_fit_input *in = &t->input;
+static void give_units(const kiwicha_lj_tables *t, kiwicha_lj_potential *potential) {
+    potential->length_unit = ldexp(t->input.reach, -t->format.position_fraction);
+    potential->force_unit = ldexp(t->own_unit, t->level);
+    potential->energy_unit = ldexp(t->fitted[0].energy_unit, -t->format.energy_fraction);
+}
+
+kiwicha_status kiwicha_lj_fit_at(kiwicha_lj_tables *t, int level, kiwicha_lj_potential *potential, kiwicha_lj_report *report) {
+    const kiwicha_lj_fit_input *in = &t->asked;
     /* The charges' curves are fitted for two charges of 2^17. */
     const double unit = ldexp(t->own_unit, level), charge = in->largest_charge * ldexp(1, CHARGE_BITS - 1) / LARGEST_CHARGE;
     kiwicha_lj_fitted made[KIWICHA_LJ_SETS] = {{0}};
@@ -101,27 +105,22 @@ static kiwicha_status fit_at(kiwicha_lj_tables *t, int level, kiwicha_lj_report 
         if (!status) t->fitted[set] = made[set];
     }
     TRY(status);
-    t->level = level, t->fits++;
+    t->level = level;
+    give_units(t, potential);
     return keep_words(t);
 }
 
-static kiwicha_status fit_anew(kiwicha_lj_tables *t, kiwicha_lj_report *report) {
-    t->input = t->asked, t->is_fitted = t->calls_to_hold = 0;
+static kiwicha_status fit_anew(kiwicha_lj_tables *t, kiwicha_lj_potential *potential, kiwicha_lj_report *report) {
+    t->input = t->asked, t->is_fitted = t->calls_to_hold = t->was_refined = t->was_coarsened = 0;
     const kiwicha_lj_scales pairs = kiwicha_lj_survey(t->input.curves, t->input.count, t->input.reach);
     const double coulomb = kiwicha_lj_survey(t->input.coulomb, 1, t->input.reach).guess * pow(t->input.largest_charge, 2);
     const double typical = fmax(pairs.well > 0 ? pairs.well : coulomb > 0 ? 0 : pairs.guess, coulomb);
     t->has_well = pairs.well > 0;
     /* With a power of two as their unit, forces stay exact as doubles, and so do their sums. */
     t->own_unit = ldexp(1, (typical > 1e-200 && typical < 1e200 ? ilogb(typical) : 0) - t->shapes[0].typical_bits);
-    TRY(fit_at(t, 0, report));
+    TRY(kiwicha_lj_fit_at(t, 0, potential, report));
     t->is_fitted = 1;
     return KIWICHA_OK;
-}
-
-static void give_units(const kiwicha_lj_tables *t, kiwicha_lj_potential *potential) {
-    potential->length_unit = ldexp(t->input.reach, -t->format.position_fraction);
-    potential->force_unit = ldexp(t->own_unit, t->level);
-    potential->energy_unit = ldexp(t->fitted[0].energy_unit, -t->format.energy_fraction);
 }
 
 /* An atom's tag is its species, its molecule's colour, and its charge. */
@@ -148,99 +147,10 @@ kiwicha_status kiwicha_lj_tabulate(kiwicha_lj_tables *t, const kiwicha_lj_system
     if (!s->atoms) return KIWICHA_OK;
     TRY(take_input(t, s, grid, report));
     TRY(kiwicha_lj_place_atoms(&t->format, s, t->asked.reach, positions, grid, report));
-    if (!t->is_fitted || !same_input(&t->input, &t->asked)) TRY(fit_anew(t, report));
+    if (!t->is_fitted || !same_input(&t->input, &t->asked)) TRY(fit_anew(t, potential, report));
     give_units(t, potential);
     grid->skin = (INT64_C(1) << grid->point) / 5;
     return tag_atoms(t, s, grid, report);
-}
-
-/* An atom whose force passes this has overflowed. A pipeline watches only its own share. */
-static int64_t force_limit(const kiwicha_lj_tables *t) { return INT64_C(8) << t->shapes[0].result_bits[KIWICHA_LJ_FORCE]; }
-
-static int64_t strongest(const kiwicha_lj_grid *grid, const kiwicha_lj_sums *sums) {
-    int64_t bits = 0;
-    for (size_t at = 0; at < 3 * grid->count; at++) bits |= llabs(sums->forces[at]);
-    return bits;
-}
-
-static int overflowed(const kiwicha_lj_grid *grid, const kiwicha_lj_sums *sums) {
-    uint8_t marks = 0;
-    for (size_t atom = 0; atom < grid->count; atom++) marks |= sums->marks[atom];
-    return marks & KIWICHA_LJ_OVERFLOW;
-}
-
-int kiwicha_lj_adjust_range(kiwicha_lj_tables *t, const kiwicha_lj_grid *grid, const kiwicha_lj_sums *sums,
-                            kiwicha_lj_potential *potential) {
-    const int64_t force = strongest(grid, sums);
-    const int most = t->has_well ? LEVEL_STEP : MOST_LEVEL, least = t->has_well ? 0 : -MOST_LEVEL;
-    /* Above its own unit a force goes back as soon as it safely can. Below, only one that has few bits does. */
-    const int few_bits = t->level > 0 ? t->shapes[0].result_bits[KIWICHA_LJ_FORCE] - LEVEL_STEP - 1 : t->shapes[0].typical_bits + 1;
-    int level = t->level;
-    if (sums->close_pairs || force >= force_limit(t) || overflowed(grid, sums)) {
-        if (level < most && (!sums->close_pairs || t->fitted[0].range_bound || t->fitted[1].range_bound)) level += LEVEL_STEP;
-        /* Strong forces may cancel, as in a crystal. Such sums must not ask for a finer unit on every call. */
-        if (t->was_refined) t->calls_to_hold = HOLD_CALLS;
-        t->was_coarsened = 1;
-    } else if (t->calls_to_hold) {
-        t->calls_to_hold--;
-    } else if (!t->was_coarsened && level > least && sums->pairs && force >> few_bits == 0) {
-        level -= LEVEL_STEP, t->was_refined = 1;
-    }
-    kiwicha_lj_report unused;
-    if (level != t->level && fit_at(t, level, &unused) == KIWICHA_OK) {
-        give_units(t, potential);
-        return 1;
-    }
-    if (level < t->level) t->calls_to_hold = HOLD_CALLS;
-    t->was_refined = t->was_coarsened = 0;
-    return 0;
-}
-
-static int charge_of(const kiwicha_lj_grid *grid, size_t atom) { return grid->tags[atom] >> (TAG_BITS - CHARGE_BITS) != 0; }
-
-/* The distance below which two atoms are too close. */
-static double floor_of(const kiwicha_lj_tables *t, const kiwicha_lj_grid *grid, size_t atom, size_t other, int excluded) {
-    const double pair = excluded ? 0 : t->fitted[0].floors[grid->species[atom] * t->format.species + grid->species[other]];
-    return fmax(pair, charge_of(grid, atom) && charge_of(grid, other) ? t->fitted[1].floors[excluded] : 0);
-}
-
-/* The core marks both atoms of a pair that is too close, but also those of excluded pairs that it did not know. */
-static kiwicha_status name_close_pair(const kiwicha_lj_tables *t, const kiwicha_lj_system *s, const kiwicha_lj_grid *grid,
-                                      const uint8_t *marks, kiwicha_lj_report *report) {
-    const double step = ldexp(t->input.reach, -grid->point);
-    for (size_t atom = 0; atom < grid->count; atom++)
-        for (size_t other = atom + 1; marks[atom] & KIWICHA_LJ_TOO_CLOSE && other < grid->count; other++) {
-            if (!(marks[other] & KIWICHA_LJ_TOO_CLOSE)) continue;
-            int64_t vector[1][3];
-            kiwicha_lj_bond_vectors(grid, (const int64_t[1][2]){{(int64_t)atom, (int64_t)other}}, 1, vector);
-            const double r = sqrt(kiwicha_lj_squared(*vector)) * step;
-            const double floor = r < t->input.reach ? floor_of(t, grid, atom, other, kiwicha_lj_is_excluded(&t->exclusions, atom, other)) : 0;
-            if (r >= floor * (1 + 1e-5)) continue;
-            const long long first = report->atoms[0] = (int64_t)atom + s->first_number;
-            const long long second = report->atoms[1] = (int64_t)other + s->first_number;
-            if (r <= KIWICHA_LJ_CUTOFF_MARGIN * step)
-                return kiwicha_lj_fail(report, KIWICHA_OUT_OF_RANGE,
-                                       "atoms %lld and %lld are at the same place; remove one, or exclude the pair", first, second);
-            return kiwicha_lj_fail(report, KIWICHA_OUT_OF_RANGE,
-                                   "atoms %lld and %lld are %.4g apart, which is too close: their table begins at %.4g; move them apart",
-                                   first, second, r, floor);
-        }
-    size_t atom = 0;
-    while (atom + 1 < grid->count && !(marks[atom] & KIWICHA_LJ_TOO_CLOSE)) atom++;
-    report->atoms[0] = report->atoms[1] = (int64_t)atom + s->first_number;
-    return kiwicha_lj_fail(report, KIWICHA_OUT_OF_RANGE, "atom %lld is too close to an image", (long long)report->atoms[0]);
-}
-
-kiwicha_status kiwicha_lj_judge(kiwicha_lj_tables *t, const kiwicha_lj_system *s, const kiwicha_lj_grid *grid,
-                                const kiwicha_lj_sums *sums, kiwicha_lj_report *report) {
-    if (!sums->close_pairs && strongest(grid, sums) < force_limit(t) && !overflowed(grid, sums)) return KIWICHA_OK;
-    /* The next call starts afresh, in the potential's own unit. */
-    t->is_fitted = t->level == 0;
-    if (sums->close_pairs) return name_close_pair(t, s, grid, sums->marks, report);
-    size_t at = 0;
-    while (llabs(sums->forces[at]) < force_limit(t) && !(sums->marks[at / 3] & KIWICHA_LJ_OVERFLOW)) at++;
-    report->atoms[0] = (int64_t)(at / 3) + s->first_number;
-    return kiwicha_lj_fail(report, KIWICHA_OUT_OF_RANGE, "the force on atom %lld overflows the sums", (long long)report->atoms[0]);
 }
 
 void kiwicha_lj_free_tables(kiwicha_lj_tables *t) {

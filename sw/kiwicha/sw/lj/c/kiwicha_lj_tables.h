@@ -25,10 +25,11 @@ typedef struct {
     kiwicha_lj_fit_input input, asked;
     kiwicha_lj_fitted fitted[KIWICHA_LJ_SETS];
     uint64_t *words[KIWICHA_LJ_PARTS]; /* the core's memories after the fitted writes */
-    uint64_t fits;                     /* how many there have been */
+    uint64_t fingerprint;              /* of those writes; never 0 */
     /* The force's unit is the potential's own times 2 to the power `level`, which follows the forces. */
     double own_unit;
     int32_t is_fitted, has_well, level, calls_to_hold;
+    int32_t was_refined, was_coarsened; /* in the call under way */
     kiwicha_lj_exclusions exclusions;
     kiwicha_lj_room tags;
 } kiwicha_lj_tables;
@@ -37,6 +38,9 @@ typedef struct {
 kiwicha_status kiwicha_lj_tabulate(kiwicha_lj_tables *tables, const kiwicha_lj_system *system, int64_t *positions,
                                    uint8_t *species, kiwicha_lj_grid *grid, kiwicha_lj_potential *potential,
                                    kiwicha_lj_report *report);
+
+/* Fit both sets again, at another level. After a refusal the last fit still holds. */
+kiwicha_status kiwicha_lj_fit_at(kiwicha_lj_tables *tables, int level, kiwicha_lj_potential *potential, kiwicha_lj_report *report);
 
 /* A potential does not tell how strong its forces will be. Given their sums, this fits it again in a coarser or finer
    unit if they call for that, and then returns 1: they must be summed again. */

@@ -8,10 +8,10 @@
 
 #include "kiwicha_try.h"
 
-enum { BINARY32, BINARY64, FIXED };
+enum { BINARY32, BINARY64, FIXED, TABLE };
 /* A plan with this skin serves about 15 steps of a liquid, and costs the core a few percent. */
 #define SKIN_SIGMAS 0.5
-static const char *const FORMAT_NAMES[] = {"binary32", "binary64", "fixed"};
+static const char *const FORMAT_NAMES[] = {"binary32", "binary64", "fixed", "table"};
 
 kiwicha_status kiwicha_lj_fail(kiwicha_lj_report *report, kiwicha_status status, const char *format, ...) {
     va_list values;
@@ -30,6 +30,7 @@ static int species_count(const kiwicha_lj_system *s) { return s->species_count ?
 static kiwicha_status check_potential(const kiwicha_lj_format *f, const kiwicha_lj_system *s, kiwicha_lj_report *report) {
     const int count = species_count(s);
     if (count < 1 || count > f->species) REFUSE("there are %d species, and this core holds 1 to %d", count, f->species);
+    if (s->curves) return KIWICHA_OK; /* they are checked as they are fitted */
     if (!s->epsilon || !s->sigma || !s->cutoff) REFUSE("epsilon, sigma or cutoff is null");
     for (int pair = 0; pair < count * count; pair++) {
         const int a = pair / count + s->first_number, b = pair % count + s->first_number;
@@ -40,7 +41,7 @@ static kiwicha_status check_potential(const kiwicha_lj_format *f, const kiwicha_
         if (mirror < pair && (s->epsilon[pair] != s->epsilon[mirror] || s->sigma[pair] != s->sigma[mirror] ||
                               s->cutoff[pair] != s->cutoff[mirror]))
             REFUSE("the species %d and %d have other parameters in the other order", a, b);
-        if (s->shift && interacts(s, pair) && pow(s->sigma[pair] / s->cutoff[pair], 6) > 6)
+        if (f->format != TABLE && s->shift && interacts(s, pair) && pow(s->sigma[pair] / s->cutoff[pair], 6) > 6)
             REFUSE("the species %d and %d need a cutoff of 0.75 sigma or more for a shift; or use the pair core", a, b);
     }
     return KIWICHA_OK;
@@ -83,8 +84,7 @@ static inline void widen(bounds *box, point at) {
     box->high = (point){most(box->high.x, at.x), most(box->high.y, at.y), most(box->high.z, at.z)};
 }
 
-/* Of the box that holds all atoms. */
-static double diagonal(const kiwicha_lj_system *s) {
+double kiwicha_lj_diagonal(const kiwicha_lj_system *s) {
     bounds box = NO_BOUNDS;
     for (const double *at = s->positions; at < s->positions + 3 * s->atoms; at += 3) widen(&box, (point){at[0], at[1], at[2]});
     return hypot(hypot(box.high.x - box.low.x, box.high.y - box.low.y), box.high.z - box.low.z);
@@ -132,8 +132,8 @@ kiwicha_status kiwicha_lj_encode_cell(const kiwicha_lj_format *f, const kiwicha_
     return KIWICHA_OK;
 }
 
-static kiwicha_status place_atoms(const kiwicha_lj_format *f, const kiwicha_lj_system *s, double reach,
-                                  int64_t *positions, kiwicha_lj_grid *grid, kiwicha_lj_report *report) {
+kiwicha_status kiwicha_lj_place_atoms(const kiwicha_lj_format *f, const kiwicha_lj_system *s, double reach,
+                                      int64_t *positions, kiwicha_lj_grid *grid, kiwicha_lj_report *report) {
     const double step = ldexp(reach, -f->position_fraction);
     double dual[3][3];
     TRY(kiwicha_lj_encode_cell(f, s, reach, grid->lattice, dual, report));
@@ -236,6 +236,8 @@ kiwicha_status kiwicha_lj_scale(const kiwicha_lj_format *f, const kiwicha_lj_sys
     double reach = 0, largest = 0, smallest = INFINITY;
     *grid = (kiwicha_lj_grid){.count = s->atoms, .positions = positions, .species = species, .point = f->position_fraction};
     potential->species_count = 0;
+    if (s->curves || s->charges || s->coulomb || s->exclusion_count)
+        REFUSE("curves, charges and exclusions need an engine in the format table, not %s", FORMAT_NAMES[f->format]);
     TRY(kiwicha_lj_check(f, s, species, report));
     if (!s->atoms) return KIWICHA_OK;
 
@@ -245,12 +247,12 @@ kiwicha_status kiwicha_lj_scale(const kiwicha_lj_format *f, const kiwicha_lj_sys
         if (interacts(s, pair)) smallest = fmin(smallest, s->sigma[pair]), grid->inert &= ~(UINT32_C(1) << pair / count);
     }
     if (!s->periodic[0] && !s->periodic[1] && !s->periodic[2]) {
-        const double width = diagonal(s);
+        const double width = kiwicha_lj_diagonal(s);
         reach = fmin(reach, width + largest > 0 ? fmax(1.01 * width, largest) : 1);
     }
     TRY(kiwicha_lj_encode_potential(f, s, reach, 0, potential, report));
     grid->skin = (int64_t)(fmin(SKIN_SIGMAS * smallest, reach / 2) / potential->length_unit);
-    return place_atoms(f, s, reach, positions, grid, report);
+    return kiwicha_lj_place_atoms(f, s, reach, positions, grid, report);
 }
 
 double kiwicha_lj_total(int64_t *words, int count) {

@@ -34,6 +34,10 @@ kiwicha_status kiwicha_lj_encode_potential(const kiwicha_lj_format *format, cons
                                            kiwicha_lj_report *report);
 kiwicha_status kiwicha_lj_encode_cell(const kiwicha_lj_format *format, const kiwicha_lj_system *system, double reach,
                                       int64_t lattice[3][3], double dual[3][3], kiwicha_lj_report *report);
+kiwicha_status kiwicha_lj_place_atoms(const kiwicha_lj_format *format, const kiwicha_lj_system *system, double reach,
+                                      int64_t *positions, kiwicha_lj_grid *grid, kiwicha_lj_report *report);
+/* Of the box that holds all atoms. */
+double kiwicha_lj_diagonal(const kiwicha_lj_system *system);
 
 /* Write the report's message, and return `status`. */
 kiwicha_status kiwicha_lj_fail(kiwicha_lj_report *report, kiwicha_status status, const char *format, ...);

@@ -6,7 +6,9 @@ from typing import Any
 from amaranth import Shape
 from amaranth.lib import data
 
-from kiwicha.hw.lj.engine import config, fixed_point, powers
+from kiwicha.hw.lj.engine import config, fixed_point, powers, tabulated
+from kiwicha.hw.lj.engine import registers as engine_registers
+from kiwicha.hw.lj.table import lookup
 from kiwicha.hw.lj.engine import layout as engine
 from kiwicha.hw.lj.md import layout as md
 from kiwicha.hw.lj.md import registers
@@ -26,7 +28,10 @@ _RECORDS = {
     "COEFFICIENT": md.COEFFICIENT,
 }
 _CONSTANTS = {
-    config: "BLOCK",
+    config: "BLOCK CHARGE_BITS TAG_BITS",
+    engine_registers: "PARAMETER_SECOND_AT",
+    tabulated: "FINE_TOP_BITS LIMB WEIGHT_DROP WEIGHT_GUARD FACTOR_FRACTION",
+    lookup: "SIZE_BITS",
     engine: "HOMES SCAN RETIRE",
     fixed_point: "SIGNIFICAND_BITS COARSE_BITS",
     powers: "INDEX_BITS",

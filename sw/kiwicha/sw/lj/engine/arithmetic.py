@@ -24,6 +24,8 @@ class Terms(NamedTuple):
     too_close: Array
     energy: Array
     force: Array
+    coulomb: Array = np.zeros(1, np.int64)
+    """The charges' energy."""
 
 
 def pair_terms(config: EngineConfig, apart: Array, words: Mapping[str, Array]) -> Terms:

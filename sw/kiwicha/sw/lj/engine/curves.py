@@ -1,5 +1,6 @@
 """Pair potentials as the words of a table pipeline. The C library fits them."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -13,6 +14,7 @@ from ..c import native
 from ..c.engine import table_fields
 
 Array = NDArray[Any]
+_serial_numbers = itertools.count(1)
 
 
 class Curve(Protocol):
@@ -64,7 +66,9 @@ class NativeCurves:
             onerror=lambda _type, error, traceback: raised.append(error.with_traceback(traceback)),
         )
         name = ffi.new("char[]", str(curve).encode("ascii", "replace"))
-        return {"cutoff": curve.cutoff, "inner": curve.inner, "function": function, "name": name}
+        # C knows a curve by its addresses, and a callback's may be used again.
+        context = ffi.cast("void *", next(_serial_numbers))
+        return {"cutoff": curve.cutoff, "inner": curve.inner, "function": function, "context": context, "name": name}
 
     def check(self) -> None:
         """Raise what a curve raised."""

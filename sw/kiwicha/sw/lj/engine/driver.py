@@ -41,7 +41,7 @@ class EngineDriver:
             )
         with sums.filled_by_c(**members) as filled:
             status = self._library.kiwicha_lj_engine_sums(
-                self._engine, grid.native, grid.potential, filled, report
+                self._engine, grid.native, grid.potential, grid.tables or native.ffi().NULL, filled, report
             )
         self._link.check(status, report)
         if report.errors and "overflow" in (flags := self._link.flags(report)) and not (sums.marks & 2).any():

@@ -15,6 +15,7 @@ from .bonds import bonded_pairs, bonded_sums
 from .driver import EngineDriver
 from .grid import EngineGrid, Sums, to_grid
 from .reference import VIRIAL_AXES, near_pairs, summed, terms_of
+from .tables import TableReference, Tabulator
 
 _ADVICE = "the pair core in binary64"
 
@@ -29,6 +30,7 @@ class EngineForces(CoreForces):
     _core = EngineCore
     _driver_type = EngineDriver
     _grid: EngineGrid | None = None
+    _tabulator: tuple[EngineConfig, Tabulator] | None = None
 
     def _sum(self, system: System, progress: Progress | None) -> Forces:
         config = self.config
@@ -36,6 +38,8 @@ class EngineForces(CoreForces):
             return Forces(
                 0.0, np.zeros((0, 3)), np.zeros((3, 3)), 0, None if self._device == "reference" else 0
             )
+        if config.has_tables:
+            return self._sum_from_tables(system, progress)
         grid = self._grid = to_grid(config, system, self._grid)
         bonds, sent = system.bonds, grid.sent() if grid.native.inert else None
         if sent is not None:
@@ -60,17 +64,30 @@ class EngineForces(CoreForces):
                 f"the force on atom {named} overflows the engine's sums; use {_ADVICE}", overflowed
             )
 
-        energy, *moments = (total - each for total, each in zip(sums.totals, bonded.totals, strict=True))
-        units, virial = grid.potential, np.zeros((3, 3))
-        for (a, b), moment in zip(VIRIAL_AXES, moments, strict=True):
-            virial[a, b] = virial[b, a] = moment * units.length_unit * units.force_unit
+        sums.totals = [total - each for total, each in zip(sums.totals, bonded.totals, strict=True)]
         if len(bonds):
             sums.forces -= bonded.forces
         pairs: Any = sums.pairs - bonded.pairs
         if sent is not None:
             # The core has not seen all pairs. Counting them takes a list, so it waits until someone asks.
             self._grid, pairs = None, functools.partial(_count_pairs, config, grid, system.bonds)
-        return Forces(energy * units.energy_unit, sums.forces * units.force_unit, virial, pairs, sums.cycles)
+        return _in_units(grid, sums, pairs)
+
+    def _sum_from_tables(self, system: System, progress: Progress | None) -> Forces:
+        config = self.config
+        if self._tabulator is None or self._tabulator[0] != config:
+            self._tabulator = config, Tabulator(config)
+        tabulator = self._tabulator[1]
+        grid, driver = tabulator.grid(system), self._open()
+        sent = grid.sent() if grid.native.inert else None
+        if driver:
+            sums = tabulator.settled(grid, lambda: driver.sums(grid, progress=progress))
+        else:
+            sums = tabulator.settled(grid, lambda: TableReference(config, grid).sums(system.bonds, sent))
+        if sent is None:
+            return _in_units(grid, sums, sums.pairs)
+        every = TableReference(config, grid)
+        return _in_units(grid, sums, lambda: every.sums(system.bonds).pairs)
 
     def _closest(self, system: System, grid: EngineGrid, sums: Sums) -> Exception:
         """The core marks the atoms of each pair that is too close. Find the worst such pair among them."""
@@ -85,6 +102,16 @@ class EngineForces(CoreForces):
         sigmas = np.sqrt(pairs.squared_distances()) * grid.potential.length_unit / sigma
         at = sigmas.argmin()
         return too_close(int(pairs.first[at]), int(pairs.second[at]), sigmas[at], self.config, _ADVICE)
+
+
+def _in_units(grid: EngineGrid, sums: Sums, pairs: Any) -> Forces:
+    units, virial = grid.potential, np.zeros((3, 3))
+    energy, *moments, coulomb = sums.totals
+    for (a, b), moment in zip(VIRIAL_AXES, moments, strict=True):
+        virial[a, b] = virial[b, a] = moment * units.length_unit * units.force_unit
+    energy, coulomb = energy * units.energy_unit, coulomb * units.energy_unit
+    forces = sums.forces * units.force_unit
+    return Forces(energy + coulomb, forces, virial, pairs, sums.cycles, coulomb_energy=coulomb)
 
 
 def _count_pairs(config: EngineConfig, grid: EngineGrid, bonds: NDArray[np.int64]) -> int:

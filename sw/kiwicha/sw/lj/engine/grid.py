@@ -14,6 +14,7 @@ from kiwicha.hw.lj import EngineConfig
 from ..c import native
 from ..c.native import pointer
 from ..forces import System
+from ..potential import PairTable
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,15 @@ class EngineGrid(Grid):
     potential: Any
     """`kiwicha_lj_potential`."""
 
+    tables: Any = None
+    """`kiwicha_lj_tables`, in the format `table`."""
+
+    def copy(self) -> "EngineGrid":
+        """The atoms and the cell, which later calls leave alone."""
+        positions, lattice = self.positions.copy(), self.lattice.copy()
+        grid = native.new("lj_grid", count=len(positions), positions=positions, lattice=lattice.tolist())
+        return EngineGrid(positions, self.species.copy(), lattice, self.parameters, grid, None)
+
     def sent(self) -> NDArray[np.bool_]:
         """Whether the core gets each atom. It does not get those that interact with none."""
         return self.native.inert >> self.species.astype(np.int64) & 1 == 0
@@ -48,7 +58,8 @@ class Sums:
 
     forces: NDArray[np.int64]
     marks: NDArray[np.uint8]
-    totals: list[int] = field(default_factory=lambda: [0] * 7)
+    totals: list[int] = field(default_factory=lambda: [0] * 8)
+    """The energy, six of the virial, and in `table` the charges' energy."""
     pairs: int = 0
     close_pairs: int = 0
     cycles: int | None = None
@@ -67,8 +78,8 @@ class Sums:
         self.pairs, self.close_pairs = sums.pairs, sums.close_pairs
 
 
-def to_grid(config: EngineConfig, system: System, reused: EngineGrid | None = None) -> EngineGrid:
-    """`system` must have an atom. The result may take over the memory of the grid `reused`."""
+def held_species(config: EngineConfig, system: System) -> tuple[NDArray[Any], PairTable]:
+    """Each atom's row and the table, with no more species than the engine holds."""
     count, kinds, table = len(system.kinds), system.kinds, system.table
     if count > (most := native.library().KIWICHA_LJ_MOST_ATOMS):
         raise InputError(f"there are {count:,} atoms, and the limit is {most:,}")
@@ -79,6 +90,12 @@ def to_grid(config: EngineConfig, system: System, reused: EngineGrid | None = No
             f"there are {len(table.cutoff)} species, and this engine holds {config.species}; "
             "set species to 16 or 32, or use the pair core"
         )
+    return kinds, table
+
+
+def to_grid(config: EngineConfig, system: System, reused: EngineGrid | None = None) -> EngineGrid:
+    """`system` must have an atom. The result may take over the memory of the grid `reused`."""
+    count, (kinds, table) = len(system.kinds), held_species(config, system)
     if reused is not None and len(reused.species) == count:
         positions, species, grid, potential = (
             reused.positions,

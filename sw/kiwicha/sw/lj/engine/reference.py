@@ -1,5 +1,6 @@
 """What the engine sums, bit for bit: from a pair list, with no cell, filter or command."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -48,11 +49,14 @@ def terms_of(config: EngineConfig, grid: Grid, pairs: PairList) -> Terms:
     return pair_terms(config, np.ascontiguousarray(pairs.vectors.T), words)
 
 
-def summed(config: EngineConfig, grid: Grid, pairs: PairList) -> Sums:
+def summed(
+    config: EngineConfig, grid: Grid, pairs: PairList, terms_from: Callable[[PairList], Terms] | None = None
+) -> Sums:
+    """`terms_from` gives the terms of some pairs, where the grid's parameters do not."""
     sums = Sums.zero(len(grid.positions))
     for start in range(0, len(pairs.first), _BATCH):
         batch = pairs.take(slice(start, start + _BATCH))
-        terms = terms_of(config, grid, batch)
+        terms = terms_from(batch) if terms_from else terms_of(config, grid, batch)
         for axis in range(3):
             np.add.at(sums.forces[:, axis], batch.second, terms.force[axis])
             np.subtract.at(sums.forces[:, axis], batch.first, terms.force[axis])
@@ -60,11 +64,14 @@ def summed(config: EngineConfig, grid: Grid, pairs: PairList) -> Sums:
         sums.pairs += int(terms.inside.sum())
         sums.close_pairs += int(terms.too_close.sum())
 
-        energy = (int((terms.energy >> 32).sum()) << 32) + int((terms.energy & 2**32 - 1).sum())
         virial = _exact_product(terms.force, batch.vectors.T)
-        added = [energy, *(virial[axes] for axes in VIRIAL_AXES)]
+        added = [_exact_sum(terms.energy), *(virial[axes] for axes in VIRIAL_AXES), _exact_sum(terms.coulomb)]
         sums.totals = [total + each for total, each in zip(sums.totals, added, strict=True)]
     return sums
+
+
+def _exact_sum(values: Array) -> int:
+    return (int((values >> 32).sum()) << 32) + int((values & 2**32 - 1).sum())
 
 
 def _exact_product(a: Array, b: Array) -> Array:

@@ -1,5 +1,6 @@
 """What a table pipeline computes for a pair, bit for bit, in numpy."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,10 +8,16 @@ from amaranth import Shape
 from amaranth.lib import data
 from numpy.typing import NDArray
 
+from kiwicha.hw.lj import EngineConfig
+from kiwicha.hw.lj.engine import tabulated
+from kiwicha.hw.lj.engine.tabulated import LIMB, WEIGHT_DROP, WEIGHT_GUARD
 from kiwicha.hw.lj.table import TableShape, layout
 from kiwicha.hw.lj.table.layout import LIMITS, MANTISSA_BITS, OCTAVE, OCTAVES, ROW, SHARE_BITS, SQUARE_BITS
 from kiwicha.hw.lj.table.lookup import SIZE_BITS, VALUE_BITS
 from kiwicha.hw.lj.table.pipeline import FACTOR_BITS, TOP_BITS
+from kiwicha.hw.pipeline import round_half_up
+
+from .arithmetic import Terms
 
 Array = NDArray[Any]
 
@@ -95,9 +102,40 @@ def table_terms(
     value, exponent = words.parabola(*words.row(table, square), energy=energy)
 
     dropped = VALUE_BITS - 1 - FACTOR_BITS
-    factor = ((np.where(value < 0, ~value, value) >> dropped - 1) + 1 >> 1) * (inside & ~below_floor)
+    factor = round_half_up(np.where(value < 0, ~value, value), dropped) * (inside & ~below_floor)
     negative = (apart < 0) & (not energy) ^ (value < 0)
     if energy:
         size = np.array([[2 ** (SIZE_BITS - 1)], [0], [0]])
-    magnitude = (factor * size << exponent >> SIZE_BITS - 1) + 1 >> 1
+    magnitude = round_half_up(factor * size << exponent, SIZE_BITS)
     return TableTerms(np.where(negative, -magnitude, magnitude), inside, inside & below_floor)
+
+
+def tabulated_terms(
+    config: EngineConfig, words: Sequence[Words], apart: Array, table: Array, charges: Array, excluded: Array
+) -> Terms:
+    """The results of the engine's pipeline, from its two sets of tables. `charges` are each pair's product."""
+    point = config.precision.position_fraction
+    size, rest, near, square = sizes_of(apart, point, tabulated.FINE_TOP_BITS)
+    tables = table, excluded.astype(np.int64)
+    (pair_inside, pair_close), (coulomb_inside, coulomb_close) = map(Words.limits, words, tables, [square] * 2)
+    has_pair, has_coulomb = near & pair_inside & ~excluded, near & coulomb_inside & (charges != 0)
+    too_close = has_pair & pair_close | has_coulomb & coulomb_close
+    pair_row, coulomb_row = map(Words.row, words, tables, [square] * 2)
+
+    def pair_term(energy: bool) -> Array:
+        value, exponent = words[0].parabola(*pair_row, energy=energy)
+        return (value << exponent) * (has_pair & ~too_close)
+
+    def coulomb_term(energy: bool) -> Array:
+        value, exponent = words[1].parabola(*coulomb_row, energy=energy)
+        weighted = round_half_up(value, WEIGHT_DROP) * charges >> 2 * LIMB - WEIGHT_DROP - WEIGHT_GUARD
+        return (weighted << exponent >> WEIGHT_GUARD) * (has_coulomb & ~too_close)
+
+    factor = pair_term(False) + coulomb_term(False)
+    high, low = divmod(round_half_up(np.where(factor < 0, ~factor, factor), tabulated.FACTOR_FRACTION), 2**LIMB)
+    rest_bits = point - SIZE_BITS
+    small = (low * size >> LIMB - rest_bits) + high * rest
+    magnitude = round_half_up(high * size + (small >> rest_bits), 1)
+    force = np.where((apart < 0) ^ (factor < 0), -magnitude, magnitude)
+    inside = near & (pair_inside | coulomb_inside) & ~excluded
+    return Terms(inside, too_close, pair_term(True), force, coulomb_term(True))
