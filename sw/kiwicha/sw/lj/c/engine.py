@@ -76,9 +76,10 @@ def build_fields(config: EngineConfig) -> dict[str, Any]:
         "coordinate_bytes": precision.coordinate_stride // 8,
         "record_bytes": precision.record_bits // 8,
     }
+    shape |= {"result_bytes": config.result_bytes, "span": 2 ** (precision.cutoff_bits - 1)}
     return {
         "numbers": format_fields(config),
-        "shape": shape | {"result_bytes": config.result_bytes, "span": 2 ** (precision.cutoff_bits - 1)},
+        "shape": shape | {"by_corner": int(config.has_tables)},
         "total_words": precision.total_bits // 32,
         "fingerprint": config.fingerprint,
         "tables": engine_table_fields(config),

@@ -63,18 +63,21 @@ static void command(kiwicha_lj_job *job, uint32_t operation, size_t first, size_
 }
 
 void kiwicha_lj_pair_up(kiwicha_lj_job *job, kiwicha_lj_span homes, kiwicha_lj_span *spans, size_t count,
-                        int64_t reach) {
-    const int64_t *cells = job->cells;
+                        int64_t last) {
+    const int64_t *cells = job->cells, reach = job->sorted->reach[0];
     size_t ends[KIWICHA_LJ_MOST_SPANS];
     for (size_t at = 0; at < count; at++) ends[at] = spans[at].first;
     for (size_t first = homes.first, end; first < homes.end; first = end) {
         const size_t most = first + (size_t)job->replay->target->shape.pipelines, before = job->command_count;
-        for (end = first + 1; end < most && end < homes.end && cells[end] - cells[first] <= reach;) end++;
+        const int above = cells[first] > last, first_above = above && first > homes.first && cells[first - 1] <= last;
+        const int64_t furthest = above || cells[first] + reach < last ? cells[first] + reach : last;
+        for (end = first + 1; end < most && end < homes.end && cells[end] <= furthest;) end++;
+        const int64_t top = above ? last : cells[end - 1] + reach;
         command(job, HOMES, first, end);
         for (size_t at = 0; at < count; at++) {
-            size_t from = spans[at].first > first ? spans[at].first : first + 1, to = ends[at];
+            size_t from = spans[at].first > first ? spans[at].first : first + 1, to = first_above ? spans[at].first : ends[at];
             while (from < spans[at].end && cells[from] < cells[first] - reach) from++;
-            while (to < spans[at].end && cells[to] <= cells[end - 1] + reach) to++;
+            while (to < spans[at].end && cells[to] <= top) to++;
             spans[at].first = from, ends[at] = to;
             if (from >= to) continue;
             command(job, SCAN, from, to);

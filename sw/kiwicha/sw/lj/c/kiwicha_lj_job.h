@@ -36,10 +36,10 @@ int kiwicha_lj_fits(const kiwicha_lj_target *target, size_t atoms, size_t comman
 kiwicha_status kiwicha_lj_reserve(kiwicha_lj_job *job, size_t atoms, size_t commands);
 /* Append pieces that lie within the span of one another, and set their `at`. */
 void kiwicha_lj_append(kiwicha_lj_job *job, kiwicha_lj_piece *pieces, size_t count);
-/* Pair `homes` with the later atoms of `spans` that are within `reach` cells. This uses the spans up, and at
-   most `count` + 1 commands for each home atom. */
+/* Pair `homes` with the later atoms of `spans` that are within reach, unless both lie above the cell `last`. This
+   uses the spans up, and at most `count` + 1 commands for each home atom. */
 void kiwicha_lj_pair_up(kiwicha_lj_job *job, kiwicha_lj_span homes, kiwicha_lj_span *spans, size_t count,
-                        int64_t reach);
+                        int64_t last);
 /* Retire the atoms before `end`, in at most one command. */
 void kiwicha_lj_retire(kiwicha_lj_job *job, size_t end);
 /* Close the job, and hand it on to be run. */

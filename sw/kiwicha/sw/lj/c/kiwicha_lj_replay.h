@@ -13,6 +13,7 @@ enum { KIWICHA_LJ_TOO_CLOSE = 1 << RESULT_TOO_CLOSE_AT, KIWICHA_LJ_OVERFLOW = 1 
 typedef struct {
     int32_t pipelines, window, coordinate_bytes, record_bytes, result_bytes;
     int32_t span; /* coordinates go up to twice so many cutoffs */
+    int32_t by_corner; /* fewer copies and more home atoms, for pipelines that outrun the memory */
 } kiwicha_lj_shape;
 
 /* A core, and how to run a job on it. Anything but KIWICHA_OK from `run` ends the call, and the results of

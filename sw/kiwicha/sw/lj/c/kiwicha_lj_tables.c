@@ -8,6 +8,8 @@
 
 /* The largest charge becomes this. It is a multiple of all small numbers, so most models' charges stay exact. */
 #define LARGEST_CHARGE 131040.0
+/* Atoms in a cube as wide as the cutoff. */
+#define DENSE 40
 
 /* Mix `count` items of 8 bytes into `hash`. */
 static uint64_t hashed(uint64_t hash, const void *items, size_t count) {
@@ -139,6 +141,14 @@ static kiwicha_status tag_atoms(kiwicha_lj_tables *t, const kiwicha_lj_system *s
     return KIWICHA_OK;
 }
 
+/* Where many atoms lie within a cutoff, a skin costs the core more than a new plan costs the host. */
+static int is_dense(const kiwicha_lj_grid *grid) {
+    double volume = 0, cell[3][3];
+    for (int k = 0; k < 9; k++) cell[k / 3][k % 3] = ldexp((double)grid->lattice[k / 3][k % 3], -grid->point);
+    for (int k = 0; k < 3; k++) volume += cell[0][k] * (cell[1][(k + 1) % 3] * cell[2][(k + 2) % 3] - cell[1][(k + 2) % 3] * cell[2][(k + 1) % 3]);
+    return volume != 0 && (double)grid->count > DENSE * fabs(volume);
+}
+
 kiwicha_status kiwicha_lj_tabulate(kiwicha_lj_tables *t, const kiwicha_lj_system *s, int64_t *positions, uint8_t *species,
                                    kiwicha_lj_grid *grid, kiwicha_lj_potential *potential, kiwicha_lj_report *report) {
     *grid = (kiwicha_lj_grid){.count = s->atoms, .positions = positions, .species = species, .point = t->format.position_fraction};
@@ -149,7 +159,7 @@ kiwicha_status kiwicha_lj_tabulate(kiwicha_lj_tables *t, const kiwicha_lj_system
     TRY(kiwicha_lj_place_atoms(&t->format, s, t->asked.reach, positions, grid, report));
     if (!t->is_fitted || !same_input(&t->input, &t->asked)) TRY(fit_anew(t, potential, report));
     give_units(t, potential);
-    grid->skin = (INT64_C(1) << grid->point) / 5;
+    grid->skin = is_dense(grid) ? 0 : (INT64_C(1) << grid->point) / 5;
     return tag_atoms(t, s, grid, report);
 }
 
