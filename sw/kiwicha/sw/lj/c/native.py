@@ -97,9 +97,10 @@ def view(array: Any, kind: DTypeLike = np.int64) -> NDArray[Any]:
     return np.frombuffer(ffi().buffer(array), kind)
 
 
-def new_system(atoms: Atoms, kinds: NDArray[Any], table: PairTable, shift: bool) -> Any:
+def new_system(atoms: Atoms, kinds: NDArray[Any], table: PairTable, shift: bool, **members: Any) -> Any:
     return new(
         "lj_system",
+        **members,
         atoms=len(atoms),
         positions=np.ascontiguousarray(atoms.positions, float),
         species=np.ascontiguousarray(kinds, np.int32),
