@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
-from amaranth.lib import stream, wiring
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...pipeline import Queue, Skid, flow, named, register
@@ -32,6 +32,15 @@ def summed_atom(m: Module, valid: Value, slot: Any) -> tuple[Value, Value]:
     return pair | has_home, Mux(pair, address, home)
 
 
+def _at_least(m: Module, bits: Value, most: int) -> Value:
+    """Bit n says that more than n of `bits` are set. There are `most` such bits."""
+    if len(bits) == 1:
+        return named(m, Cat(bits, Const(0, most - 1)), "count")
+    low, high = (_at_least(m, half, most) for half in (bits[: len(bits) // 2], bits[len(bits) // 2 :]))
+    shared = (Cat(low[at] & high[n - 1 - at] for at in range(n)).any() for n in range(most))
+    return named(m, low | high | Cat(shared), "count")
+
+
 class Picker(wiring.Component):
     """Gives one slot a cycle, and idles where two would add to one atom within `SUM_CYCLES`.
 
@@ -55,8 +64,10 @@ class Picker(wiring.Component):
         level = Signal(range(_DEPTH + 1))
         m.d.sync += level.eq(level + self.i.valid - register(m, queue.o.valid & queue.o.ready, reset=True))
         m.d.sync += self.room.eq(level < _DEPTH - _IN_FLIGHT)
-        m.submodules.skid = skid = Skid(work_layout(config))
-        wiring.connect(m, registered(m, queue.o, "head"), skid.i)
+        head = registered(m, queue.o, "head")
+        m.submodules.skid = skid = Skid(data.StructLayout({"work": work_layout(config), "several": 1}))
+        m.d.comb += [skid.i.valid.eq(head.valid), head.ready.eq(skid.i.ready), skid.i.p.work.eq(head.payload)]
+        m.d.comb += skid.i.p.several.eq(_at_least(m, head.p.columns, 2)[-1])
 
         pause = Signal(SUM_CYCLES - 1)
         moving = named(m, ~pause[0], "moving")
@@ -68,13 +79,15 @@ class Picker(wiring.Component):
             return signal
 
         work: Any = Signal(work_layout(config), reset_less=True)
-        working = Signal()
-        rest = named(m, Cat(bit & work.columns[:at].any() for at, bit in enumerate(work.columns)), "rest")
-        m.d.comb += skid.o.ready.eq(moving & ~(working & rest.any()))
+        # That more columns follow is known a cycle ahead, since all that comes before waits on it.
+        working, more = Signal(), Signal()
+        rest = named(m, work.columns & (work.columns - 1)[: config.filters], "rest")
+        m.d.comb += skid.o.ready.eq(moving & ~more)
         with m.If(skid.o.ready):
-            m.d.sync += [work.eq(skid.o.payload), working.eq(skid.o.valid)]
+            m.d.sync += [work.eq(skid.o.p.work), working.eq(skid.o.valid)]
+            m.d.sync += more.eq(skid.o.valid & skid.o.p.several)
         with m.Elif(moving):
-            m.d.sync += work.columns.eq(rest)
+            m.d.sync += [work.columns.eq(rest), more.eq(_at_least(m, work.columns, 3)[-1])]
 
         chosen, valid = stage(work.columns & ~rest, "chosen"), stage(working, "valid", reset=True)
         operation, index = stage(work.operation, "operation"), stage(work.index, "index")

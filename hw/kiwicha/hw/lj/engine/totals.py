@@ -7,11 +7,13 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...arith.longhand import multiply
-from ...pipeline import READ_LATENCY, Pipeline, Stages, Timed, adder_tree, delay, flow, register
+from ...pipeline import READ_LATENCY, Pipeline, Stages, Timed, adder_tree, delay, flow, named, register
 from .config import EngineConfig
 from .layout import joined_layout, load_layout, tally_layout
 from .registers import total_names
 from .storage import cell_memory
+
+_LIMB_BITS = 48
 
 
 def _moments(s: Stages, *, force: Timed, along: Timed, across: Timed) -> dict[str, Timed]:
@@ -60,22 +62,23 @@ class Totals(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        names = [name for name in ("energy", "coulomb") if name in total_names(self._config)]
-        tallied = {name: Signal(self._total, name=name, reset_less=True) for name in names}
-        pairs, close_pairs = Signal(33, reset_less=True), Signal(32, reset_less=True)
-        for name, total in (tallied | {"inside": pairs, "too_close": close_pairs}).items():
-            m.d.sync += total.eq(total + adder_tree(m, [tally[name] for tally in self.tallies], name))
 
-        energy, *coulomb = tallied.values()
-        totals = [energy, *self._virial(m), *coulomb]
+        def tallied(name: str, bits: int) -> Value:
+            term = adder_tree(m, [tally[name] for tally in self.tallies], name)
+            return self._accumulated(m, [term], bits)[0]
+
+        bits = self._total.width
+        pairs, close_pairs = tallied("inside", 33), tallied("too_close", 32)
+        coulomb = [tallied("coulomb", bits)] if self._config.has_tables else []
+        totals = [tallied("energy", bits), *self._virial(m), *coulomb]
         m.d.comb += [self.totals.eq(Cat(totals)), self.pairs.eq(pairs), self.close_pairs.eq(close_pairs)]
         wide = register(m, Cat(pairs[-1], *(total[-1] ^ total[-2] for total in totals)), "wide")
         m.d.sync += self.overflow.eq(wide.any())
         with m.If(self.clear):
-            m.d.sync += [each.eq(0) for each in (*totals, pairs, close_pairs, wide, self.overflow)]
+            m.d.sync += [wide.eq(0), self.overflow.eq(0)]
         return m
 
-    def _virial(self, m: Module) -> list[Signal]:
+    def _virial(self, m: Module) -> list[Value]:
         config, parts = self._config, 3 // self._config.axes_out
         address, part = Signal(config.address_bits), Signal(range(parts))
         with m.If(self.i.valid):
@@ -101,16 +104,36 @@ class Totals(wiring.Component):
             total for name in ("along", "across") for group in units for total in self._summed(m, group, name)
         ]
 
-    def _summed(self, m: Module, units: list[Pipeline], name: str) -> list[Signal]:
+    def _summed(self, m: Module, units: list[Pipeline], name: str) -> list[Value]:
         """Where the axes come in turn, their three sums circle through one adder."""
-        totals = [Signal(self._total, name=name, reset_less=True) for _ in range(3 // self._config.axes_out)]
-        added: Any = totals[0]
-        for unit in units:
-            moment = unit.o.p[name]
-            # The sign enters below both operands, which makes it the adder's carry.
-            added = (Cat(1, added).as_signed() + Cat(moment[-1], moment).as_signed())[1:].as_signed()
-        with m.If(units[0].o.valid):
-            m.d.sync += [
-                total.eq(following) for total, following in zip(totals, [*totals[1:], added], strict=True)
-            ]
-        return totals
+        moments, turns = [unit.o.p[name] for unit in units], 3 // self._config.axes_out
+        signs = [moment[-1] for moment in moments]
+        return self._accumulated(m, moments, self._total.width, turns=turns, valid=units[0].o.valid, carries=signs)
+
+    def _accumulated(
+        self, m: Module, terms: list[Value], bits: int, *, turns: int = 1, valid: Any = 1, carries: Any = (0,)
+    ) -> list[Value]:
+        """`turns` totals, to which `terms` and a carry for each are added in turn.
+
+        Each limb is added a cycle after the one below it, so that no carry goes far in one cycle.
+        """
+        limbs, valid = [], Value.cast(valid)
+        for _ in range(0, bits, _LIMB_BITS):
+            width = min(_LIMB_BITS, bits - len(limbs) * _LIMB_BITS)
+            own = [Signal(width, name="total", reset_less=True) for _ in range(turns)]
+            added, carried = own[0], []
+            for term, carry in zip(terms, carries, strict=True):
+                limb = Signal(width)
+                m.d.comb += limb.eq(term)
+                # The carry enters below both operands, which makes it the adder's own.
+                wide = named(m, Cat(1, added) + Cat(Value.cast(carry)[0], limb), "added")
+                added = wide[1:-1]
+                carried.append(register(m, wide[-1], "carry"))
+            with m.If(self.clear):
+                m.d.sync += [each.eq(0) for each in own]
+            with m.Elif(valid):
+                m.d.sync += [each.eq(later) for each, later in zip(own, [*own[1:], added], strict=True)]
+            limbs.append(own)
+            terms = [register(m, term.shift_right(width), "upper") for term in terms]
+            valid, carries = register(m, valid, "valid"), carried
+        return [Cat(each) for each in zip(*limbs, strict=True)]

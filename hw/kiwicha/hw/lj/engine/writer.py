@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from ...bus import WriteEngine
 from ...bus.axi import ADDRESS_BITS
 from ...bus.port import burst_options
-from ...pipeline import Queue, delay, flow, named, register
+from ...pipeline import Queue, Skid, delay, flow, named, register
 from .config import BLOCK, EngineConfig
 from .layout import RESULT, joined_layout
 from .registers import ATOM_BLOCK_BITS
@@ -91,13 +91,11 @@ class Writer(wiring.Component):
         depth = 2 ** (_BLOCKS_AHEAD * self._block_words - 1).bit_length()
         m.submodules.words = queue = Queue(config.memory_bits, depth=depth)
         m.d.comb += [queue.i.payload.eq(word), queue.i.valid.eq(complete)]
-        head = registered(m, queue.o, "head")
-        m.d.comb += [
-            engine.i.p.data.eq(head.payload),
-            engine.i.p.strobe.eq(-1),
-            engine.i.valid.eq(head.valid),
-        ]
-        m.d.comb += head.ready.eq(engine.i.ready)
+        # The slice keeps the engine's `ready` from reaching back into the queue.
+        m.submodules.skid = skid = Skid(config.memory_bits)
+        wiring.connect(m, registered(m, queue.o, "head"), skid.i)
+        m.d.comb += [engine.i.p.data.eq(skid.o.payload), engine.i.p.strobe.eq(-1)]
+        m.d.comb += [engine.i.valid.eq(skid.o.valid), skid.o.ready.eq(engine.i.ready)]
 
         # The virial reads an atom's position as its force passes, so the block is free only after that.
         m.d.comb += self.freed.eq(delay(m, self._ends_block(m, self.i.valid), 2, "freed", reset=True))
