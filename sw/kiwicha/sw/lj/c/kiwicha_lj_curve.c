@@ -1,6 +1,7 @@
 #include "kiwicha_lj_curve.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "kiwicha_lj_units.h"
 
@@ -17,10 +18,15 @@ kiwicha_lj_curve kiwicha_lj_curve_of(const kiwicha_lj_system *s, int first, int 
 
 int kiwicha_lj_curve_acts(const kiwicha_lj_curve *c) { return c->function || c->samples || (c->epsilon > 0 && c->sigma > 0); }
 
+static int same_samples(const double *a, const double *b, size_t count) {
+    return a == b || !count || (a && b && !memcmp(a, b, count * sizeof *a));
+}
+
 int kiwicha_lj_same_curve(const kiwicha_lj_curve *a, const kiwicha_lj_curve *b) {
-    return a->cutoff == b->cutoff && a->function == b->function && a->context == b->context && a->samples == b->samples &&
-           a->r == b->r && a->energy == b->energy && a->force == b->force && a->epsilon == b->epsilon &&
-           a->sigma == b->sigma && a->inner == b->inner && !a->shift == !b->shift;
+    return a->cutoff == b->cutoff && a->function == b->function && a->context == b->context && a->epsilon == b->epsilon &&
+           a->sigma == b->sigma && a->inner == b->inner && !a->shift == !b->shift && a->samples == b->samples &&
+           same_samples(a->r, b->r, a->samples) && same_samples(a->energy, b->energy, a->samples) &&
+           same_samples(a->force, b->force, a->samples);
 }
 
 const char *kiwicha_lj_curve_name(const kiwicha_lj_curve *c) {

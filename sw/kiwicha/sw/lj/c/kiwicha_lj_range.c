@@ -86,7 +86,7 @@ kiwicha_status kiwicha_lj_judge(kiwicha_lj_tables *t, const kiwicha_lj_system *s
                                 const kiwicha_lj_sums *sums, kiwicha_lj_report *report) {
     if (!sums->close_pairs && strongest(grid, sums) < force_limit(t) && !overflowed(grid, sums)) return KIWICHA_OK;
     /* The next call starts afresh, in the potential's own unit. */
-    t->is_fitted = t->level == 0;
+    if (t->level) t->fitted_hash = 0;
     if (sums->close_pairs) return name_close_pair(t, s, grid, sums->marks, report);
     size_t at = 0;
     while (llabs(sums->forces[at]) < force_limit(t) && !(sums->marks[at / 3] & KIWICHA_LJ_OVERFLOW)) at++;

@@ -24,8 +24,11 @@ static uint64_t hashed(uint64_t hash, const void *items, size_t count) {
 static kiwicha_status take_curve(kiwicha_lj_fit_input *input, kiwicha_lj_curve *into, kiwicha_lj_curve curve,
                                  kiwicha_lj_report *report) {
     *into = curve;
+    const double numbers[] = {curve.cutoff, curve.epsilon, curve.sigma, curve.inner, !curve.shift, !curve.force};
+    const uint64_t identity[] = {(uintptr_t)curve.function, (uintptr_t)curve.context, curve.samples};
     const double *columns[] = {curve.r, curve.energy, curve.force};
-    for (int at = 0; at < 3 && !curve.function; at++) input->samples_hash = hashed(input->samples_hash, columns[at], curve.samples);
+    input->hash = hashed(hashed(input->hash, numbers, 6), identity, 3);
+    for (int at = 0; at < 3; at++) input->hash = hashed(input->hash, columns[at], curve.samples);
     input->reach = fmax(input->reach, curve.cutoff);
     return kiwicha_lj_check_curve(&curve, report);
 }
@@ -42,11 +45,11 @@ static kiwicha_status take_charges(kiwicha_lj_fit_input *input, const kiwicha_lj
     return s->excluded_coulomb ? take_curve(input, &input->coulomb[1], *s->excluded_coulomb, report) : KIWICHA_OK;
 }
 
-/* Fill `asked`, with the curves in the order of the core's tables. */
+/* Fill `input`, with the curves in the order of the core's tables. */
 static kiwicha_status take_input(kiwicha_lj_tables *t, const kiwicha_lj_system *s, kiwicha_lj_grid *grid, kiwicha_lj_report *report) {
-    kiwicha_lj_fit_input *input = &t->asked;
+    kiwicha_lj_fit_input *input = &t->input;
     const int count = s->species_count ? s->species_count : 1;
-    input->reach = input->largest_charge = 0, input->samples_hash = 0;
+    input->reach = input->largest_charge = 0, input->hash = 1;
     input->count = (size_t)((count - 1) * t->format.species + count);
     memset(input->curves, 0, input->count * sizeof *input->curves), memset(input->coulomb, 0, sizeof input->coulomb);
     grid->inert = UINT32_MAX >> (32 - count);
@@ -66,14 +69,8 @@ static kiwicha_status take_input(kiwicha_lj_tables *t, const kiwicha_lj_system *
         input->reach = fmin(input->reach, width > 1e-60 ? ldexp(2, ilogb(1.01 * width)) : 1);
     }
     if (!(input->reach < 1e100)) REFUSE("the cutoff must be finite in a periodic cell");
+    input->hash = hashed(input->hash, (double[]){input->reach, input->largest_charge, count}, 3) | 1;
     return KIWICHA_OK;
-}
-
-static int same_input(const kiwicha_lj_fit_input *a, const kiwicha_lj_fit_input *b) {
-    int same = a->reach == b->reach && a->largest_charge == b->largest_charge && a->samples_hash == b->samples_hash &&
-               a->count == b->count;
-    for (size_t at = 0; same && at < a->count; at++) same = kiwicha_lj_same_curve(&a->curves[at], &b->curves[at]);
-    return same && kiwicha_lj_same_curve(a->coulomb, b->coulomb) && kiwicha_lj_same_curve(a->coulomb + 1, b->coulomb + 1);
 }
 
 /* Make the fitted writes in `words`. The first part's memory holds all. */
@@ -96,7 +93,7 @@ static void give_units(const kiwicha_lj_tables *t, kiwicha_lj_potential *potenti
 }
 
 kiwicha_status kiwicha_lj_fit_at(kiwicha_lj_tables *t, int level, kiwicha_lj_potential *potential, kiwicha_lj_report *report) {
-    const kiwicha_lj_fit_input *in = &t->asked;
+    const kiwicha_lj_fit_input *in = &t->input;
     /* The charges' curves are fitted for two charges of 2^17. */
     const double unit = ldexp(t->own_unit, level), charge = in->largest_charge * ldexp(1, CHARGE_BITS - 1) / LARGEST_CHARGE;
     kiwicha_lj_fitted made[KIWICHA_LJ_SETS] = {{0}};
@@ -113,7 +110,7 @@ kiwicha_status kiwicha_lj_fit_at(kiwicha_lj_tables *t, int level, kiwicha_lj_pot
 }
 
 static kiwicha_status fit_anew(kiwicha_lj_tables *t, kiwicha_lj_potential *potential, kiwicha_lj_report *report) {
-    t->input = t->asked, t->is_fitted = t->calls_to_hold = t->was_refined = t->was_coarsened = 0;
+    t->fitted_hash = 0, t->calls_to_hold = t->was_refined = t->was_coarsened = 0;
     const kiwicha_lj_scales pairs = kiwicha_lj_survey(t->input.curves, t->input.count, t->input.reach);
     const double coulomb = kiwicha_lj_survey(t->input.coulomb, 1, t->input.reach).guess * pow(t->input.largest_charge, 2);
     const double typical = fmax(pairs.well > 0 ? pairs.well : coulomb > 0 ? 0 : pairs.guess, coulomb);
@@ -121,7 +118,7 @@ static kiwicha_status fit_anew(kiwicha_lj_tables *t, kiwicha_lj_potential *poten
     /* With a power of two as their unit, forces stay exact as doubles, and so do their sums. */
     t->own_unit = ldexp(1, (typical > 1e-200 && typical < 1e200 ? ilogb(typical) : 0) - t->shapes[0].typical_bits);
     TRY(kiwicha_lj_fit_at(t, 0, potential, report));
-    t->is_fitted = 1;
+    t->fitted_hash = t->input.hash;
     return KIWICHA_OK;
 }
 
@@ -156,8 +153,8 @@ kiwicha_status kiwicha_lj_tabulate(kiwicha_lj_tables *t, const kiwicha_lj_system
     TRY(kiwicha_lj_check(&t->format, s, species, report));
     if (!s->atoms) return KIWICHA_OK;
     TRY(take_input(t, s, grid, report));
-    TRY(kiwicha_lj_place_atoms(&t->format, s, t->asked.reach, positions, grid, report));
-    if (!t->is_fitted || !same_input(&t->input, &t->asked)) TRY(fit_anew(t, potential, report));
+    TRY(kiwicha_lj_place_atoms(&t->format, s, t->input.reach, positions, grid, report));
+    if (t->fitted_hash != t->input.hash) TRY(fit_anew(t, potential, report));
     give_units(t, potential);
     grid->skin = is_dense(grid) ? 0 : (INT64_C(1) << grid->point) / 5;
     return tag_atoms(t, s, grid, report);

@@ -10,10 +10,10 @@
 /* The two sets of tables: one for each two species, and the charges' for plain and for excluded pairs. */
 enum { KIWICHA_LJ_PAIR_SET, KIWICHA_LJ_COULOMB_SET, KIWICHA_LJ_SETS, KIWICHA_LJ_PARTS = 8 };
 
-/* What a fit was made from. Equal ones give equal words. */
+/* What a fit is made from. */
 typedef struct {
     double reach, largest_charge;
-    uint64_t samples_hash;
+    uint64_t hash; /* of all the rest; never 0 */
     size_t count;
     kiwicha_lj_curve curves[KIWICHA_LJ_MOST_SPECIES * KIWICHA_LJ_MOST_SPECIES], coulomb[2];
 } kiwicha_lj_fit_input;
@@ -22,13 +22,14 @@ typedef struct {
 typedef struct {
     kiwicha_lj_format format;
     kiwicha_lj_table_shape shapes[KIWICHA_LJ_SETS];
-    kiwicha_lj_fit_input input, asked;
+    kiwicha_lj_fit_input input; /* of the call under way */
+    uint64_t fitted_hash;       /* of the input that was fitted, or 0 */
     kiwicha_lj_fitted fitted[KIWICHA_LJ_SETS];
     uint64_t *words[KIWICHA_LJ_PARTS]; /* the core's memories after the fitted writes */
     uint64_t fingerprint;              /* of those writes; never 0 */
     /* The force's unit is the potential's own times 2 to the power `level`, which follows the forces. */
     double own_unit;
-    int32_t is_fitted, has_well, level, calls_to_hold;
+    int32_t has_well, level, calls_to_hold;
     int32_t was_refined, was_coarsened; /* in the call under way */
     kiwicha_lj_exclusions exclusions;
     kiwicha_lj_room tags;
