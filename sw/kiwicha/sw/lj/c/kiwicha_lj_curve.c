@@ -116,7 +116,7 @@ static void survey(const kiwicha_lj_curve *c, double reach, kiwicha_lj_scales *f
     enum { POINTS = 256 };
     double r[POINTS], energy[POINTS], force[POINTS], pull = 0;
     const double outer = fmin(c->cutoff, 8 * reach);
-    const double inner = fmax(kiwicha_lj_curve_inner(c), outer / 128);
+    const double inner = fmax(kiwicha_lj_curve_inner(c), fmin(outer, reach) / 200);
     for (int at = 0; at < POINTS; at++) r[at] = outer * pow(inner / outer, (at + 0.5) / POINTS);
     kiwicha_lj_evaluate(c, POINTS, r, energy, force);
     double rim = 0, middle = 0;

@@ -15,7 +15,8 @@ typedef struct {
     double error;
     int relaxed;
 } demand;
-static const demand DEMANDS[] = {{4e-6, 0}, {4e-6, 1}, {8e-6, 1}, {1.6e-5, 1}, {2.5e-5, 1}};
+static const demand DEMANDS[] = {{4e-6, 0}, {4e-6, 1}, {8e-6, 1}, {1.2e-5, 1}, {1.7e-5, 1}, {2.5e-5, 1}};
+enum { GOOD_ENOUGH = 3 };
 
 typedef struct table {
     const struct table *owner; /* the first with this curve, whose rows it uses */
@@ -106,15 +107,18 @@ static int choose_splits(table *t, demand wanted, double *worst) {
     return rows;
 }
 
+static int rows_for(table *tables, size_t count, demand wanted, double *worst) {
+    int rows = 1;
+    *worst = 0;
+    for (table *t = tables; t < tables + count; t++)
+        if (has_rows(t)) rows += choose_splits(t, wanted, worst);
+    return rows;
+}
+
 static kiwicha_status share_rows(table *tables, size_t count, int most, kiwicha_lj_fitted *fitted, kiwicha_lj_report *report) {
-    for (size_t attempt = 0; attempt < sizeof DEMANDS / sizeof *DEMANDS; attempt++) {
-        int rows = 1;
-        fitted->error = 0;
-        for (table *t = tables; t < tables + count; t++)
-            if (has_rows(t)) rows += choose_splits(t, DEMANDS[attempt], &fitted->error);
-        if (attempt <= 2) fitted->rows_wanted = rows;
-        if (rows <= most) return KIWICHA_OK;
-    }
+    fitted->rows_wanted = rows_for(tables, count, DEMANDS[GOOD_ENOUGH], &fitted->error);
+    for (size_t attempt = 0; attempt < sizeof DEMANDS / sizeof *DEMANDS; attempt++)
+        if (rows_for(tables, count, DEMANDS[attempt], &fitted->error) <= most) return KIWICHA_OK;
     REFUSE("the potentials want %d rows for their accuracy, and the core has %d; raise its table_rows", fitted->rows_wanted, most);
 }
 

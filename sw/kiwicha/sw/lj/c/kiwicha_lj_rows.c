@@ -89,7 +89,7 @@ static kiwicha_lj_misfit fit_row(const kiwicha_lj_table_shape *shape, int consta
         if (exponent < 0 || !isfinite(error)) return (kiwicha_lj_misfit){INFINITY, INFINITY, INFINITY, 0, found.worst_in_core};
         /* An energy's errors cancel in a sum over pairs, so they count less. */
         if (quantity == KIWICHA_LJ_ENERGY) error /= 4;
-        found.fine = fmax(found.fine, error / pow(fabs(y[1]) + scale / 8, 2));
+        found.fine = fmax(found.fine, error / pow(fabs(y[1]) + scale / (quantity == KIWICHA_LJ_FORCE ? 1 : 4), 2));
         found.coarse = fmax(found.coarse, error / pow(fabs(y[1]) + 4 * scale, 2));
     }
     found.relaxed = found.fine / (found.worst_in_core ? 64 : 1);
