@@ -16,7 +16,9 @@ from tests.sw.lj.systems import jittered
 TINY = EngineConfig(pipelines=2, filters=4, filter_bits=4, capacity=128, memory_bits=128)
 SINGLE = EngineConfig(format="binary32", pipelines=1, filters=4, filter_bits=6, capacity=256, memory_bits=512)
 DOUBLE = EngineConfig(format="binary64", pipelines=1, filters=4, filter_bits=3, capacity=256, memory_bits=256)
-TINY_TABLE = EngineConfig(format="table", pipelines=2, filters=4, filter_bits=4, capacity=128, memory_bits=128)
+TINY_TABLE = EngineConfig(
+    format="table", pipelines=2, filters=4, filter_bits=4, capacity=128, memory_bits=128
+)
 TINY_MD = MdConfig(
     pipelines=1, filters=4, filter_bits=4, capacity=256, cells=256, memory_bits=256, max_burst=4
 )

@@ -35,7 +35,9 @@ def engine_registers(config: EngineConfig) -> RegisterTable:
     if config.has_tables:
         address = (
             Field("index", "The table, octave or row", WRITE["index"].width),
-            Field("part", "0 limits, 1 octaves, 2 forces, 3 energies; 4 to 7 the charges'", WRITE["part"].width),
+            Field(
+                "part", "0 limits, 1 octaves, 2 forces, 3 energies; 4 to 7 the charges'", WRITE["part"].width
+            ),
         )
     meanings = {"energy": "Energy", "coulomb": "The charges' energy"}
     words, setting, reading = config.precision.total_bits // 32, Access.READ_WRITE, Access.READ
@@ -75,8 +77,7 @@ def engine_registers(config: EngineConfig) -> RegisterTable:
                     0x80 + 16 * index + 4 * word,
                     f"{total}_{word}",
                     reading,
-                    f"{meanings.get(total, f'Virial {total}')}, signed, "
-                    f"bits {32 * word + 31}:{32 * word}",
+                    f"{meanings.get(total, f'Virial {total}')}, signed, bits {32 * word + 31}:{32 * word}",
                 )
                 for index, total in enumerate(total_names(config))
                 for word in range(words)

@@ -20,8 +20,8 @@ from ..table.lookup import (
     normalized,
     parabola,
     rounded_sizes,
-    sum_of_squares,
     rounded_with_sign,
+    sum_of_squares,
 )
 from .config import CHARGE_BITS, EngineConfig
 from .layout import force_layout, tally_layout
@@ -63,7 +63,14 @@ class TabulatedPipeline(Pipeline):
         super().__init__({**operands, "species": 2 * config.species_bits, "excluded": 1}, self._datapath)
 
     def _datapath(
-        self, s: Stages, *, species: Timed, excluded: Timed, charge: Timed, other_charge: Timed, **apart: Timed
+        self,
+        s: Stages,
+        *,
+        species: Timed,
+        excluded: Timed,
+        charge: Timed,
+        other_charge: Timed,
+        **apart: Timed,
     ) -> dict[str, Timed]:
         config, point = self._config, self._config.precision.position_fraction
         charged = s.register(charge.now.any() & other_charge.now.any(), name="charged")
@@ -82,14 +89,20 @@ class TabulatedPipeline(Pipeline):
         inside = s.register(near.now & (pair.inside.now | coulomb.inside.now) & ~excluded.now, name="inside")
         s.advance()
 
-        too_close = s.register(has_pair.now & pair.close.now | has_coulomb.now & coulomb.close.now, name="too_close")
+        too_close = s.register(
+            has_pair.now & pair.close.now | has_coulomb.now & coulomb.close.now, name="too_close"
+        )
         s.advance()
 
-        pair_counts, coulomb_counts = (s.register(each.now & ~too_close.now) for each in (has_pair, has_coulomb))
+        pair_counts, coulomb_counts = (
+            s.register(each.now & ~too_close.now) for each in (has_pair, has_coulomb)
+        )
         weighted = _weighted(s, coulomb.values, charge, other_charge)
         factor, energy = _fixed_point(s, pair.values, pair_counts, guard=0)
         coulomb_factor, coulomb_energy = _fixed_point(s, weighted, coulomb_counts, guard=WEIGHT_GUARD)
-        forces = _forces(s, s.total([factor, coulomb_factor], "factor"), distances, config.precision.force_bits)
+        forces = _forces(
+            s, s.total([factor, coulomb_factor], "factor"), distances, config.precision.force_bits
+        )
         force = Cat(*(each.now for each in forces), too_close.now)
         tally = Cat(energy.now, inside.now, too_close.now, coulomb_energy.now)
         return {
@@ -108,7 +121,9 @@ def _crossed(s: Stages, distances: Sequence[Distance], point: int) -> Timed:
 def _look_up(s: Stages, tables: Tables, table: Timed, place: Place) -> _Term:
     inside, close = tables.limits(table, place.square)
     row, share = tables.row(table, place)
-    words = [tables.read(part, 2**tables.row_bits, ROW.size, row.now, "rows") for part in (FORCE_PART, ENERGY_PART)]
+    words = [
+        tables.read(part, 2**tables.row_bits, ROW.size, row.now, "rows") for part in (FORCE_PART, ENERGY_PART)
+    ]
     return _Term(inside, close, [parabola(s, word, share) for word in words])
 
 

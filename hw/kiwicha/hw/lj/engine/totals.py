@@ -108,7 +108,9 @@ class Totals(wiring.Component):
         """Where the axes come in turn, their three sums circle through one adder."""
         moments, turns = [unit.o.p[name] for unit in units], 3 // self._config.axes_out
         signs = [moment[-1] for moment in moments]
-        return self._accumulated(m, moments, self._total.width, turns=turns, valid=units[0].o.valid, carries=signs)
+        return self._accumulated(
+            m, moments, self._total.width, turns=turns, valid=units[0].o.valid, carries=signs
+        )
 
     def _accumulated(
         self, m: Module, terms: list[Value], bits: int, *, turns: int = 1, valid: Any = 1, carries: Any = (0,)

@@ -121,7 +121,12 @@ class Tables:
         """A word of the memory for one part."""
         given = self._writes
         chosen = given.valid & (given.p.part == self._first_part + part)
-        return self._s.ram(depth, write=(chosen, given.p.index, given.p.word[:bits]), read=address, name=f"{name}_{self._first_part + part}")
+        return self._s.ram(
+            depth,
+            write=(chosen, given.p.index, given.p.word[:bits]),
+            read=address,
+            name=f"{name}_{self._first_part + part}",
+        )
 
     def limits(self, table: Timed, square: Timed) -> tuple[Timed, Timed]:
         """Whether r is below the table's cutoff, and whether it is below its floor."""

@@ -7,12 +7,12 @@ from amaranth import Shape
 from amaranth.lib import data
 
 from kiwicha.hw.lj.engine import config, fixed_point, powers, tabulated
-from kiwicha.hw.lj.engine import registers as engine_registers
-from kiwicha.hw.lj.table import lookup
 from kiwicha.hw.lj.engine import layout as engine
+from kiwicha.hw.lj.engine import registers as engine_registers
 from kiwicha.hw.lj.md import layout as md
 from kiwicha.hw.lj.md import registers
 from kiwicha.hw.lj.table import layout as table
+from kiwicha.hw.lj.table import lookup
 
 _RECORDS = {
     "COMMAND": engine.COMMAND,

@@ -68,7 +68,13 @@ class NativeCurves:
         name = ffi.new("char[]", str(curve).encode("ascii", "replace"))
         # C knows a curve by its addresses, and a callback's may be used again.
         context = ffi.cast("void *", next(_serial_numbers))
-        return {"cutoff": curve.cutoff, "inner": curve.inner, "function": function, "context": context, "name": name}
+        return {
+            "cutoff": curve.cutoff,
+            "inner": curve.inner,
+            "function": function,
+            "context": context,
+            "name": name,
+        }
 
     def check(self) -> None:
         """Raise what a curve raised."""

@@ -111,7 +111,14 @@ def _in_units(grid: EngineGrid, sums: Sums, pairs: Any) -> Forces:
         virial[a, b] = virial[b, a] = moment * units.length_unit * units.force_unit
     energy, coulomb = energy * units.energy_unit, coulomb * units.energy_unit
     forces = sums.forces * units.force_unit
-    return Forces(energy + coulomb, forces, virial, pairs, sums.cycles, coulomb_energy=coulomb)
+    return Forces(
+        energy + coulomb,
+        forces,
+        virial,
+        pairs,
+        sums.cycles,
+        **({"coulomb_energy": coulomb} if coulomb else {}),
+    )
 
 
 def _count_pairs(config: EngineConfig, grid: EngineGrid, bonds: NDArray[np.int64]) -> int:

@@ -117,7 +117,9 @@ def tabulated_terms(
     point = config.precision.position_fraction
     size, rest, near, square = sizes_of(apart, point, tabulated.FINE_TOP_BITS)
     tables = table, excluded.astype(np.int64)
-    (pair_inside, pair_close), (coulomb_inside, coulomb_close) = map(Words.limits, words, tables, [square] * 2)
+    (pair_inside, pair_close), (coulomb_inside, coulomb_close) = map(
+        Words.limits, words, tables, [square] * 2
+    )
     has_pair, has_coulomb = near & pair_inside & ~excluded, near & coulomb_inside & (charges != 0)
     too_close = has_pair & pair_close | has_coulomb & coulomb_close
     pair_row, coulomb_row = map(Words.row, words, tables, [square] * 2)
@@ -132,7 +134,9 @@ def tabulated_terms(
         return (weighted << exponent >> WEIGHT_GUARD) * (has_coulomb & ~too_close)
 
     factor = pair_term(False) + coulomb_term(False)
-    high, low = divmod(round_half_up(np.where(factor < 0, ~factor, factor), tabulated.FACTOR_FRACTION), 2**LIMB)
+    high, low = divmod(
+        round_half_up(np.where(factor < 0, ~factor, factor), tabulated.FACTOR_FRACTION), 2**LIMB
+    )
     rest_bits = point - SIZE_BITS
     small = (low * size >> LIMB - rest_bits) + high * rest
     magnitude = round_half_up(high * size + (small >> rest_bits), 1)

@@ -42,7 +42,11 @@ class Tabulator:
         count, grid = len(system.kinds), self._grid
         if grid is None or len(grid.species) != count:
             made = native.new("lj_grid")
-            arrays = np.empty((count, 3), np.int64), np.empty(count, np.uint8), native.view(made.lattice).reshape(3, 3)
+            arrays = (
+                np.empty((count, 3), np.int64),
+                np.empty(count, np.uint8),
+                native.view(made.lattice).reshape(3, 3),
+            )
             grid = self._grid = EngineGrid(*arrays, {}, made, native.new("lj_potential"), self._tables)
         given, positions = self._system(system), np.ascontiguousarray(system.atoms.positions, float)
         given.positions, given.cell = pointer(positions), system.atoms.cell.array.tolist()
@@ -93,7 +97,10 @@ class Tabulator:
             members["coulomb"] = self._native("coulomb", [system.coulomb])
             if system.excluded_coulomb is not None:
                 members["excluded_coulomb"] = self._native("excluded", [system.excluded_coulomb])
-        self._parts, self._given = parts, native.new_system(system.atoms, kinds, table, system.shift, **members)
+        self._parts, self._given = (
+            parts,
+            native.new_system(system.atoms, kinds, table, system.shift, **members),
+        )
         return self._given
 
     def _native(self, role: str, curves: list[Curve | None], cutoffs: list[float] | None = None) -> Any:
@@ -139,9 +146,14 @@ class TableReference:
     def _terms(self, pairs: PairList, excluded: bool) -> Terms:
         first, second, vectors = pairs
         species = self._grid.species.astype(np.int64)
-        table, charges = species[first] * self._config.species + species[second], self._charges[first] * self._charges[second]
+        table, charges = (
+            species[first] * self._config.species + species[second],
+            self._charges[first] * self._charges[second],
+        )
         apart = np.ascontiguousarray(vectors.T)
-        return tabulated_terms(self._config, self._words, apart, table, charges, np.full(len(first), excluded))
+        return tabulated_terms(
+            self._config, self._words, apart, table, charges, np.full(len(first), excluded)
+        )
 
 
 def fitting_config(config: EngineConfig, system: System) -> EngineConfig:
@@ -149,7 +161,9 @@ def fitting_config(config: EngineConfig, system: System) -> EngineConfig:
     if not len(system.kinds):
         return config
     species = len(system.table.merged(system.kinds)[1].cutoff)
-    config = dataclasses.replace(config, species=max(config.species, min(32, 1 << (species - 1).bit_length())))
+    config = dataclasses.replace(
+        config, species=max(config.species, min(32, 1 << (species - 1).bit_length()))
+    )
     trial = Tabulator(dataclasses.replace(config, table_rows=MOST_ROWS))
     trial.grid(system)
     rows = min(MOST_ROWS, 1 << (trial.rows_wanted - 1).bit_length())
