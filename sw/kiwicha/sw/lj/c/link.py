@@ -5,6 +5,7 @@ from typing import Any
 
 from kiwicha.hw.bus import RegisterTable
 
+from ...c.native import Callbacks
 from ...device import CoreError, Device, Registers, memory_base
 from . import native
 
@@ -15,7 +16,7 @@ class Link:
     def __init__(self, device: Device, table: RegisterTable) -> None:
         ffi = native.ffi()
         self._device, self._table = device, table
-        self._raised: list[BaseException] = []
+        self._callbacks = Callbacks(ffi, native.library())
 
         def read_register(offset: int, value: Any) -> None:
             value[0] = device.read_register(offset)
@@ -41,26 +42,19 @@ class Link:
 
     def callback(self, kind: str, member: str, action: Callable[..., Any]) -> Any:
         """For a member of `kiwicha_KIND`. No exception can pass through C, so `check` raises it later."""
-        ffi, raised = native.ffi(), self._raised
 
-        def call(_context: Any, *arguments: Any) -> int:
+        def call(*arguments: Any) -> None:
+            """What a user's function returns is no status."""
             action(*arguments)
-            return 0
 
-        return ffi.callback(
-            dict(ffi.typeof(f"kiwicha_{kind}").fields)[member].type,
-            call,
-            error=native.library().KIWICHA_TRANSPORT_ERROR,
-            onerror=lambda _type, error, traceback: raised.append(error.with_traceback(traceback)),
-        )
+        return self._callbacks.member(kind, member, call)
 
     def flags(self, report: Any) -> tuple[str, ...]:
         return tuple(name for name, raised in self._table["errors"].unpack(report.errors).items() if raised)
 
     def check(self, status: int, report: Any = None) -> None:
         library = native.library()
-        if self._raised:
-            raise self._raised.pop()
+        self._callbacks.reraise()
         if status == library.KIWICHA_WRONG_CORE:
             # This refuses it too, and says how it differs.
             Registers(self._device, self._table)

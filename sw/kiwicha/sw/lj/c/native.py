@@ -4,14 +4,8 @@ cffi takes the structures and functions from the library's own headers.
 """
 
 import functools
-import os
-import runpy
-import shlex
-import subprocess
-from pathlib import Path
 from typing import Any
 
-import cffi
 import numpy as np
 from ase import Atoms
 from numpy.typing import DTypeLike, NDArray
@@ -19,45 +13,13 @@ from numpy.typing import DTypeLike, NDArray
 from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import EngineConfig, MdConfig
 from kiwicha.hw.lj.engine.layout import PARAMETERS
-from kiwicha.sim.cache import cached
 
+from ...c.native import load
 from ...c.sources import transport_files
 from ..neighbours import AtomsError
 from ..potential import PairTable
 from .engine import engine_files, format_fields, sources
 from .md import md_files
-
-
-def _compile(folder: Path, *arguments: Any) -> str:
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    try:
-        command = [*compiler, "-std=c99", *arguments]
-        return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
-    except FileNotFoundError:
-        raise OSError(f"{compiler[0]} is missing; install a C compiler, or name one in CC") from None
-    except subprocess.CalledProcessError as error:
-        raise OSError(f"{compiler[0]} could not build the library: {error.stderr[-2000:]}") from None
-
-
-def _build(files: dict[str, bytes], folder: Path) -> None:
-    from pycparser import c_ast, c_generator, c_parser
-
-    # cffi knows the standard types, and needs only their names to be parsed.
-    standard = "typedef int size_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t;"
-    for name, content in (files | {"none/stddef.h": b"", "none/stdint.h": b""}).items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_bytes(content)
-    # A fused multiply-add would round differently from machine to machine.
-    options = ["-O3", "-ffp-contract=off", "-shared", "-fPIC", "-o", "library.so"]
-    _compile(folder, *options, *(name for name in files if name.endswith(".c")), "-lm")
-
-    headers = _compile(folder, "-E", "-P", "-nostdinc", "-Inone", "kiwicha_lj_python.h")
-    nodes = c_parser.CParser().parse(standard + headers).ext[standard.count(",") + 1 :]
-    declared = c_ast.FileAST([node for node in nodes if not isinstance(node, c_ast.FuncDef)])
-    builder = cffi.FFI()
-    builder.cdef(c_generator.CGenerator().visit(declared))
-    builder.set_source("declarations", None)  # pyright: ignore[reportArgumentType]
-    builder.compile(str(folder))
 
 
 @functools.cache
@@ -66,9 +28,7 @@ def _loaded() -> tuple[Any, Any]:
     files = transport_files() | engine_files(EngineConfig()) | md_files(MdConfig())
     files |= sources("_bonds.c", "_python.h")
     del files["kiwicha_virtual.c"]
-    folder = cached("lj-library", (files, cffi.__version__), functools.partial(_build, files))
-    types = runpy.run_path(str(folder / "declarations.py"))["ffi"]
-    return types, types.dlopen(str(folder / "library.so"))
+    return load(files, "kiwicha_lj_python.h")
 
 
 def ffi() -> Any:

@@ -30,7 +30,7 @@ class Terms(NamedTuple):
 
 def pair_terms(config: EngineConfig, apart: Array, words: Mapping[str, Array]) -> Terms:
     """`apart` is 3 x pairs, in steps of the grid. `words` has the parameters of each pair, or of all."""
-    inside, too_close, energy, force = (_fixed if config.format == "fixed" else _floating)(
+    inside, too_close, energy, force, _ = (_fixed if config.format == "fixed" else _floating)(
         config, apart, words
     )
     counts = inside & ~too_close

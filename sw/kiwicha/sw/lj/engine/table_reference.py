@@ -113,7 +113,7 @@ def table_terms(
 def tabulated_terms(
     config: EngineConfig, words: Sequence[Words], apart: Array, table: Array, charges: Array, excluded: Array
 ) -> Terms:
-    """The results of the engine's pipeline, from its two sets of tables. `charges` are each pair's product."""
+    """The results of the engine's pipeline, from its two sets of tables. `charges` are their products."""
     point = config.precision.position_fraction
     size, rest, near, square = sizes_of(apart, point, tabulated.FINE_TOP_BITS)
     tables = table, excluded.astype(np.int64)

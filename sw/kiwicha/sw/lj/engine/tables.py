@@ -1,4 +1,4 @@
-"""A configuration in the engine's format `table`. The C library fits, encodes and judges; this keeps its state."""
+"""A configuration in the engine's format `table`. The C library does the work, and this keeps its state."""
 
 import dataclasses
 import functools
@@ -56,7 +56,7 @@ class Tabulator:
         return grid
 
     def settled(self, grid: EngineGrid, sum_up: Callable[[], Sums]) -> Sums:
-        """The sums in a unit that suits them, which may take more than one try. Refuses atoms that are too close."""
+        """The sums in a unit that suits them, which may take several tries. Refuses atoms too close."""
         cycles = 0
         while True:
             sums = sum_up()
