@@ -70,7 +70,7 @@ def test_the_docs_core_on_ethernet_has_its_clocks_and_keeps_its_key_private(tmp_
 
     key = find_key("192.0.2.2", 19287)
     words = [key[at : at + 4][::-1].hex() for at in range(0, 16, 4)]
-    assert files["_key.init"].split()[:4] == words
+    assert files["_key.init"].split()[:5] == [*words, "c0000202"]
     assert stat.S_IMODE((tmp_path / "gateware").stat().st_mode) == 0o700
     for folder in tmp_path, *cache_folder().glob("verilog-*"):
         holders = [
@@ -124,7 +124,7 @@ def test_a_zynq_is_sent_to_the_linux_page(name, processor):
 
 def test_the_ecpix_5_has_the_lamps_and_buttons_of_its_serial_bitstream(tmp_path):
     files, board = (
-        build(board_soc(ToyCore(ToyConfig()), ip="192.0.2.2", clock_mhz=90), tmp_path),
+        build(board_soc(ToyCore(ToyConfig()), clock_mhz=90), tmp_path),
         BOARDS["ecpix5"],
     )
     ports = {pin: port for port, pin in re.findall(r'LOCATE COMP "(\S+)" SITE "(\w+)"', files[".lpf"])}

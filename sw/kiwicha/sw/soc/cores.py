@@ -9,7 +9,7 @@ from litex.gen import LiteXModule
 from litex.soc.integration.soc import SoCRegion
 from litex.soc.interconnect import axi
 from litex.soc.interconnect.csr import CSRStorage
-from migen import If, Signal
+from migen import Cat, Constant, If, Signal
 from migen.genlib.cdc import MultiReg
 
 from kiwicha.hw.config import InputError
@@ -19,9 +19,9 @@ from kiwicha.hw.link.protocol import DEFAULT_PORT, MemoryState
 from kiwicha.hw.soc import MemoryPort
 
 from ..flow.verilog import module_name
+from . import settings
 from .clocks import ClockConstraints
 from .instance import Emitted
-from .key import add_key_memory, fill_when_built
 from .udp_stack import udp_stack
 from .wiring import join_memory, join_network, open_memory
 
@@ -151,10 +151,11 @@ def add_udp_core(
     Building the SoC puts this user's key for the address into it, and makes the folder of its gateware
     private. The link is not encrypted.
     """
+    address = check_address(ip)
     block = add_udp_system(
-        soc, core, phy, ip=ip, port=port, name=name, clock_domain=clock_domain, clock_mhz=clock_mhz
+        soc, core, phy, port=port, name=name, clock_domain=clock_domain, clock_mhz=clock_mhz
     )
-    fill_when_built(soc.platform, add_key_memory(block, clock_domain), ip, port)
+    settings.fill_when_built(soc.platform, settings.add_memory(block, clock_domain), ip, address, port)
     return block
 
 
@@ -163,15 +164,14 @@ def add_udp_system(
     core: Core,
     phy: Any,
     *,
-    ip: str,
     clock_domain: str,
     clock_mhz: float | None,
     port: int = DEFAULT_PORT,
     name: str | None = None,
     starts_clear: bool = False,
 ) -> Any:
-    """All of `add_udp_core` but the key, whose ports the caller drives."""
-    name, address = _check_name(soc, core, name), check_address(ip)
+    """All of `add_udp_core` but the key and the address, which the caller gives as its `setting`."""
+    name = _check_name(soc, core, name)
     if not 0 < port < 1 << 16:
         raise InputError(f"a UDP port is from 1 to 65535, not {port}")
     if clock_mhz is None and clock_domain != "sys":
@@ -189,7 +189,8 @@ def add_udp_system(
     if memory:
         join_memory(block, *memory, clock_domain)
 
-    mac = 0x024B << 32 | address
+    address = settings.read_settings(block, clock_domain)
+    mac = Cat(address, Constant(0x024B, 16))
     block.network, datagrams = udp_stack(phy, mac=mac, ip=address, port=port, clock_hz=soc.sys_clk_freq)
     join_network(block, datagrams, port, clock_domain)
 

@@ -13,8 +13,8 @@ from migen.genlib.resetsync import AsyncResetSynchronizer
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
 
+from . import settings
 from .cores import LEAST_CLOCK_MHZ, add_udp_system
-from .key import add_key_memory
 from .quiet import quiet_litex
 
 SYSTEM_MHZ = 75
@@ -56,10 +56,10 @@ def check_clock(clock_mhz: float) -> None:
             raise InputError(f"the PLL cannot make {clock_mhz:g} MHz; choose a multiple of 5") from None
 
 
-def board_soc(core: Core, *, ip: str, clock_mhz: float) -> Any:
+def board_soc(core: Core, *, clock_mhz: float) -> Any:
     """The smallest processor that can run LiteX's BIOS is there only to train the DRAM.
 
-    The key is a stand-in, for `with_key` to replace.
+    The key and the address are stand-ins, for `with_settings` to replace.
     """
     soc: Any = BaseSoC(
         sys_clk_freq=SYSTEM_MHZ * 1e6,
@@ -91,8 +91,8 @@ def board_soc(core: Core, *, ip: str, clock_mhz: float) -> Any:
     # The board's PHY delays the received clock itself.
     pins = platform.request("eth_clocks"), platform.request("eth")
     soc.ethphy = LiteEthPHYRGMII(*pins, rx_delay=0, with_inband_status=False)
-    block = add_udp_system(soc, core, soc.ethphy, ip=ip, clock_domain="core", clock_mhz=clock_mhz)
-    add_key_memory(block, "core")
+    block = add_udp_system(soc, core, soc.ethphy, clock_domain="core", clock_mhz=clock_mhz)
+    settings.add_memory(block, "core")
 
     # The LEDs are lit by a low level.
     state = block.ports["memory_state"]

@@ -19,7 +19,7 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
 
 from ..device.keys import KEY_BYTES
-from .cores import add_udp_system
+from .cores import add_udp_system, check_address
 from .ecpix5 import SYSTEM_MHZ, check_clock
 from .quiet import quiet_litex
 
@@ -88,9 +88,9 @@ def simulated_soc(core: Core, *, ip: str, memory_bytes: int | None, clock_mhz: f
             getattr(pins, name).name_override = name
         soc.ethphy = _Wire(pins)
         block = add_udp_system(
-            soc, core, soc.ethphy, ip=ip, clock_domain="core", clock_mhz=clock_mhz, starts_clear=True
+            soc, core, soc.ethphy, clock_domain="core", clock_mhz=clock_mhz, starts_clear=True
         )
         key = Signal(8 * KEY_BYTES, name_override="key")
-        words = Array(key[first : first + 32] for first in range(0, len(key), 32))
-        soc.sync.core += block.ports["key_word"].eq(words[block.ports["key_index"]])
+        rows = Array([*(key[first : first + 32] for first in range(0, len(key), 32)), check_address(ip)])
+        soc.sync.core += block.setting.eq(rows[block.setting_row])
         return soc_sources(soc, [*ports, *pins.flatten(), key])

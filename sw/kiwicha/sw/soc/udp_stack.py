@@ -47,7 +47,7 @@ def _find_delimiter_by_bytes(mac: Any, phy: Any) -> None:
         stages.insert(stages.index(phy) + 1, mac.delimiter)
 
 
-def udp_stack(phy: Any, *, mac: int, ip: int, port: int, clock_hz: float) -> tuple[Any, Any]:
+def udp_stack(phy: Any, *, mac: Any, ip: Any, port: int, clock_hz: float) -> tuple[Any, Any]:
     """A module that answers ARP and ping, and LiteEth's streams of its one UDP `port`."""
     m: Any = Module()
     m.submodules.core = LiteEthMACCore(

@@ -1,6 +1,7 @@
-"""The key of a bitstream: where it goes, and where it does not."""
+"""The key and the address of a bitstream: where they go, and where they do not."""
 
 import stat
+import struct
 
 import pytest
 from litex.gen.fhdl.verilog import convert
@@ -13,7 +14,7 @@ from kiwicha.sw.flow import SynthesisReport, find_part
 from kiwicha.sw.flow.ecp5.bitstream import pack
 from kiwicha.sw.flow.ecp5.mapping import map_ecp5
 from kiwicha.sw.flow.ecp5.placement import place_and_route
-from kiwicha.sw.soc import bitstream, key
+from kiwicha.sw.soc import bitstream, settings
 from tests.hw.boards.toy import ToyConfig, ToyCore
 from tests.support import kiwicha
 
@@ -41,14 +42,12 @@ def routed_memory(folder, content):
     block = Module()
     block.clock_domains += (domain := ClockDomain("sys", reset_less=True))
     domain.clk.name_override = "clock"
-    block.ports = {
-        name: Signal(bits, name_override=name) for name, bits in (("key_index", 2), ("key_word", 32))
-    }
-    key.add_key_memory(block, "sys").init = key._rows(content)
-    block.sync += block.ports["key_index"].eq(block.ports["key_index"] + 1)
+    block.setting_row, block.setting = Signal(3, name_override="row"), Signal(32, name_override="setting")
+    settings.add_memory(block, "sys").init = settings._filled(content)
+    block.sync += block.setting_row.eq(block.setting_row + 1)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        convert(block, {domain.clk, *block.ports.values()}, "top", Platform()).write("top.v")
+        convert(block, {domain.clk, block.setting_row, block.setting}, "top", Platform()).write("top.v")
     part = find_part("LFE5U-25F")
     used = map_ecp5(folder, "top", ["top.v"], part, "the key")
     place_and_route(folder, part, used, ["--package", "CABGA381", "--textcfg", "top.config"], 50, 1)
@@ -56,18 +55,22 @@ def routed_memory(folder, content):
 
 
 @pytest.mark.long
-def test_a_key_put_in_after_routing_gives_the_bitstream_of_one_put_in_before(tmp_path):
-    before, after = (routed_memory(tmp_path, content) for content in (KEY, key.STAND_IN))
-    assert pack(key.with_key(after, KEY)) == pack(before) != pack(after)
+def test_settings_put_in_after_routing_give_the_bitstream_of_those_put_in_before(tmp_path):
+    rows = settings.rows(KEY, 0xC0000202)
+    before, after = (routed_memory(tmp_path, content) for content in (rows, settings.STAND_IN))
+    assert pack(settings.with_settings(after, rows)) == pack(before) != pack(after)
     with pytest.raises(OSError, match=r"did not find|ecpbram failed"):
-        key.with_key(before[: before.index(b".bram_init")], KEY)
+        settings.with_settings(before[: before.index(b".bram_init")], rows)
 
 
 @pytest.fixture
-def quick_tools(monkeypatch):
-    """All but LiteX and the tools, whose "bitstream" is the routed text and the key."""
+def quick_tools(monkeypatch, tmp_path):
+    """Lists the routes of stand-in tools, whose "bitstream" is the routed text and the settings."""
+    routes = []
+    monkeypatch.setenv("KIWICHA_CACHE", str(tmp_path / "cache"))
 
     def route(work, *_, **__):
+        routes.append(work)
         (work / "top.config").write_text("routed")
         (work / "nextpnr.log").write_text("log")
         return SynthesisReport(100, 1, 1, 1, 1)
@@ -79,21 +82,33 @@ def quick_tools(monkeypatch):
     monkeypatch.setattr(
         bitstream, "check_timing", lambda *_: dict.fromkeys(("core_clk", "sys_clk", "eth_clocks_rx"), 130)
     )
-    monkeypatch.setattr(bitstream, "with_key", lambda routed, key: routed + key)
+    monkeypatch.setattr(settings, "with_settings", lambda routed, rows: routed + struct.pack("<5I", *rows))
     monkeypatch.setattr(bitstream, "pack", bytes)
+    return routes
 
 
 @pytest.mark.long
-def test_only_the_bitstream_holds_the_key_and_it_is_private(quick_tools, tmp_path):
+def test_one_route_serves_every_address_and_only_the_private_bitstream_holds_the_key(quick_tools, tmp_path):
     path = tmp_path / "toy.bit"
-    for _ in range(2):
+    for last in 13, 13, 14:
+        ip = f"192.0.2.{last}"
         report = bitstream.build_soc_bitstream(
-            ToyCore(ToyConfig()), "ecpix5", path, ip="192.0.2.13", folder=tmp_path / "kept"
+            ToyCore(ToyConfig()), "ecpix5", path, ip=ip, folder=tmp_path / "kept"
         )
-        secret = find_key("192.0.2.13", 19287)
-        assert (path.read_bytes(), stat.S_IMODE(path.stat().st_mode)) == (b"routed" + secret, 0o600)
-        assert report.key_file == str(key_file("192.0.2.13", 19287)) and secret.hex() not in repr(report)
+        secret = find_key(ip, 19287)
+        assert (path.read_bytes(), stat.S_IMODE(path.stat().st_mode)) == (
+            b"routed" + secret + bytes([last, 2, 0, 192]),
+            0o600,
+        )
+        assert report.key_file == str(key_file(ip, 19287)) and secret.hex() not in repr(report)
         assert [file.name for file in (tmp_path / "kept").iterdir()] == ["nextpnr.log"]
+        assert not any(
+            secret in file.read_bytes() for file in (tmp_path / "cache").rglob("*") if file.is_file()
+        )
+    assert len(quick_tools) == 1
+    for other in {"seed": 2}, {"clock_mhz": 100}:
+        bitstream.build_soc_bitstream(ToyCore(ToyConfig()), "ecpix5", path, ip=ip, **other)
+    assert len(quick_tools) == 3
 
 
 @pytest.mark.parametrize("mode", [0o644, 0o640])
