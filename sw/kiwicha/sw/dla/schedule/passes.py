@@ -55,6 +55,8 @@ class Shape:
     """The other operand is the same at every position of a frame."""
     pools_early: bool
     """The PE array may take the pool's maximum."""
+    looped: bool = False
+    """It is a step of a loop, whose other layers hide its first loads and its last stores."""
 
 
 @dataclass(frozen=True)
@@ -237,6 +239,7 @@ class Splitter:
                     per_pixel=geometry.per_pixel,
                     gate=self._gate,
                     pools_early=self._pools_early,
+                    looped=bool(geometry.loop),
                 )
                 first_output = self.first_output + start
                 passes.append(Pass(shape, taps, first_slot, first_output, outputs, last_pixels))

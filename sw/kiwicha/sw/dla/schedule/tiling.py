@@ -415,9 +415,8 @@ class _Model:
             # The next layer can begin early only on a tile that has all its channels well before the end.
             waited_for = (tiles < 2) | (outside & (sets > 1))
             late = np.where(waited_for, round_trip, 0) * self.setting.stored
-            costs.append(
-                Cost(compute + exposed, reads + input_reads + writes + turns, weight_reads, ends + late)
-            )
+            alone = (ends + late) * (not shape.looped)
+            costs.append(Cost(compute + exposed, reads + input_reads + writes + turns, weight_reads, alone))
         return costs
 
 
