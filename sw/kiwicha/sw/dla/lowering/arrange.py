@@ -1,6 +1,7 @@
 """Layers that only move values, for the views that the core cannot read in place."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -11,23 +12,49 @@ import numpy as np
 from ...net.ops import places
 from ..network import Array, Axis, Geometry
 from .builder import Builder
+from .moves import own_channel_axis, with_channels
 from .values import Image, UnsupportedError, Value, as_image
 
 MOST_BOXES = 256
-_LARGEST_SELECTION = 1 << 22
+_LARGEST_SELECTION, _QUICK_SELECTION = 1 << 22, 1 << 12
+"""Weights of a layer that only chooses values. With more than the second, a move is quicker."""
+
+
+def image_in_place(b: Builder, value: Value, channel_axis: int | None = None) -> Image | None:
+    assert isinstance(value.source, int)
+    rank = len(value.shape)
+    for axis in (min(1, rank - 1), *reversed(range(rank)), None) if channel_axis is None else (channel_axis,):
+        if rank and (image := as_image(value.index, value.source, b.tensors[value.source], axis)):
+            return image
+    return None
 
 
 def image_of(b: Builder, value: Value, channel_axis: int | None = None) -> Image:
     """The value as an image with these channels (by default, any), moving it first if need be."""
     value = b.on_core(value, channel_axis)
     assert isinstance(value.source, int)
-    rank = len(value.shape)
-    for axis in (min(1, rank - 1), *reversed(range(rank)), None) if channel_axis is None else (channel_axis,):
-        if rank and (image := as_image(value.index, value.source, b.tensors[value.source], axis)):
-            return image
-    if image := rearranged(b, value, channel_axis, (_reorder_dense, from_depth, _to_depth, _select)):
+    if image := image_in_place(b, value, channel_axis):
+        return image
+    small = value.index.size * math.prod(b.tensors[value.source]) <= _QUICK_SELECTION
+    ways = (_reorder_dense, from_depth, _to_depth, *[_select] * small)
+    image = rearranged(b, value, channel_axis, ways) or _moved(b, value, channel_axis)
+    if image := image or rearranged(b, value, channel_axis, [_select]):
         return image
     raise UnsupportedError("its input has too many axes, or is reshaped so that channels and pixels mix")
+
+
+def _moved(b: Builder, value: Value, channel_axis: int | None) -> Image | None:
+    if not value.shape:
+        return None
+    axis = own_channel_axis(b, value) if channel_axis is None else channel_axis
+    if sum(size > 1 for size in np.delete(value.shape, axis)) > 3:
+        return None
+    try:
+        moved = with_channels(b, value, axis)
+    except UnsupportedError:
+        return None
+    assert isinstance(moved.source, int)
+    return as_image(moved.index, moved.source, b.tensors[moved.source], axis)
 
 
 def rearranged(b: Builder, value: Value, channel_axis: int | None, ways: Sequence[Any]) -> Image | None:
@@ -49,13 +76,14 @@ def whole(b: Builder, value: Value, channel_axis: int | None = None) -> Value:
     value = b.on_core(value, channel_axis)
     if b.is_whole(value):
         return value
-    image = image_of(b, value)
+    try:
+        image = image_of(b, value)
+    except UnsupportedError:
+        # It need be no image, so it may have any number of axes.
+        return with_channels(b, value, own_channel_axis(b, value))
+    if image.tensor != value.source and b.writers[image.tensor][0].geometry.product:
+        return b.in_place(image, grid=value.grid, sole=True)
     return b.result(image, b.copy(image).geometry.target, grid=value.grid)
-
-
-def is_gapless(b: Builder, tensor: int) -> bool:
-    """Whether a layer can add or multiply it: a concatenation may have gaps between its pieces in memory."""
-    return not any(layer.geometry.target_channel for layer in b.writers[tensor])
 
 
 def _reorder_dense(b: Builder, value: Value, wanted: Array) -> int | None:
@@ -68,6 +96,8 @@ def _reorder_dense(b: Builder, value: Value, wanted: Array) -> int | None:
     if (
         any(axis != Axis() for axis in geometry.axes)
         or len(geometry.channels) > 1
+        or geometry.product
+        or geometry.channel_pool > 1
         or geometry.other is not None
     ):
         return None
@@ -164,6 +194,11 @@ def take(b: Builder, value: Value, maps: dict[int, Array], fill: float = 0.0) ->
     }
     if not maps:
         return value
+    if isinstance(value.source, int) and not (b.is_exact or image_in_place(b, value)):
+        # What only picks among the values stays a view, for its readers to make of it what they need.
+        if all(entries.min() >= 0 and len(np.unique(entries)) == len(entries) for entries in maps.values()):
+            index = functools.reduce(lambda index, axis: index.take(maps[axis], axis), maps, value.index)
+            return dataclasses.replace(value, index=index, sole=False)
     image = image_of(b, value)
     picked = maps.pop(image.axes.index(3), None) if 3 in image.axes else None
     picked = np.arange(len(image.channels)) if picked is None else picked

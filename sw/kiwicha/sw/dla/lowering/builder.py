@@ -2,24 +2,45 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from kiwicha.hw.dla import DlaConfig
+
 from ...net import ops
 from ...net.net import Net
 from ...net.ops import places
-from ..network import Array, Axis, Feed, Geometry
+from ...net.quantize.ranges import Range
+from ..network import Array, Axis, Feed, Geometry, Matrices
 from .float_layer import FloatLayer
+from .gathering import GatheredProduct
 from .values import Image, UnsupportedError, Value
 
 
+@dataclass(frozen=True)
+class Shares:
+    """A Softmax's `tensor`, which is that of `unscaled` times each row's value in `scales`."""
+
+    tensor: int
+    unscaled: int
+    scales: int
+    sum_to_one: bool
+
+
 class Builder:
-    def __init__(self, net: Net, bits: int, careful: Collection[str], wide: Collection[str]) -> None:
+    def __init__(
+        self,
+        net: Net,
+        config: DlaConfig,
+        careful: Collection[str],
+        wide: Collection[str],
+        seen: Mapping[str, Range],
+    ) -> None:
         self.net, self.shapes, self.constants = net, dict(net.shapes), dict(net.constants)
-        self.bits = bits
-        """Of an activation."""
+        self.config, self.bits = config, config.activation_bits
         self.values: dict[str, Value] = {}
         self.scaled: dict[str, tuple[Value, ops.Affine]] = {}
         """Real tensors that the host can make exactly, from a whole one."""
@@ -27,11 +48,19 @@ class Builder:
         self.writers: list[list[FloatLayer]] = []
         self.steps: list[Any] = []
         self.joins: dict[int, str] = {}
-        self.norms: dict[str, FloatLayer] = {}
+        self.norms: dict[str, tuple[FloatLayer, FloatLayer]] = {}
         self.careful = careful
         """The norms that take two passes."""
         self.wide = wide
-        """The convolutions and dense layers whose weights get two bytes."""
+        """The convolutions, dense layers and products whose weights get two bytes."""
+        self._seen = seen
+        self.probes: dict[str, FloatLayer] = {}
+        """The layers whose ranges it would like to have seen."""
+        self.shares: dict[str, Shares] = {}
+        self.split: set[int] = set()
+        """Tensors in which the heads of a product's operand start."""
+        self.operands: dict[tuple, int] = {}
+        """Tensors that were arranged to be added or multiplied, and can be again."""
         self.op: ops.Op
         """The one being lowered."""
         self._feeds: dict[tuple, int] = {}
@@ -41,9 +70,16 @@ class Builder:
 
     def input(self, at: int = 0) -> Value:
         """The operation's input `at`, as real numbers."""
-        name = self.op.inputs[at]
+        return self._real(self.op.inputs[at])
+
+    def picked(self, name: str, index: Array) -> Value:
+        """These places of one of the operation's inputs. They may repeat."""
+        value = self._real(name)
+        return dataclasses.replace(value, index=value.index.ravel()[index])
+
+    def _real(self, name: str) -> Value:
         value = self.value(name)
-        if self.net.dtypes[name].kind != "f" and value.grid is None:
+        if self.net.dtypes[name].kind not in "fb" and value.grid is None:
             raise UnsupportedError(f"its input {name!r} is of type {self.net.dtypes[name]}")
         if not value.index.size:
             raise UnsupportedError(f"its input {name!r} is empty")
@@ -76,6 +112,37 @@ class Builder:
     def is_exact(self) -> bool:
         """Whether the operation takes and gives a quantised model's whole numbers."""
         return all(name in self.net.whole for name in (self.op.output, *self.op.inputs))
+
+    def probe(self, layer: FloatLayer, role: str) -> Range | None:
+        """The range of the layer's results. If it is not known yet, lowering will begin again with it."""
+        if (key := f"{self.op.output}:{role}") not in self._seen:
+            self.probes[key] = layer
+        return self._seen.get(key)
+
+    def writer(self, value: Value) -> FloatLayer:
+        """Of a value that one layer makes."""
+        assert isinstance(value.source, int)
+        return self.writers[value.source][0]
+
+    def has_low_bytes(self, layer: FloatLayer) -> bool:
+        """Whether what it adds is only the rest of its own sums."""
+        other = layer.geometry.other
+        return other is not None and any(each.completes is layer for each in self.writers[other])
+
+    def follows_a_norm(self, tensor: int) -> bool:
+        """Whether a norm makes the tensor, or the source of the layers that make it."""
+
+        def is_normalised(tensor: int) -> bool:
+            return any(layer.in_norm for layer in self.writers[tensor])
+
+        sources = [layer.geometry.source for layer in self.writers[tensor]]
+        return is_normalised(tensor) or (bool(sources) and all(map(is_normalised, sources)))
+
+    def is_gapless(self, tensor: int) -> bool:
+        """Whether its channels lie side by side in memory. Each piece or head starts on a word."""
+        geometries = [layer.geometry for layer in self.writers[tensor]]
+        heads = any(each.product and each.product.target.starts[:, 1].any() for each in geometries)
+        return not (heads or tensor in self.split or any(each.target_channel for each in geometries))
 
     def is_wide(self, tensor: int) -> bool:
         """Whether its whole numbers may not fit an activation."""
@@ -112,6 +179,18 @@ class Builder:
         weights = weights.astype(np.float32, copy=False)
         names = [self.label], [self.op.output]
         return self.add(FloatLayer(self.op.name, geometry, weights, bias, macs, *names, whole=self.is_exact))
+
+    def product(self, geometry: Geometry, macs: int = 0) -> FloatLayer:
+        """A layer that multiplies or moves matrices."""
+        assert geometry.product
+        return self.layer(
+            geometry, np.ones((geometry.product.heads * geometry.product.columns, 1, 1, 1, 1)), 0, macs
+        )
+
+    def copy_of(self, tensor: int, axes: Any = None) -> FloatLayer:
+        """A layer that passes all of a tensor's channels on."""
+        *sizes, channels = self.tensors[tensor]
+        return self.copy(Image(tensor, tuple(sizes), np.arange(channels), ()), axes=axes)
 
     def copy(self, image: Image, target: int | None = None, axes: Any = None, **geometry: Any) -> FloatLayer:
         """A layer that passes the image's channels on, by default unmoved and into a new tensor."""
@@ -157,7 +236,7 @@ class Builder:
         """The last, if the operations that follow treat it as such, or else ONNX's usual one."""
         op: ops.Op | None = self.op
         while op is not None and not isinstance(op, ops.Conv) and len(self.shapes[op.output]) == rank:
-            if isinstance(op, ops.Dense | ops.MatMul):
+            if isinstance(op, ops.Dense | ops.MatMul | GatheredProduct):
                 return rank - 1
             if isinstance(op, ops.Transpose) and rank > 1:
                 return op.order[1]
@@ -183,13 +262,22 @@ class Builder:
             layer.appended.append(self.op.output)
             return Value(value.source, value.index, sole=True)
         assert isinstance(value.source, int)
-        *sizes, channels = self.tensors[value.source]
-        layer = self.copy(Image(value.source, tuple(sizes), np.arange(channels), ()))
+        layer = self.copy_of(value.source)
         result = Value(layer.geometry.target, value.index, sole=True)
         if not fuse(layer, result):
             raise UnsupportedError("its constant differs within a channel")
         layer.appended.append(self.op.output)
         return result
+
+    def fuse_combine(self, layer: FloatLayer, how: str, other: int, gain: float = 1) -> bool:
+        """`other` has the shape of the layer's target, or one pixel, or one channel."""
+        shape, own, product = self.tensors[other], self.tensors[layer.geometry.target], layer.geometry.product
+        per_pixel, matrices = shape[3] < own[3], None
+        # Heads inside a pixel would leave gaps in `other` too.
+        if product and (per_pixel or self.is_gapless(layer.geometry.target)):
+            moves_on = shape[:3] == own[:3]
+            matrices = Matrices(product.target.starts * [moves_on, 0], product.target.step * moves_on)
+        return layer.fuse_combine(how, other, gain, per_pixel=per_pixel, matrices=matrices)
 
     def move_to_end(self, layer: FloatLayer) -> None:
         self.steps.remove(layer)

@@ -10,10 +10,15 @@ import numpy as np
 
 from kiwicha.hw.dla.xbar import Primitive
 
-from ..network import Array, Geometry, Grid, Layer
+from ..network import Array, Geometry, Grid, Layer, Matrices
 from .staircase import Staircase
 
 Function = Callable[[Array], Array]
+
+
+def head_channels(matrices: Matrices, columns: int) -> Array:
+    """The tensor's channel for each column of one head after another."""
+    return (matrices.starts[:, 1:] + np.arange(columns)).ravel()
 
 
 @dataclass(frozen=True)
@@ -41,8 +46,9 @@ class PlugIn:
 
 @dataclass(eq=False)
 class FloatLayer:
-    """Convolution and bias, then ReLU, add or multiply, two slopes and offset, clip, function, pool.
+    """Convolution and bias, then ReLU, add, multiply or square, two slopes and offset, clip, function, pool.
 
+    A product or move of matrices has one positive weight for each output, which is a gain on its sums.
     Each `fuse_` method appends an operator and returns True, or returns False and changes nothing.
     """
 
@@ -73,6 +79,12 @@ class FloatLayer:
     grid: Grid | None = None
     in_norm: bool = False
     room: Room | None = None
+    one_scale: bool = False
+    """Calibration says little of any one of its channels, so none gets a finer scale."""
+    spans_clip: bool = False
+    """Its values may reach the bounds of its clip, whatever calibration saw."""
+    grows: bool = False
+    """It multiplies two tensors that both grow with the frame."""
     power: float = 0
     """If not 0, `function` raises its input to this."""
     completes: "FloatLayer | None" = None
@@ -112,6 +124,26 @@ class FloatLayer:
             copy.plug_in = dataclasses.replace(self.plug_in, constants=constants)
         return copy
 
+    def target_channels(self, count: int) -> Array:
+        """The channel of each output, in a target that has so many."""
+        if product := self.geometry.product:
+            return head_channels(product.target, product.columns)
+        return (self.geometry.target_channel + np.arange(len(self.weights))) % count
+
+    @property
+    def multiplies(self) -> bool:
+        return self.combine in ("multiply", "square")
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it does nothing after its sums, but maybe an add."""
+        return self._before_slopes and not (self.relu or self.multiplies or self.whole or self.room)
+
+    @property
+    def takes_affine(self) -> bool:
+        """Whether `fuse_affine` takes any gains and shifts."""
+        return self._before_clip and not self.whole
+
     @property
     def has_slopes(self) -> bool:
         return bool((self.positive != 1).any() or (self.negative != 1).any() or self.offset.any())
@@ -123,7 +155,7 @@ class FloatLayer:
     @property
     def bias_reaches_slopes(self) -> bool:
         """Whether a change of the bias moves the values at the slopes by as much."""
-        return self.combine != "multiply" and not (self.relu and self.combine)
+        return not self.multiplies and not (self.relu and self.combine)
 
     @property
     def _closed(self) -> bool:
@@ -138,7 +170,8 @@ class FloatLayer:
         return self._before_clip and not self.has_slopes
 
     def fuse_affine(self, gain: Array, shift: Array) -> bool:
-        if self._before_slopes and not self.relu and (self.combine != "multiply" or not shift.any()):
+        in_sums = not (self.relu or self.combine == "square" or (self.multiplies and shift.any()))
+        if self._before_slopes and in_sums and (not self.geometry.product or (gain > 0).all()):
             self.weights = self.weights * gain.astype(np.float32).reshape(-1, 1, 1, 1, 1)
             self.bias, self.other_gain = self.bias * gain + shift, self.other_gain * gain
             return True
@@ -182,15 +215,26 @@ class FloatLayer:
         self.function = function if inner is None else lambda values: function(inner(values))
         return True
 
-    def fuse_combine(self, combine: str, other: int, gain: float = 1) -> bool:
-        if not self._before_slopes or self.combine or self.geometry.flat:
+    def fuse_combine(
+        self,
+        combine: str,
+        other: int | None,
+        gain: float = 1,
+        *,
+        per_pixel: bool = False,
+        matrices: Matrices | None = None,
+    ) -> bool:
+        """A square has no `other`. A product needs the `matrices` of it."""
+        geometry = self.geometry
+        if not self._before_slopes or self.combine or geometry.flat or (geometry.product and not matrices):
             return False
         self.combine, self.other_gain = combine, np.full(len(self.weights), gain)
-        self.geometry = dataclasses.replace(self.geometry, other=other)
+        product = geometry.product and dataclasses.replace(geometry.product, other=matrices)
+        self.geometry = dataclasses.replace(geometry, other=other, per_pixel=per_pixel, product=product)
         return True
 
     def fuse_plug_in(self, plug_in: PlugIn, other: int | None) -> bool:
-        if self._closed or self.function or self.in_norm:
+        if self._closed or self.function or self.in_norm or self.geometry.product:
             return False
         if other is not None:
             if self.combine or self.geometry.flat:
@@ -216,6 +260,6 @@ class FloatLayer:
         return True
 
     def takes_pool(self, kind: str) -> bool:
-        plain = not (self.pool or self.geometry.flat) and self.geometry.other is None
+        plain = not (self.pool or self.geometry.flat or self.geometry.product) and self.geometry.other is None
         plain &= all(axis.up == 1 and axis.stride > 0 for axis in self.geometry.axes)
         return plain and (kind == "max" or not (self.function or self.grid))

@@ -12,30 +12,36 @@ from ...net import ops
 from ...net.net import Net
 from ...net.node import Node
 from ...net.onnx.runtime import submodel
+from ...net.quantize.ranges import Range
 from ..network import Array, Feed, Fetch, HostStep
 from . import (
     ops_elementwise,
     ops_linear,
+    ops_mask,
     ops_movement,
     ops_norm,
     ops_pool,
+    ops_product,
     ops_quantized,
     ops_resize,
+    ops_softmax,
     ops_whole,
     whole_ends,
 )
 from .arrange import whole
 from .builder import Builder
 from .float_layer import FloatLayer
+from .gathering import GatheredProduct
 from .values import NotExactError, UnsupportedError
 from .whole_layers import finish_whole_layers
 from .work import work
 
 OPS: dict[type, Callable[[Builder, Any], None]] = ops_elementwise.OPS | ops_linear.OPS | ops_movement.OPS
 OPS |= ops_norm.OPS | ops_pool.OPS | ops_quantized.OPS | ops_resize.OPS | whole_ends.OPS
+OPS |= ops_mask.OPS | ops_product.OPS | ops_softmax.OPS
 _FREE = (ops.View, ops.Transpose, ops.Quantize, ops.Dequantize)
 """Operations that cost nothing where the host holds their input."""
-_PRODUCTS = ops.Conv | ops.Dense | ops.MatMul
+_PRODUCTS = ops.Conv | ops.Dense | ops.MatMul | GatheredProduct
 IMPRECISE = "the core's activations are too coarse for it"
 
 
@@ -49,19 +55,21 @@ class Lowered:
     """Why the host runs each of its nodes."""
     joins: dict[int, str]
     """The name of each tensor that a Concat makes along space."""
-    norms: dict[str, FloatLayer]
-    """For the tensor that each norm makes, the layer whose table takes its variance."""
+    norms: dict[str, tuple[FloatLayer, FloatLayer]]
+    """For the tensor that each norm makes, the layer of its squares and that whose table takes their mean."""
     bits: int
     """Of an activation."""
     origins: dict[str, str]
     """For each tensor of whole numbers, the model's own that it stands for."""
+    probes: dict[str, FloatLayer]
+    """Lowering should begin again when it has `seen` the ranges of these layers' results."""
 
     @functools.cached_property
     def layers(self) -> list[FloatLayer]:
         return [step for step in self.steps if isinstance(step, FloatLayer)]
 
     def readers(self, tensor: int) -> list[FloatLayer]:
-        return [layer for layer in self.layers if tensor in (layer.geometry.source, layer.geometry.other)]
+        return [layer for layer in self.layers if tensor in layer.geometry.reads]
 
 
 @dataclass
@@ -114,11 +122,22 @@ def _needed(steps: list[Any]) -> list[Any]:
         ):
             continue
         if isinstance(step, FloatLayer):
-            read |= {step.geometry.source, step.geometry.other}
+            read.update(step.geometry.reads)
         elif isinstance(step, Fetch):
             read.add(step.view.source)
         kept.append(step)
     return kept[::-1]
+
+
+def _inputs_first(b: Builder, steps: list[Any]) -> list[Any]:
+    """What the host makes of the inputs and constants alone comes first, so that it cuts no job in two."""
+    known, early, late = {*b.net.inputs, *b.constants}, [], []
+    for step in steps:
+        at_once = isinstance(step, Feed | Fetch) and step.view.source in known
+        (early if at_once else late).append(step)
+        if at_once and isinstance(step, Fetch):
+            known.add(step.name)
+    return early + late
 
 
 def _lower_exactly(b: Builder, op: ops.Op) -> None:
@@ -198,12 +217,13 @@ def lower(
     on_host: Mapping[str, str],
     careful: Collection[str] = (),
     wide: Collection[str] = (),
+    seen: Mapping[str, Range] = {},
 ) -> Lowered:
     """`on_host` says why the host must make some tensors.
 
     The norms that make `careful` take two passes, and the products that make `wide` get weights of two bytes.
     """
-    b = Builder(net, config.activation_bits, careful, wide)
+    b = Builder(net, config, careful, wide, seen)
     placer = _Placer(b, on_host)
     for op in net.ops:
         placer.place(op)
@@ -211,7 +231,7 @@ def lower(
         _fetch(b, name)
 
     steps = [_host_step(b, step.nodes) if isinstance(step, _HostNodes) else step for step in _needed(b.steps)]
-    steps = finish_whole_layers(b, steps, config)
+    steps = finish_whole_layers(b, _inputs_first(b, steps), config)
     read = {*net.outputs, *(step.view.source for step in steps if isinstance(step, Feed | Fetch))}
     return Lowered(
         b.tensors,
@@ -219,7 +239,8 @@ def lower(
         {name: array for name, array in b.constants.items() if name in read},
         placer.reasons,
         b.joins,
-        {name: layer for name, layer in b.norms.items() if layer in steps},
+        {name: layers for name, layers in b.norms.items() if layers[0] in steps},
         b.bits,
         {name: net.makers[name].nodes[-1].outputs[0] for name in net.whole},
+        {name: layer for name, layer in b.probes.items() if layer in steps},
     )

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...net import ops
+from ...net.ops import places
 from ..network import Array, Axis, Geometry
-from .arrange import image_of, is_gapless, take, whole
+from .arrange import image_in_place, image_of, take, whole
 from .builder import Builder
 from .float_layer import FloatLayer
+from .moves import arranged
 from .plug_ins import ByPlugIn
 from .values import Image, UnsupportedError, Value
 
@@ -19,6 +21,9 @@ from .values import Image, UnsupportedError, Value
 def per_output(b: Builder, layer: FloatLayer | None, value: Value, constant: Array) -> Array | None:
     """A constant that broadcasts over a whole value, as one number for each of a layer's outputs."""
     assert isinstance(value.source, int)
+    if layer and layer.geometry.product:
+        vector = per_output(b, None, value, constant)
+        return None if vector is None else vector[layer.target_channels(len(vector))]
     outputs = b.tensors[value.source][3] if layer is None else len(layer.weights)
     vector = np.full(outputs, constant.flat[0], np.float64)
     if (constant == vector[0]).all():
@@ -34,7 +39,7 @@ def laid_out_for(b: Builder, at: int, constant: Any) -> Value:
     if not np.isfinite(constant).all():
         raise UnsupportedError("its constant is not finite")
     if value.index.size != math.prod(shape):
-        value = _broadcast(b, value)
+        value = _broadcast(b, value, shape)
     varying = [
         axis - np.ndim(constant) + len(shape) for axis, size in enumerate(np.shape(constant)) if size > 1
     ]
@@ -42,8 +47,7 @@ def laid_out_for(b: Builder, at: int, constant: Any) -> Value:
     return whole(b, value, varying[0] if len(varying) == 1 else None)
 
 
-def _broadcast(b: Builder, value: Value) -> Value:
-    shape = b.output_shape
+def _broadcast(b: Builder, value: Value, shape: tuple[int, ...]) -> Value:
     value = dataclasses.replace(
         value, index=value.index.reshape((1,) * (len(shape) - value.index.ndim) + value.shape)
     )
@@ -74,23 +78,57 @@ def _in_channel_order(b: Builder, value: Value, model: Image) -> Value:
     return b.in_place(dataclasses.replace(image, tensor=copy.geometry.target, channels=model.channels))
 
 
+def _spread(value: Value, model: Value, shape: tuple[int, ...]) -> Array:
+    """The value's place for each place of the `model`'s tensor, which has this `shape`."""
+    index = np.empty(math.prod(shape), np.int32)
+    index[model.index] = value.index
+    return index.reshape(shape)
+
+
+def _holding(b: Builder, value: Value, wanted: Array) -> int:
+    """A tensor without gaps that has these places of the value's source. It is made once for all readers."""
+    source = value.source
+    in_order = isinstance(source, int) and np.array_equal(wanted, places(b.tensors[source]))
+    if isinstance(source, int) and in_order and b.is_gapless(source):
+        return source
+    if isinstance(source, str):
+        return b.feed(value, wanted)
+    if (key := (source, wanted.shape, wanted.tobytes())) not in b.operands:
+        tensor = source if in_order else arranged(b, value, wanted)
+        b.operands[key] = tensor if b.is_gapless(tensor) else b.copy_of(tensor).geometry.target
+    return b.operands[key]
+
+
 def _like(b: Builder, value: Value, model: Value) -> int:
     """A tensor that holds `value`, broadcast, in the order that `model` has in its own."""
     assert isinstance(model.source, int)
     shape = b.tensors[model.source]
-    if isinstance(value.source, str):
-        index = np.empty(math.prod(shape), np.int32)
-        index[model.index] = value.index
-        return b.feed(value, index.reshape(shape))
-    value = _broadcast(b, value)
-    for moved in (False, True):
-        assert isinstance(value.source, int)
-        alike = b.tensors[value.source] == shape and np.array_equal(value.index, model.index)
-        if alike and is_gapless(b, value.source):
-            return value.source
-        if not moved:
-            value = _in_channel_order(b, value, image_of(b, model))
-    raise UnsupportedError("its operands' axes are in different orders")
+    wanted = _spread(value, model, shape)
+    if isinstance(value.source, int) and not np.array_equal(wanted, places(b.tensors[value.source])):
+        # Between images, copies can repeat values and shuffle channels, and they keep whole numbers exact.
+        if (image := image_in_place(b, model)) and (b.is_exact or _has_axes_of(b, value, image)):
+            value = _broadcast(b, value, model.shape)
+            if not np.array_equal(value.index, model.index):
+                value = _in_channel_order(b, value, image)
+            wanted = _spread(value, model, shape)
+    return _holding(b, value, wanted)
+
+
+def _has_axes_of(b: Builder, value: Value, model: Image) -> bool:
+    spare = (1,) * (len(model.axes) - value.index.ndim)
+    value = dataclasses.replace(value, index=value.index.reshape(*spare, *value.shape))
+    image = image_in_place(b, value, model.axes.index(3) if 3 in model.axes else None)
+    return image is not None and image.axes == model.axes
+
+
+def _per_pixel(b: Builder, value: Value, model: Value) -> int | None:
+    """A tensor of one channel that holds `value`, if that is the same in all the channels of `model`."""
+    assert isinstance(model.source, int)
+    shape = b.tensors[model.source]
+    if b.is_exact or shape[3] == 1 or value.index.size > math.prod(shape[:3]):
+        return None
+    wanted = _spread(value, model, shape)
+    return _holding(b, value, wanted[..., :1]) if (wanted == wanted[..., :1]).all() else None
 
 
 def _gate(b: Builder, value: Value, model: Value) -> int | None:
@@ -99,31 +137,29 @@ def _gate(b: Builder, value: Value, model: Value) -> int | None:
     *sizes, count = b.tensors[model.source]
     if value.index.size > count or math.prod(sizes) == 1:
         return None
-    places, channels = np.zeros(count, np.int32), model.index % count
-    places[channels] = value.index
-    if not (places[channels] == value.index).all():
+    wanted, channels = np.zeros(count, np.int32), model.index % count
+    wanted[channels] = value.index
+    if not (wanted[channels] == value.index).all():
         return None
-    if isinstance(value.source, str):
-        return b.feed(value, places.reshape(1, 1, 1, count))
-    *sizes, own = b.tensors[value.source]
-    if math.prod(sizes) > 1:
-        return None
-    if np.array_equal(places, np.arange(own)) and is_gapless(b, value.source):
-        return value.source
-    return b.copy(Image(value.source, (1, 1, 1), places.astype(np.int64), ())).geometry.target
+    if isinstance(value.source, int) and math.prod(b.tensors[value.source][:3]) > 1:
+        return None if b.is_exact else _holding(b, value, wanted.reshape(1, 1, 1, count))
+    if isinstance(value.source, int) and not np.array_equal(wanted, np.arange(b.tensors[value.source][3])):
+        return b.copy(Image(value.source, (1, 1, 1), wanted.astype(np.int64), ())).geometry.target
+    return _holding(b, value, wanted.reshape(1, 1, 1, count))
 
 
 def operand(b: Builder, value: Value, model: Value) -> int:
     """A tensor that a layer which makes `model` can add or multiply, to broadcast `value`."""
-    gate = _gate(b, value, model)
-    return _like(b, value, model) if gate is None else gate
+    for way in (_gate, _per_pixel):
+        if (tensor := way(b, value, model)) is not None:
+            return tensor
+    return _like(b, value, model)
 
 
-def _combine(b: Builder, value: Value, other: int, how: str, gain: float = 1) -> Value:
+def combine(b: Builder, value: Value, other: int, how: str, gain: float = 1) -> Value:
     """`value * other`, or `value + gain * other`. `value` is a whole tensor."""
-    result = b.append(value, lambda layer, _: layer.fuse_combine(how, other, gain))
-    assert isinstance(result.source, int)
-    b.move_to_end(b.writers[result.source][0])
+    result = b.append(value, lambda layer, _: b.fuse_combine(layer, how, other, gain))
+    b.move_to_end(b.writer(result))
     return result
 
 
@@ -131,15 +167,17 @@ def affine_everywhere(b: Builder, value: Value, gain: Array, shift: Array) -> Va
     """Like `affine`, for constants that may also differ within a channel."""
     # Fusing changes a layer for good, so all that can still be refused comes first.
     factor, term = (
-        _like(b, b.constant(constant, role), value) if per_output(b, None, value, constant) is None else None
+        operand(b, b.constant(constant, role), value)
+        if per_output(b, None, value, constant) is None
+        else None
         for constant, role in ((gain, "gain"), (shift, "shift"))
     )
     if factor is not None:
-        value = _combine(b, value, factor, "multiply")
+        value = combine(b, value, factor, "multiply")
     gain, shift = gain if factor is None else np.ones(()), shift if term is None else np.zeros(())
     if (factor is None and term is None) or (gain != 1).any() or shift.any():
         value = affine(b, value, gain, shift)
-    return value if term is None else _combine(b, value, term, "add")
+    return value if term is None else combine(b, value, term, "add")
 
 
 def scale(b: Builder, op: ops.Affine) -> None:
@@ -165,7 +203,7 @@ def elementwise(b: Builder, op: ops.Elementwise) -> None:
     if op.gains[first] != 1:
         value = affine(b, value, op.gains[first], 0)
     for at, other in others.items():
-        value = _combine(b, value, other, op.kind, float(op.gains[at]))
+        value = combine(b, value, other, op.kind, float(op.gains[at]))
     b.bind(value)
 
 
@@ -215,7 +253,7 @@ def plug_in(b: Builder, op: ByPlugIn) -> None:
 def lrn(b: Builder, op: ops.Lrn) -> None:
     """Three passes: square; sum over neighbouring channels, through the table; multiply."""
     value = dataclasses.replace(whole(b, b.input(), 1), sole=False)
-    image = image_of(b, _combine(b, value, _like(b, value, value), "multiply"), 1)
+    image = image_of(b, combine(b, value, _like(b, value, value), "multiply"), 1)
     distance = np.arange(len(image.channels)) - np.arange(len(image.channels))[:, None]
     band = (distance >= -((op.size - 1) // 2)) & (distance <= op.size // 2)
     target = b.tensor((*image.sizes, len(band)))

@@ -9,19 +9,25 @@ from ...net.ops import Conv, Dense, places
 from ..network import Array, Axis, Geometry
 from .arrange import image_of, whole
 from .builder import Builder
+from .float_layer import FloatLayer
 from .values import Value
 
 
-def _products(b: Builder, geometry: Geometry, weights: Array, bias: Array, macs: int) -> None:
-    """A layer. If its weights are wide, one before it sums their low bytes, and it adds that."""
-    if b.op.output not in b.wide:
-        b.layer(geometry, weights, bias, macs)
-        return
+def weighted(
+    b: Builder, geometry: Geometry, weights: Array, bias: Array, macs: int, name: str = ""
+) -> FloatLayer:
+    """A layer. If its weights are wide, one before it sums their low bytes, and it adds that.
+
+    `name` stands for it among the wide ones, if not the operation's output.
+    """
+    if (name or b.op.output) not in b.wide:
+        return b.layer(geometry, weights, bias, macs)
     target = b.tensor(b.tensors[geometry.target])
     low_bytes = b.layer(dataclasses.replace(geometry, target=target), np.zeros_like(weights))
     low_bytes.ops = ["low bytes"]
     low_bytes.completes = b.layer(geometry, weights, bias, macs)
     low_bytes.completes.fuse_combine("add", target)
+    return low_bytes.completes
 
 
 def conv(b: Builder, op: Conv) -> None:
@@ -45,8 +51,20 @@ def conv(b: Builder, op: Conv) -> None:
     # The zeros that a transposed convolution inserts do not count.
     frames, _, *pixels = value.shape if op.nodes[-1].op == "ConvTranspose" else b.output_shape
     macs = frames * math.prod(pixels) * weights.size
-    _products(b, Geometry(image.tensor, target, full, channels), weights, bias, macs)
+    weighted(b, Geometry(image.tensor, target, full, channels), weights, bias, macs)
     b.bind(b.in_place(dataclasses.replace(image, tensor=target, channels=outputs.argsort(None)), sole=True))
+
+
+def _at_each_pixel(b: Builder, value: Value) -> bool:
+    """Whether the value's rows are the same channels of each of its tensor's pixels, in any order."""
+    assert isinstance(value.source, int)
+    *sizes, count = b.tensors[value.source]
+    pixels, channels = np.divmod(value.index.reshape(-1, value.shape[-1]), count)
+    return (
+        len(pixels) == math.prod(sizes)
+        and (pixels[:, 0] == pixels.T).all()
+        and (channels == channels[0]).all()
+    )
 
 
 def _dense(b: Builder, value: Value, weights: Array, bias: Array) -> Value:
@@ -54,11 +72,18 @@ def _dense(b: Builder, value: Value, weights: Array, bias: Array) -> Value:
     outputs, inputs = weights.shape
     macs, rows = value.index.size * outputs, value.shape[:-1]
     if value.index.size > inputs:
-        image = image_of(b, value, len(rows))
-        target = b.tensor((*image.sizes, outputs))
-        geometry = Geometry(image.tensor, target, tuple(map(Axis, image.sizes)), image.channels[None])
-        _products(b, geometry, weights[..., None, None, None], bias, macs)
-        return b.result(image, target)
+        value = b.on_core(value, len(rows))
+        if not _at_each_pixel(b, value):
+            value = b.in_place(image_of(b, value, len(rows)))
+        assert isinstance(value.source, int)
+        *sizes, count = b.tensors[value.source]
+        channels = value.index[(0,) * len(rows)].astype(np.int64) % count
+        geometry = Geometry(
+            value.source, b.tensor((*sizes, outputs)), tuple(map(Axis, sizes)), channels[None]
+        )
+        weighted(b, geometry, weights[..., None, None, None], bias, macs)
+        index = value.index[..., :1] // count * outputs + places((outputs,))
+        return Value(geometry.target, index, sole=True)
     value = b.on_core(value, len(rows))
     assert isinstance(value.source, int)
     shape = b.tensors[value.source]
@@ -73,7 +98,7 @@ def _dense(b: Builder, value: Value, weights: Array, bias: Array) -> Value:
         scattered[:, in_weights] = weights
     target = b.tensor((1, 1, 1, outputs))
     geometry = Geometry(value.source, target, (Axis(),) * 3, np.arange(shape[3])[None])
-    _products(b, geometry, scattered.reshape(outputs, shape[3], *shape[:3]), bias, macs)
+    weighted(b, geometry, scattered.reshape(outputs, shape[3], *shape[:3]), bias, macs)
     return Value(target, places((*rows, outputs)), sole=True)
 
 

@@ -6,10 +6,12 @@ import itertools
 import numpy as np
 
 from ...net import ops
+from ...net.ops import places
 from ..network import Axis
-from .arrange import from_depth, image_of, rearranged, take
+from .arrange import from_depth, image_in_place, image_of, rearranged, take
 from .builder import Builder
-from .values import UnsupportedError
+from .moves import in_four_axes, move, own_channel_axis
+from .values import UnsupportedError, Value
 
 
 def view(b: Builder, op: ops.View) -> None:
@@ -39,9 +41,28 @@ def pick(b: Builder, op: ops.Take) -> None:
     b.bind(dataclasses.replace(result, grid=None) if fill and real else result)
 
 
+def _concat_by_moves(b: Builder, values: list[Value], axis: int, channel_axis: int) -> None:
+    """For pieces that are no images, such as the tokens of an image's patches and a class token."""
+    laid = places(np.moveaxis(places(b.output_shape), channel_axis, -1).shape)
+    target, index = b.tensor(in_four_axes(laid).shape), np.moveaxis(laid, -1, channel_axis)
+    edges = list(itertools.accumulate(value.shape[axis] for value in values))[:-1]
+    pieces = [b.on_core(value, channel_axis) for value in values]
+    for piece, writes in zip(pieces, np.split(index, edges, axis), strict=True):
+        move(b, piece, target, writes)
+    if axis != channel_axis:
+        b.joins[target] = b.op.output
+    b.bind(Value(target, index, sole=True))
+
+
 def concat(b: Builder, op: ops.Concat) -> None:
     values, axis = [b.input(at) for at in range(len(op.inputs))], op.axis
-    first = image_of(b, next((value for value in values if isinstance(value.source, int)), values[0]))
+    on_core = [value for value in values if isinstance(value.source, int)]
+    images = [image_in_place(b, value) for value in on_core]
+    alike = all(images) and len({image.axes for image in images if image}) <= 1
+    if not (alike or b.is_exact or len(b.output_shape) <= 2):
+        largest = max(on_core, key=lambda value: value.index.size)
+        return _concat_by_moves(b, values, axis, own_channel_axis(b, largest))
+    first = image_of(b, next(iter(on_core), values[0]))
     if len(b.output_shape) == 2 and b.output_shape[0] == 1:
         channel_axis = 1
     elif 3 in first.axes:
@@ -67,6 +88,7 @@ def concat(b: Builder, op: ops.Concat) -> None:
             and layer
             and in_order
             and not (layer.combine or layer.plug_in or layer.grid or layer.geometry.flat)
+            and not (layer.geometry.product or layer.geometry.channel_pool > 1)
         ):
             # The layer that makes this piece writes it straight into place.
             layer.geometry = dataclasses.replace(layer.geometry, target=target, target_channel=start)

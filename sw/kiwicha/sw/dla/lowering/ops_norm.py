@@ -1,14 +1,14 @@
-"""InstanceNorm, GroupNorm and LayerNorm, whose statistics are each frame's own.
+"""InstanceNorm, GroupNorm, LayerNorm and RMS norm, whose statistics are each frame's own.
 
-The passes are: the mean, the deviations from it, their squares, the mean of those, its inverse root from
+The passes are: the deviations from the mean, their squares, the inverse root of the mean of those from
 the table, and the product. Squares of 16 bits span too little where variances differ much. There the
-deviations are first divided by their mean magnitude, which needs no squares and need not be exact.
+deviations are first divided by their largest or mean magnitude, which needs no squares and may be rough.
 """
 
 import dataclasses
+import itertools
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,13 +16,17 @@ from kiwicha.hw.dla.xbar.widths import POOL_BITS
 
 from ...net.ops import Norm, places
 from ..network import Array, Axis, Geometry
-from .arrange import is_gapless, whole
+from .arrange import whole
 from .builder import Builder
 from .float_layer import FloatLayer, Room
+from .moves import with_channels
 from .ops_elementwise import affine_everywhere
+from .rows import less_row_mean, row_maximum
 from .values import Image, UnsupportedError, Value
 
-_HEADROOM = 4
+_HEADROOM, _SQUARES_HEADROOM = 4, 10
+_SHORT_ROW = 64
+"""Up to this length, one dense layer takes the mean off a row more quickly than two layers do."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +44,8 @@ class _Groups:
         return np.argsort(self.labels, kind="stable").reshape(self.labels.max() + 1, -1)
 
 
-def _groups(shape: tuple[int, ...], rows: Array) -> _Groups:
-    """`rows` has the places of each group in a tensor of `shape`."""
+def _groups(shape: tuple[int, ...], rows: Array) -> _Groups | None:
+    """`rows` has the places of each group in a tensor of `shape`. None if they mix channels and pixels."""
     labels = np.empty(rows.size, np.int32)
     labels[rows] = np.arange(len(rows))[:, None]
     labels = labels.reshape(shape)
@@ -50,7 +54,7 @@ def _groups(shape: tuple[int, ...], rows: Array) -> _Groups:
     _, first, by_channel, counts = np.unique(pixels[0], True, True, True)
     window = math.prod(size for size, each in zip(shape, pooled, strict=False) if each)
     if (counts * window != rows.shape[1]).any() or not np.array_equal(pixels, pixels[:, first[by_channel]]):
-        raise UnsupportedError("its groups mix channels and pixels")
+        return None
     if window > 1 << POOL_BITS:
         raise UnsupportedError(f"it averages over more than 2**{POOL_BITS} pixels")
     return _Groups(pooled, by_channel)
@@ -63,14 +67,13 @@ class _Passes:
     Others have a channel for each group.
     """
 
-    def __init__(self, b: Builder, groups: _Groups, pixels: int) -> None:
+    def __init__(self, b: Builder, groups: _Groups, sizes: tuple[int, ...]) -> None:
         self._b, self._groups = b, groups
+        pixels, window = math.prod(sizes), math.prod(itertools.compress(sizes, groups.pooled))
         self.gated = all(groups.pooled) and pixels > 1 and bool((np.diff(groups.labels) >= 0).all())
         self._each = groups.labels if self.gated else np.arange(len(groups.members))
-
-    def copy(self, tensor: int, axes: Any = None) -> FloatLayer:
-        *sizes, channels = self._b.tensors[tensor]
-        return self._b.copy(Image(tensor, tuple(sizes), np.arange(channels), ()), axes=axes)
+        self.in_rows = not groups.labels.any() and len(groups.labels) > 1 and window == 1
+        """Each group is all the channels of one pixel."""
 
     def mean(self, tensor: int, headroom: float = 0, magnitudes: bool = False) -> FloatLayer:
         """The last layer of those that average each group. It pools nothing, if they have `headroom`."""
@@ -80,7 +83,7 @@ class _Passes:
         ]
         window = math.prod(axis.pool for axis in axes)
         if window > 1 or magnitudes:
-            layer = self.copy(tensor, axes)
+            layer = b.copy_of(tensor, axes)
             layer.negative = -layer.negative if magnitudes else layer.negative
             layer.pool, layer.divisor = "average" if window > 1 else "", window
             layer.room = Room(headroom, groups.labels) if headroom else None
@@ -94,7 +97,7 @@ class _Passes:
     def combine(self, tensor: int, statistic: int, how: str) -> FloatLayer:
         """`tensor` times, or less, the statistic of each value's group."""
         if self.gated:
-            layer = self.copy(tensor)
+            layer = self._b.copy_of(tensor)
             layer.fuse_combine(how, statistic, -1 if how == "add" else 1)
             return layer
         b, (*sizes, _) = self._b, self._b.tensors[tensor]
@@ -111,9 +114,8 @@ class _Passes:
         layer.room = Room(headroom, self._each if statistic else self._groups.labels)
         return layer.geometry.target
 
-    def square(self, tensor: int) -> FloatLayer:
-        layer = self.copy(tensor)
-        layer.fuse_combine("multiply", tensor)
+    def square(self, layer: FloatLayer) -> FloatLayer:
+        layer.fuse_combine("square", None)
         return layer
 
     def power(self, layer: FloatLayer, plus: float, power: float, rough: bool = False) -> int:
@@ -124,27 +126,43 @@ class _Passes:
         return layer.geometry.target
 
 
-def _normalised(b: Builder, value: Value, rows: Array, epsilon: float) -> Value:
-    """The whole `value`, with mean 0 and variance 1 over each of the `rows` of its places."""
+def _evened(b: Builder, passes: _Passes, deviations: int, epsilon: float) -> tuple[int, int]:
+    """The deviations, brought to about one size in all groups, and `epsilon` for that size."""
+    if passes.in_rows:
+        largest = row_maximum(b, deviations, magnitudes=True)
+        largest.room = Room(_HEADROOM, np.zeros(1, int))
+        magnitude, headroom = b.copy_of(largest.geometry.target), 1.25
+    else:
+        magnitude, headroom = passes.mean(deviations, _HEADROOM, magnitudes=True), _HEADROOM
+    rough = passes.power(magnitude, math.sqrt(epsilon), -1, rough=True)
+    evened = passes.held(passes.combine(deviations, rough, "multiply"), headroom)
+    layer = passes.square(b.copy_of(rough))
+    layer.fuse_affine(np.full(len(layer.weights), epsilon), np.zeros(len(layer.weights)))
+    return evened, layer.geometry.target
+
+
+def _normalised(b: Builder, value: Value, groups: _Groups, op: Norm) -> Value:
+    """The whole `value`, with a mean square of 1 in each group."""
     assert isinstance(value.source, int)
     shape, first, tensor = b.tensors[value.source], len(b.steps), value.source
-    passes = _Passes(b, _groups(shape, rows), math.prod(shape[:3]))
-    if not (passes.gated or is_gapless(b, tensor)):
-        tensor = passes.copy(tensor).geometry.target
-    deviations = passes.held(passes.combine(tensor, passes.mean(tensor).geometry.target, "add"), _HEADROOM)
-    scaled_epsilon = None
-    if b.op.output in b.careful:
-        magnitude = passes.mean(deviations, _HEADROOM, magnitudes=True)
-        rough = passes.power(magnitude, math.sqrt(epsilon), -1, rough=True)
-        deviations = passes.held(passes.combine(deviations, rough, "multiply"), _HEADROOM)
-        layer = passes.square(rough)
-        layer.weights = layer.weights * np.float32(epsilon)
-        scaled_epsilon, epsilon = layer.geometry.target, 0.0
-    variance = passes.mean(passes.held(passes.square(deviations), _HEADROOM**2), _HEADROOM**2)
+    passes, careful = _Passes(b, groups, shape[:3]), op.output in b.careful
+    if not (passes.gated or b.is_gapless(tensor)):
+        tensor = b.copy_of(tensor).geometry.target
+    if op.centred and passes.in_rows and shape[3] <= _SHORT_ROW:
+        tensor = passes.held(less_row_mean(b, tensor), _HEADROOM)
+    elif op.centred:
+        tensor = passes.held(passes.combine(tensor, passes.mean(tensor).geometry.target, "add"), _HEADROOM)
+
+    epsilon, scaled_epsilon, headroom = op.epsilon, None, _SQUARES_HEADROOM
+    if careful:
+        (tensor, scaled_epsilon), epsilon = _evened(b, passes, tensor, epsilon), 0.0
+        headroom = 1.5 if passes.in_rows else headroom
+    squares = passes.square(b.copy_of(tensor))
+    variance = passes.mean(passes.held(squares, headroom), _HEADROOM**2)
     if scaled_epsilon is not None:
         variance.fuse_combine("add", scaled_epsilon)
-    last = passes.combine(deviations, passes.power(variance, epsilon, -0.5), "multiply")
-    b.norms[b.op.output] = variance
+    last = passes.combine(tensor, passes.power(variance, epsilon, -0.5), "multiply")
+    b.norms[op.output] = squares, variance
     for layer in b.steps[first:]:
         layer.in_norm = True
     return Value(last.geometry.target, value.index, sole=True)
@@ -167,9 +185,16 @@ def norm(b: Builder, op: Norm) -> None:
         value = whole(b, b.input(), rank - 1)
     else:
         value = _input(b, min(1, rank - 1))
-    rows = np.moveaxis(value.index, op.axes, range(-len(op.axes), 0))
-    rows = rows.reshape(-1, math.prod(value.shape[axis] for axis in op.axes) // (op.groups or 1))
-    b.bind(affine_everywhere(b, _normalised(b, value, rows, op.epsilon), op.gain, op.shift))
+    order = np.moveaxis(places(value.shape), op.axes, range(-len(op.axes), 0))
+    order = order.reshape(-1, math.prod(value.shape[axis] for axis in op.axes) // (op.groups or 1))
+    assert isinstance(value.source, int)
+    if not (groups := _groups(b.tensors[value.source], value.index.ravel()[order])):
+        value = with_channels(b, dataclasses.replace(value, index=value.index.ravel()[order]), 1)
+        assert isinstance(value.source, int)
+        groups = _groups(b.tensors[value.source], value.index)
+        value = dataclasses.replace(value, index=np.argsort(order, axis=None).reshape(b.output_shape))
+    assert groups
+    b.bind(affine_everywhere(b, _normalised(b, value, groups, op), op.gain, op.shift))
 
 
 OPS = {Norm: norm}

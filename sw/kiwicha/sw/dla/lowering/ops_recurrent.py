@@ -15,7 +15,7 @@ from ...net.ops import Cell, Recurrence, places
 from ..network import Array, Axis, Geometry
 from .builder import Builder
 from .float_layer import FloatLayer
-from .ops_linear import _products as weighted
+from .ops_linear import weighted
 from .values import UnsupportedError, Value
 
 _MOST_STEPS = 1 << 14

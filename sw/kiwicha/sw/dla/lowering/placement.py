@@ -9,9 +9,12 @@ from kiwicha.hw.dla import DlaConfig
 from ...net.net import Net
 from ...net.onnx.importer import to_net
 from ...net.onnx.specialize import Specialized
+from ...net.ops import Dequantize
 from ...net.quantize.exact import exact_form
 from ...net.quantize.guard import AccuracyError
 from ...net.quantize.inexact import after_quantisers, before_quantisers, has_one_truth
+from ...net.quantize.ranges import Range
+from .gathering import gathered
 from .lower import Lowered, lower
 from .plug_ins import find_plug_ins
 from .rewrites import split_wide_concats
@@ -30,7 +33,11 @@ class Wishes:
     careful: Collection[str] = frozenset()
     """The norms that take two passes."""
     wide: Collection[str] = frozenset()
-    """The convolutions and dense layers whose weights get two bytes."""
+    """The convolutions, dense layers and products whose weights get two bytes."""
+    seen: Mapping[str, Range] = field(default_factory=dict)
+    """What calibration found at the `probes` of an earlier lowering."""
+    calibrated: bool = True
+    """If not, a quantised model's own scales must do, and they say too little for products of tensors."""
     allow_host: bool = True
     accept_loss: bool = False
 
@@ -64,9 +71,11 @@ def _exactly(net: Net, wishes: Wishes) -> Lowered | None:
 
 def lower_model(model: Specialized, wishes: Wishes) -> Lowered:
     finder = functools.partial(find_plug_ins, wishes.config.plug_ins)
-    net = to_net(model, wishes.on_host, finder)
+    net = to_net(model, wishes.on_host, finder, masks=True)
     if has_one_truth(net) and (lowered := _exactly(net, wishes)):
         return lowered
     if (split := split_wide_concats(model)).graph.nodes != model.graph.nodes:
-        net = to_net(split, wishes.on_host, finder)
-    return lower(net, wishes.config, wishes.on_host, wishes.careful, wishes.wide)
+        net = to_net(split, wishes.on_host, finder, masks=True)
+    if wishes.calibrated or not any(isinstance(op, Dequantize) for op in net.ops):
+        net = gathered(net, wishes.on_host)
+    return lower(net, wishes.config, wishes.on_host, wishes.careful, wishes.wide, wishes.seen)

@@ -8,7 +8,7 @@ from ...net.frames import batches
 from ...net.quantize import Moments
 from ...net.quantize.ranges import Range
 from ...progress import Progress
-from .. import windows
+from .. import matrices, windows
 from ..loops import with_steps_taken
 from ..lowering import FloatLayer, Lowered
 from ..network import Array, Feed, Fetch
@@ -16,7 +16,10 @@ from ..reference import run_layer
 from ..runtime.host import batch_size, run_steps
 from .ranges import STAGES, Ranges
 
+SAMPLES = 4096
 _MOST_SAMPLED_WEIGHTS = 1 << 24
+_MOST_VARIANCES, _MOST_SQUARES = 25, 512
+"""Times a norm's least variance."""
 
 
 class FloatEngine:
@@ -44,7 +47,7 @@ class FloatEngine:
                 _note(self._ranges, layer, stages)
             if target not in self.tensors:
                 self.tensors[target] = np.zeros((len(values), *self._shapes[target]), np.float32)
-            windows.region(self.tensors[target], layer.geometry, values.shape[-1])[...] = values
+            windows.write(self.tensors[target], layer.geometry, values)
 
     def _step(self, layer: FloatLayer, rows: dict[int, Array]) -> Array:
         """One step of a loop, which notes nothing."""
@@ -73,11 +76,16 @@ class FloatEngine:
             return dict.fromkeys(
                 STAGES, run_layer(layer.exact, self.tensors, self._bits)[0].astype(np.float32)
             )
-        sums = windows.convolve(source, layer.weights, geometry)
-        if self._ranges and self._samples and layer.macs and layer.weights.size <= _MOST_SAMPLED_WEIGHTS:
-            self._sample(self._ranges, layer, source, sums)
+        if geometry.product:
+            factor = None if geometry.factor is None else self.tensors[geometry.factor]
+            sums = matrices.multiply(source, factor, geometry.product) * layer.weights.ravel()
+        else:
+            sums = windows.convolve(source, layer.weights, geometry)
+            if self._ranges and self._samples and layer.macs and layer.weights.size <= _MOST_SAMPLED_WEIGHTS:
+                self._sample(self._ranges, layer, source, sums)
         sums += layer.bias.astype(np.float32)
-        stages = _xbar(layer, sums, None if geometry.other is None else self.tensors[geometry.other])
+        other = None if geometry.other is None else windows.operand(self.tensors[geometry.other], geometry)
+        stages = _xbar(layer, sums, other)
         values = stages["unpooled"]
         if geometry.pool_padding:
             values = np.where(windows.inside(geometry, source.shape[1:4]), values, np.float32(-np.inf))
@@ -97,7 +105,9 @@ def _xbar(layer: FloatLayer, sums: Array, other: Array | None) -> dict[str, Arra
         array.astype(np.float32) for array in (layer.other_gain, layer.positive, layer.negative, layer.offset)
     )
     values = np.maximum(sums, 0) if layer.relu else sums
-    if other is not None and layer.combine:
+    if layer.combine == "square":
+        values = values * values
+    elif other is not None and layer.combine:
         values = values * other if layer.combine == "multiply" else values + gain * other
     combined = values
     if layer.has_slopes:
@@ -118,13 +128,25 @@ def _note(ranges: Ranges, layer: FloatLayer, stages: dict[str, Array]) -> None:
         ranges.of[layer, stage].include(seen[id(values)])
 
 
-def calibrate(lowered: Lowered, frames: dict[str, Array], progress: Progress, samples: int = 4096) -> Ranges:
+def _span_clip(ranges: Ranges, layer: FloatLayer) -> None:
+    ends = np.array([end for end in (layer.low, layer.high) if np.isfinite(end)])
+    results = layer.function(ends) if layer.function else ends
+    for stage, values in (("sloped", ends), ("unpooled", results), ("result", results)):
+        ranges.of[layer, stage].include(Range(values.min(keepdims=True), values.max(keepdims=True)))
+
+
+def calibrate(
+    lowered: Lowered, frames: dict[str, Array], progress: Progress, samples: int = SAMPLES
+) -> Ranges:
     """The ranges on these frames, and the moments of this many windows of each layer."""
     ranges, parts = Ranges(measured=True), batches(frames, batch_size(lowered.tensors))
     for done, part in enumerate(parts):
         progress("Calibrating", done, len(parts))
         engine = FloatEngine(lowered, ranges, -(-samples // len(parts)))
         run_steps(lowered.steps, lowered.constants, part, engine, lowered.bits)
+    for layer in lowered.layers:
+        if layer.spans_clip:
+            _span_clip(ranges, layer)
     return ranges
 
 
@@ -144,9 +166,18 @@ def unlike_joins(lowered: Lowered, ranges: Ranges) -> set[str]:
 
 
 def wide_norms(lowered: Lowered, ranges: Ranges) -> set[str]:
-    """Norms whose variances differ too much, between frames or pixels, for one pass through the table."""
-    seen = {name: ranges.of[layer, "sloped"] for name, layer in lowered.norms.items()}
-    return {name for name, variance in seen.items() if (variance.high > 25 * variance.low).any()}
+    """Norms whose variances differ too much, between frames or pixels, for one pass through the table.
+
+    Or whose least variance is too far below the largest square, and would be lost to the squares' rounding.
+    """
+
+    def is_wide(squares: FloatLayer, table: FloatLayer) -> bool:
+        variance = ranges.of[table, "sloped"]
+        if len(variance.low) > 1:
+            return bool((variance.high > _MOST_VARIANCES * variance.low).any())
+        return bool(ranges.of[squares, "result"].high.max() > _MOST_SQUARES * variance.low[0])
+
+    return {name for name, layers in lowered.norms.items() if is_wide(*layers)}
 
 
 def transfer_ranges(ranges: Ranges, measured: Lowered, wanted: Lowered) -> Ranges:
@@ -202,7 +233,8 @@ def bound_ranges(lowered: Lowered, input_peak: float = 0) -> Ranges | None:
             _note(ranges, step, dict.fromkeys(STAGES, reached[:, None].repeat(len(step.weights), axis=1)))
         elif isinstance(step, FloatLayer):
             geometry, weights = step.geometry, step.weights.reshape(len(step.weights), -1)
-            if step.room or geometry.loop or (step.macs and geometry.source in loose):
+            needs_frames = step.room or geometry.loop or geometry.factor is not None
+            if needs_frames or (step.macs and geometry.source in loose):
                 return None
             # Padding adds zeros, and each channel's own sums lie between its two extremes.
             low, high = min(ends[geometry.source][0], 0), max(ends[geometry.source][1], 0)

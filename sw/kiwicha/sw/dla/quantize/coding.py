@@ -17,7 +17,7 @@ from ...net.quantize import largest
 from ...net.quantize.ranges import Range, allow_for_chance
 from .. import windows
 from ..lowering import FloatLayer, Lowered
-from ..network import Array, Feed, Fetch, Grid, Tensor
+from ..network import Array, Feed, Fetch, Geometry, Grid, Tensor
 from .ranges import Ranges
 
 HEADROOM = {8: 1, 16: 3}
@@ -63,7 +63,7 @@ class Codings:
         self._writers, self._readers = (defaultdict[int | None, list[FloatLayer]](list) for _ in range(2))
         for layer in lowered.layers:
             self._writers[layer.geometry.target].append(layer)
-            for tensor in {layer.geometry.source, layer.geometry.other}:
+            for tensor in set(layer.geometry.reads):
                 self._readers[tensor].append(layer)
         self.thinned: list[str] = []
         """Layers and inputs whose values are on a model's own grid, and of which the core loses levels."""
@@ -107,8 +107,13 @@ class Codings:
 
     def channels(self, layer: FloatLayer) -> Array:
         """The target's channel for each of the layer's outputs."""
-        geometry = layer.geometry
-        return (geometry.target_channel + np.arange(len(layer.weights))) % self._shapes[geometry.target][-1]
+        return layer.target_channels(self._shapes[layer.geometry.target][-1])
+
+    def has_one_scale(self, tensor: int) -> bool:
+        """Whether all its channels must be coded alike, since a reader takes one for another."""
+        return any(layer.one_scale for layer in self._writers[tensor]) or any(
+            _mixes_channels(layer.geometry, tensor) for layer in self._readers[tensor]
+        )
 
     def steps(self, seen: Range) -> float:
         """That a channel's varying part should span: fewer if a few values are all that was seen of it."""
@@ -153,7 +158,7 @@ class Codings:
     def _firing(self, layer: FloatLayer) -> Array | float:
         """What each channel might reach, by the spread of its sums, though it rarely passed its ReLU."""
         sums = self._ranges.of[layer, "combined" if layer.combine else "sum"]
-        if layer.geometry.flat or layer.pool == "average" or self._bits == 8:
+        if layer.geometry.flat or layer.geometry.product or layer.pool == "average" or self._bits == 8:
             return 0.0
         return np.where(sums.low < 0, np.maximum(sums.high + 6 * sums.half, 0), 0) * abs(layer.positive)
 
@@ -161,6 +166,11 @@ class Codings:
         """A channel that rarely passed its ReLU may yet pass by much, and so may a copy of it."""
         if layer.geometry.flat:
             return 0.0
+        if layer.geometry.product:
+            # Its channels are often places in a sequence, and one is like another.
+            return (
+                np.inf if layer.geometry.factor is None else self._ranges.of[layer, "result"].half.max() / 8
+            )
         slope = np.maximum(abs(layer.positive), abs(layer.negative))
         size = slope * self._ranges.of[layer, "combined" if layer.combine else "sum"].half / 8
         if layer.pool == "average" or layer.clips:
@@ -241,6 +251,9 @@ class Codings:
     def demand(self, tensor: int) -> _Demand:
         if tensor not in self._demands:
             results, extent = self._seen(tensor)
+            if self.has_one_scale(tensor):
+                any_size = np.full(len(extent.low), np.inf)
+                return self._demands.setdefault(tensor, _Demand(extent, any_size, any_size, may_offset=False))
             varying = results.half > 0
             varied = np.where(varying, results.half, results.peak)
             varied = allow_for_chance(varied, results.count - bool(varying.any()))
@@ -286,7 +299,7 @@ class Codings:
         geometry = layer.geometry
         if tensor == geometry.other and (layer.combine != "add" or layer.relu):
             return False
-        if tensor != geometry.source or geometry.pool_padding or not layer.weights.any():
+        if tensor != geometry.source or geometry.product or geometry.pool_padding or not layer.weights.any():
             return True
         return not windows.reads_padding(geometry, layer.weights.shape[2:], self._shapes[tensor])
 
@@ -301,8 +314,10 @@ class Codings:
             most = alone.copy()
         for layer in self._readers[tensor]:
             channels = layer.geometry.channels
-            if tensor == layer.geometry.other:
+            if tensor == layer.geometry.other or layer.geometry.product:
                 most = np.maximum(most, alone)
+            if layer.geometry.product:
+                continue
             if tensor == layer.geometry.source and channels.shape[1] == 1:
                 most[channels] = np.maximum(most[channels], alone[channels])
             elif tensor == layer.geometry.source:
@@ -316,6 +331,14 @@ class Codings:
                 np.square(shares, out=shares)
                 np.maximum.at(typical, channels, np.square(shares, out=shares).mean(axis=1) ** 0.25)
         return most, typical
+
+
+def _mixes_channels(geometry: Geometry, tensor: int) -> bool:
+    if product := geometry.product:
+        return tensor == geometry.factor or (
+            tensor == geometry.source and (product.transposed or geometry.factor is not None)
+        )
+    return tensor == geometry.source and geometry.channel_pool > 1
 
 
 def _is_copy(layer: FloatLayer) -> bool:

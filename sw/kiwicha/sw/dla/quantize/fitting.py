@@ -13,7 +13,7 @@ from ...net.quantize.criteria import Frames
 from ...progress import Progress
 from ..lowering import FloatLayer, Lowered, Wishes, lower_model
 from ..network import Network, Port
-from .calibration import bound_ranges, calibrate, transfer_ranges, unlike_joins, wide_norms
+from .calibration import SAMPLES, bound_ranges, calibrate, transfer_ranges, unlike_joins, wide_norms
 from .headroom import widen_ranges
 from .judge import Judge
 from .quantizer import Quantizer
@@ -92,7 +92,7 @@ def _ranges(task: Task, lowered: Lowered) -> tuple[Ranges, list[str]]:
         else:
             raise InputError(f"{graph.source} is a float model; give typical frames with --calibration")
     shaped = lowered if sample.model is task.model else lower_model(sample.model, task.wishes)
-    ranges = calibrate(shaped, sample.frames, task.progress)
+    ranges = calibrate(shaped, sample.frames, task.progress, samples=0 if lowered.probes else SAMPLES)
     widen_ranges(shaped, ranges, sample.frames, task.headroom, task.progress)
     share_sigmoids(shaped, ranges)
     return transfer_ranges(ranges, shaped, lowered), notes
@@ -100,11 +100,13 @@ def _ranges(task: Task, lowered: Lowered) -> tuple[Ranges, list[str]]:
 
 def attempt(task: Task) -> Fit:
     """Lower, calibrate, quantise and judge. Begins again if the ranges call for another lowering."""
+    task = task.wishing(calibrated=task.calibration is not None)
     model, wishes = task.model, task.wishes
     lowered = lower_model(model, wishes)
     ranges, notes = _ranges(task, lowered)
-    if norms := wide_norms(lowered, ranges).difference(wishes.careful):
-        return attempt(task.wishing(careful={*wishes.careful, *norms}))
+    seen = {name: ranges.of[layer, "result"] for name, layer in lowered.probes.items()}
+    if (norms := wide_norms(lowered, ranges).difference(wishes.careful)) or seen:
+        return attempt(task.wishing(careful={*wishes.careful, *norms}, seen={**wishes.seen, **seen}))
     if unlike := unlike_joins(lowered, ranges).difference(wishes.on_host):
         return attempt(task.moving(unlike, "its inputs differ too much in size to share a scale"))
     quantized = Quantizer(lowered, ranges, wishes.config)

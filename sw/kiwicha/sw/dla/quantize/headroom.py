@@ -21,6 +21,8 @@ _FASTER = 1.5
 def _may_square(layer: FloatLayer, ranges: Ranges) -> bool:
     if layer.in_norm or layer.exact:
         return False
+    if layer.grows:
+        return True
     if layer.function:
         seen = ranges.of[layer, "sloped"]
         ends = np.array([seen.low.min(), seen.high.max()], np.float32)

@@ -18,7 +18,7 @@ from ...net.quantize.accuracy import (
 )
 from ...net.quantize.criteria import Frames, float_results, judge_all, output_criteria, thinned
 from ...progress import Progress, quiet
-from .. import windows
+from .. import matrices, windows
 from ..loops import loops_and_layers
 from ..lowering import FloatLayer, Lowered
 from ..network import Array, Feed, Fetch, Layer, Network
@@ -34,6 +34,13 @@ class Culprit:
     step: Feed | FloatLayer
     margin_db: float
     """What the verdict's margin would be, if all the error were that which this step adds."""
+
+
+def _results(target: Array, layer: Layer) -> Array:
+    """The part of its target that a layer wrote."""
+    if product := layer.geometry.product:
+        return matrices.side_by_side(matrices.take(target, product.target, product.rows, product.columns))
+    return windows.region(target, layer.geometry, len(layer.weights))
 
 
 class _Mixed:
@@ -144,8 +151,7 @@ class Judge:
             if source.completes:
                 return layer
             truth, result = (
-                windows.region(engine.read(layer.geometry.target), layer.geometry, len(layer.weights))
-                for engine in (exact, scaled)
+                _results(engine.read(layer.geometry.target), layer) for engine in (exact, scaled)
             )
             # A norm's statistics count whole, however little they vary.
             return dataclasses.replace(

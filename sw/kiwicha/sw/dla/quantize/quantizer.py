@@ -1,6 +1,7 @@
 """Turn float layers into the integers that the core computes with."""
 
 import dataclasses
+import math
 from collections.abc import Collection
 
 import numpy as np
@@ -14,9 +15,10 @@ from ...net.quantize.ranges import Range
 from ...net.quantize.units import is_power_of_two
 from .. import windows
 from ..lowering import FloatLayer, Lowered
+from ..lowering.float_layer import head_channels
 from ..lowering.staircase import power_of_two_staircase
 from ..lowering.whole_layers import plain_layer
-from ..network import Array, Feed, Layer
+from ..network import Array, Feed, Geometry, Layer
 from .coding import HEADROOM, Coding, Codings
 from .plug_ins import UnfitError, plug_in_fields
 from .ranges import Ranges
@@ -26,6 +28,8 @@ from .table import TOLERANCE, Table, fit_power, fit_table
 
 _VALUE = largest(VALUE_BITS)
 _LOW_STEPS = 256
+_MOST_SQUARED = math.isqrt(NORM << RESIDUAL_FRACTION)
+"""The largest value whose square fits."""
 _FINE_SLOPE = 1024
 """A slope of this many steps is off by 0.05% at most."""
 
@@ -39,7 +43,8 @@ class Quantizer:
     def __init__(
         self, lowered: Lowered, ranges: Ranges, config: DlaConfig, as_if_wide: Collection[FloatLayer] = ()
     ) -> None:
-        self._wide = {*as_if_wide, *(layer.completes for layer in lowered.layers if layer.completes)}
+        self._completed = {layer.completes for layer in lowered.layers if layer.completes}
+        self._wide = {*as_if_wide, *self._completed}
         self._as_if_wide, self._rounded, self._widened = as_if_wide, ranges.rounded, ranges.widened
         self._config, self._ranges, self._measured = config, ranges.of, ranges.measured
         # Weights as wide as the activations gain nothing from careful rounding.
@@ -72,11 +77,15 @@ class Quantizer:
     def _low_bytes(self, layer: FloatLayer, completed: FloatLayer) -> Layer:
         """Its sums are shifted so far that no input can saturate them."""
         weights, _, sums = self._sums(completed)
-        low = ((weights - _high_bytes(weights)) * _LOW_STEPS).astype(np.int8)
-        shift = np.ceil(np.log2(np.abs(low.reshape(len(low), -1), dtype=np.int32).sum(axis=1) + 1))
-        self._codings.replace(layer, Coding(sums.step / _LOW_STEPS * 2**shift, np.zeros(1)))
-        # Gains that were fused later are in the weights already.
-        completed.other_gain = np.ones(len(low))
+        if product := layer.geometry.product:
+            low, largest_sum = weights, np.full(len(weights), product.inner * _LOW_STEPS / 2)
+        else:
+            low = ((weights - _high_bytes(weights)) * _LOW_STEPS).astype(np.int8)
+            largest_sum = np.abs(low.reshape(len(low), -1), dtype=np.int32).sum(axis=1)
+        shift = np.ceil(np.log2(largest_sum + 1))
+        # Heads may share the target's channels, so the step is not the tensor's scale but its reader's gain.
+        self._codings.replace(layer, Coding(np.ones(1), np.zeros(1)))
+        completed.other_gain = sums.step / _LOW_STEPS * 2**shift
         most = largest(self._config.activation_bits)
         shifted = power_of_two_staircase(2**shift, True, 0, -most - 1, most)
         assert shifted
@@ -84,7 +93,7 @@ class Quantizer:
 
     def _layer(self, layer: FloatLayer) -> Layer:
         weights, bias, sums = self._sums(layer)
-        if layer in self._wide and layer not in self._as_if_wide:
+        if layer in self._wide and layer not in self._as_if_wide and not layer.geometry.product:
             weights = _high_bytes(weights).astype(np.int8)
         result = self._codings.for_layer(layer, self._least_scale(layer, sums))
         output_shift, table = self._output_shift(layer, result), None
@@ -113,10 +122,19 @@ class Quantizer:
             "ties_to_even": _has_ties(layer),
         }
         settings = {name: int(value) for name, value in settings.items()}
+        if layer.combine == "square":
+            settings["square"] = 1
         if layer.plug_in:
             own_settings, coefficients = self._plug_in(layer, self._unpooled(layer, result, output_shift))
             settings, norm = settings | own_settings, norm | coefficients
-        return Layer(layer.name, tuple(layer.ops), layer.macs, layer.geometry, weights, norm, settings, table)
+        geometry = self._geometry(layer)
+        return Layer(layer.name, tuple(layer.ops), layer.macs, geometry, weights, norm, settings, table)
+
+    def _geometry(self, layer: FloatLayer) -> Geometry:
+        geometry, product = layer.geometry, layer.geometry.product
+        if product and layer in self._as_if_wide and layer not in self._completed:
+            return dataclasses.replace(geometry, product=dataclasses.replace(product, part="whole"))
+        return geometry
 
     def _anchor(self, layer: FloatLayer) -> Array:
         """The inputs, as (group, input), at which the bias will cancel the weights' rounding.
@@ -138,6 +156,28 @@ class Quantizer:
 
     def _sums(self, layer: FloatLayer) -> tuple[Array, Array, Sums]:
         """Integer weights and a real bias, which take in the codings of what the layer reads."""
+        weights, bias, step = (self._matrix_sums if layer.geometry.product else self._weighted_sums)(layer)
+        alone, combined = self._ranges[layer, "sum"], self._ranges[layer, "combined"]
+        low, high = (np.maximum(end, 0) if layer.relu else end for end in (alone.low, alone.high))
+        if layer.combine == "add":
+            lift = layer.other_gain * self._other(layer).zero
+            bias, low, high = bias + lift, low + lift, high + lift
+        return weights, bias, Sums(step, Range(low, high, alone.count), combined, self._headroom)
+
+    def _matrix_sums(self, layer: FloatLayer) -> tuple[Array, Array, Array]:
+        """No weights, the bias and the step of the sums, for a product or a move."""
+        geometry, gain = self._geometry(layer), layer.weights.ravel().astype(np.float64)
+        product, source = geometry.product, self._codings[geometry.source]
+        assert product
+        plain = geometry.factor is None and not product.transposed
+        channels = head_channels(product.source, product.columns) if plain else 0
+        step = gain * source.scale[channels]
+        if geometry.factor is not None:
+            step *= self._codings[geometry.factor].scale[0] * (_LOW_STEPS if product.part == "high" else 1)
+        return np.zeros((len(gain), 0, 1, 1, 1), np.int8), layer.bias + gain * source.zero[channels], step
+
+    def _weighted_sums(self, layer: FloatLayer) -> tuple[Array, Array, Array]:
+        """The weights, the bias and the step of the sums."""
         geometry, shape = layer.geometry, layer.weights.shape
         source = self._codings[geometry.source]
         channels, taps = geometry.channels, layer.weights[0, 0].size
@@ -151,7 +191,7 @@ class Quantizer:
             by_input = layer.weights.reshape(len(channels), -1, shape[1], taps)
             scaled = (by_input * share[:, None, :, None].astype(np.float32)).reshape(shape)
 
-        reach = np.maximum(alone.peak, combined.peak * (layer.combine != "multiply")) * self._headroom
+        reach = np.maximum(alone.peak, combined.peak * (not layer.multiplies)) * self._headroom
         whole = reach.max() or 1.0
         reach = np.where((reach == 0) | bool(layer.function and not layer.power), whole, reach)
         finest = np.maximum(reach, abs(layer.bias)) / 2.0 ** (self._config.accumulator_bits - 4) / coarsest
@@ -166,11 +206,7 @@ class Quantizer:
 
         bias = layer.bias + weighed(layer.weights, anchor)
         bias += step * weighed(weights, (source.zero[channels] - anchor) / source.scale[channels])
-        low, high = (np.maximum(end, 0) if layer.relu else end for end in (alone.low, alone.high))
-        if geometry.other is not None and layer.combine == "add":
-            lift = layer.other_gain * self._codings[geometry.other].zero
-            bias, low, high = bias + lift, low + lift, high + lift
-        return weights, bias, Sums(step, Range(low, high, alone.count), combined, self._headroom)
+        return weights, bias, step
 
     def _weights(
         self, layer: FloatLayer, scaled: Array, finest: Array, anchor: Array, share: Array
@@ -189,16 +225,27 @@ class Quantizer:
             self._rounded[key] = quantize_weights(scaled, bits, finest, moments)
         return self._rounded[key]
 
+    def _other(self, layer: FloatLayer) -> Coding:
+        """The coding of what each output is added to or multiplied by."""
+        geometry, product = layer.geometry, layer.geometry.product
+        assert geometry.other is not None
+        coding = self._codings[geometry.other]
+        if not (product and product.other) or geometry.per_pixel:
+            return coding
+        channels = head_channels(product.other, product.columns)
+        return Coding(coding.scale[channels], coding.zero[channels])
+
     def _other_step(self, layer: FloatLayer) -> Array:
         """The real value that the residual unit gives a coefficient of 1, for each channel."""
-        assert layer.geometry.other is not None
         bits = RESIDUAL_FRACTION + self._config.activation_bits - VALUE_BITS
-        return self._codings[layer.geometry.other].scale * 2.0**bits
+        return self._other(layer).scale * 2.0**bits
 
     def _factor_reach(self, layer: FloatLayer, sums: Sums) -> Array:
         """What the norm must hold of the sums that another tensor multiplies."""
         channels, peak = layer.geometry.channels, sums.alone.peak
         source = self._codings[layer.geometry.source]
+        if layer.geometry.product:
+            return np.full(len(peak), peak.max() * sums.headroom)
         if layer.weights[0].size == 1 and channels.shape[0] == len(peak):
             # A copy can hold all that its source can.
             most = source.scale * largest(self._config.activation_bits)
@@ -207,10 +254,17 @@ class Quantizer:
             return np.minimum(gain * most[picked] + abs(shift), 32 * (peak.max() or np.inf))
         return np.minimum(peak.max(), 4 * peak if sums.alone.count >= 16 else np.inf) * sums.headroom
 
+    def _square_step(self, layer: FloatLayer, sums: Sums) -> Array:
+        """The step at which the sums are squared."""
+        reach = self._factor_reach(layer, sums)
+        return sums.step * 2 ** np.ceil(np.log2(np.maximum(reach / _MOST_SQUARED / sums.step, 1)))
+
     def _least_scale(self, layer: FloatLayer, sums: Sums) -> Array:
         """A quarter of the step in which each result will move, however fine its scale."""
         step = sums.step
-        if layer.combine == "multiply":
+        if layer.combine == "square":
+            step = self._square_step(layer, sums) ** 2 * 2**RESIDUAL_FRACTION
+        elif layer.combine == "multiply":
             step = np.maximum(step, self._factor_reach(layer, sums) / NORM) * self._other_step(layer)
         elif layer.combine:
             held = np.maximum(
@@ -221,7 +275,7 @@ class Quantizer:
         if not layer.bias_reaches_slopes:
             least = np.maximum(least, abs(layer.offset) / largest(OFFSET_BITS - 1))
         least = np.maximum(least, self._plug_in_reach(layer) / _VALUE) / layer.divisor
-        if layer.in_norm and not (layer.room or layer.combine):
+        if layer.in_norm and not (layer.room or layer.combine or layer.pool == "max"):
             # A mean that was near zero on these frames may be anywhere on others.
             steps = self._codings[layer.geometry.source].scale[layer.geometry.channels].mean(axis=1)
             least = np.maximum(least, steps.repeat(len(least) // len(steps)) / 2)
@@ -270,10 +324,13 @@ class Quantizer:
         seen, wide = self._ranges[layer, "sloped"], self._config.activation_bits > 8
         if layer.power and layer.room:
             generous = wide and not layer.room.rough
-            fitted = fit_power(layer, seen, layer.room.headroom if wide else 1.1, 512 if generous else 2)
+            margin = 1 if layer.spans_clip else 512 if generous else 2
+            fitted = fit_power(layer, seen, layer.room.headroom if wide else 1.1, margin)
         else:
             demand, size = self._codings.demand(layer.geometry.target), None
-            if self._measured and wide and not layer.grid and seen.count >= 4:
+            shared = layer.grid or layer.room or layer.geometry.product
+            shared = shared or self._codings.has_one_scale(layer.geometry.target)
+            if self._measured and wide and not shared and seen.count >= 4:
                 size = demand.size[self._codings.channels(layer)]
             unpooled = self._unpooled(layer, result, output_shift)
             headroom = HEADROOM[16] if layer in self._widened else 2
@@ -293,7 +350,10 @@ class Quantizer:
     ) -> tuple[dict[str, Array], int]:
         """Each channel's coefficients, and the code of the slopes' fraction."""
         config, reach, gain, residual = self._config, slopes.reach, 1.0, 0.0
-        if layer.combine == "multiply":
+        if layer.combine == "square":
+            step = self._square_step(layer, sums)
+            gain, reach = step * 2**RESIDUAL_FRACTION, step * NORM
+        elif layer.combine == "multiply":
             gain = self._other_step(layer)
             reach = np.maximum(reach / gain, self._factor_reach(layer, sums))
         elif layer.combine:
@@ -305,7 +365,7 @@ class Quantizer:
         fitting = [code for code, bits in enumerate(SLOPE_FRACTIONS) if steepest.max() * 2**bits < NORM]
         code = min(fitting, default=len(SLOPE_FRACTIONS) - 1)
         unit = 2.0 ** -SLOPE_FRACTIONS[code]
-        if code > 1:
+        if code > 1 and layer.combine != "square":
             # One steep channel leaves the others' slopes few bits. Coarser sums cost them less than that.
             short = np.log2(_FINE_SLOPE * unit / np.where(steepest > 0, steepest, 1e9))
             shift = np.minimum(shift + np.maximum(np.ceil(short), 0), 31)

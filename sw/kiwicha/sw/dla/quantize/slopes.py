@@ -80,7 +80,7 @@ def linear_slopes(
     slopes = np.abs([positive, negative])
     steepest, gentlest = slopes.max(axis=0), np.where(slopes > 0, slopes, np.inf).min(axis=0)
     reach = sums.headroom * np.maximum(sums.alone.distance(pivot), sums.combined.distance(pivot))
-    if layer.combine == "multiply":
+    if layer.multiplies:
         reach = sums.headroom * sums.combined.peak
     elif not layer.combine:
         reach = np.minimum(reach, 1.01 * farthest / gentlest)

@@ -151,7 +151,8 @@ def fit_power(layer: FloatLayer, seen: Range, headroom: float, margin: float) ->
     # The least input has the largest result, and the largest input should keep some steps of it.
     least = max((seen.low / top).min() / margin, 2.0 ** (10 / layer.power), knots[1])
     first = min(int(np.searchsorted(knots, least * 1.0001)) - 1, half)
-    values = np.maximum(knots, knots[first]) ** layer.power
+    values = fit_joined_segments(lambda x: x**layer.power, knots[first:])
+    values = np.pad(values, (first, 0), "edge")
     step = values[0] / LARGEST_ENTRY
     slopes = Slopes(
         pivot=top * _KNEE,
