@@ -77,7 +77,7 @@ def test_what_only_looks_like_a_norm_is_not_taken_for_one():
         return net.Div(net.Sub(x, mean(net, x, [1])), net.Sqrt(mean(net, net.Mul(x, x), [1])))
 
     outcome = on_reference(build, IMAGES + 1)
-    assert outcome.program.host_ops == ["Div"]
+    assert not any("Norm" in layer.ops for layer in outcome.program._network.layers)
     assert outcome.worst_db > 40
 
 

@@ -194,11 +194,11 @@ def take(b: Builder, value: Value, maps: dict[int, Array], fill: float = 0.0) ->
     }
     if not maps:
         return value
-    if isinstance(value.source, int) and not (b.is_exact or image_in_place(b, value)):
-        # What only picks among the values stays a view, for its readers to make of it what they need.
-        if all(entries.min() >= 0 and len(np.unique(entries)) == len(entries) for entries in maps.values()):
-            index = functools.reduce(lambda index, axis: index.take(maps[axis], axis), maps, value.index)
-            return dataclasses.replace(value, index=index, sole=False)
+    only_picks = all(entries.min() >= 0 and len(set(entries)) == len(entries) for entries in maps.values())
+    if only_picks and isinstance(value.source, int) and not (b.is_exact or image_in_place(b, value)):
+        # It stays a view, for its readers to make of it what they need.
+        index = functools.reduce(lambda index, axis: index.take(maps[axis], axis), maps, value.index)
+        return dataclasses.replace(value, index=index, sole=False)
     image = image_of(b, value)
     picked = maps.pop(image.axes.index(3), None) if 3 in image.axes else None
     picked = np.arange(len(image.channels)) if picked is None else picked

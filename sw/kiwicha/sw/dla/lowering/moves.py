@@ -85,7 +85,7 @@ def readable(b: Builder, tensor: int, heads: Matrices, own: bool) -> int:
 
 
 def move(b: Builder, value: Value, target: int, writes: Array) -> FloatLayer:
-    """A layer that writes each place of the value's index to that of `writes`. The index may repeat places."""
+    """A layer that writes each place of the value's index to that of `writes`. The index may repeat."""
     assert isinstance(value.source, int)
     if b.is_exact:
         raise UnsupportedError("its input is reshaped so that channels and pixels mix")

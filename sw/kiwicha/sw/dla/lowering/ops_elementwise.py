@@ -104,13 +104,13 @@ def _like(b: Builder, value: Value, model: Value) -> int:
     assert isinstance(model.source, int)
     shape = b.tensors[model.source]
     wanted = _spread(value, model, shape)
-    if isinstance(value.source, int) and not np.array_equal(wanted, places(b.tensors[value.source])):
-        # Between images, copies can repeat values and shuffle channels, and they keep whole numbers exact.
-        if (image := image_in_place(b, model)) and (b.is_exact or _has_axes_of(b, value, image)):
-            value = _broadcast(b, value, model.shape)
-            if not np.array_equal(value.index, model.index):
-                value = _in_channel_order(b, value, image)
-            wanted = _spread(value, model, shape)
+    misplaced = isinstance(value.source, int) and not np.array_equal(wanted, places(b.tensors[value.source]))
+    # Between images, copies can repeat values and shuffle channels, and they keep whole numbers exact.
+    if misplaced and (image := image_in_place(b, model)) and (b.is_exact or _has_axes_of(b, value, image)):
+        value = _broadcast(b, value, model.shape)
+        if not np.array_equal(value.index, model.index):
+            value = _in_channel_order(b, value, image)
+        wanted = _spread(value, model, shape)
     return _holding(b, value, wanted)
 
 
@@ -263,7 +263,7 @@ def lrn(b: Builder, op: ops.Lrn) -> None:
     layer.fuse_function(lambda sums: (op.bias + op.alpha / op.size * sums) ** -op.beta)
     layer.appended.append(op.output)
     factors = b.result(image, target)
-    b.bind(_combine(b, factors, _like(b, value, factors), "multiply"))
+    b.bind(combine(b, factors, _like(b, value, factors), "multiply"))
 
 
 OPS = {ops.Affine: scale, ops.Elementwise: elementwise, ops.Relu: relu, ops.Clip: clip, ops.Lrn: lrn}

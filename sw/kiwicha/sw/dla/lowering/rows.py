@@ -1,4 +1,4 @@
-"""Statistics of rows. A row is all the channels of one pixel, and its statistic is a tensor of one channel."""
+"""Statistics of rows. A row is all the channels of one pixel, and its statistic has one channel."""
 
 import numpy as np
 
