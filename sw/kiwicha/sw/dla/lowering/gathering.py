@@ -67,6 +67,8 @@ class _Sum:
     hidings: list[Hiding] = field(default_factory=list)
     constant: Array = field(default_factory=lambda: np.zeros(()))
     lowered: Array = field(default_factory=lambda: np.zeros(()))
+    infinite: bool = False
+    """Some of the `hidings` give minus infinity."""
 
     def add(self, constant: Array) -> None:
         large = abs(constant) >= HIDING
@@ -140,6 +142,7 @@ class _Walk:
                 into.add(np.where(hidden, op.fill, 0.0))
             else:
                 into.hidings.append(Hiding(mask, places, op.where, op.fill <= -ABSORBING))
+                into.infinite |= op.fill == -np.inf
             self.summed(*self._back(op, 0, index), gain, into)
         elif type(op) is ops.Affine and (own := _number(op.gain)):
             into.add(gain * self._at(op, op.shift, index))
@@ -190,7 +193,7 @@ def _softmax(net: Net, op: ops.Softmax, walk: _Walk) -> ops.Op:
         hidings=tuple(found.hidings),
         lowered=found.lowered,
         order=order,
-        empty_is_zero=op.empty_is_zero,
+        empty_is_zero=op.empty_is_zero and (found.infinite or bool(np.isinf(found.lowered).any())),
     )
 
 

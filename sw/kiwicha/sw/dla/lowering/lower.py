@@ -23,6 +23,7 @@ from . import (
     ops_pool,
     ops_product,
     ops_quantized,
+    ops_recurrent,
     ops_resize,
     ops_softmax,
     ops_whole,
@@ -38,10 +39,10 @@ from .work import work
 
 OPS: dict[type, Callable[[Builder, Any], None]] = ops_elementwise.OPS | ops_linear.OPS | ops_movement.OPS
 OPS |= ops_norm.OPS | ops_pool.OPS | ops_quantized.OPS | ops_resize.OPS | whole_ends.OPS
-OPS |= ops_mask.OPS | ops_product.OPS | ops_softmax.OPS
+OPS |= ops_mask.OPS | ops_product.OPS | ops_recurrent.OPS | ops_softmax.OPS
 _FREE = (ops.View, ops.Transpose, ops.Quantize, ops.Dequantize)
 """Operations that cost nothing where the host holds their input."""
-_PRODUCTS = ops.Conv | ops.Dense | ops.MatMul | GatheredProduct
+_PRODUCTS = ops.Conv | ops.Dense | ops.MatMul | ops.Recurrence | GatheredProduct
 IMPRECISE = "the core's activations are too coarse for it"
 
 
@@ -119,6 +120,7 @@ def _needed(steps: list[Any]) -> list[Any]:
         if (
             isinstance(step, FloatLayer | Feed)
             and (step if isinstance(step, Feed) else step.geometry).target not in read
+            and not (isinstance(step, FloatLayer) and step.geometry.loop)
         ):
             continue
         if isinstance(step, FloatLayer):

@@ -132,6 +132,8 @@ class Codings:
             np.maximum.at(peak, layer.room.groups, demand.extent.peak[own])
             peak = np.where(peak > 0, peak, peak.max() or 1.0)[layer.room.groups]
             headroom = layer.room.headroom if self._bits > 8 else 1
+            least = least * (layer.function is None or bool(layer.power))
+            least = least.max() if self.has_one_scale(target) else least
             return Coding(np.maximum(peak * headroom / self._most, least), np.zeros(len(own)))
         if layer.plug_in:
             # Its input has the same coding, and its settings are for all channels alike.

@@ -17,6 +17,8 @@ from .judge import Judge
 
 _AMPLE_DB = 20
 """With this margin over what is good enough, no better network is sought."""
+_FINE_DB, _FACTORS_GAIN_DB = 15, 3
+"""Below this margin, products of tensors get two bytes if that gains so much."""
 _SAFE_DB = 6
 """The margin that a cure aims for, since other frames fare a little worse than the calibration."""
 _WORTHWHILE_DB = 10
@@ -62,9 +64,9 @@ def _narrow_layers(fit: Fit) -> list[FloatLayer]:
     ]
 
 
-def widen_weights(fit: Fit) -> Fit | None:
-    """With weights of two bytes in as few layers as gain all that they can, or enough."""
-    judge, wishes, layers = fit.judge, fit.task.wishes, _narrow_layers(fit)
+def _widen(fit: Fit, layers: list[FloatLayer], enough_db: float, least_gain_db: float) -> Fit | None:
+    """With weights of two bytes in as few of the `layers` as gain all that they can, or enough."""
+    judge = fit.judge
     if judge is None or not layers:
         return None
     frames = judge.probed(fit.verdict)
@@ -73,14 +75,25 @@ def widen_weights(fit: Fit) -> Fit | None:
         return judge.judge(fit.as_if_wide(wide), frames).margin_db
 
     def widened(wide: list[FloatLayer]) -> Fit | None:
-        return _attempt(fit.task.wishing(wide={*wishes.wide, *(layer.nodes[0] for layer in wide)}))
+        return _attempt(fit.task.wishing(wide={*fit.task.wishes.wide, *(layer.nodes[0] for layer in wide)}))
 
-    if (best := margin(layers)) < judge.judge(fit.network, frames).margin_db + 1:
+    if (best := margin(layers)) < judge.judge(fit.network, frames).margin_db + least_gain_db:
         return None
-    needed = _fewest(layers, lambda wide: margin(wide) >= min(best - 1, _SAFE_DB))
+    needed = _fewest(layers, lambda wide: margin(wide) >= min(best - 1, enough_db))
     trial = widened(needed)
     # The search saw only some frames.
     return widened(layers) if trial and trial.verdict.poor and best >= 0 and needed != layers else trial
+
+
+def widen_weights(fit: Fit) -> Fit | None:
+    return _widen(fit, _narrow_layers(fit), _SAFE_DB, 1)
+
+
+def widen_factors(fit: Fit) -> Fit:
+    """A tensor loses more as weights than constants do, so products get two bytes before results are poor."""
+    products = [layer for layer in _narrow_layers(fit) if layer.geometry.product]
+    trial = _widen(fit, products, _AMPLE_DB, _FACTORS_GAIN_DB) if fit.verdict.margin_db < _FINE_DB else None
+    return trial if trial and trial.verdict.margin_db > fit.verdict.margin_db else fit
 
 
 def without_outliers(fit: Fit) -> Fit | None:
@@ -201,6 +214,7 @@ def guarded(fit: Fit) -> Fit:
     """A fit whose results are right, and better still where that costs little. Or else a refusal."""
     wishes, source = fit.task.wishes, fit.task.model.graph.source
     if not fit.verdict.poor and not wishes.accept_loss:
+        fit = widen_factors(fit)
         fit = move_elementwise(fit) if wishes.allow_host else fit
         return (without_outliers(fit) if fit.verdict.margin_db < _SAFE_DB else None) or fit
     return settle(fit, _cures(fit), source=source, accept_loss=wishes.accept_loss, where=_where)
