@@ -50,9 +50,12 @@ def _typed(port: Wanted, array: Array, source: str) -> Array:
         raise InputError(f"{source} holds {array.dtype}, and the input {port.name!r} takes real numbers")
     if not array.size:
         raise InputError(f"{source} has shape {array.shape}, and so no frames; give at least one")
-    with np.errstate(all="ignore"):
-        typed = array.astype(dtype, copy=False)
-    if not (finite := np.isfinite(array) & np.isfinite(typed)).all():
+    finite, typed = np.isfinite(array), array
+    if array.dtype != dtype:
+        with np.errstate(all="ignore"):
+            typed = array.astype(dtype)
+        finite &= np.isfinite(typed)
+    if not finite.all():
         place = tuple(map(int, np.argwhere(~finite)[0]))
         raise InputError(f"{source} holds {array[place]} at {place}; remove NaN and values beyond {dtype}")
     if dtype.kind != "f" and not np.array_equal(typed, array):

@@ -4,6 +4,7 @@ The program lies in memory once. Each batch that is under way has a *slot* of it
 so the next batches go up and the last come down while one runs.
 """
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -77,7 +78,12 @@ class Driver:
         self.read = {each.tensor: (each, 2 * int(each.index.max()) + 2) for each in image.read}
         """With the bytes of each."""
         self._job_steps = {job.address: self.registers.job(_timeout(job)) for job in image.jobs}
-        self._saturated = self.registers.read("saturated")
+        self._saturated, self._shift = (
+            self.registers.read("saturated"),
+            functools.cache(functools.partial(self.registers.write, "tensors_shift")),
+        )
+        self.choices = {job.address: self._choice(job, 0) for job in image.jobs}
+        """What makes each the job that the core starts."""
         # The first job loads its weights whatever the core holds, so loading a program again mends it.
         self.queue.run([self.registers.write("reuse_weights", 0), Access.store(self.base, image.data)])
 
@@ -100,8 +106,7 @@ class Driver:
             self.profile = []
         return Group(self, frames, first_slot, profile)
 
-    def choose(self, job: Job, first_logged: int = 0) -> list[Access]:
-        """What makes this the job that the core starts."""
+    def _choice(self, job: Job, first_logged: int) -> list[Access]:
         image, write = self.image, self.registers.write
         return [
             write("base", self.base + job.address),
@@ -113,7 +118,7 @@ class Driver:
     def launch(self, job: Job, shift: int) -> list[Access]:
         """Runs it on the slot at `shift`. The results are those of `Registers.job`, then `saturated`."""
         accesses = [
-            self.registers.write("tensors_shift", shift),
+            self._shift(shift),
             *self._job_steps[job.address],
             self._saturated,
         ]
@@ -128,7 +133,7 @@ class Driver:
         spent, earlier = self._log(layers - 1), memory_traffic(self._device)
         for first in range(LOG_LAYERS, layers - 1, LOG_LAYERS):
             self.registers.job_cycles(
-                *self.queue.run([*tensors, *self.choose(job, first), *self.launch(job, 0)])[:3]
+                *self.queue.run([*tensors, *self._choice(job, first), *self.launch(job, 0)])[:3]
             )
             spent += self._log(layers - 1 - first)
         if self._other_traffic and earlier and (now := memory_traffic(self._device)):
@@ -188,7 +193,7 @@ class Group:
         ]
         # A job overwrites its input, so one that must run again for its log needs a copy.
         before = [self._copy_tensors()] if self._profile and len(layers) - 1 > LOG_LAYERS else []
-        accesses = driver.choose(job)
+        accesses = driver.choices[job.address].copy()
         for at, shift in enumerate(self._shifts):
             accesses += [
                 Access.store(address + shift, rows[at].tobytes()) for address, rows in self._to_store

@@ -14,7 +14,7 @@ from kiwicha.hw.config import InputError
 from ...net.arithmetic import apply_steps
 from ...net.onnx import FloatModel
 from ...net.quantize import largest
-from ..network import Array, Feed, Fetch, HostStep, Network, View
+from ..network import Array, Feed, Fetch, HostStep, Network, Tensor, View
 
 _VALUES_AT_ONCE = 1 << 21
 
@@ -27,6 +27,16 @@ class Engine(Protocol):
     def read(self, tensor: int) -> Array: ...
 
 
+def _for_each(frames: Array, of_channels: Array) -> Array:
+    """A whole frame of them, since numpy is slow to broadcast along a few channels."""
+    return np.tile(of_channels, (*frames.shape[1:-1], 1))
+
+
+def in_steps(frames: Array, coding: Tensor) -> Array:
+    scales = coding.scale if coding.channel_scales is None else _for_each(frames, coding.channel_scales)
+    return np.divide(frames, scales, dtype=np.float64)
+
+
 class Scaled:
     """An `Engine` on top of one that takes the network's integers."""
 
@@ -37,11 +47,12 @@ class Scaled:
 
     def write(self, tensor: int, values: Array) -> None:
         coding, most = self._network.tensors[tensor], largest(self.written_bits)
-        levels = np.rint((values - coding.offsets) / coding.scales)
-        kept = np.clip(levels, -most - 1, most)
-        if (clipped := kept != levels).any():
-            self._on_clip(tensor, clipped)
-        self._integers.write(tensor, kept.astype(np.int16 if self.written_bits <= 16 else np.int32))
+        centred = values if coding.channel_offsets is None else values - _for_each(values, coding.offsets)
+        levels = np.rint(in_steps(centred, coding))
+        if not -most - 1 <= levels.min(initial=0) <= levels.max(initial=0) <= most:
+            unclipped, levels = levels, np.clip(levels, -most - 1, most)
+            self._on_clip(tensor, levels != unclipped)
+        self._integers.write(tensor, levels.astype(np.int16 if self.written_bits <= 16 else np.int32))
 
     def _on_clip(self, tensor: int, clipped: Array) -> None:
         """Told which of the values written the tensor cannot hold."""
@@ -66,12 +77,12 @@ def _session(model: bytes) -> FloatModel:
 
 def _stack(arrays: list[Array]) -> Any:
     """One array, unless the frames' shapes differ."""
-    return np.stack(arrays) if all(array.shape == arrays[0].shape for array in arrays) else arrays
+    return np.array(arrays) if all(array.shape == arrays[0].shape for array in arrays) else arrays
 
 
 def _gather(view: View, source: Array, bits: int) -> Array:
     flat = source.reshape(len(source), -1)
-    values = flat[:, view.index]
+    values = flat.take(view.index, axis=1)
     for place, digit in enumerate(view.digits, 1):
         values = values + flat[:, digit] * 2.0 ** (place * (bits - 1))
     if view.decode:

@@ -14,7 +14,7 @@ from ...net.quantize.accuracy import FRAME_LEEWAY_DB
 from ...net.typical import frames_snr_db
 from ..network import Array, Feed, Network
 from .assumed import free_feeds, limits_of, rounded_fetches
-from .host import Engine, Scaled, run_steps
+from .host import Engine, Scaled, in_steps, run_steps
 from .unbounded import WIDE_BITS, Unbounded
 
 _HARMLESS_DB = {8: 12, 16: 26}
@@ -41,7 +41,7 @@ class Watched(Scaled):
 
     def __init__(self, network: Network, integers: Engine, watched: Collection[int] = ()) -> None:
         super().__init__(network, integers)
-        self._watched, self._free = watched, free_feeds(network)
+        self._watched = watched
         self.sizes: dict[int, Array] = {}
         """Each frame's largest magnitude, in steps."""
         self.clipped: dict[int, str] = {}
@@ -52,7 +52,9 @@ class Watched(Scaled):
 
     def _note(self, tensor: int, values: Array) -> None:
         if tensor in self._watched:
-            self.sizes[tensor] = _by_frame(np.abs(values) / self._network.tensors[tensor].scales).max(axis=1)
+            self.sizes[tensor] = _by_frame(in_steps(np.abs(values), self._network.tensors[tensor])).max(
+                axis=1
+            )
 
     def write(self, tensor: int, values: Array) -> None:
         if not (finite := np.isfinite(values)).all():
@@ -64,8 +66,8 @@ class Watched(Scaled):
         super().write(tensor, values)
 
     def _on_clip(self, tensor: int, clipped: Array) -> None:
-        if tensor in self._free:
-            self.clipped = dict.fromkeys(_frames_with(clipped), self._free[tensor]) | self.clipped
+        if tensor in (free := free_feeds(self._network)):
+            self.clipped = dict.fromkeys(_frames_with(clipped), free[tensor]) | self.clipped
             self.clipped_values += int(np.count_nonzero(clipped))
 
     def read(self, tensor: int) -> Array:

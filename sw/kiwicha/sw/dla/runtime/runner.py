@@ -1,6 +1,5 @@
 """Run a program on the Verilog, on a device of the caller's, or on the numpy reference."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -123,6 +122,7 @@ class Runner(Closing):
                 raise
         network, driver, self._device, self._turn = self._network, self._driver, device, object()
         self._pipeline = Pipeline(network, Judge(network, self._float_run), driver)
+        self._plain_reports, self._macs = layer_reports(program, [], []), program.macs
         self._groups = driver.groups if driver else 1
         self._group_frames = (
             driver.group_frames if driver else batch_size(each.shape for each in network.tensors)
@@ -145,7 +145,7 @@ class Runner(Closing):
         frames = as_frames(network.inputs, inputs, name, split=network.one_frame)
         count, self._turn = frame_count(frames), object()
         results = {port.name: list[Array]() for port in network.outputs}
-        done, beyond, saturated = 0, dict[int, str](), np.zeros(len(network.layers), int)
+        done, beyond, saturated = 0, dict[int, str](), np.zeros(len(self._plain_reports), int)
         cycles_before, traffic_before = (driver.cycles, driver.traffic) if driver else (0, None)
         alone = self._program._image.batch if driver and profile else 0
         first, rest = (
@@ -167,20 +167,18 @@ class Runner(Closing):
         outputs = {
             port.name: _stacked(port, results[port.name], network.one_frame) for port in network.outputs
         }
-        layers = layer_reports(
-            self._program, driver.profile if driver and profile else [], saturated.tolist()
-        )
-        result = Result(outputs, None, None, layers, None, host_frames, sorted(beyond))
+        layers = self._plain_reports.copy()
+        if alone or saturated.any():
+            layers = layer_reports(
+                self._program, driver.profile if driver and alone else [], saturated.tolist()
+            )
         if not driver:
-            return result
+            return Result(outputs, None, None, layers, None, host_frames, sorted(beyond))
         cycles = round((driver.cycles - cycles_before) / count)
-        return dataclasses.replace(
-            result,
-            cycles=cycles,
-            utilization=self._program.macs / (self._program.config.multipliers * cycles or math.inf),
-            traffic=traffic_before and (now := driver.traffic) and now - traffic_before,
-            round_trips=getattr(self._device, "round_trips", None),
-        )
+        utilization = self._macs / (self._program.config.multipliers * cycles or math.inf)
+        traffic = traffic_before and (now := driver.traffic) and now - traffic_before
+        round_trips = getattr(self._device, "round_trips", None)
+        return Result(outputs, cycles, utilization, layers, traffic, host_frames, sorted(beyond), round_trips)
 
     def stream(
         self, frames: Iterable[Inputs], *, ahead: int | None = None, name: str = "the input"
@@ -247,7 +245,7 @@ def _stacked(port: Port, frames: list[Array], split: bool) -> Array:
     """An output's frames as one array, in the model's own layout."""
     if len({array.shape for array in frames}) > 1:
         raise InputError(f"the output {port.name!r} has another shape for each frame; run them one at a time")
-    stacked = np.stack(frames)
+    stacked = np.array(frames)
     if split and port.shape[:1] == frames[0].shape[:1] == (1,):
         return stacked[:, 0]
     return stacked if len(frames) > 1 else stacked[0]
