@@ -14,6 +14,7 @@ CASES = (
     (FilterBuffers, {}),
     (PEArray, STAGGERED),
     (PEArray, STAGGERED | {"pes": 16, "winograd": True}),
+    (PEArray, STAGGERED | {"pes": 16, "winograd": True, "minimal_filtering": True}),
 )
 
 
