@@ -14,10 +14,10 @@ from .storage import cell_memory, forwarded
 GUARD_BITS = 3
 """Coordinates are subtracted with this many bits below a filter's step."""
 
-_FILTER_LATENCY = 3
+FILTER_LATENCY = 3
 
 
-def _coarse(m: Module, coordinate: Value, point: int, bits: int) -> Signal:
+def coarse(m: Module, coordinate: Value, point: int, bits: int) -> Signal:
     """A coordinate as the filters hold it, modulo four cutoffs.
 
     It shrinks by one last bit to the cutoff. Otherwise two atoms just inside could seem a whole cutoff apart.
@@ -32,7 +32,7 @@ def _least_squares(bits: int) -> list[int]:
     return [max((steps << GUARD_BITS) - 1, 0) ** 2 * 4 ** (bits - 1) // cutoff**2 for steps in range(2**bits)]
 
 
-def _may_be_near(m: Module, home: Value, other: Value, bits: int) -> Signal:
+def may_be_near(m: Module, home: Value, other: Value, bits: int) -> Signal:
     """One filter. That coordinates wrap can only make it pass more pairs."""
     width, table = len(home) // 3, _least_squares(bits)
     table_bits = [
@@ -57,7 +57,7 @@ class FilterBanks(wiring.Component):
     Never stalls, and uses no DSP block.
     """
 
-    latency = READ_LATENCY + _FILTER_LATENCY + 1
+    latency = READ_LATENCY + FILTER_LATENCY + 1
     load: stream.Interface
     i: stream.Interface
     o: list[stream.Interface]
@@ -76,19 +76,19 @@ class FilterBanks(wiring.Component):
         m, config = Module(), self._config
         point, low = config.precision.position_fraction, config.filters.bit_length() - 1
         load = forwarded(m, self.load, "load")
-        coarse = [
-            Cat(_coarse(m, each, point, config.filter_bits) for each in atom.position)
+        held = [
+            Cat(coarse(m, each, point, config.filter_bits) for each in atom.position)
             for atom in self.load.p.atoms
         ]
         address = self.i.p.index[: config.address_bits]
-        dealt = cell_memory(m, "homes", load, coarse, address)
+        dealt = cell_memory(m, "homes", load, held, address)
         row = []
         for column in range(config.filters):
             place = column % config.atoms_in
             write = (
                 load.valid & (load.p.address[:low] == column - place),
                 load.p.address[low:],
-                coarse[place],
+                held[place],
             )
             row.append(
                 ram(m, config.capacity >> low, write=write, read=address[low:], name=f"column_{column}")
@@ -96,7 +96,7 @@ class FilterBanks(wiring.Component):
 
         step = delay(m, self.i.payload, READ_LATENCY, "step")
         valid = delay(m, self.i.valid, READ_LATENCY, "valid", reset=True)
-        late = delay(m, step, _FILTER_LATENCY, "late")
+        late = delay(m, step, FILTER_LATENCY, "late")
         deals, scans, retires = (
             named(m, valid & (step.operation == each), "does") for each in (HOMES, SCAN, RETIRE)
         )
@@ -112,12 +112,12 @@ class FilterBanks(wiring.Component):
             rows_on = register(m, (step.index[low:] - index[low:])[: config.index_bits - low], "rows_on")
             home_column = register(m, index[:low], "home_column")
             later = Cat(rows_on.any() | (home_column < column) for column in range(config.filters))
-            later = delay(m, later & ~rows_on[-1].replicate(config.filters), _FILTER_LATENCY - 1, "later")
+            later = delay(m, later & ~rows_on[-1].replicate(config.filters), FILTER_LATENCY - 1, "later")
 
-            near = Cat(_may_be_near(m, home, other, config.filter_bits) for other in row)
+            near = Cat(may_be_near(m, home, other, config.filter_bits) for other in row)
             columns = named(m, near & later & late.columns, "columns")
-            scanning = delay(m, scans & has_home, _FILTER_LATENCY, "scanning", reset=True)
-            marking = delay(m, takes | retires, _FILTER_LATENCY, "marking", reset=True)
+            scanning = delay(m, scans & has_home, FILTER_LATENCY, "scanning", reset=True)
+            marking = delay(m, takes | retires, FILTER_LATENCY, "marking", reset=True)
             entry: Any = Signal(work_layout(config), reset_less=True)
             m.d.sync += [entry.operation.eq(late.operation), entry.index.eq(late.index)]
             m.d.sync += entry.columns.eq(Mux(marking, 0, columns))

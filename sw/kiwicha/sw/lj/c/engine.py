@@ -38,6 +38,7 @@ def table_fields(shape: TableShape) -> dict[str, Any]:
         "least_exponent": [0, EXPONENT_STEP],
         "most_exponent": [shape.most_exponent] * 2,
         "result_bits": [shape.force_bits - 1] * 2,
+        "error": 0,
     }
 
 
@@ -54,6 +55,7 @@ def engine_table_fields(config: EngineConfig) -> list[dict[str, Any]]:
         "least_exponent": [0, 0],
         "most_exponent": list(MOST_EXPONENTS),
         "result_bits": [term_bits, term_bits + energy_shift],
+        "error": 0,
     }
     sets = ((config.table_rows, 0), (COULOMB_ROWS, COULOMB_PART))
     return [{"rows": rows * config.has_tables, "first_part": part, **shared} for rows, part in sets]

@@ -115,9 +115,12 @@ static int rows_for(table *tables, size_t count, demand wanted, double *worst) {
     return rows;
 }
 
-static kiwicha_status share_rows(table *tables, size_t count, int most, kiwicha_lj_fitted *fitted, kiwicha_lj_report *report) {
-    fitted->rows_wanted = rows_for(tables, count, DEMANDS[GOOD_ENOUGH], &fitted->error);
-    for (size_t attempt = 0; attempt < sizeof DEMANDS / sizeof *DEMANDS; attempt++)
+static kiwicha_status share_rows(const kiwicha_lj_table_shape *shape, table *tables, size_t count, kiwicha_lj_fitted *fitted,
+                                 kiwicha_lj_report *report) {
+    const int most = shape->rows;
+    fitted->rows_wanted = rows_for(tables, count, shape->error ? (demand){shape->error, 1} : DEMANDS[GOOD_ENOUGH], &fitted->error);
+    if (shape->error && fitted->rows_wanted <= most) return KIWICHA_OK;
+    for (size_t attempt = 0; !shape->error && attempt < sizeof DEMANDS / sizeof *DEMANDS; attempt++)
         if (rows_for(tables, count, DEMANDS[attempt], &fitted->error) <= most) return KIWICHA_OK;
     REFUSE("the potentials want %d rows for their accuracy, and the core has %d; raise its table_rows", fitted->rows_wanted, most);
 }
@@ -182,7 +185,7 @@ static kiwicha_status fit_all(const kiwicha_lj_scaled_curve *common, table *tabl
         while (t->owner < t && !kiwicha_lj_same_curve(t->owner->scaled.curve, t->scaled.curve)) t->owner++;
         if (t->owner == t) TRY(prepare(t, fitted, report));
     }
-    TRY(share_rows(tables, count, common->shape->rows, fitted, report));
+    TRY(share_rows(common->shape, tables, count, fitted, report));
     write_tables(common->shape, tables, count, fitted);
     return KIWICHA_OK;
 }

@@ -13,6 +13,7 @@ typedef struct {
     int32_t typical_bits; /* a typical force has about so many */
     int32_t energy_shift; /* the energy's unit is that of the force, times the reach over 2 to this power */
     int32_t least_exponent[2], most_exponent[2], result_bits[2];
+    double error; /* that each octave is fitted to, whatever other curves there are; 0 for the best that the rows hold */
 } kiwicha_lj_table_shape;
 
 /* A curve in a pipeline's numbers. Squares are of r over the reach. */

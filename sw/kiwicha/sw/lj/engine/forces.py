@@ -117,7 +117,7 @@ def _in_units(grid: EngineGrid, sums: Sums, pairs: Any) -> Forces:
         virial,
         pairs,
         sums.cycles,
-        **({"coulomb_energy": coulomb} if coulomb else {}),
+        coulomb_energy=coulomb,
     )
 
 
