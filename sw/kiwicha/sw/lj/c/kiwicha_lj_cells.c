@@ -130,25 +130,44 @@ static void place(const kiwicha_lj_cells *cells, double across[3][3], const int6
     }
 }
 
-/* A radix sort by z, y and x. `order` has room for twice the count. Returns the half that holds the result. */
+/* One pass of a radix sort, from `order` into `spare`, by digits below `limit`. */
+static void distribute(const uint16_t *digits, int limit, size_t count, const uint32_t *order, uint32_t *spare) {
+    uint32_t starts[DIGITS + 1];
+    memset(starts, 0, (size_t)(limit + 1) * sizeof *starts);
+    for (size_t at = 0; at < count; at++) starts[digits[at] + 1]++;
+    for (int digit = 0; digit < limit; digit++) starts[digit + 1] += starts[digit];
+    for (size_t at = 0; at < count; at++) spare[starts[digits[order[at]]]++] = order[at];
+}
+
+/* Sort by z, y and x. `order` has room for three times the count. Returns the part that holds the result. */
 static const uint32_t *sorted(const placed_atom *atoms, size_t count, uint32_t *order) {
     uint32_t *spare = order + count;
-    for (size_t at = 0; at < count; at++) order[at] = (uint32_t)at;
-    for (int axis = 0; axis < 3; axis++) {
-        int64_t least = INT64_MAX, most = INT64_MIN;
-        for (size_t at = 0; at < count; at++) {
-            if (atoms[at].cell[axis] < least) least = atoms[at].cell[axis];
-            if (atoms[at].cell[axis] > most) most = atoms[at].cell[axis];
-        }
-        for (int shift = 0; (most - least) >> shift; shift += DIGIT_BITS) {
-            uint32_t starts[DIGITS + 1] = {0}, *const before = order;
-            for (size_t at = 0; at < count; at++) starts[((atoms[at].cell[axis] - least) >> shift) % DIGITS + 1]++;
-            for (int digit = 0; digit < DIGITS; digit++) starts[digit + 1] += starts[digit];
-            for (size_t at = 0; at < count; at++)
-                spare[starts[((atoms[order[at]].cell[axis] - least) >> shift) % DIGITS]++] = order[at];
-            order = spare, spare = before;
+    uint16_t *digits = (uint16_t *)(spare + count);
+    int64_t least[3] = {INT64_MAX, INT64_MAX, INT64_MAX}, most[3] = {INT64_MIN, INT64_MIN, INT64_MIN}, size[3];
+    for (size_t at = 0; at < count; at++) {
+        order[at] = (uint32_t)at;
+        for (int axis = 0; axis < 3; axis++) {
+            const int64_t cell = atoms[at].cell[axis];
+            least[axis] = cell < least[axis] ? cell : least[axis], most[axis] = cell > most[axis] ? cell : most[axis];
         }
     }
+    for (int axis = 0; axis < 3; axis++) size[axis] = most[axis] - least[axis] + 1;
+    if ((double)size[0] * (double)size[1] * (double)size[2] <= DIGITS) {
+        /* One digit numbers all cells. */
+        for (size_t at = 0; at < count; at++) {
+            const int64_t *cell = atoms[at].cell;
+            digits[at] = (uint16_t)(((cell[2] - least[2]) * size[1] + cell[1] - least[1]) * size[0] + cell[0] - least[0]);
+        }
+        distribute(digits, (int)(size[0] * size[1] * size[2]), count, order, spare);
+        return spare;
+    }
+    for (int axis = 0; axis < 3; axis++)
+        for (int shift = 0; (size[axis] - 1) >> shift; shift += DIGIT_BITS) {
+            uint32_t *const before = order;
+            for (size_t at = 0; at < count; at++) digits[at] = (uint16_t)(((atoms[at].cell[axis] - least[axis]) >> shift) % DIGITS);
+            distribute(digits, DIGITS, count, order, spare);
+            order = spare, spare = before;
+        }
     return order;
 }
 
@@ -172,7 +191,7 @@ kiwicha_status kiwicha_lj_sort(kiwicha_lj_cells *cells, const kiwicha_lj_grid *g
     *cells = (kiwicha_lj_cells){.room = cells->room};
     if (!grid->count) return KIWICHA_OK;
     TRY(lay_out(cells, grid, skin, across));
-    const size_t each = sizeof(kiwicha_lj_atom) + sizeof(kiwicha_lj_pencil) + sizeof(placed_atom) + 2 * sizeof(uint32_t);
+    const size_t each = sizeof(kiwicha_lj_atom) + sizeof(kiwicha_lj_pencil) + sizeof(placed_atom) + 3 * sizeof(uint32_t);
     TRY(kiwicha_lj_grow(&cells->room, grid->count * each));
     cells->atoms = cells->room.data;
     cells->pencils = (kiwicha_lj_pencil *)(cells->atoms + grid->count);

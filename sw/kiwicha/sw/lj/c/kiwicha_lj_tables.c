@@ -138,12 +138,21 @@ static kiwicha_status tag_atoms(kiwicha_lj_tables *t, const kiwicha_lj_system *s
     return KIWICHA_OK;
 }
 
-/* Where many atoms lie within a cutoff, a skin costs the core more than a new plan costs the host. */
-static int is_dense(const kiwicha_lj_grid *grid) {
-    double volume = 0, cell[3][3];
-    for (int k = 0; k < 9; k++) cell[k / 3][k % 3] = ldexp((double)grid->lattice[k / 3][k % 3], -grid->point);
-    for (int k = 0; k < 3; k++) volume += cell[0][k] * (cell[1][(k + 1) % 3] * cell[2][(k + 2) % 3] - cell[1][(k + 2) % 3] * cell[2][(k + 1) % 3]);
-    return volume != 0 && (double)grid->count > DENSE * fabs(volume);
+/* A fifth of the cutoff. But where many atoms lie within a cutoff, wider pencils would cost the core more than new
+   plans cost the host. There the skin is only what the pencils have to spare. */
+static int64_t skin_of(const kiwicha_lj_grid *grid) {
+    const double cutoff = ldexp(1, grid->point);
+    double basis[3][3], dual[3][3], cubes = 1, spare = cutoff / 5;
+    int64_t lattice[3][3];
+    memcpy(lattice, grid->lattice, sizeof lattice);
+    if (!kiwicha_lj_reduce(lattice, basis, dual)) return 0;
+    for (int axis = 0; axis < 3; axis++) {
+        if (!kiwicha_lj_is_periodic(lattice[axis])) return (int64_t)(cutoff / 5);
+        const double cutoffs = 1 / sqrt(kiwicha_lj_dot(dual[axis], dual[axis])) / cutoff;
+        cubes *= cutoffs;
+        if (axis && cutoffs >= 1) spare = fmin(spare, 0.99 * cutoff * (cutoffs / floor(cutoffs) - 1));
+    }
+    return (int64_t)((double)grid->count > DENSE * cubes ? spare : cutoff / 5);
 }
 
 kiwicha_status kiwicha_lj_tabulate(kiwicha_lj_tables *t, const kiwicha_lj_system *s, int64_t *positions, uint8_t *species,
@@ -156,7 +165,7 @@ kiwicha_status kiwicha_lj_tabulate(kiwicha_lj_tables *t, const kiwicha_lj_system
     TRY(kiwicha_lj_place_atoms(&t->format, s, t->input.reach, positions, grid, report));
     if (t->fitted_hash != t->input.hash) TRY(fit_anew(t, potential, report));
     give_units(t, potential);
-    grid->skin = is_dense(grid) ? 0 : (INT64_C(1) << grid->point) / 5;
+    grid->skin = skin_of(grid);
     return tag_atoms(t, s, grid, report);
 }
 
