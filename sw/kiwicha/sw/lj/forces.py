@@ -1,7 +1,6 @@
 """What both cores share on the host: results, species, the tail correction and the device."""
 
 import abc
-import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -271,7 +270,9 @@ def suited(config: Any, system: System, *, may_change: bool) -> Any:
     if not system.needs_table:
         return config
     if may_change and isinstance(config, EngineConfig):
-        return dataclasses.replace(config, format="table")
+        from .engine.tables import fitting_config
+
+        return fitting_config(config if config.has_tables else EngineConfig(format="table"), system)
     if config.format != "table":
         what = "charges" if system.coulomb else "potentials other than plain Lennard-Jones"
         if isinstance(config, EngineConfig):

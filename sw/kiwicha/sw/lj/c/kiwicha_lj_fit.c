@@ -15,8 +15,8 @@ typedef struct {
     double error;
     int relaxed;
 } demand;
-static const demand DEMANDS[] = {{4e-6, 0}, {4e-6, 1}, {8e-6, 1}, {1.2e-5, 1}, {1.7e-5, 1}, {2.5e-5, 1}};
-enum { GOOD_ENOUGH = 3 };
+static const demand DEMANDS[] = {{1e-6, 0}, {2e-6, 0}, {4e-6, 0}, {4e-6, 1}, {8e-6, 1}, {1.2e-5, 1}, {1.7e-5, 1}, {2.5e-5, 1}};
+enum { GOOD_ENOUGH = 5 };
 
 typedef struct table {
     const struct table *owner; /* the first with this curve, whose rows it uses */
