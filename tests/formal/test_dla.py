@@ -76,13 +76,13 @@ def distributor(p):
     spread = Cat(address, Mux(place.spread, word.data[:16].replicate(2), word.data))
     for target in Target:
         fill, due = dut.fill[target], moved & (place.target == target)
-        expected = spread
-        if target == Target.STREAM:
-            p.always("a load waits for a result", ~(due & dut.results.valid))
-            due, expected = due | dut.results.valid, Mux(dut.results.valid, dut.results.payload, loaded)
+        expected = spread if target == Target.RESIDUAL else loaded
+        if own := {Target.STREAM: dut.results, Target.RESIDUAL: dut.operands}.get(target):
+            p.always(f"a load waits for the {target.name.lower()}'s port", ~(due & own.valid))
+            due, expected = due | own.valid, Mux(own.valid, own.payload, expected)
         right = implies(fill.valid, fill.payload.as_value() == p.past(expected))
         p.always(f"{target.name.lower()} gets its words", (fill.valid == p.past(due)) & right)
-    p.always("only a result holds a load up", dut.loaded.ready | dut.results.valid)
+    p.always("only a result holds a load up", dut.loaded.ready | dut.results.valid | dut.operands.valid)
     p.cover("a result passes a load", dut.loaded.valid & ~dut.loaded.ready & begun)
 
 
@@ -117,7 +117,10 @@ def fence(p):
         distributor,
         (
             Planted(
-                "a load waits for a result", Distributor.elaborate, "(place.target == Target.STREAM)", "0"
+                "a load waits for the stream's port",
+                Distributor.elaborate,
+                "(place.target == Target.STREAM)",
+                "0",
             ),
             Planted("filter gets its words", Distributor.elaborate, "!= Target.FETCH", "!= Target.TABLE"),
         ),

@@ -53,6 +53,9 @@ class ProductBuilder(Builder):
         combine = "" if geometry.other is None else rng.choice(["add", "multiply"])
         maximum = geometry.channel_pool > 1 and rng.random() < 0.6
         norm, settings, table = numbers_for_peak(rng, self.config, peak, outputs, geometry, combine, maximum)
+        if geometry.product and rng.random() < 0.4:
+            columns = geometry.product.columns
+            norm = {name: values[::columns].repeat(columns) for name, values in norm.items()}
         if not combine and rng.random() < 0.2:
             settings["square"], norm["shift"] = 1, norm["shift"] + 1
         if rng.random() < 0.3:

@@ -15,6 +15,11 @@ from .pe_array import PEArray
 from .stream_buffer import StreamBuffer
 from .vectorizer import Vectorizer
 from .xbar import Xbar
+from .xbar.widths import VALUE_BITS
+
+_SINKS = ("to_buffer", "to_residual", "to_memory")
+_LAYER_LAG = 4
+"""A layer's last results are out by the time that the next layer's fields are so many cycles old."""
 
 
 def fill_layout(isa: Isa) -> data.StructLayout:
@@ -27,8 +32,8 @@ class Datapath(wiring.Component):
 
     `fill[target]` brings words for the buffers. Nothing stalls between a step and its results, which are
     out `latency` cycles after `i` is ready again. `hold` stops further steps, and so all results within
-    `overrun` cycles. Results leave through `to_buffer`, `to_memory` or both, and `retired` marks a
-    walk's last. `layer` may change only while the PE array and the Xbar are empty.
+    `overrun` cycles. Results leave through any of `to_buffer`, `to_residual` and `to_memory`, and `retired`
+    marks a walk's last. `layer` may change only while the PE array and the Xbar are empty.
     """
 
     i: stream.Interface
@@ -37,6 +42,7 @@ class Datapath(wiring.Component):
     fill: list[stream.Interface]
     stepping: Signal
     to_buffer: stream.Interface
+    to_residual: stream.Interface
     to_memory: stream.Interface
     saturated: Signal
     retired: Signal
@@ -56,15 +62,13 @@ class Datapath(wiring.Component):
                 "second_result": route["second_result"].shape,
                 "words": route["last_words"].shape,
                 "values": range(config.pes + 1),
-                **dict.fromkeys((*flags, "to_buffer", "to_memory"), 1),
+                **dict.fromkeys((*flags, *_SINKS), 1),
             }
         )
         self._step = data.StructLayout(
             {"flush_accumulator": 1, "emit": 1, "keep_maximum": 1, "padding": 1, "window": window}
         )
-        word = data.StructLayout(
-            {"result": result_bits, "counted": config.lanes, "to_buffer": 1, "to_memory": 1}
-        )
+        word = data.StructLayout({"result": result_bits, "counted": config.lanes, **dict.fromkeys(_SINKS, 1)})
 
         array = {"pes": config.pes, "vector_size": config.vector_size, "weight_bits": config.weight_bits}
         self.vectorizer = Vectorizer(vector_size=config.vector_size, **isa.vectorizer_sizes, meta=route)
@@ -115,6 +119,7 @@ class Datapath(wiring.Component):
                 "fill": In(flow(fill_layout(isa))).array(len(Target)),
                 "stepping": Out(1),
                 "to_buffer": Out(flow(fill_layout(isa))),
+                "to_residual": Out(flow(fill_layout(isa))),
                 "to_memory": Out(flow(config.data_bits)),
                 "saturated": Out(config.lanes),
                 "retired": Out(1),
@@ -160,9 +165,23 @@ class Datapath(wiring.Component):
         m.d.sync += self.to_memory.valid.eq(xbar.o.valid & word.to_memory)
         m.d.comb += self.to_buffer.p.address.eq(register(m, word.result, "result_address"))
         m.d.comb += [self.to_buffer.p.word.eq(result), self.to_memory.payload.eq(result)]
+        self._keep_operand(m, register(m, xbar.o.valid & word.to_residual, "is_operand", reset=True))
         m.d.sync += self.saturated.eq(Mux(xbar.o.valid, xbar.o.p.saturated & word.counted, 0))
         m.d.comb += self.retired.eq(delay(m, ended, xbar.latency, "retired", reset=True))
         return m
+
+    def _keep_operand(self, m: Module, valid: Any) -> None:
+        """Drive `to_residual`, a cycle after `to_buffer`."""
+        shift, spread = (
+            delay(m, self.layer[name], _LAYER_LAG, name) for name in ("residual_shift", "spread")
+        )
+        word, address = self.to_buffer.p.word, self.to_buffer.p.address
+        word = Mux(spread, word[:VALUE_BITS].replicate(self._isa.config.lanes), word)
+        m.d.sync += self.to_residual.valid.eq(valid)
+        m.d.comb += self.to_residual.p.word.eq(register(m, word, "operand"))
+        m.d.comb += self.to_residual.p.address.eq(
+            register(m, (address + shift)[: len(shift)], "operand_address")
+        )
 
     def _filter_address(self, m: Module, steps: Any) -> Any:
         """A step's, so late that its weights meet its activations."""
@@ -186,10 +205,10 @@ class Datapath(wiring.Component):
             group = Mux(step.paired, step.group << 1, step.group)
             m.d.comb += [window.paired.eq(step.paired), window.alone.eq(step.alone)]
             m.d.comb += [window.pooled.eq(route.xbar_pools), window.second_result.eq(route.second_result)]
-        for name in ("resume", "suspend", "gate", "per_pixel", "offsets", "to_buffer", "to_memory"):
+        for name in ("resume", "suspend", "gate", "per_pixel", "offsets", *_SINKS):
             m.d.comb += window[name].eq(route[name])
         m.d.comb += [
-            window.coefficient_group.eq(route.coefficient_group + group),
+            window.coefficient_group.eq(route.coefficient_group + Mux(route.alike, 0, group)),
             window.residual.eq(route.residual_base + (step.group << self._word_bits)),
             window.result.eq(step.result),
             window.words.eq(Mux(step.last_group, route.last_words, config.window_words)),
@@ -234,11 +253,8 @@ class Datapath(wiring.Component):
         m.d.sync += out.sums.eq(Mux(negates, ~held.as_value(), held.as_value()))
         m.d.sync += [out.residual.eq(residual), out.partial.eq(partial)]
         m.d.sync += out.coefficients.eq(Cat(word[: self._word_bits], window.coefficient_group))
-        m.d.sync += [
-            out.meta.result.eq(window.result + word),
-            out.meta.to_buffer.eq(window.to_buffer & wanted),
-            out.meta.to_memory.eq(window.to_memory & wanted),
-        ]
+        m.d.sync += out.meta.result.eq(window.result + word)
+        m.d.sync += [out.meta[sink].eq(window[sink] & wanted) for sink in _SINKS]
         low = config.lanes.bit_length() - 1
         whole_words, rest = window.values[low:], window.values[:low]
         counted = Mux(word < whole_words, -1, Mux(word == whole_words, (1 << rest) - 1, 0))

@@ -14,10 +14,10 @@ from .xbar.widths import VALUE_BITS
 
 
 class Distributor(wiring.Component):
-    """Send each word of `loaded` to its buffer, and each of `results` to the stream buffer.
+    """Send each word of `loaded` to its buffer. `results` are for the stream buffer, `operands` residuals.
 
-    The stream buffer has one write port and results cannot wait, so a loaded word for it waits for
-    a cycle without one. `run_ended` marks each run's last word, and `constant_loaded` and
+    A buffer has one write port and the Xbar's words cannot wait, so a loaded word waits for a cycle
+    without one. `run_ended` marks each run's last word, and `constant_loaded` and
     `input_loaded` that of each load of their kind.
 
     A factor, and whatever is transposed, goes through the `Shaper`. All later words wait for its end.
@@ -26,6 +26,7 @@ class Distributor(wiring.Component):
     latency = 1
     loaded: stream.Interface
     results: stream.Interface
+    operands: stream.Interface
     fill: list[stream.Interface]
     run_ended: Signal
     constant_loaded: Signal
@@ -34,7 +35,7 @@ class Distributor(wiring.Component):
     def __init__(self, isa: Isa, loaded: Any) -> None:
         self._config, self._fill = isa.config, fill_layout(isa)
         members = {"loaded": In(stream.Signature(loaded)), "results": In(flow(self._fill))}
-        members |= {"fill": Out(flow(self._fill)).array(len(Target))}
+        members |= {"operands": In(flow(self._fill)), "fill": Out(flow(self._fill)).array(len(Target))}
         super().__init__(
             members | {name: Out(1) for name in ("run_ended", "constant_loaded", "input_loaded")}
         )
@@ -42,7 +43,8 @@ class Distributor(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m, word, results = Module(), self.loaded.payload, self.results
         place, ends_load = word.meta.meta, named(m, word.last & word.meta.last, "ends_load")
-        free = named(m, ~(results.valid & (place.target == Target.STREAM)), "free")
+        taken = results.valid & (place.target == Target.STREAM)
+        free = named(m, ~(taken | self.operands.valid & (place.target == Target.RESIDUAL)), "free")
         m.d.comb += self.loaded.ready.eq(free)
         shaper, is_shaped = self._shape(m, ends_load, free) if self._config.products else (None, Const(0))
         offered = named(
@@ -57,10 +59,7 @@ class Distributor(wiring.Component):
         with m.If(moves & (place.target != Target.FETCH)):
             m.d.sync += [fresh.eq(ends_load), following.eq(addressed.address + 1)]
 
-        arrived = Signal(self._fill, reset_less=True)
-        m.d.sync += arrived.eq(addressed)
-        with m.If(place.spread):
-            m.d.sync += arrived.word.eq(word.data[:VALUE_BITS].replicate(self._config.lanes))
+        arrived = register(m, addressed, "arrived")
         for target in Target:
             m.d.sync += self.fill[target].valid.eq(offered & (place.target == target))
             m.d.comb += self.fill[target].payload.eq(arrived)
@@ -69,6 +68,12 @@ class Distributor(wiring.Component):
         m.d.sync += self.run_ended.eq(ends_run)
         for done, targets in ((self.constant_loaded, CONSTANTS), (self.input_loaded, INPUTS)):
             m.d.sync += done.eq(moves & ends_load & Cat(place.target == each for each in targets).any())
+
+        residuals = self._own_register(m, Target.RESIDUAL, addressed)
+        with m.If(self.operands.valid):
+            m.d.sync += [self.fill[Target.RESIDUAL].valid.eq(1), residuals.eq(self.operands.payload)]
+        with m.Elif(place.spread):
+            m.d.sync += residuals.word.eq(word.data[:VALUE_BITS].replicate(self._config.lanes))
 
         activations = self._own_register(m, Target.STREAM, addressed)
         if shaper:

@@ -140,6 +140,8 @@ class Isa:
         self.route = StructLayout(
             {
                 "coefficient_group": ceil_log2(self.groups),
+                # All groups have the first one's coefficients.
+                "alike": 1,
                 # With `gate`, every position of a group reads the same residual words.
                 "residual_base": ceil_log2(config.residual_words),
                 "gate": 1,
@@ -161,6 +163,7 @@ class Isa:
                 "array_pools": 1,
                 "xbar_pools": 1,
                 "to_buffer": 1,
+                "to_residual": 1,
                 "to_memory": 1,
                 # Words from a pair's first result to its second. Each has a group of coefficients.
                 "second_result": ceil_log2(self.capacity[Target.STREAM]) * config.minimal_filtering,
@@ -174,6 +177,10 @@ class Isa:
                 # Layers take turns, and this is not the layer's first.
                 "again": 1,
                 "depthwise": 1,
+                # A result for the residual buffer goes so far behind its address in the stream buffer.
+                # With `spread` it is spread over its word, as a load can be.
+                "residual_shift": ceil_log2(config.residual_words),
+                "spread": 1,
                 "settings": settings_layout(config.primitives),
             }
         )

@@ -97,6 +97,7 @@ class Sequencer(wiring.Component):
         wiring.connect(m, dispatcher.walks, datapath.i)
         m.d.comb += [datapath.layer.eq(dispatcher.layer), dispatcher.stepping.eq(datapath.stepping)]
         wiring.connect(m, datapath.to_buffer, distributor.results)
+        wiring.connect(m, datapath.to_residual, distributor.operands)
         m.d.comb += loader.computes.eq(_tally(m, datapath.retired, "computes"))
 
         m.submodules.storer = storer = Storer(isa, slack=datapath.overrun + _HOLD_CYCLES)

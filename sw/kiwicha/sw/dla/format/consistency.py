@@ -73,7 +73,7 @@ def _check_axis(axis: Axis, size: int) -> None:
     )
 
 
-def _check_matrices(matrices: Matrices, heads: int, size: tuple[int, int], shape: tuple[int, ...]) -> None:
+def _check_matrices(matrices: Matrices, heads: int, size: tuple[int, ...], shape: tuple[int, ...]) -> None:
     starts, (rows, columns) = matrices.starts, size
     _require(starts.shape == (heads, 2) and starts.dtype.kind == "i", "list of heads")
     _require(_within(matrices.step, 0, math.prod(shape[:3]) + 1), "step")

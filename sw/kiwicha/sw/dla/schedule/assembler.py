@@ -52,13 +52,22 @@ class Constants:
 
 
 class Assembler:
-    """One job. For each compute instruction, call `need` for its loads and then `compute`. Then `close`."""
+    """One job. For each compute instruction, call `need` for its loads and then `compute`. Then `close`.
 
-    def __init__(self, isa: Isa) -> None:
+    With `holds_operands`, some tensors have homes in the residual buffer, so that is no ring.
+    With `shares_filters`, layers use each other's equal weights. That is for jobs whose weights all fit.
+    """
+
+    def __init__(self, isa: Isa, *, holds_operands: bool = False, shares_filters: bool = False) -> None:
         self.isa, self._compute_words = isa, isa.words(isa.compute)
         self.stream = StreamSpace(isa.capacity[Target.STREAM])
         rings = Target.COMPUTE, Target.RESIDUAL, Target.FILTER, Target.COEFFICIENTS
         self._rings = {target: Ring(isa.capacity[target]) for target in rings}
+        self.residuals = StreamSpace(isa.capacity[Target.RESIDUAL])
+        self._spaces = {Target.STREAM: self.stream} | (
+            {Target.RESIDUAL: self.residuals} if holds_operands else {}
+        )
+        self._shares_filters = shares_filters
         self._table, self._last_table = TableSpace(isa.capacity[Target.TABLE]), None
         self._rings[Target.FACTOR] = self._rings[Target.FILTER]
         self._loads: list[Load] = []
@@ -79,7 +88,8 @@ class Assembler:
 
         Words with a `layer` are not shared with another, which would hold up the ring behind them.
         """
-        buffer = self.stream if target == Target.STREAM else self._rings[target]
+        buffer = self._spaces.get(target) or self._rings[target]
+        layer = None if target == Target.FILTER and self._shares_filters else layer
         key, user = (runs, after_stores, layer, form), len(self.computes)
         if (load := buffer.find(key)) is None:
             load = Load(target, runs.merged(_LONGEST_RUN), 0, user, after_stores=after_stores, form=form)
@@ -87,8 +97,8 @@ class Assembler:
                 load.joined = VALUE_BITS // self.isa.config.weight_bits
             buffer.place(key, load)
             self._loads.append(load)
-        if target == Target.STREAM:
-            self.stream.use(range(load.address, load.address + runs.total), user + 1)
+        if isinstance(buffer, StreamSpace):
+            buffer.use(range(load.address, load.address + runs.total), user + 1)
         load.last_user = user
         self._needed.append(load)
         return load.address

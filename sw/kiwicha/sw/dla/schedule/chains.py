@@ -3,13 +3,13 @@
 A *chain* is a run of layers whose results stay in the stream buffer until the chain's later layers
 have read them. If whole tensors do not fit, the layers take turns on *bands* of rows, and the buffer
 holds a ring of each tensor's latest rows. What a layer outside the chain needs goes to memory, as
-do the other operand of an addition or multiplication, a factor, and a tensor that is transposed.
+do a factor, a tensor that is transposed, and a large operand of an addition or multiplication.
 """
 
+import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,7 +20,9 @@ from ..network import Array
 from . import memory
 from .bands import Bands
 from .layout import Layout
+from .links import Chain, Home, Link, Residuals, gaps
 from .loops import find_loops, ring_rows, rows_made
+from .operands import hold_operands
 from .planner import Plan
 from .products import ProductPlan
 from .tiling import Cost, Setting
@@ -35,48 +37,6 @@ _LOOP_SHARE = 3 / 4
 """Of the stream buffer, that a loop's tensors may take."""
 _WORTH_BANDS = 1.02
 """Bands are tried for layers that take this much longer alone than if all were on chip."""
-
-
-@dataclass(frozen=True)
-class Home:
-    """A tensor's place in the stream buffer. Each plane has a ring of `rows` rows."""
-
-    words: range
-    rows: int
-
-
-@dataclass(frozen=True)
-class Link:
-    """One layer of a chain."""
-
-    number: int
-    plan: Plan | ProductPlan
-    source: Home | None
-    target: Home | None
-    staging: range
-    setting: Setting
-    made: Array
-    """Rows of the target that are done before each band, and after the last."""
-
-    @property
-    def band_rows(self) -> int | None:
-        return int(np.diff(self.made).max()) if len(self.made) > 2 else None
-
-
-@dataclass(frozen=True)
-class Chain:
-    teams: tuple[tuple[Link, ...], ...]
-    """The layers, in runs that take turns on bands."""
-    cycles: float
-
-    @property
-    def links(self) -> list[Link]:
-        return [link for team in self.teams for link in team]
-
-
-def _gaps(taken: Collection[range], capacity: int) -> list[range]:
-    edges = [0, *sorted(edge for words in taken for edge in (words.start, words.stop)), capacity]
-    return [range(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
 
 
 class Chainer:
@@ -97,11 +57,14 @@ class Chainer:
         self._begun, self._lasting = begun, lasting
         self._capacity = isa.capacity[Target.STREAM]
         self._writers, self._readers = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
+        self._users = defaultdict[int, set[int]](set)
+        """The layers that read a tensor in any way."""
         for number, plan in enumerate(plans):
             self._writers[plan.geometry.target].append(number)
             if not plan.turns_source:
                 self._readers[plan.geometry.source].append(number)
-        self._operands = {tensor for plan in plans for tensor in plan.geometry.reads[not plan.turns_source :]}
+            for tensor in plan.geometry.reads:
+                self._users[tensor].add(number)
         self._loops = find_loops([plan.layer for plan in plans])
 
     def chains(self) -> list[Chain]:
@@ -137,13 +100,19 @@ class Chainer:
     def _kept(self, layers: range) -> dict[int, int]:
         """The tensors that can stay on chip, each with the last of these layers that touches it."""
         kept = {}
-        for tensor in dict.fromkeys(self._plans[number].geometry.target for number in layers):
-            writers = self._writers[tensor]
-            readers = [number for number in self._readers[tensor] if number in layers]
-            all_here = tensor not in self._begun and all(number in layers for number in writers)
-            if readers and all_here and all(self._plans[number].may_stay_on_chip for number in writers):
-                kept[tensor] = max(readers + writers)
+        for tensor in self._made_here(layers):
+            if readers := [number for number in self._readers[tensor] if number in layers]:
+                kept[tensor] = max(readers + self._writers[tensor])
         return kept
+
+    def _made_here(self, layers: range) -> list[int]:
+        """The tensors that only these layers write, in a way that suits a buffer."""
+        return [
+            tensor
+            for tensor in dict.fromkeys(self._plans[number].geometry.target for number in layers)
+            if tensor not in self._begun
+            and all(at in layers and self._plans[at].may_stay_on_chip for at in self._writers[tensor])
+        ]
 
     def _whole(self, layers: range, kept: dict[int, int], pairs: Mapping[int, int] = {}) -> Chain | None:
         """With whole tensors, each taking room only while it is needed.
@@ -161,18 +130,20 @@ class Chainer:
                     if not (words := self._place(layout.words, alive, geometry.source)):
                         return None
                     alive[geometry.target], homes[geometry.target] = words, Home(words, layout.sizes[1])
-            staging = max(_gaps(alive.values(), self._capacity), key=len)
+            staging = max(gaps(alive.values(), self._capacity), key=len)
             whole = [np.array([0, plans[0].target.sizes[1]])]
-            teams.append((members, staging, Bands(plans, pairs[first]).made if first in pairs else whole))
+            teams.append(
+                (members, staging, self._bands(members, pairs[first]).made if first in pairs else whole)
+            )
         return self._chain(layers, homes, teams)
 
     def _place(self, words: int, alive: dict[int, range], source: int) -> range | None:
         """Room for a target. It goes to the end opposite its source, which keeps the rest in one piece."""
-        gaps = [gap for gap in _gaps(alive.values(), self._capacity) if len(gap) >= words]
-        if not gaps:
+        room = [gap for gap in gaps(alive.values(), self._capacity) if len(gap) >= words]
+        if not room:
             return None
         low = source in alive and alive[source].start + alive[source].stop < self._capacity
-        return gaps[-1][-words:] if low else gaps[0][:words]
+        return room[-1][-words:] if low else room[0][:words]
 
     def _paired(self, chain: Chain) -> Chain:
         """Let each layer that waits for memory take turns with a neighbour, if that is quicker."""
@@ -200,6 +171,11 @@ class Chainer:
         words = sum(plan.filter_words if isinstance(plan, Plan) else np.inf for plan in plans)
         return words <= self._isa.capacity[Target.FILTER]
 
+    def _bands(self, layers: range, count: int) -> Bands:
+        return Bands(
+            [plan for plan in self._plans[layers.start : layers.stop] if isinstance(plan, Plan)], count
+        )
+
     def _worth_bands(self, layers: range) -> bool:
         alone = [plan.cost(plan.alone) or Cost() for plan in self._plans[layers.start : layers.stop]]
         waits = sum(cost.cycles for cost in alone) > _WORTH_BANDS * sum(cost.compute for cost in alone)
@@ -207,7 +183,7 @@ class Chainer:
 
     def _banded(self, layers: range, kept: dict[int, int], count: int) -> Chain | None:
         """With a ring of rows for each tensor."""
-        bands, homes, taken = Bands(self._plans[layers.start : layers.stop], count), {}, 0
+        bands, homes, taken = self._bands(layers, count), {}, 0
         for tensor in kept:
             layout, rows = self._layouts[tensor], bands.ring_rows(tensor)
             homes[tensor] = Home(range(taken, taken + layout.words // layout.sizes[1] * rows), rows)
@@ -238,34 +214,60 @@ class Chainer:
         self, layers: range, homes: dict[int, Home], teams: list[tuple[range, range, list[Array]]]
     ) -> Chain | None:
         """Each of `teams` has its layers, its staging area and the rows that each layer makes."""
-        linked, cycles, turn = [], 0.0, latencies(self._isa.config).turn
+        drafts, unused = [], Residuals(range(self._isa.capacity[Target.RESIDUAL]))
         for members, staging, made in teams:
             sizes = (int(self._capacity * share) for share in _STAGING_SHARES)
-            size, links, costs = next((size for size in sizes if size <= len(staging)), 0), [], []
+            size = next((size for size in sizes if size <= len(staging)), 0)
+            drafts.append([])
             for number, rows in zip(members, made, strict=True):
                 plan = self._plans[number]
-                source, target = homes.get(plan.geometry.source), homes.get(plan.geometry.target)
-                source = None if plan.turns_source else source
-                stored = not target or self._is_stored(number, layers)
-                setting = Setting(0, stored) if source else Setting(size, stored, target is not None)
-                links.append(Link(number, plan, source, target, staging, setting, rows))
-                if not (source or size) or (cost := plan.cost(setting, links[-1].band_rows)) is None:
+                source = None if plan.turns_source else homes.get(plan.geometry.source)
+                if not (source or size):
                     return None
-                costs.append(cost)
+                target = homes.get(plan.geometry.target)
+                setting = Setting(0, False) if source else Setting(size, False, target is not None)
+                drafts[-1].append(Link(number, plan, source, target, staging, setting, rows, unused))
+
+        linked, cycles, turn = [], 0.0, latencies(self._isa.config).turn
+        for links in self._with_stores(drafts, layers):
+            costs = [cost for link in links if (cost := link.plan.cost(link.setting, link.band_rows))]
+            if len(costs) < len(links):
+                return None
             linked.append(tuple(links))
             cycles += costs[0].cycles + turn if len(links) == 1 else self._banded_cycles(links, costs, turn)
         return Chain(tuple(linked), cycles)
 
-    def _is_stored(self, number: int, layers: range) -> bool:
-        tensor = self._plans[number].geometry.target
-        read_outside = any(reader not in layers for reader in self._readers[tensor])
-        # A job ends when its last layer's results have been stored.
-        last = number == len(self._plans) - 1
-        return read_outside or last or tensor in self._lasting or tensor in self._operands
+    def _with_stores(self, teams: list[list[Link]], layers: range) -> list[list[Link]]:
+        """Hold small operands on chip, and store each tensor that some layer must then find in memory."""
+        held = hold_operands(teams, self._isa, set(self._made_here(layers)))
+        links = {link.number: link for team in teams for link in team}
+
+        def needs_memory(tensor: int, number: int) -> bool:
+            if (link := links.get(number)) is None:
+                return True
+            geometry, other = link.plan.geometry, held.get(number, link.residuals).other
+            return tensor in (
+                geometry.factor,
+                None if link.source else geometry.source,
+                None if other else geometry.other,
+            )
+
+        def finished(link: Link) -> Link:
+            tensor, residuals = link.plan.geometry.target, held.get(link.number, link.residuals)
+            # A job ends when its last layer's results have been stored.
+            stored = link.number == len(self._plans) - 1 or tensor in self._lasting
+            stored |= not (link.target or residuals.target) or any(
+                needs_memory(tensor, at) for at in self._users[tensor]
+            )
+            return dataclasses.replace(
+                link, setting=dataclasses.replace(link.setting, stored=stored), residuals=residuals
+            )
+
+        return [list(map(finished, team)) for team in teams]
 
     def _banded_cycles(self, links: list[Link], bands: list[Cost], turn: int) -> float:
         """From the cost of each layer's largest band."""
-        isa, layers = self._isa, [link.plan.splitter.layer for link in links]
+        isa, layers = self._isa, [link.plan.layer for link in links]
         costs = []
         for link, band in zip(links, bands, strict=True):
             share, turns = link.made[-1] / (link.band_rows or 1), np.count_nonzero(np.diff(link.made))
@@ -274,7 +276,9 @@ class Chainer:
             )
 
         # Filters stay on chip from band to band. Coefficients and tables may not.
-        groups = sum(-(-each.shape.outputs // isa.config.pes) for link in links for each in link.plan.passes)
+        groups = sum(
+            -(-each.shape.outputs // isa.config.pes) for link in links for each in link.windowed.passes
+        )
         tables = len({layer.table.tobytes() for layer in layers if layer.table is not None})
         words = groups * isa.group_coefficient_words * (groups > isa.groups)
         words += tables * isa.capacity[Target.TABLE] * (tables > 1)

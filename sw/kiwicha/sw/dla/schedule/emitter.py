@@ -12,12 +12,12 @@ from kiwicha.hw.dla.isa import Target
 
 from ..network import Array
 from .assembler import Assembler, Constants
-from .chains import Chain, Home, Link
 from .depthwise import best_scan
 from .encoding import layer_settings
 from .filters import Box, PassConstants
 from .instructions import Form, Runs
 from .layout import Layout
+from .links import Chain, Home, Link
 from .pairs import WIDTH, Pair
 from .passes import Pass
 from .planner import Plan
@@ -74,16 +74,21 @@ class Emitter:
 
     def _turn(self, link: Link, rows: range) -> None:
         """Make these rows of a layer's target."""
-        job, plan = self._job, link.plan
+        job, plan, held, results = self._job, link.plan, link.residuals, link.results
+        shift = held.target.words.start - results.words.start if held.target and results else 0
         layer = {
             "number": link.number,
             "again": link.number in self._begun,
             "depthwise": isinstance(plan, Plan) and plan.passes[0].shape.depthwise,
+            "residual_shift": shift % self._config.residual_words,
+            "spread": held.spread,
             "settings": layer_settings(plan.layer, self._config),
         }
-        job.stream.staging = link.staging
-        if link.target:
-            job.stream.overwrite(link.target.words)
+        spaces = (job.stream, link.source, link.target), (job.residuals, held.other, held.target)
+        job.stream.staging, job.residuals.staging = link.staging, held.staging
+        for space, _, target in spaces:
+            if target:
+                space.overwrite(target.words)
         first = len(job.computes)
         if isinstance(plan, Plan):
             for piece, constants in (each for of in plan.passes for each in self._pieces(link, of, rows)):
@@ -94,12 +99,13 @@ class Emitter:
             ProductEmitter(job, self._constants, link, self._region, self._writer).emit(layer)
         if len(job.computes) > first:
             self._begun.add(link.number)
-        for home in filter(None, (link.source, link.target)):
-            job.stream.use(home.words, len(job.computes))
+        for space, *homes in spaces:
+            for home in filter(None, homes):
+                space.use(home.words, len(job.computes))
 
     def _pieces(self, link: Link, of: Pass, rows: range) -> Iterator[tuple[Piece, PassConstants]]:
         config, shape, (z, y, x) = self._config, of.shape, of.shape.sweeps
-        tiling = link.plan.tiling(shape, link.setting, link.band_rows)
+        tiling = link.windowed.tiling(shape, link.setting, link.band_rows)
         assert tiling, "a chain has only layers that fit"
         groups = -(-shape.outputs // config.pes)
         # A strip's results go out group by group, in runs of one length.
@@ -110,7 +116,7 @@ class Emitter:
         if id(of) not in self._packed:
             self._packed[id(of)] = PassConstants(
                 self._constants,
-                link.plan.splitter,
+                link.windowed.splitter,
                 of,
                 tiling,
                 config,
@@ -120,7 +126,7 @@ class Emitter:
             )
 
         # No tile's results may wrap round the target's ring.
-        ring = link.target.rows if link.target else rows.stop + 1
+        ring = link.results.rows if link.results else rows.stop + 1
         wraps = range((rows.start // ring + 1) * ring, rows.stop, ring)
         ends = [y.positions(range(row)).stop for row in wraps]
         depths, widths = (
@@ -158,6 +164,8 @@ class Emitter:
             "residual_base": self._other(link, piece) if reads_other else 0,
             "second_result": walk.second_result,
             "to_buffer": finishes and link.target is not None,
+            "to_residual": finishes and link.residuals.target is not None,
+            "alike": constants.alike[piece.groups],
             "to_memory": finishes and link.setting.stored,
         }
         store = None
@@ -210,11 +218,11 @@ class Emitter:
         ]
         slot = of.first_slot + piece.chunk[3].start + piece.groups.start * of.shape.diagonal
         if link.source:
-            return _at_home(link.source, link.plan.splitter.source, pixels, slot)
+            return _at_home(link.source, link.windowed.splitter.source, pixels, slot)
         return self._load_tile(link, piece, pixels, slot)
 
     def _load_tile(self, link: Link, piece: Piece, pixels: list[range], slot: int) -> Placed:
-        source, lanes, tensor = link.plan.splitter.source, self._config.lanes, link.plan.geometry.source
+        source, lanes, tensor = link.windowed.splitter.source, self._config.lanes, link.plan.geometry.source
         pitch = int(tile_pitch(piece.of.shape, len(piece.chunk[3]), len(piece.groups), False, lanes))
         if piece.of.shape.diagonal:
             pitch = min(pitch, source.pitch - slot)
@@ -239,8 +247,13 @@ class Emitter:
         geometry, of, config = link.plan.geometry, piece.of, self._config
         tensor, skipped = geometry.other, 0
         assert tensor is not None
+        if home := link.residuals.other:
+            (z, y, x), row = (part.start for part in piece.tile), self._layouts[tensor].row // config.lanes
+            return (
+                home.words.start + (z * home.rows + y % home.rows) * row + x * row // of.shape.sweeps[2].count
+            )
         if of.shape.gate:
-            layout, first = self._layouts[tensor], of.first_output - link.plan.splitter.first_output
+            layout, first = self._layouts[tensor], of.first_output - link.windowed.splitter.first_output
             frame = piece.tile[0].start if layout.sizes[0] > 1 else 0
             offset, pixels = (frame * layout.plane + first) // config.lanes, (slice(frame, frame + 1),)
             before = piece.groups.start * config.window_words
@@ -262,9 +275,9 @@ class Emitter:
 
     def _result_place(self, link: Link, piece: Piece) -> tuple[int, ...]:
         """The word of the piece's first result on chip, and the words between its positions."""
-        if link.target is None:
+        if (home := link.results) is None:
             return 0, 0, 0, 0
-        layout, lanes, rows = link.plan.splitter.target, self._config.lanes, link.target.rows
+        layout, lanes, rows = link.windowed.splitter.target, self._config.lanes, home.rows
         sweeps, strides = piece.of.shape.sweeps, (rows * layout.row, layout.row, layout.pitch)
         z, y, x = (
             s.target_origin + part.start * s.target_step for s, part in zip(sweeps, piece.tile, strict=True)
@@ -272,7 +285,7 @@ class Emitter:
         first = z * strides[0] + y % rows * strides[1] + x * strides[2]
         first += piece.of.first_output + piece.groups.start * self._config.pes
         steps = (sweep.target_step * stride // lanes for sweep, stride in zip(sweeps, strides, strict=True))
-        return link.target.words.start + first // lanes, *steps
+        return home.words.start + first // lanes, *steps
 
     def _results(self, tensor: int, piece: Piece, flat: bool) -> tuple[Runs, tuple[slice, ...]]:
         """The words of `tensor` in memory that match a piece's results, and the pixels that hold them."""

@@ -48,6 +48,8 @@ class PassConstants:
         widths = {strip, shape.sweeps[2].count % strip or strip} if shape.depthwise else {0}
 
         self.coefficients: dict[range, Runs] = {}
+        self.alike: dict[range, bool] = {}
+        """Whether the first group's coefficients serve the whole set."""
         self.filters: dict[tuple[range, Box, int], Runs] = {}
         for groups in sets:
             mine = slice(groups.start * pes, groups.stop * pes)
@@ -75,9 +77,10 @@ class PassConstants:
             # Each of a pair's results has an offset of its own, so a group's coefficients come twice.
             by_group = offset.reshape(len(offset), -1, pes).swapaxes(0, 1)
             entries = np.broadcast_to(outputs[mine].reshape(-1, 1, pes), by_group.shape)
-            self.coefficients[groups] = constants.add(
-                coefficient_words(layer, entries.ravel(), config, -by_group.ravel())
-            )
+            words = coefficient_words(layer, entries.ravel(), config, -by_group.ravel())
+            first = words[: len(words) // len(groups)]
+            self.alike[groups] = not tiling.pair and words == first * len(groups)
+            self.coefficients[groups] = constants.add(first if self.alike[groups] else words)
 
 
 def _vectors(shape: Shape, weights: Array, on_chip: bool, config: DlaConfig) -> Array:

@@ -13,16 +13,17 @@ import numpy as np
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla.config import DlaConfig
-from kiwicha.hw.dla.isa import FETCH_QUEUE_WORDS, Isa
+from kiwicha.hw.dla.isa import FETCH_QUEUE_WORDS, Isa, Target
 from kiwicha.hw.dla.profiler import LAYER_BITS
 
 from ...progress import Progress
 from ..network import Array, Feed, Fetch, Layer, Network
 from .assembler import Assembler, Constants
 from .batching import stack, stack_sizes
-from .chains import Chain, Chainer
+from .chains import Chainer
 from .emitter import Emitter
 from .layout import lay_out, round_up
+from .links import Chain
 from .planner import plan_layer
 
 MAX_MEMORY_BYTES = (1 << 32) - 4096
@@ -97,7 +98,8 @@ def _in_memory(chain: Chain) -> set[int]:
     tensors = set()
     for link in chain.links:
         geometry = link.plan.geometry
-        tensors |= {None if link.source else geometry.source, geometry.factor, geometry.other}
+        tensors |= {None if link.source else geometry.source, geometry.factor}
+        tensors |= {None if link.residuals.other else geometry.other}
         tensors |= {geometry.target if link.setting.stored else None}
     return {tensor for tensor in tensors if tensor is not None}
 
@@ -144,7 +146,12 @@ class _Schedule:
             self._moments += [_in_memory(chain) | whole_job for chain in chains]
 
     def _add_job(self, chains: list[Chain], layers: int) -> None:
-        job = Assembler(self._isa)
+        links = [link for chain in chains for link in chain.links]
+        job = Assembler(
+            self._isa,
+            holds_operands=any(link.residuals.target for link in links),
+            shares_filters=sum(link.plan.filter_words for link in links) <= self._isa.capacity[Target.FILTER],
+        )
         emitter = Emitter(job, self._constants, self._layouts, self._shared)
         for emitter.repeat, chain in itertools.product(range(self._repeats), chains):
             emitter.emit(chain)

@@ -94,6 +94,7 @@ class Splitter:
         self, layer: Layer, source: Layout, target: Layout, other: Layout | None, config: DlaConfig
     ) -> None:
         self.layer, self.source, self.target, self._config = layer, source, target, config
+        self.other = other
         geometry, count, lanes = layer.geometry, len(layer.weights), target.lanes
         if geometry.flat:
             slots = target.offsets().reshape(geometry.axes[0].count, -1)[0]

@@ -1,6 +1,7 @@
 """Choose, by the cycle model, how each layer is folded and split into passes."""
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -54,6 +55,34 @@ class Plan:
         if rows is not None:
             y = dataclasses.replace(y, count=min(y.count, -(-rows // y.target_step)))
         return best_tiling(dataclasses.replace(shape, sweeps=(z, y, x)), setting, self._config)
+
+    def operand_words(self, setting: Setting, rows: int | None) -> int:
+        """The most that one instruction loads of the other operand."""
+        lanes, most = self._config.lanes, 0
+        for shape in self._shapes:
+            if tiling := self.tiling(shape, setting, rows):
+                positions = 1 if shape.gate else math.prod(tiling.positions)
+                most = max(most, positions * (1 if shape.per_pixel else shape.outputs // lanes))
+        return most
+
+    def operand_in_order(self, setting: Setting, rows: int | None, ring: int) -> bool:
+        """Whether each instruction's operands follow each other, in planes of `ring` rows."""
+        (shape, *_), other, config = self._shapes, self.splitter.other, self._config
+        tiling, (z, y, x) = self.tiling(shape, setting, rows), shape.sweeps
+        if not (tiling and other) or len(self.passes) > 1 or self.geometry.flat:
+            return False
+        if shape.gate or shape.depthwise or tiling.pair or any(sweep.pool > 1 for sweep in shape.sweeps):
+            return False
+        in_place = all(
+            s.target_origin == 0 and s.target_step == 1 for s in ((z,) if self.geometry.loop else (z, y))
+        )
+        in_place &= self.passes[0].first_output == x.target_origin == 0 and x.target_step == shape.fold
+        whole_pixels = tiling.groups * config.pes >= shape.outputs
+        whole_pixels &= other.row == x.count * (config.lanes if shape.per_pixel else shape.outputs)
+        depth, height, width = tiling.positions
+        whole_rows = width == x.count or depth == height == 1
+        whole_planes = depth == 1 or (height == ring and (rows is None or ring == 1))
+        return in_place and whole_pixels and whole_rows and whole_planes
 
     def cost(self, setting: Setting, rows: int | None = None) -> Cost | None:
         """Of all passes, or None if one of them fits no tiling."""

@@ -1,6 +1,7 @@
 """Write out the instructions of a layer that multiplies two tensors, or that moves or transposes one."""
 
 import dataclasses
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -11,10 +12,11 @@ from kiwicha.hw.dla.isa import Target
 
 from ..network import Array
 from .assembler import Assembler, Constants
-from .chains import Link
 from .encoding import coefficient_words
 from .filters import filter_words
 from .instructions import Form, Runs
+from .layout import round_up
+from .links import Link
 from .products import Block, Operand, ProductPlan
 from .walks import NO_WRAP
 
@@ -38,7 +40,7 @@ class ProductEmitter:
         assert isinstance(link.plan, ProductPlan)
         self._job, self._constants, self._link, self._plan = job, constants, link, link.plan
         self._region, self._writer, self._config = region, writer, job.isa.config
-        self._first = len(job.computes)
+        self._first, self._coefficients = len(job.computes), functools.cache(self._pack_coefficients)
 
     def emit(self, layer: dict[str, Any]) -> None:
         """`layer` has the fields of an instruction's."""
@@ -46,26 +48,23 @@ class ProductEmitter:
         # Winograd's offset depends on the weights, so the core finds it from a row of zeros.
         offsets = self._config.winograd and plan.factor is not None
         for block in plan.blocks(self._link.setting):
-            if not block.rows.start:
-                coefficients = self._coefficients(block, offsets)
-                if offsets:
-                    walk, route = self._prepare(block, coefficients)
-                    route |= {"suspend": True, "offsets": True}
-                    self._compute(layer, walk, route, None)
-            walk, route = self._prepare(block, coefficients)  # pyright: ignore[reportPossiblyUnboundVariable]
+            coefficients = self._coefficients(block.head, block.columns, offsets)
+            if offsets and not block.rows.start:
+                walk, route = self._prepare(block, coefficients)
+                route |= {"suspend": True, "offsets": True}
+                self._compute(layer, walk, route, None)
+            walk, route = self._prepare(block, coefficients)
             route |= {"resume": offsets, "offsets": offsets}
             self._read_source(block, walk)
             if plan.other:
-                rows = block.rows if plan.other.stride else range(1)
-                base = self._load(Target.RESIDUAL, plan.other, block.head, rows, *plan.other_words(block))
-                per_pixel = plan.geometry.per_pixel
-                gate = not (plan.other.stride or per_pixel)
-                route |= {"residual_base": base, "per_pixel": per_pixel, "gate": gate}
+                route |= self._read_other(block, plan.other)
             self._compute(layer, walk, route, self._place_results(block, walk, route))
 
-    def _coefficients(self, block: Block, offsets: bool) -> Runs:
-        plan, outputs = self._plan, np.full(self._plan.groups(block) * self._config.pes, -1)
-        outputs[: len(block.columns)] = block.head * plan.product.columns + np.array(block.columns)
+    def _pack_coefficients(self, head: int, columns: range, offsets: bool) -> Runs:
+        plan, outputs = self._plan, np.full(round_up(len(columns), self._config.pes), -1)
+        outputs[: len(columns)] = head * plan.product.columns + np.array(columns)
+        if plan.alike:
+            outputs = outputs[:1].repeat(self._config.pes)
         # The core negates the offsets by inverting their bits, which takes one too many off.
         return self._constants.add(coefficient_words(plan.layer, outputs, self._config, int(offsets)))
 
@@ -93,7 +92,9 @@ class ProductEmitter:
             row_pause=pause,
         )
         last_words = (values - 1) % config.pes // config.lanes + 1
-        return walk, _fields(coefficient_group=group, last_words=last_words, last_values=values)
+        return walk, _fields(
+            coefficient_group=group, alike=plan.alike, last_words=last_words, last_values=values
+        )
 
     def _load(self, to: Target, of: Operand, head: int, rows: range, runs: Runs, form: Form) -> int:
         """Have `runs` on chip, once these rows of the operand have been stored. Returns their address."""
@@ -120,11 +121,22 @@ class ProductEmitter:
         walk["limit"] |= {"x": values, "y": len(block.rows), "z": 1}
         walk |= {"stream_base": base * config.lanes, "row_pitch": row * config.lanes % config.stream_values}
 
+    def _read_other(self, block: Block, other: Operand) -> dict[str, Any]:
+        """The fields of the route for it."""
+        (runs, form), per_pixel = self._plan.other_words(block), self._plan.geometry.per_pixel
+        if home := self._link.residuals.other:
+            base = home.words.start + runs.offset
+        else:
+            rows = block.rows if other.stride else range(1)
+            base = self._load(Target.RESIDUAL, other, block.head, rows, runs, form)
+        return {"residual_base": base, "per_pixel": per_pixel, "gate": not (other.stride or per_pixel)}
+
     def _place_results(self, block: Block, walk: dict[str, Any], route: dict[str, Any]) -> Runs | None:
         """Returns the block's store, if it has one."""
-        plan, home, runs = self._plan, self._link.target, self._plan.result_words(block)
+        plan, home, runs = self._plan, self._link.results, self._plan.result_words(block)
         if home:
-            route["to_buffer"], walk["result_base"] = True, home.words.start + runs.offset
+            route |= {"to_buffer": bool(self._link.target), "to_residual": bool(self._link.residuals.target)}
+            walk["result_base"] = home.words.start + runs.offset
             walk["result_step"]["y"] = plan.result.stride * (len(block.rows) > 1)
         if not self._link.setting.stored:
             return None

@@ -92,6 +92,9 @@ class ProductPlan:
         """Of one window."""
         self._turned_rows = config.lanes * widest_block(lanes=config.lanes, pes=config.pes)
         """The most that the shaper makes of one block."""
+        by_head = (values.reshape(product.heads, -1) for values in layer.norm.values())
+        self.alike = all((values == values[:, :1]).all() for values in by_head)
+        """All columns of a head have the same coefficients, so one group's serve all."""
         self.alone = Setting(config.stream_values // config.lanes, stored=True)
         self._costs: dict[Setting, Cost | None] = {}
         self._check()
@@ -211,6 +214,27 @@ class ProductPlan:
         first = of.word(block.head, block.rows.start, columns.start)
         return Runs(of.tensor, first, self._words(len(columns)), ((len(block.rows), of.stride),))
 
+    def _operands(self, setting: Setting) -> list[Runs]:
+        blocks = self.blocks(setting) if self._most(setting) else ()
+        return [
+            self.other_words(block)[0] for block in itertools.takewhile(lambda each: not each.head, blocks)
+        ]
+
+    def operand_words(self, setting: Setting, rows: int | None) -> int:
+        """The most that one instruction loads of the other operand."""
+        return max((runs.total for runs in self._operands(setting)), default=0)
+
+    def operand_in_order(self, setting: Setting, rows: int | None, ring: int) -> bool:
+        """Whether each instruction's operands follow each other in their tensor."""
+        assert self.other
+        breaks = any(self.result.breaks(head, self.product.columns) for head in range(1, self.product.heads))
+        return not breaks and not any(runs.merged(runs.total).loops for runs in self._operands(setting))
+
+    @property
+    def filter_words(self) -> int:
+        groups = self.product.heads * -(-self.product.columns // self.config.pes) if self.factor else 1
+        return groups * self.steps * self.config.filter_words
+
     def cycles(self, rows: int, groups: int) -> int:
         """Of the steps and pauses of a block."""
         return rows * groups * max(self.steps, self.config.window_words)
@@ -232,7 +256,7 @@ class ProductPlan:
             reads += sum(map(self._transfer, loads)) + waits.compute_words
             writes += self._transfer(self.result_words(block)) * setting.stored
             if not block.rows.start:
-                weights += self.groups(block) * Isa(config).group_coefficient_words
+                weights += (1 if self.alike else self.groups(block)) * Isa(config).group_coefficient_words
                 weights += self._transfer(self.factor_words(block)[0]) if self.factor else 0
             first = first or reads + weights
         heads = Cost(compute, reads + writes + memory.turn_cycles(reads, writes), weights)
