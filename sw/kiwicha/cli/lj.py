@@ -18,17 +18,30 @@ from .common import add_command, config_from, device_options, progress, report
 from .lj_inputs import Inputs, add_inputs, potential_figures, read_inputs
 
 _CONFIGS: dict[str, Any] = {"engine": EngineConfig, "pair": PairConfig, "md": MdConfig}
+_FORMATS = tuple(dict.fromkeys((*FORMATS, "table")))
 
 
 def _config(arguments: argparse.Namespace) -> Any:
     config = config_from(arguments, _CONFIGS[arguments.core])
+    if arguments.core == "pair" and arguments.format == "table":
+        raise InputError("the pair core has no --format table; use --core engine")
     if arguments.core != "md":
         return dataclasses.replace(config, format=arguments.format or config.format)
-    if arguments.format not in (None, "fixed"):
+    if arguments.format not in (None, "fixed", "table"):
         raise InputError(
             f"lj-md is exact in integers, and has no --format {arguments.format}; use --core engine"
         )
     return config
+
+
+def _suited(arguments: argparse.Namespace, config: Any, inputs: Inputs) -> Any:
+    """Unless the user chose a format, the engine gets one that can compute the potential."""
+    from kiwicha.sw.lj.cores import config_for
+
+    if arguments.core == "md":
+        return config
+    is_chosen = arguments.format is not None or "format" in type(config).parse_settings(arguments.set)
+    return config_for(config, *inputs, keep_format=is_chosen)
 
 
 def _forces(arguments: argparse.Namespace) -> None:
@@ -38,7 +51,8 @@ def _forces(arguments: argparse.Namespace) -> None:
     config = _config(arguments)
     if arguments.output is not None:
         check_writable(arguments.output)
-    atoms, resolved = read_inputs(arguments)
+    atoms, resolved = inputs = read_inputs(arguments)
+    config = _suited(arguments, config, inputs)
     potential, species, exclude, _ = resolved
     with open_forces(config, arguments.device, **device_options(arguments)) as core, progress() as bar:
         found = core.compute(atoms, potential, species=species, exclude=exclude, progress=bar)
@@ -50,6 +64,9 @@ def _forces(arguments: argparse.Namespace) -> None:
     figures: dict[str, Any] = {"energy": found.energy, "virial": found.virial}
     if potential.tail:
         figures |= {"tail_energy": found.tail_energy, "tail_virial": found.tail_virial}
+    if found.coulomb_terms:
+        figures["coulomb_energy"] = found.coulomb_energy
+        figures |= {f"coulomb_{name}": energy for name, energy in found.coulomb_terms.items()}
     figures |= {
         "atoms": len(atoms),
         "pairs": found.pairs,
@@ -70,7 +87,8 @@ def _moving(arguments: argparse.Namespace) -> tuple[Inputs, dict[str, Any], floa
 
     inputs = read_inputs(arguments)
     source = Source.of(inputs.atoms)
-    if any(each is not None for each in (arguments.dt_fs, arguments.kelvin, arguments.thermostat_kelvin)):
+    physical = arguments.dt_fs, arguments.kelvin, arguments.thermostat_kelvin, arguments.ramp_to_kelvin
+    if any(each is not None for each in physical):
         keeps_velocities = arguments.kt is None and arguments.kelvin is None
         if "units" in source.doubts or (keeps_velocities and "velocities" in source.doubts):
             raise InputError(
@@ -90,6 +108,7 @@ def _moving(arguments: argparse.Namespace) -> tuple[Inputs, dict[str, Any], floa
         "dt": either(arguments.dt, units.time, arguments.dt_fs, units.femtosecond),
         "kt": either(arguments.kt, 1, arguments.kelvin, units.boltzmann),
         "thermostat": either(arguments.thermostat, 1, arguments.thermostat_kelvin, units.boltzmann),
+        "ramp_to": either(arguments.ramp_to, 1, arguments.ramp_to_kelvin, units.boltzmann),
         "damping": either(arguments.damping, units.time),
     }
     return inputs, settings, units.time
@@ -127,7 +146,7 @@ def _run(arguments: argparse.Namespace) -> None:
 def _integrate(arguments: argparse.Namespace, inputs: Inputs, settings: dict[str, Any]) -> Any:
     from kiwicha.sw.lj import LennardJonesCalculator, run_md, run_nve
 
-    config, options = _config(arguments), device_options(arguments)
+    config, options = _suited(arguments, _config(arguments), inputs), device_options(arguments)
     atoms, (potential, species, exclude, _) = inputs
     settings |= {name: getattr(arguments, name) for name in ("steps", "seed", "interval")}
     core = {"config": config, "device": arguments.device, "species": species}
@@ -135,8 +154,6 @@ def _integrate(arguments: argparse.Namespace, inputs: Inputs, settings: dict[str
         settings |= {"trajectory": arguments.output, "progress": bar}
         if arguments.core == "md":
             return run_md(atoms, potential, exclude=exclude, **settings, **core, **options)
-        if (settings.pop("thermostat"), settings.pop("damping")) != (None, None):
-            raise InputError("only lj-md has a thermostat; add --core md")
         calculator = LennardJonesCalculator(exclude=exclude, device_options=options, cutoff=1, **core)
         calculator.potential = potential
         with contextlib.closing(calculator):
@@ -153,7 +170,13 @@ def _library(arguments: argparse.Namespace) -> None:
 
 def _add_dynamics(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("-o", "--output", required=True, metavar="TRAJECTORY", help="a .traj, .xyz or .extxyz file to write")
+    add(
+        "-o",
+        "--output",
+        required=True,
+        metavar="TRAJECTORY",
+        help="a .traj, .xyz, .extxyz, .gsd or .pdb file",
+    )
     add("--plot", metavar="FILE.png", help="of the energy (default: beside the trajectory, NAME-energy.png)")
     add("--steps", type=int, default=1000, metavar="N", help="(default: 1000)")
     add("--interval", type=int, default=10, metavar="N", help="steps between frames (default: 10)")
@@ -172,12 +195,15 @@ def _add_dynamics(command: argparse.ArgumentParser) -> None:
     add("--kt", type=float, metavar="E", help="draw velocities at this kT (default: keep the file's)")
     add("--kelvin", type=float, metavar="T", help="the same, for energies in eV")
     add = command.add_mutually_exclusive_group().add_argument
-    add("--thermostat", type=float, metavar="KT", help="hold this kT, on lj-md (default: constant energy)")
+    add("--thermostat", type=float, metavar="KT", help="hold this kT (default: constant energy)")
     add("--thermostat-kelvin", type=float, metavar="T", help="the same, for energies in eV")
+    add = command.add_mutually_exclusive_group().add_argument
+    add("--ramp-to", type=float, metavar="KT", help="take the thermostat evenly to this kT over the run")
+    add("--ramp-to-kelvin", type=float, metavar="T", help="the same, for energies in eV")
 
 
 def register(subparsers: Any) -> None:
-    summary = "Lennard-Jones forces and molecular dynamics"
+    summary = "pair forces, charges and molecular dynamics"
     group = subparsers.add_parser("lj", help=summary, description=summary)
     commands = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
@@ -201,5 +227,7 @@ def register(subparsers: Any) -> None:
         cores = ("engine", "pair") if command is forces else tuple(_CONFIGS)
         command.add_argument("--core", choices=cores, default="engine", help="(default: engine)")
         command.add_argument(
-            "--format", choices=FORMATS, help="of numbers (default: fixed, or on the pair core binary32)"
+            "--format",
+            choices=_FORMATS,
+            help="of numbers (default: fixed or table, as the potential needs; on the pair core binary32)",
         )

@@ -8,6 +8,7 @@ from .dynamics import run_md, run_nve
 from .energy_log import EnergyLog
 from .engine import EngineForces
 from .forces import Forces
+from .formats.pair_tables import read_pair_table
 from .lammps import LammpsForces
 from .md import MdSimulation, RunStopped, Sample
 from .neighbours import AtomsError
@@ -29,6 +30,7 @@ __all__ = [
     "Table",
     "open_forces",
     "read_atoms",
+    "read_pair_table",
     "run_md",
     "run_nve",
 ]

@@ -16,6 +16,7 @@ from kiwicha.hw.config import InputError
 from ..files import PathLike, decode_text
 from ..tables import COMMENT
 from .formats.gromacs import read_g96, read_gro
+from .formats.gsd_frames import read_gsd
 from .formats.lammps_data import is_data, read_data
 from .formats.lammps_dump import is_dump, read_dump
 from .formats.others import mended
@@ -109,7 +110,9 @@ def read_exclusions(path: PathLike) -> NDArray[np.int64]:
 
 def _read(file: Path, reading: Reading) -> Atoms:
     if file.is_dir():
-        return _through_ase(file)
+        return mended(_through_ase(file), "db", str, reading)
+    if file.suffix.lower() == ".gsd":
+        return read_gsd(file)
     kind = _format(file)
     if kind in _READERS:
         return _READERS[kind](_text(file), reading)
@@ -122,7 +125,7 @@ def _read(file: Path, reading: Reading) -> Atoms:
             # ASE opens files in the locale's encoding, and every locale reads ASCII.
             tidy = Path(scratch) / get_compression(file.name)[0]
             tidy.write_text(_text(file).strip() + "\n", encoding="ascii", errors="replace")
-            atoms = _through_ase(tidy)
+            atoms = _through_ase(tidy, kind if kind == "cif" else None)
     return mended(atoms, kind, lambda: _text(file), reading)
 
 
@@ -149,7 +152,8 @@ def _format(file: Path) -> str | None:
 
 def _through_ase(file: Path, kind: str | None = None) -> Atoms:
     # An absolute path keeps ASE from taking a name for standard input or for a database's address.
-    atoms = ase.io.read(str(file), format=kind, do_not_split_by_at_sign=True)
+    options = {"store_tags": True} if kind == "cif" else {}
+    atoms = ase.io.read(str(file), format=kind, do_not_split_by_at_sign=True, **options)
     assert isinstance(atoms, Atoms)
     return atoms
 

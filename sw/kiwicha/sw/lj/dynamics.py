@@ -1,13 +1,12 @@
 """Runs of molecular dynamics: integrated by the host with a core's forces, or wholly on `lj-md`."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
-from ase.md.verlet import VelocityVerlet
 from ase.stress import full_3x3_to_voigt_6_stress
 from numpy.typing import NDArray
 
@@ -17,17 +16,20 @@ from ..files import PathLike
 from ..progress import Progress
 from .calculator import LennardJonesCalculator
 from .checks import check_heating, check_motion, still_axes
+from .curves import Curve, Sum, TwelveSix
 from .energy_log import EnergyLog
-from .forces import Forces, checked_masses
+from .forces import checked_masses
 from .formats.trajectory import trajectory_writer
+from .integration import DAMPING_STEPS, Thermostat, verlet
 from .md import MdSimulation, RunStopped, Sample
 from .meter import Costs
 from .potential import LennardJones
-from .resolve import Complete, resolve
+from .resolve import Complete, Resolved, resolve
 from .source import Source, record
 
 MAX_STEPS = 100_000_000
-DAMPING_STEPS = 100
+RAMP_STAIRS = 200
+"""On `lj-md` a ramp's kT changes between jobs: for each frame, and in a long run this often."""
 _OF_VELOCITIES = {"velocities", "vectors"}
 
 
@@ -39,6 +41,9 @@ def run_nve(
     dt: float | None = None,
     kt: float | None = None,
     seed: int = 0,
+    thermostat: float | None = None,
+    ramp_to: float | None = None,
+    damping: float | None = None,
     trajectory: PathLike | None = None,
     interval: int = 10,
     progress: Progress | None = None,
@@ -46,37 +51,46 @@ def run_nve(
     """Move `atoms` in place, from their own velocities or else from random ones at the energy `kt`.
 
     The unit of `dt` follows from those of length, energy and mass: for ASE's, it is 10.18 fs. The default is
-    0.005 of the shortest ``sigma * sqrt(mass / epsilon)``. `trajectory` (`.traj`, `.xyz` or `.extxyz`) gets
-    every `interval`-th frame, and the last. A run that stops early leaves them in `NAME.partial.SUFFIX`.
+    0.005 of the shortest ``sigma * sqrt(mass / epsilon)``, or for another curve what suits its stiffness.
+
+    The energy is constant unless `thermostat` gives a kT to hold, which with `ramp_to` goes evenly to that
+    over the run. Its `damping` time is 100 steps by default.
+
+    `trajectory` (`.traj`, `.xyz`, `.extxyz`, `.gsd` or `.pdb`) gets every `interval`-th frame, and the last.
+    Steps count on from ``atoms.info["step"]``. A run that stops early leaves `NAME.partial.SUFFIX`.
     """
     resolved = calculator._resolve(atoms)
-    dt = _prepare(atoms, resolved.potential, steps, interval, dt, kt, seed)
+    dt, first = _prepare(atoms, resolved, steps, interval, dt, kt, seed), _first_step(atoms)
+    bath = Thermostat.of(thermostat, ramp_to, damping, dt, steps)
+    states = verlet(atoms, calculator, dt, bath and bath.acting_on(atoms, dt, seed, first))
     atoms.calc, cycles, sums = calculator, 0, np.zeros((steps + 1, 3))
     with trajectory_writer(trajectory, atoms, resolved) as write:
         costs = Costs(calculator._open())
-        verlet, watch = _verlet(atoms, calculator, dt), _Watch(resolved.potential, len(atoms))
+        watch = _Watch(resolved.potential, len(atoms))
         for step in range(steps + 1):
             try:
                 with costs:
-                    found, kinetic = next(verlet)
+                    found, kinetic = next(states)
             except InputError as error:
                 if not step:
                     raise
-                raise InputError(f"step {step} failed, perhaps since dt is too long: {error}") from None
-            watch.check(step, found.energy, kinetic)
+                raise InputError(
+                    f"step {first + step} failed, perhaps since dt is too long: {error}"
+                ) from None
+            if bath is None:
+                watch.check(first + step, found.energy, kinetic)
             sums[step] = found.energy, kinetic, found.virial + found.tail_virial
             cycles += found.cycles or 0
             if step % interval == 0 or step == steps:
                 calculator._adopt(atoms, found)
-                atoms.info.update(step=step, time=step * dt)
+                atoms.info.update(step=first + step, time=(first + step) * dt)
                 write(atoms)
             if progress:
                 progress("Steps", step, steps)
     potential, kinetic, virial = sums.T
     pressure = (2 * kinetic + virial) / 3 / atoms.get_volume() if atoms.pbc.all() else None
-    return EnergyLog(
-        dt, potential / len(atoms), kinetic / len(atoms), cycles or None, None, pressure, costs.figures()
-    )
+    energies, numbers = (potential / len(atoms), kinetic / len(atoms)), first + np.arange(steps + 1)
+    return EnergyLog(dt, *energies, cycles or None, numbers, pressure, costs.figures())
 
 
 def run_md(
@@ -88,6 +102,7 @@ def run_md(
     kt: float | None = None,
     seed: int = 0,
     thermostat: float | None = None,
+    ramp_to: float | None = None,
     damping: float | None = None,
     trajectory: PathLike | None = None,
     interval: int = 10,
@@ -96,20 +111,18 @@ def run_md(
 ) -> EnergyLog:
     """As `run_nve`, but on `lj-md`, which needs no host between frames. The log has an entry for each.
 
-    `thermostat` is a kT to hold, with the `damping` time of 100 steps unless that is given. `options` go to
-    `MdSimulation`. Steps count on from ``atoms.info["step"]``, so a run from a trajectory's last frame
-    continues that run to the bit. A run that has to stop leaves its last good state in `atoms`, and as its
-    last frame.
+    `options` go to `MdSimulation`. A run from a trajectory's last frame continues that run to the bit. A run
+    that has to stop leaves its last good state in `atoms`, and as its last frame.
     """
     resolved = resolve(atoms, potential, options.get("species"), options.get("exclude", ()))
     potential, options["species"], options["exclude"], _ = resolved
-    dt = _prepare(atoms, potential, steps, interval, dt, kt, seed)
-    if thermostat is not None and damping is None:
-        damping = DAMPING_STEPS * dt
-    first = atoms.info.get("step")
-    first = int(first) if isinstance(first, int | np.integer) and first > 0 else 0
+    dt, first = _prepare(atoms, resolved, steps, interval, dt, kt, seed), _first_step(atoms)
+    bath = Thermostat.of(thermostat, ramp_to, damping, dt, steps)
     samples: list[Sample] = []
-    settings = {"dt": dt, "kt": thermostat, "damping": damping, "seed": seed, "step": first}
+    settings: dict[str, Any] = {"dt": dt, "seed": seed, "step": first}
+    if bath is not None:
+        # The core's numbers are chosen for the kT that it begins with, so that is the hottest.
+        settings |= {"kt": max(bath.start, bath.end), "damping": bath.damping}
     with (
         trajectory_writer(trajectory, atoms, resolved) as write,
         MdSimulation(atoms, potential, **settings, **options) as md,
@@ -127,7 +140,7 @@ def run_md(
         for done in range(0, steps, interval):
             try:
                 with costs:
-                    sample = md.run(min(interval, steps - done))
+                    sample = _advance(md, bath, done, min(done + interval, steps))
             except RunStopped as stop:
                 if not done and stop.step > first:
                     keep(state, md.first_sample())
@@ -151,6 +164,24 @@ def run_md(
     return EnergyLog(
         dt, *energies, md.cycles, column("step"), column("pressure") if atoms.pbc.all() else None, figures
     )
+
+
+def _advance(md: MdSimulation, bath: Thermostat | None, done: int, end: int) -> Sample:
+    """From `done` steps of the run to `end`."""
+    if bath is None or bath.start == bath.end:
+        return md.run(end - done)
+    stair = max(bath.steps // RAMP_STAIRS, DAMPING_STEPS // 10)
+    while True:
+        count = min(stair, end - done)
+        md.kt = bath.kt(done + (count + 1) / 2)
+        sample, done = md.run(count), done + count
+        if done == end:
+            return sample
+
+
+def _first_step(atoms: Atoms) -> int:
+    first = atoms.info.get("step")
+    return int(first) if isinstance(first, int | np.integer) and first > 0 else 0
 
 
 def _keep_last_good(md: MdSimulation, atoms: Atoms, dt: float, write: Callable[[Atoms], None]) -> None:
@@ -177,31 +208,6 @@ def _show(atoms: Atoms, state: Atoms, sample: Sample, dt: float) -> None:
     atoms.calc = SinglePointCalculator(atoms, **results)
 
 
-def _verlet(atoms: Atoms, calculator: LennardJonesCalculator, dt: float) -> Iterator[tuple[Forces, float]]:
-    """The forces and the kinetic energy, at the start and after each step."""
-    if atoms.constraints:
-        # ASE's integrator keeps them. Its bookkeeping takes longer than a core's step, so others go without.
-        integrator = VelocityVerlet(atoms, timestep=dt)
-        while True:
-            atoms.get_forces()
-            assert calculator.last is not None
-            yield calculator.last, float(atoms.get_kinetic_energy())
-            integrator.step()
-
-    atoms.set_momenta(atoms.get_momenta())
-    positions, momenta = atoms.positions, atoms.arrays["momenta"]
-    slowness = np.repeat(1 / atoms.get_masses(), 3).reshape(-1, 3)
-    kick, change, found = np.empty_like(momenta), np.empty_like(momenta), calculator._compute(atoms)
-    np.multiply(found.forces, dt / 2, out=kick)
-    while True:
-        yield found, float(np.vdot(momenta, np.multiply(momenta, slowness, out=change))) / 2
-        momenta += kick
-        np.multiply(momenta, slowness, out=change)
-        positions += np.multiply(change, dt, out=change)
-        found = calculator._compute(atoms)
-        momenta += np.multiply(found.forces, dt / 2, out=kick)
-
-
 class _Watch:
     """Stops a run at constant energy once that has changed by more than all the energy that it had."""
 
@@ -223,7 +229,7 @@ class _Watch:
 
 def _prepare(
     atoms: Atoms,
-    potential: Complete,
+    resolved: Resolved,
     steps: int,
     interval: int,
     dt: float | None,
@@ -237,8 +243,8 @@ def _prepare(
     if seed < 0:
         raise InputError(f"seed must not be negative, not {seed}")
     masses = checked_masses(atoms)
-    check_motion(atoms, potential, keeps_velocities=kt is None)
-    dt = _natural_step(potential, masses) if dt is None else dt
+    check_motion(atoms, resolved.potential, keeps_velocities=kt is None)
+    dt = _natural_step(resolved, masses) if dt is None else dt
     if not 0 < dt < math.inf:
         raise InputError(f"dt must be positive and finite, not {dt}")
     if kt is not None:
@@ -246,10 +252,21 @@ def _prepare(
     return dt
 
 
-def _natural_step(potential: Complete, masses: NDArray[np.float64]) -> float:
-    given = [curve.scales() for curve in potential.curves()]
-    times = [sigma * math.sqrt(masses.min() / epsilon) for epsilon, sigma in given if epsilon and sigma]
-    return 0.005 * min(times, default=1.0)
+def _natural_step(resolved: Resolved, masses: NDArray[np.float64]) -> float:
+    curves, coulomb, charges = resolved.potential.curves(), resolved.coulomb, resolved.charges
+    if coulomb is not None and charges is not None:
+        # Opposite charges pull each other into a stiffer well.
+        pull = float(charges.min() * charges.max())
+        curves += [Sum.of((curve, 1), (coulomb, pull)) for curve in curves] or [coulomb]
+    return 0.005 * min((_natural_time(curve, masses.min()) for curve in curves), default=1.0)
+
+
+def _natural_time(curve: Curve, mass: float) -> float:
+    """``sigma sqrt(mass / epsilon)``, or that of a Lennard-Jones well which is as stiff."""
+    if not isinstance(curve, TwelveSix) and (well := curve.well()):
+        return math.sqrt(72 / 2 ** (1 / 3) * mass / well.stiffness)
+    epsilon, sigma = curve.scales()
+    return sigma * math.sqrt(mass / epsilon)
 
 
 def _heat(atoms: Atoms, kt: float, seed: int) -> None:

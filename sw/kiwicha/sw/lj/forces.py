@@ -143,7 +143,7 @@ class Latest(Generic[T]):
         return self._result
 
 
-class _Setup(NamedTuple):
+class Setup(NamedTuple):
     """All that does not depend on where the atoms are."""
 
     resolved: Resolved
@@ -152,7 +152,7 @@ class _Setup(NamedTuple):
     long_range: LongRange | None
 
     @classmethod
-    def of(cls, atoms: Atoms, resolved: Resolved) -> "_Setup":
+    def of(cls, atoms: Atoms, resolved: Resolved) -> "Setup":
         coulomb, charges = resolved.coulomb, resolved.charges
         host = None if coulomb is None or charges is None else LongRange(coulomb, charges, resolved.exclude)
         return cls(resolved, classify(atoms, resolved, has_tables=True), coulomb, host)
@@ -206,7 +206,7 @@ class CoreForces(Closing):
         self._opened: Device | None = None
         self._meter: Meter | None = None
         self._driver: Any = None
-        self._setups = Latest[_Setup]()
+        self._setups = Latest[Setup]()
 
     def close(self) -> None:
         if self._opened is not None:
@@ -231,11 +231,11 @@ class CoreForces(Closing):
 
     def _setup(
         self, atoms: Atoms, potential: LennardJones, species: ArrayLike | None, exclude: ArrayLike
-    ) -> _Setup:
+    ) -> Setup:
         """The steps of a run differ only in positions, and share this work."""
 
-        def work() -> _Setup:
-            setup = _Setup.of(atoms, resolve(atoms, potential, species, exclude))
+        def work() -> Setup:
+            setup = Setup.of(atoms, resolve(atoms, potential, species, exclude))
             self._suit(setup.system(atoms))
             return setup
 

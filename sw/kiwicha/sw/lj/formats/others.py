@@ -21,11 +21,25 @@ def mended(atoms: Atoms, kind: str | None, text: Callable[[], str], reading: Rea
         _read_molecule(atoms, text())
     if kind == "cfg":
         _use_auxiliaries(atoms, text(), reading)
+    if kind == "cif":
+        _use_site_charges(atoms)
+    results = atoms.calc.results if atoms.calc else {}
+    if "charges" in results and not atoms.get_initial_charges().any() and "charges" not in reading.ignore:
+        atoms.set_initial_charges(results["charges"])
     if any(min(site.values()) < 1 for site in atoms.info.get("occupancy", {}).values()):
         reading.refuse("column", "occupancy", "leaves some sites partly empty, or shares them")
     for name, names in Source.of(atoms).arrays.items():
         atoms.arrays[name] = np.array(names)
     return atoms
+
+
+def _use_site_charges(atoms: Atoms) -> None:
+    """As RASPA and the databases of frameworks give them. The file's other tags are dropped."""
+    tags = {name: atoms.info.pop(name) for name in list(atoms.info) if name.startswith("_")}
+    for name in "_atom_site_charge", "_atom_site_partial_charge", "_atom_type_partial_charge":
+        if name in tags:
+            sites = atoms.arrays.get("spacegroup_kinds", np.arange(len(atoms)))
+            atoms.set_initial_charges(np.array(tags[name], float, ndmin=1)[sites])
 
 
 def _read_molecule(atoms: Atoms, text: str) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import io
 import json
 import logging
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms, FixCartesian
 from ase.io.extxyz import key_val_dict_to_str
+from ase.io.proteindatabank import write_proteindatabank
 from ase.io.trajectory import TrajectoryWriter
 from ase.stress import voigt_6_to_full_3x3_stress
 from numpy.typing import NDArray
@@ -22,8 +24,9 @@ from kiwicha.hw.config import InputError
 from ...files import PathLike, growing_file, whole_record
 from ..resolve import Resolved
 from ..source import KEY, OWN_SPECIES, order_marks
+from .gsd_frames import append_gsd
 
-_SUFFIXES = (".traj", ".xyz", ".extxyz")
+_SUFFIXES = (".traj", ".xyz", ".extxyz", ".gsd", ".pdb")
 _KINDS = {"f": "R", "i": "I", "u": "I", "b": "L", "U": "S", "O": "S"}
 
 
@@ -49,7 +52,9 @@ def trajectory_writer(
         arrays = {name: names.tolist() for name, names in species.items()}
     else:
         arrays = {}
+    if suffix in (".xyz", ".extxyz"):
         _move_mask(start)
+    names = _shown_names(start, species, source.naming)
     stored = dataclasses.replace(source, arrays=arrays).stored()
 
     def write(atoms: Atoms) -> None:
@@ -64,9 +69,11 @@ def trajectory_writer(
             if suffix == ".traj":
                 with TrajectoryWriter(partial, "a") as file:
                     file.write(frame)
+            elif suffix == ".gsd":
+                append_gsd(partial, frame, names, is_first=not frames)
             else:
                 with partial.open("a", encoding="utf-8") as text:
-                    text.write(_xyz_frame(frame))
+                    text.write(_pdb_frame(frame, names) if suffix == ".pdb" else _xyz_frame(frame))
         frames += 1
 
     with growing_file(path) as partial:
@@ -76,6 +83,26 @@ def trajectory_writer(
             if frames:
                 logging.getLogger("kiwicha").warning("The %d frames so far are in %s", frames, partial)
             raise
+
+
+def _shown_names(atoms: Atoms, species: dict[str, NDArray[Any]], naming: str | None) -> NDArray[np.str_]:
+    """For formats with one name an atom: the first that tells the species apart, with words before numbers."""
+    symbols = np.array(atoms.get_chemical_symbols())
+    namings = [species.get("label"), symbols if atoms.numbers.all() else None, species.get(naming or "type")]
+    every = [each.astype(str) for each in namings if each is not None] or [symbols]
+    return max(every, key=lambda names: len(set(names)))
+
+
+def _pdb_frame(atoms: Atoms, names: NDArray[np.str_]) -> str:
+    """Only for viewing: it has three decimals, and no velocities or potential."""
+    if not 0.1 < max(np.abs(atoms.positions).max(), *atoms.cell.lengths()) < 1000:
+        raise InputError("these coordinates do not fit the columns of PDB; write a .gsd or .xyz file")
+    if max(map(len, names)) > 4:
+        raise InputError("the species' names do not fit the four letters of PDB; write a .gsd or .xyz file")
+    shown = Atoms(atoms.numbers, atoms.positions, cell=atoms.cell.complete(), pbc=atoms.pbc)
+    shown.arrays["atomtypes"] = names
+    write_proteindatabank(text := io.StringIO(), shown)
+    return text.getvalue()
 
 
 def _move_mask(atoms: Atoms) -> NDArray[np.bool_]:
