@@ -77,7 +77,7 @@ def test_velocities_are_in_the_files_units(lj, name, content, options):
         ("a.xyz", DIMER, "--core md --format binary32", "--format"),
         ("a.xyz", DIMER, "--core md --cutoff inf", "finite"),
         ("a.xyz", DIMER, "--core md --damping 1", "thermostat"),
-        ("a.xyz", DIMER, "--thermostat 1", "--core md"),
+        ("a.xyz", DIMER, "--ramp-to 1", "--thermostat"),
     ],
     ids=range(21),
 )

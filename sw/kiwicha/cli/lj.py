@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import dataclasses
 import os
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import EngineConfig, MdConfig, PairConfig
-from kiwicha.hw.lj.config import FORMATS
+from kiwicha.hw.lj.engine.config import FORMATS
 from kiwicha.sw.files import atomic_write, check_writable, named_or_side_file
 from kiwicha.sw.plots import check_plot
 
@@ -18,41 +17,29 @@ from .common import add_command, config_from, device_options, progress, report
 from .lj_inputs import Inputs, add_inputs, potential_figures, read_inputs
 
 _CONFIGS: dict[str, Any] = {"engine": EngineConfig, "pair": PairConfig, "md": MdConfig}
-_FORMATS = tuple(dict.fromkeys((*FORMATS, "table")))
 
 
-def _config(arguments: argparse.Namespace) -> Any:
-    config = config_from(arguments, _CONFIGS[arguments.core])
-    if arguments.core == "pair" and arguments.format == "table":
-        raise InputError("the pair core has no --format table; use --core engine")
-    if arguments.core != "md":
-        return dataclasses.replace(config, format=arguments.format or config.format)
-    if arguments.format not in (None, "fixed", "table"):
-        raise InputError(
-            f"lj-md is exact in integers, and has no --format {arguments.format}; use --core engine"
-        )
-    return config
-
-
-def _suited(arguments: argparse.Namespace, config: Any, inputs: Inputs) -> Any:
+def _config(arguments: argparse.Namespace, *, needs_table: bool = False) -> Any:
     """Unless the user chose a format, the engine gets one that can compute the potential."""
-    from kiwicha.sw.lj.cores import config_for
-
-    if arguments.core == "md":
-        return config
-    is_chosen = arguments.format is not None or "format" in type(config).parse_settings(arguments.set)
-    return config_for(config, *inputs, keep_format=is_chosen)
+    core, chosen = arguments.core, arguments.format
+    if core == "md" and chosen not in (None, "fixed", "table"):
+        raise InputError(f"lj-md is exact in integers, and has no --format {chosen}; use --core engine")
+    if core == "pair" and chosen == "table":
+        raise InputError("the pair core has no --format table; use --core engine")
+    settings = ["format=table"] if needs_table and core == "engine" else []
+    settings = [*settings, *arguments.set, *([f"format={chosen}"] if chosen and core != "md" else [])]
+    return config_from(argparse.Namespace(**vars(arguments) | {"set": settings}), _CONFIGS[core])
 
 
 def _forces(arguments: argparse.Namespace) -> None:
     from kiwicha.sw.device import memory_traffic
     from kiwicha.sw.lj import open_forces
 
-    config = _config(arguments)
+    _config(arguments)
     if arguments.output is not None:
         check_writable(arguments.output)
-    atoms, resolved = inputs = read_inputs(arguments)
-    config = _suited(arguments, config, inputs)
+    atoms, resolved = read_inputs(arguments)
+    config = _config(arguments, needs_table=resolved.needs_table)
     potential, species, exclude, _ = resolved
     with open_forces(config, arguments.device, **device_options(arguments)) as core, progress() as bar:
         found = core.compute(atoms, potential, species=species, exclude=exclude, progress=bar)
@@ -146,7 +133,7 @@ def _run(arguments: argparse.Namespace) -> None:
 def _integrate(arguments: argparse.Namespace, inputs: Inputs, settings: dict[str, Any]) -> Any:
     from kiwicha.sw.lj import LennardJonesCalculator, run_md, run_nve
 
-    config, options = _suited(arguments, _config(arguments), inputs), device_options(arguments)
+    config, options = _config(arguments, needs_table=inputs.resolved.needs_table), device_options(arguments)
     atoms, (potential, species, exclude, _) = inputs
     settings |= {name: getattr(arguments, name) for name in ("steps", "seed", "interval")}
     core = {"config": config, "device": arguments.device, "species": species}
@@ -228,6 +215,6 @@ def register(subparsers: Any) -> None:
         command.add_argument("--core", choices=cores, default="engine", help="(default: engine)")
         command.add_argument(
             "--format",
-            choices=_FORMATS,
+            choices=FORMATS,
             help="of numbers (default: fixed or table, as the potential needs; on the pair core binary32)",
         )

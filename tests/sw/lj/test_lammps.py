@@ -97,8 +97,8 @@ def test_an_error_in_mid_run_is_raised_even_if_nobody_checks():
     assert 0 < lmp.extract_global("ntimestep") < 100
 
 
-@pytest.mark.parametrize("weights", ["0 0 0", "0 1 1", "1 0 1"])
-def test_special_bonds_leave_out_what_they_do_in_lammps(weights):
+@pytest.mark.parametrize("weights", ["0 0 0", "0 1 1", "1 0 1", "0 0.25 0.5"])
+def test_special_bonds_weigh_pairs_as_in_lammps(weights):
     chain = f"special_bonds lj {weights}\nbond_style zero\nbond_coeff *\n" + "".join(
         f"create_bonds single/bond 1 {a} {a + 1}\n" for a in (1, 2, 3)
     )
@@ -107,8 +107,6 @@ def test_special_bonds_leave_out_what_they_do_in_lammps(weights):
         engine.run("run 2")
         theirs.command("run 2")
         assert_agree(ours, theirs)
-    with pytest.raises(InputError, match="special_bonds"):
-        engine.run("special_bonds lj 0 0 0.5\nrun 1")
 
 
 def test_a_fix_that_needs_the_forces_must_come_after():

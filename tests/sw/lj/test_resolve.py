@@ -76,7 +76,7 @@ def test_a_calculator_follows_its_atoms(read):
     atoms = read("a.data", data(ATOMS))
     assert calculator.get_potential_energy(atoms) == pytest.approx(U)
     atoms.set_initial_charges([1, -1])
-    with pytest.raises(InputError, match="charges"):
+    with pytest.raises(InputError, match="charges, and their file names no units"):
         calculator.get_potential_energy(atoms)
 
 

@@ -28,7 +28,7 @@ from .resolve import Complete, Resolved, resolve
 from .source import Source, record
 
 MAX_STEPS = 100_000_000
-RAMP_STAIRS = 200
+RAMP_STAIRS = 100
 """On `lj-md` a ramp's kT changes between jobs: for each frame, and in a long run this often."""
 _OF_VELOCITIES = {"velocities", "vectors"}
 
@@ -121,7 +121,6 @@ def run_md(
     samples: list[Sample] = []
     settings: dict[str, Any] = {"dt": dt, "seed": seed, "step": first}
     if bath is not None:
-        # The core's numbers are chosen for the kT that it begins with, so that is the hottest.
         settings |= {"kt": max(bath.start, bath.end), "damping": bath.damping}
     with (
         trajectory_writer(trajectory, atoms, resolved) as write,
@@ -170,6 +169,8 @@ def _advance(md: MdSimulation, bath: Thermostat | None, done: int, end: int) -> 
     """From `done` steps of the run to `end`."""
     if bath is None or bath.start == bath.end:
         return md.run(end - done)
+    if not hasattr(MdSimulation, "kt"):
+        raise InputError("lj-md cannot ramp its thermostat; use --core engine")
     stair = max(bath.steps // RAMP_STAIRS, DAMPING_STEPS // 10)
     while True:
         count = min(stair, end - done)

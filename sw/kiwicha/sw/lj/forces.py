@@ -18,7 +18,7 @@ from ..device import Device, check_device, open_device
 from ..progress import Progress
 from .coulomb import Coulomb
 from .curves import Curve
-from .long_range import LongRange
+from .long_range import LongRange, Term
 from .meter import Meter
 from .neighbours import AtomsError
 from .pair_table import PairTable
@@ -28,6 +28,7 @@ from .resolve import Resolved, bearing, contents, resolve
 T = TypeVar("T")
 # Atoms this close, in sigmas, are one point but for the rounding of a periodic image.
 COINCIDENT = 1e-10
+_SIZES = ("species", "table_rows")
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,14 @@ class Forces:
     def _with(self, **changes: Any) -> "Forces":
         """Unlike `dataclasses.replace`, this leaves a count of pairs that is on demand unread."""
         return Forces(**vars(self) | changes)
+
+    def _plus(self, term: Term, **changes: Any) -> "Forces":
+        energy, forces, virial = (
+            self.energy + term.energy,
+            self.forces + term.forces,
+            self.virial_tensor + term.virial_tensor,
+        )
+        return self._with(energy=energy, forces=forces, virial_tensor=virial, **changes)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"pairs": self.pairs}
@@ -171,15 +180,9 @@ class Setup(NamedTuple):
         if self.long_range is None:
             return found
         terms = self.long_range.terms(atoms)
-        energy, forces, virial = map(sum, zip(*terms.values(), strict=True))
-        return found._with(
-            energy=found.energy + energy,
-            forces=found.forces + forces,
-            virial_tensor=found.virial_tensor + virial,
-            coulomb_energy=found.coulomb_energy + energy,
-            coulomb_terms={"real": found.coulomb_energy}
-            | {name: term.energy for name, term in terms.items()},
-        )
+        total = Term(*map(sum, zip(*terms.values(), strict=True)))
+        energies = {"real": found.coulomb_energy} | {name: term.energy for name, term in terms.items()}
+        return found._plus(total, coulomb_energy=sum(energies.values()), coulomb_terms=energies)
 
 
 class CoreForces(Closing):
@@ -188,6 +191,7 @@ class CoreForces(Closing):
     `device` is ``"rtl"`` (the emitted Verilog), ``"serial:PORT"`` or ``"udp:HOST"`` (a board),
     ``"reference"`` (the bit-exact numpy model) or an open `Device`, which stays the caller's to close.
     `options` go to `open_device`. With no `config`, the core gets a format that can compute the potential.
+    In `table`, a simulated core gets as many species and rows as that needs, unless `config` sets them.
     """
 
     _core: ClassVar[type[Core]]
@@ -202,7 +206,10 @@ class CoreForces(Closing):
                 f"{type(self).__name__} needs a {self._core.config_type.__name__}, not {config!r}"
             )
         self._device, self._options = device, options
-        self._may_change = config is None
+        self._first_config, self._may_change = self.config, config is None
+        # A board has what it was built with, and sizes that the user has set stay.
+        sizes = [getattr(self.config, name, None) == getattr(EngineConfig, name) for name in _SIZES]
+        self._may_grow = device in ("rtl", "reference") and all(sizes)
         self._opened: Device | None = None
         self._meter: Meter | None = None
         self._driver: Any = None
@@ -246,7 +253,14 @@ class CoreForces(Closing):
 
     def _suit(self, system: System) -> None:
         """Change to a configuration that can compute `system`, or refuse it."""
-        config = suited(self.config, system, may_change=self._may_change)
+        from .engine.tables import fitting_config
+
+        config = self._first_config
+        if self._may_change and system.needs_table and isinstance(config, EngineConfig):
+            config = EngineConfig(format="table")
+        if self._may_grow and config.format == "table":
+            config = fitting_config(config, system)
+        check_format(config, system)
         if config != self.config:
             self.close()
             self.config = config
@@ -265,20 +279,12 @@ class CoreForces(Closing):
         return self._driver
 
 
-def suited(config: Any, system: System, *, may_change: bool) -> Any:
-    """`config`, or with `may_change` one like it, that can compute `system`."""
-    if not system.needs_table:
-        return config
-    if may_change and isinstance(config, EngineConfig):
-        from .engine.tables import fitting_config
-
-        return fitting_config(config if config.has_tables else EngineConfig(format="table"), system)
-    if config.format != "table":
+def check_format(config: Any, system: System) -> None:
+    if system.needs_table and config.format != "table":
         what = "charges" if system.coulomb else "potentials other than plain Lennard-Jones"
         if isinstance(config, EngineConfig):
             raise InputError(f"the format {config.format} cannot compute {what}; use the format table")
         raise InputError(f"the pair core cannot compute {what}; use --core engine")
-    return config
 
 
 def too_close(first: int, second: int, sigmas: float, config: Any, advice: str) -> AtomsError:

@@ -68,7 +68,7 @@ def verlet(
     """The forces and the kinetic energy, at the start and after each step."""
     atoms.set_momenta(atoms.get_momenta())
     slowness = np.repeat(1 / atoms.get_masses(), 3).reshape(-1, 3)
-    # ASE's integrator keeps constraints. Its bookkeeping takes longer than a core's step, so others go without.
+    # ASE's integrator keeps constraints. Its bookkeeping outlasts a core's step, so other atoms go without.
     steps = (
         _constrained(atoms, calculator, dt) if atoms.constraints else _free(atoms, calculator, dt, slowness)
     )

@@ -1,7 +1,8 @@
 """Give LAMMPS its pair forces, energy and pressure, through `fix external`."""
 
+import dataclasses
 import logging
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from ase import Atoms
@@ -11,8 +12,10 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import EngineConfig, PairConfig
 
 from ..device import Device
+from . import lammps_charges
 from .cores import open_forces
-from .forces import Forces, Latest
+from .coulomb import SmoothPart
+from .forces import Forces, Setup, System
 from .lammps_checks import (
     check_between_runs,
     check_earlier_fixes,
@@ -20,11 +23,21 @@ from .lammps_checks import (
     check_styles,
     special_pairs,
 )
-from .neighbours import AtomsError
-from .potential import LennardJones
+from .neighbours import AtomsError, pair_keys
+from .potential import Potential
+from .resolve import resolve
+from .scaled_pairs import ScaledPairs, Weighted
 
 # LAMMPS's order of a symmetric tensor: xx, yy, zz, xy, xz, yz.
 _ROWS, _COLUMNS = (0, 1, 2, 0, 0, 1), (0, 1, 2, 1, 2, 2)
+
+
+class _Work(NamedTuple):
+    """All that stays from step to step. Its atoms are in the order of their IDs."""
+
+    setup: Setup
+    system: System
+    scaled: ScaledPairs | None
 
 
 class LammpsForces:
@@ -33,8 +46,11 @@ class LammpsForces:
     Use `pair_style zero`. The species of `potential` are LAMMPS's type numbers, and `exclude` lists pairs of
     atom IDs. `config`, `device` and `options` are as for `open_forces`. `last` holds the latest `Forces`.
 
-    Pairs that `special_bonds` gives no weight are left out too. Whatever would make a run differ from one
-    with `lj/cut` is refused by name.
+    The core computes LAMMPS's charges if `potential` names a `coulomb`. Under a `kspace_style`, that must be
+    ``"ewald"``, and the pair style `coul/long`, whose work the core takes over.
+
+    Pairs have the weights of `special_bonds`. Whatever would make a run differ from one with LAMMPS's own
+    pair style is refused by name.
 
     LAMMPS ignores an exception in a callback. So an error makes it stop before the next step and skip all
     later runs, and is raised by `run`, by `check`, or on leaving the `with` block.
@@ -43,7 +59,7 @@ class LammpsForces:
     def __init__(
         self,
         lmp: Any,
-        potential: LennardJones,
+        potential: Potential,
         *,
         config: EngineConfig | PairConfig | None = None,
         device: str | Device = "rtl",
@@ -55,14 +71,18 @@ class LammpsForces:
             raise InputError("the core needs all atoms in one place; run LAMMPS as one process")
         check_earlier_fixes(lmp)
         check_between_runs(lmp)
+        if np.size(exclude) and np.shape(exclude)[1:] != (2,):
+            raise InputError("exclude must be pairs of atom IDs, such as [(1, 2), (2, 3)]")
         self.potential = potential
         self.last: Forces | None = None
         self._lmp, self._fix_id, self._exclude = lmp, fix_id, np.asarray(exclude)
         self._core = open_forces(config, device, **options)
         self._error: BaseException | None = None
-        self._atoms, self._indices = Atoms(), Latest[Any]()
-        # What the last callback saw: its step and LAMMPS's count of bonds. And the IDs that are left out.
-        self._seen, self._excluded = (-2, -1), self._exclude
+        self._work: _Work | None = None
+        # What the last callback saw: its step and LAMMPS's count of bonds; and its IDs, types and charges.
+        self._seen, self._columns, self._sorted = (-2, -1), [], []
+        self._order = self._places = np.zeros(0, np.intp)
+        lammps_charges.take_over(lmp, potential)
         lmp.command(f"fix {fix_id} all external pf/callback 1 1")
         lmp.command(f"fix_modify {fix_id} energy yes virial yes")
         lmp.set_fix_external_callback(fix_id, self._callback)
@@ -94,8 +114,6 @@ class LammpsForces:
 
     def _callback(self, _: Any, step: int, count: int, ids: Any, positions: Any, forces: Any) -> None:
         energy, virial = 0.0, np.zeros((3, 3))
-        if count:
-            forces[:] = 0
         try:
             if count and self._error is None:
                 found = self.last = self._compute(step, np.ravel(ids), positions)
@@ -106,43 +124,93 @@ class LammpsForces:
             logging.getLogger("kiwicha").error("Stopping LAMMPS: %s", error)
         if self._error is not None:
             self._lmp.force_timeout()
+            if count:
+                forces[:] = 0
             energy = np.nan
         self._lmp.fix_external_set_energy_global(self._fix_id, energy)
         self._lmp.fix_external_set_virial_global(self._fix_id, virial[_ROWS, _COLUMNS].tolist())
+
+    @property
+    def _has_charges(self) -> bool:
+        return self.potential.coulomb not in (None, "none")
 
     def _compute(self, step: int, ids: NDArray[Any], positions: NDArray[np.float64]) -> Forces:
         bonds = self._lmp.extract_global("nbonds")
         # Settings can change only between runs, and each run begins with a step that does not follow on.
         if is_new := self._seen != (step - 1, bonds):
             check_styles(self._lmp)
-            special = special_pairs(self._lmp)
-            self._excluded = np.vstack([each for each in (self._exclude, special) if each.size] or [special])
-            self._indices = Latest[Any]()
+            if self._has_charges:
+                lammps_charges.check_charges(self._lmp, self.potential)
         self._seen = step, bonds
-
-        low, high, xy, yz, xz, periodic, _ = self._lmp.extract_box()
-        cell = np.diag(np.subtract(high, low)) + np.array([[0, 0, 0], [xy, 0, 0], [xz, yz, 0]])
-        pbc = np.array(periodic, bool) & (np.arange(3) < self._lmp.extract_setting("dimension"))
-        types = np.ravel(self._lmp.numpy.extract_atom("type"))[: len(ids)]
-        if len(self._atoms) != len(ids):
-            self._atoms = Atoms(positions=positions)
-        atoms = self._atoms
-        atoms.positions, atoms.cell.array[:], atoms.pbc = positions, cell, pbc
         try:
-            if is_new:
-                check_neighbours(self._lmp, atoms, ids, self._excluded)
-            excluded = self._indices.get(ids, None, lambda: self._bonds(ids))
-            return self._core.compute(atoms, self.potential, species=types, exclude=excluded)
+            if self._sort(ids) or is_new or self._work is None:
+                self._work = self._prepare(positions, is_new)
+            setup, system, scaled = self._work
+            self._place(system.atoms, positions)
+            found = setup.with_tail(
+                setup.with_long_range(self._core._sum(system, None), system.atoms), system.atoms
+            )
         except AtomsError as error:
-            named = " and ".join(map(str, ids[list(error.atoms[:5])]))
+            named = " and ".join(map(str, self._sorted[0][list(error.atoms[:5])]))
             raise AtomsError(f"step {step}, atom IDs {named}: {error}", error.atoms) from None
+        if scaled is not None:
+            found = found._plus(scaled.term())
+        return found._with(forces=found.forces.take(self._places, axis=0))
 
-    def _bonds(self, ids: NDArray[Any]) -> ArrayLike:
-        """LAMMPS reorders its atoms as they move."""
-        if not self._excluded.size:
-            return ()
-        order = np.argsort(ids)
-        found = order[np.minimum(np.searchsorted(ids, self._excluded, sorter=order), len(ids) - 1)]
-        for missing in self._excluded[ids[found] != self._excluded][:1]:
-            raise InputError(f"exclude names the atom ID {missing}, which LAMMPS does not have")
-        return found
+    def _sort(self, ids: NDArray[Any]) -> bool:
+        """Follow LAMMPS as it reorders its atoms. Returns whether they have changed in any other way."""
+        names = ("type", "q") if self._has_charges else ("type",)
+        columns = [ids, *(np.ravel(self._lmp.numpy.extract_atom(name))[: len(ids)] for name in names)]
+        if (contents := [column.tobytes() for column in columns]) == self._columns:
+            return False
+        self._columns, self._order = contents, np.argsort(ids, kind="stable")
+        self._places = np.empty_like(self._order)
+        self._places[self._order] = np.arange(len(ids))
+        before, self._sorted = self._sorted, [column[self._order] for column in columns]
+        return len(before) != len(columns) or not all(map(np.array_equal, before, self._sorted))
+
+    def _place(self, atoms: Atoms, positions: NDArray[np.float64]) -> None:
+        low, high, xy, yz, xz, _, _ = self._lmp.extract_box()
+        a, b, c = (end - start for start, end in zip(low, high, strict=True))
+        atoms.cell.array[:] = (a, 0, 0), (xy, b, 0), (xz, yz, c)
+        positions.take(self._order, axis=0, out=atoms.positions, mode="clip")
+
+    def _prepare(self, positions: NDArray[np.float64], is_new: bool) -> _Work:
+        lmp, potential, (ids, types, *charges) = self._lmp, self.potential, self._sorted
+        pbc = np.array(lmp.extract_box()[5], bool) & (np.arange(3) < lmp.extract_setting("dimension"))
+        atoms = Atoms(positions=positions, pbc=pbc)
+        self._place(atoms, positions)
+        special, given = special_pairs(lmp, has_charges=bool(charges)), self._exclude.reshape(-1, 2)
+        excluded = np.vstack([given, special.pairs]) if given.size else special.pairs
+        shares = bool(charges) and lammps_charges.has_kspace(lmp)
+        if is_new:
+            check_neighbours(lmp, atoms, ids, excluded, ("zero", "coul/long")[: 1 + shares])
+
+        if shares:
+            potential = dataclasses.replace(potential, coulomb="none")
+        elif charges:
+            atoms.set_initial_charges(charges[0])
+            potential = dataclasses.replace(
+                potential, coulomb_constant=lammps_charges.constant_of(lmp, potential)
+            )
+        setup = Setup.of(atoms, resolve(atoms, potential, types, _indices(ids, excluded)))
+        system = setup.system(atoms)
+        if shares:
+            real = lammps_charges.real_part(lmp, self.potential)
+            smooth = SmoothPart(real, cutoff=real.cutoff)
+            system = dataclasses.replace(system, charges=charges[0], coulomb=real, excluded_coulomb=smooth)
+        self._core._suit(system)
+
+        counts = (special.curve != 0) | (special.coulomb != 0)
+        counts &= ~np.isin(pair_keys(*special.pairs.T), pair_keys(*given.T))
+        weighted = Weighted(
+            _indices(ids, special.pairs[counts]), special.curve[counts], special.coulomb[counts]
+        )
+        return _Work(setup, system, ScaledPairs(system, weighted) if counts.any() else None)
+
+
+def _indices(ids: NDArray[Any], named: NDArray[Any]) -> NDArray[np.int64]:
+    found = np.minimum(np.searchsorted(ids, named), len(ids) - 1)
+    for missing in named[ids[found] != named][:1]:
+        raise InputError(f"exclude names the atom ID {missing}, which LAMMPS does not have")
+    return found

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from kiwicha.hw.config import InputError
 
 from .neighbours import bond_shells, find_pairs, pair_keys
+from .scaled_pairs import Weighted
 
 # Fixes act in the order of their definition, and these read or replace the force so far.
 _NEED_ALL_FORCES = re.compile(
@@ -66,15 +68,20 @@ def check_styles(lmp: Any) -> None:
             )
 
 
-def check_neighbours(lmp: Any, atoms: Atoms, ids: NDArray[Any], excluded: NDArray[Any]) -> None:
-    """LAMMPS does not tell of `neigh_modify exclude`, but the list that it makes before a run lacks pairs."""
-    if lmp.extract_global("pair_style") != "zero" or lmp.get_thermo("elapsed"):
+def check_neighbours(
+    lmp: Any, atoms: Atoms, ids: NDArray[Any], excluded: NDArray[Any], idle: Collection[str]
+) -> None:
+    """LAMMPS does not tell of `neigh_modify exclude`, but the list that it makes before a run lacks pairs.
+
+    `idle` are the pair styles that only stand in for the core.
+    """
+    if (style := lmp.extract_global("pair_style")) not in idle or lmp.get_thermo("elapsed"):
         return
     # Ghosts follow the atoms, and a neighbour's highest bits say how it is bonded.
     count = lmp.extract_setting("nall")
     tags, types = (np.ctypeslib.as_array(lmp.extract_atom(name), (count,)) for name in ("id", "type"))
     places = np.ctypeslib.as_array(lmp.extract_atom("x").contents, (count, 3))
-    homes, lists = zip(*lmp.numpy.get_neighlist(lmp.find_pair_neighlist("zero")), strict=True)
+    homes, lists = zip(*lmp.numpy.get_neighlist(lmp.find_pair_neighlist(style)), strict=True)
     a, b = np.repeat(homes, list(map(len, lists))), np.concatenate(lists).astype(int) & 2**29 - 1
     # Each two types have a cutoff of their own, and the list is whole within the least of those.
     reaches = np.zeros((types.max() + 1,) * 2)
@@ -91,17 +98,15 @@ def check_neighbours(lmp: Any, atoms: Atoms, ids: NDArray[Any], excluded: NDArra
         )
 
 
-def special_pairs(lmp: Any) -> NDArray[np.int64]:
-    """The IDs of the pairs to which `special_bonds` gives no weight."""
-    weights, pairs = list(lmp.extract_global("special_lj"))[1:], [np.zeros((0, 2), np.int64)]
-    if lmp.extract_global("nbonds") and weights != [1, 1, 1]:
+def special_pairs(lmp: Any, *, has_charges: bool) -> Weighted:
+    """The IDs of the pairs to which `special_bonds` gives other weights than 1."""
+    names = ("special_lj", "special_coul" if has_charges else "special_lj")
+    weights = np.array([list(lmp.extract_global(name))[1:] for name in names]).T
+    pairs, each = [np.zeros((0, 2), np.int64)], [np.zeros((0, 2))]
+    if lmp.extract_global("nbonds") and (weights != 1).any():
         bonds = np.reshape(lmp.gather_bonds()[1], (-1, 3))[:, 1:]
-        for weight, shell in zip(weights, bond_shells(bonds), strict=False):
-            if weight == 0:
+        for both, shell in zip(weights, bond_shells(bonds), strict=False):
+            if (both != 1).any():
                 pairs.append(shell)
-            elif weight != 1 and len(shell):
-                raise InputError(
-                    f"special_bonds gives pairs the weight {weight}, and the core counts all or nothing; "
-                    "use weights of 0 and 1"
-                )
-    return np.vstack(pairs)
+                each.append(np.tile(both, (len(shell), 1)))
+    return Weighted(np.vstack(pairs), *np.vstack(each).T)

@@ -1,6 +1,7 @@
 """The host's share of the charges: Ewald's waves, and the terms of self, net charge and excluded pairs."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -29,13 +30,14 @@ class LongRange:
     def __init__(self, coulomb: Coulomb, charges: Floats, excluded: NDArray[np.int64]) -> None:
         self._coulomb, self._charges = coulomb, charges
         self._excluded = excluded[charges[excluded].all(axis=1)]
+        self._products = charges[self._excluded].prod(axis=1)
         self._self = Term(coulomb.self_energy(charges), 0.0, 0.0)
         self._waves = _Waves(coulomb) if isinstance(coulomb, Ewald) else None
 
     def terms(self, atoms: Atoms) -> dict[str, Term]:
         terms = {"self": self._self}
         if len(self._excluded):
-            terms["excluded"] = excluded_term(self._coulomb, atoms, self._charges, self._excluded)
+            terms["excluded"] = pair_term(atoms, self._excluded, self._excluded_at)
         if isinstance(self._coulomb, Ewald) and self._waves:
             terms["reciprocal"] = self._waves.term(atoms, self._charges)
             # A net charge sits in a uniform background that cancels it.
@@ -44,17 +46,22 @@ class LongRange:
             terms["background"] = Term(float(energy), 0.0, energy * np.eye(3))
         return terms
 
+    def _excluded_at(self, r: Floats) -> tuple[Floats, Floats]:
+        """The core leaves these pairs out, and they lack only ``1 / r``."""
+        coulomb = self._coulomb
+        products = self._products * (coulomb.is_ewald or r < coulomb.cutoff)
+        return products * coulomb.smooth_energy(r), products * coulomb.smooth_force(r)
 
-def excluded_term(coulomb: Coulomb, atoms: Atoms, charges: Floats, pairs: NDArray[np.int64]) -> Term:
-    """The core leaves these pairs out, and they lack only ``1 / r``."""
+
+def pair_term(atoms: Atoms, pairs: NDArray[np.int64], at: Callable[[Floats], tuple[Floats, Floats]]) -> Term:
+    """Of each pair's nearest image. `at` gives the energies and forces for their distances."""
     first, second = pairs.T
     vectors = nearest_vectors(atoms, first, second)
     r = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)) + 1e-100
-    products = charges[first] * charges[second] * (coulomb.is_ewald or r < coulomb.cutoff)
-    on_second = vectors.T * (products * coulomb.smooth_force(r) / r)
-    count = len(charges)
+    energies, sizes = at(r)
+    on_second, count = vectors.T * (sizes / r), len(atoms)
     forces = [np.bincount(second, each, count) - np.bincount(first, each, count) for each in on_second]
-    return Term(float(products @ coulomb.smooth_energy(r)), np.transpose(forces), on_second @ vectors)
+    return Term(float(energies.sum()), np.transpose(forces), on_second @ vectors)
 
 
 class _Waves:

@@ -52,6 +52,13 @@ class Resolved(NamedTuple):
     def coulomb(self) -> Coulomb | None:
         return coulomb_of(self.potential)
 
+    @property
+    def needs_table(self) -> bool:
+        """Whether there is more to it than plain Lennard-Jones."""
+        potential = self.potential
+        has_curves = potential.pair or any(isinstance(pair, Curve) for pair in potential.pairs.values())
+        return bool(has_curves or potential.switch or self.charges is not None)
+
     def mixed(self) -> list[str]:
         """The unlike pairs that nobody gave."""
         given = self.potential.pairs

@@ -47,11 +47,8 @@ def trajectory_writer(
     if source.naming == OWN_SPECIES:
         species[OWN_SPECIES] = resolved.species
     species = {name: np.asarray(names) for name, names in species.items() if names is not None}
-    if suffix == ".traj":
-        # That format has no room for arrays of our own.
-        arrays = {name: names.tolist() for name, names in species.items()}
-    else:
-        arrays = {}
+    # ASE's format has no room for arrays of our own.
+    arrays = {name: names.tolist() for name, names in species.items() if suffix == ".traj"}
     if suffix in (".xyz", ".extxyz"):
         _move_mask(start)
     names = _shown_names(start, species, source.naming)
@@ -86,7 +83,7 @@ def trajectory_writer(
 
 
 def _shown_names(atoms: Atoms, species: dict[str, NDArray[Any]], naming: str | None) -> NDArray[np.str_]:
-    """For formats with one name an atom: the first that tells the species apart, with words before numbers."""
+    """For formats with one name an atom: those that tell most species apart, with words before numbers."""
     symbols = np.array(atoms.get_chemical_symbols())
     namings = [species.get("label"), symbols if atoms.numbers.all() else None, species.get(naming or "type")]
     every = [each.astype(str) for each in namings if each is not None] or [symbols]
