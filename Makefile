@@ -50,7 +50,7 @@ tutorials: install ## Install PyTorch, Stable-Baselines3 and LAMMPS, and run eve
 	$(BIN)/python bench/_lammps.py $(BIN)/pytest tests/test_docs.py::test_a_tutorial_works_as_written
 
 lammps: install ## Install LAMMPS from conda-forge, and test and run it on the force engine
-	$(BIN)/python bench/_lammps.py $(BIN)/pytest tests/sw/lj/test_lammps.py
+	$(BIN)/python bench/_lammps.py $(BIN)/pytest -m "" tests/sw/lj/test_lammps.py tests/sw/lj/test_lammps_charges.py
 	$(BIN)/python bench/_lammps.py $(BIN)/python examples/lj/lammps_melt.py
 
 formal: install ## Run every formal proof, with its covers and planted faults

@@ -91,7 +91,7 @@ def test_files_as_people_save_them(tmp_path, content):
         (DIMER, ["--pair", "Ar", "Ar", 1, 1], "Kr"),
         (DIMER, ["--pair", "Ar", 1, 1], "--pair takes"),
         (DIMER, ["--pair", "Ar", "Ar", 1, 1, "--pair", "Ar", "Ar", 2, 1], "twice"),
-        (DIMER, ["--set", "pipelines=0"], "pipelines"),
+        (DIMER, ["--set", "pipelines=17"], "pipelines"),
         (DIMER, ["--exclude", __file__], "line 1"),
     ],
 )

@@ -351,7 +351,8 @@ def test_a_run_goes_on_as_in_lammps(name):
     words = TRUTH[name]["options"].split()
     atoms = read_atoms(WRITTEN / name, open_axes="z" if "--open" in words else None)
     pairs = {("1", "1"): (1, 1), ("2", "2"): (0.5, 0.88)} if "--pair" in words else {}
-    calculator = LennardJonesCalculator(cutoff=2.5, pairs=pairs, coulomb="none", device="reference")
+    coulomb = "none" if "--coulomb" in words else None
+    calculator = LennardJonesCalculator(cutoff=2.5, pairs=pairs, coulomb=coulomb, device="reference")
     run_nve(atoms, calculator, steps=10, dt=TRUTH[name]["dt"] * units_named(Source.of(atoms).units).time)
     assert atoms.positions[:, 0] == pytest.approx(TRUTH[name]["x"], abs=1e-5)
 

@@ -82,6 +82,15 @@ lammps("chain.data", DATA, style="molecular", then=CHAIN + "\nspecial_bonds lj 0
 lammps("chain-1.data", DATA, "--bonds 1", style="bond", then=CHAIN + "\nspecial_bonds lj 0 1 1")
 lammps("plane.data", DATA, "--open z", first="dimension 2", z="-0.5 0.5")
 lammps("shrunk.data", DATA, "--open z", first="boundary p p s", z="-1 0.5")
+MORSE = "pair_style morse 2.5\npair_coeff * * 1 5 1.1\npair_coeff 1 2 0.7 4 1.2 2"
+lammps("morse.data", DATA + " pair ij", pair=MORSE)
+BUCK = "pair_style buck 2.5\npair_coeff * * 1e6 0.08 3.5\npair_coeff 1 2 4e5 0.085 2 2.2"
+lammps("buck.data", DATA + " pair ij", pair=BUCK)
+EWALD = "\npair_modify table 0\nkspace_style ewald 1e-10"
+IONS = BUCK.replace("buck", "buck/coul/long") + EWALD
+lammps("ions.data", DATA + " pair ij", style="charge", pair=IONS, then=f"{CHARGED}\nkspace_style none\n{TILTED}{EWALD}")
+CHARMM = f"pair_style lj/charmm/coul/long 2 2.5\n{LIKE}{EWALD}"
+lammps("chain-charmm.data", DATA, "--switch 2", style="full", pair=CHARMM, then=f"set atom * charge -0.02\nset type 2 charge 0.03\n{CHAIN}", units="real")
 ALL = "id type mass vx vy vz "
 lammps("images.dump", dump(ALL + "x y z ix iy iz fx"), PAIRS)
 lammps("scaled.dump", dump(ALL + "xs ys zs ix iy iz"), PAIRS, then=TILTED)
@@ -98,6 +107,13 @@ lammps(
     PAIRS,
 )
 (HERE / "still.300.cfg").rename(HERE / "still.0.cfg")
+
+# One file of two tables, in LAMMPS's two spacings.
+(HERE / "morse.table").unlink(missing_ok=True)
+TABLES = [f"pair_write 1 {b} 150 {how} 0.6 2.5 {HERE / 'morse.table'} 1-{b}" for b, how in ((1, "r"), (2, "rsq"))]
+lammps("still-table.data", "\n".join([*TABLES, DATA + " nocoeff"]), pair=MORSE.removesuffix(" 2"))
+(HERE / "still-table.data").unlink()
+del truth["still-table.data"]
 
 # GROMACS: argon in a tilted box, in nm and kJ/mol.
 with tempfile.TemporaryDirectory() as scratch:
