@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from amaranth import Const, Module, Mux, Signal
+from amaranth import ClockSignal, Const, Module, Mux, Signal
 from amaranth.hdl import Fragment, MemoryInstance, _ast
 from amaranth.hdl._xfrm import LHSMaskCollector  # pyright: ignore[reportAttributeAccessIssue]
 from amaranth.lib import wiring
@@ -118,6 +118,8 @@ def _lasting_registers(parts: list[Any]) -> set[int]:
     for domain, statements in (each for part in parts for each in part.statements.items()):
         held_here = set[int]() if domain == "comb" else _held_registers(statements)
         for assignment, conditions in _assignments(statements):
+            if isinstance(assignment.rhs, ClockSignal):  # The clock of a local domain.
+                continue
             read = {id(each) for value in (assignment.rhs, *conditions) for each in value._rhs_signals()}
             for signal in assignment._lhs_signals():
                 if domain == "comb":
