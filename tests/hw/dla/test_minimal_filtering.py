@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections import Counter
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 import pytest
@@ -13,11 +13,12 @@ from kiwicha.hw.config import InputError
 from kiwicha.hw.dla import DlaConfig
 from kiwicha.sw.dla import reference
 from kiwicha.sw.dla.network import Axis, Feed, Fetch, Geometry, Layer, Network, Tensor, View
-from kiwicha.sw.dla.schedule import planner, schedule, tiling
+from kiwicha.sw.dla.schedule import planner, schedule, tiler
 from kiwicha.sw.dla.schedule.assembler import Assembler
 from kiwicha.sw.dla.schedule.pairs import possible_pairs
 from kiwicha.sw.progress import quiet
 from tests.hw.dla.cycles import extremes
+from tests.hw.dla.random_chains import ragged_chain, random_chain
 from tests.hw.dla.random_layers import random_numbers
 from tests.hw.dla.test_random_layers import check
 
@@ -107,9 +108,9 @@ def eager_to_pair(monkeypatch):
     def some_pairs(shape, setting, config):
         if pairs := list(possible_pairs(shape, config)):
             pair = pairs[shape.outputs % len(pairs)]
-            if found := tiling._search(shape, partial(tiling._PairedModel, pair), setting, config, pair):
+            if found := tiler._search(shape, setting, config, pair):
                 return dataclasses.replace(found, cost=found.cost.times(0.1))
-        return tiling.best_tiling(shape, setting, config)
+        return tiler.best_tiling(shape, setting, config)
 
     monkeypatch.setattr(planner, "best_tiling", cache(some_pairs))
 
@@ -132,6 +133,19 @@ def test_paired_convolutions_equal_the_reference(name, computes):
     assert ways == set(itertools.product(range(3), (False, True), (0, 1)))
     for flag in ("resume", "to_buffer", "to_memory"):
         assert any(fields["route"][flag] for fields in paired), flag
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("eager_to_pair")
+def test_paired_chains_equal_the_reference(computes):
+    """These have bands, rings of rows, gates and batches."""
+    config = MINIMAL["minimal"]
+    for seed in range(40):
+        check(config, seed, random_chain(seed, config, frames=(1, 1, 4, 3)[seed % 4]))
+        check(config, seed, ragged_chain(seed, config))
+    paired = [fields for fields in computes if fields["walk"]["pair"]["on"]]
+    assert any(fields["layer"]["again"] for fields in paired)
+    assert any(fields["walk"]["wrap_row"] < fields["walk"]["limit"]["y"] for fields in paired)
 
 
 def test_three_taps_take_two_thirds_of_the_cycles():

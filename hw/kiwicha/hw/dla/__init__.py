@@ -4,7 +4,8 @@ from .config import DlaConfig, exact_sum_bits
 from .core import DlaCore
 from .filter_buffers import FilterBuffers
 from .minimal_filtering import stored_taps
-from .pe_array import PEArray, history_depth, winograd_offset, winograd_pair_offsets
+from .offsets import winograd_offset, winograd_pair_offsets
+from .pe_array import PEArray, history_depth
 from .stream_buffer import StreamBuffer
 from .vectorizer import Vectorizer
 

@@ -3,12 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
-from numpy.typing import ArrayLike, NDArray
 
 from ..config import InputError
 from ..parameters import require_divisor, require_whole
@@ -28,24 +26,6 @@ def history_depth(*, pes: int, vector_size: int, winograd: bool = False, pack_pr
     if pes > vector_size or pack_products:
         return 0
     return vector_size // 2 if winograd else vector_size
-
-
-def winograd_offset(weights: ArrayLike) -> NDArray[np.int64]:
-    """What a `PEArray` with `winograd` adds to a sum: `w0 w1 + w2 w3 + ...` along the last axis."""
-    lanes = np.asarray(weights)
-    if lanes.dtype.kind not in "iu" or lanes.ndim == 0 or lanes.shape[-1] % 2:
-        raise InputError(
-            f"weights must be integers with an even last axis, not {lanes.dtype} of shape {lanes.shape}"
-        )
-    return (lanes[..., ::2].astype(np.int64) * lanes[..., 1::2].astype(np.int64)).sum(axis=-1)
-
-
-def winograd_pair_offsets(taps: ArrayLike) -> NDArray[np.int64]:
-    """The same for the two sums of a paired four. The first axis has `g0, g1, g2`, and then has those two."""
-    g0, not_g2, g1 = minimal.stored_taps(taps).astype(np.int32)
-    outer = g0 + ~not_g2
-    p0, p1, p2, p3 = map(winograd_offset, (g0, ~not_g2, g1 - outer, g1 + outer))
-    return np.stack([p0 + (p2 + p3) // 2, p1 + (p3 - p2) // 2])
 
 
 class PEArray(wiring.Component):

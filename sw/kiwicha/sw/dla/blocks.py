@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.dla.minimal_filtering import STEPS, TAPS
-from kiwicha.hw.dla.pe_array import history_depth, winograd_offset, winograd_pair_offsets
+from kiwicha.hw.dla.offsets import winograd_offset, winograd_pair_offsets
+from kiwicha.hw.dla.pe_array import history_depth
 from kiwicha.hw.dla.xbar.widths import VALUE_BITS
 
 from .steps import vectorizer_reference

@@ -6,7 +6,7 @@ import numpy as np
 
 from kiwicha.hw.dla.config import DlaConfig
 from kiwicha.hw.dla.minimal_filtering import TAPS, stored_taps
-from kiwicha.hw.dla.pe_array import winograd_offset, winograd_pair_offsets
+from kiwicha.hw.dla.offsets import winograd_offset, winograd_pair_offsets
 
 from ..network import Array
 from .assembler import Constants

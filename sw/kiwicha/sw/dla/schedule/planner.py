@@ -19,7 +19,8 @@ from .layout import (
 )
 from .passes import Pass, Shape, Splitter
 from .products import ProductPlan
-from .tiling import Cost, Setting, Tiling, best_tiling
+from .tiler import best_tiling
+from .tiling import Cost, Setting, Tiling
 
 _REPEAT_COST = 0.05
 """Repeating input values costs the host time, so each further axis folded must gain this share."""
