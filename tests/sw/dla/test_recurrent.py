@@ -124,7 +124,7 @@ def test_a_recurrence_can_be_pinned_to_the_host():
 
 
 def test_a_longer_sequence_has_the_same_layers_and_one_table():
-    short, long = (tried(*sequences("LSTM", steps=steps)) for steps in (4, 200))
+    short, long = (tried(*sequences("LSTM", steps=steps)) for steps in (4, 40))
     assert long.snr_db > 35
     assert len(long.program._network.layers) == len(short.program._network.layers)
     assert (

@@ -4,7 +4,6 @@ Such a layer reads rows that later layers of its loop wrote at the step before. 
 taken, it is an ordinary layer: run on whole tensors, it gives the rows that are already there.
 """
 
-import copy
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +14,8 @@ import numpy as np
 from . import windows
 from .network import Array, Axis
 
-_SOURCE, _OTHER = 0, 1
+Step = Callable[[Array, Any], Array]
+"""A layer's row of results, from the rows of its source and of its other operand, if it has one."""
 
 
 def loops_and_layers(layers: Sequence[Any]) -> Iterator[list[Any]]:
@@ -25,45 +25,54 @@ def loops_and_layers(layers: Sequence[Any]) -> Iterator[list[Any]]:
         yield from [members] if loop else ([layer] for layer in members)
 
 
-def _for_one_step(layer: Any) -> Any:
-    """The layer on tensors that hold only the rows of one step."""
+def for_one_step(layer: Any) -> Any:
+    """The layer on tensors 0 and 1, which hold what one step reads of its source and of its operand."""
     depth, _, width = layer.geometry.axes
-    other = None if layer.geometry.other is None else _OTHER
-    geometry = dataclasses.replace(layer.geometry, source=_SOURCE, other=other, axes=(depth, Axis(), width))
-    alone = copy.copy(layer)
-    object.__setattr__(alone, "geometry", geometry)
-    return alone
+    other = None if layer.geometry.other is None else 1
+    geometry = dataclasses.replace(layer.geometry, source=0, other=other, axes=(depth, Axis(), width))
+    return dataclasses.replace(layer, geometry=geometry)
 
 
-def _take_steps(
-    loop: list[Any], tensors: dict[int, Array], results: Callable[[Any, dict[int, Array]], Array]
-) -> None:
-    first, alone = loop[0].geometry, [_for_one_step(layer) for layer in loop]
-    for step in range(first.axes[1].count)[:: first.loop]:
-        for layer, one in zip(loop, alone, strict=True):
+def step_sums(layer: Any, dtype: type) -> Callable[[Array], Array]:
+    """As `windows.convolve` for the rows of one step, but with all that steps share done beforehand."""
+    channels, (outputs, inputs, _, rows, _) = layer.geometry.channels, layer.weights.shape
+    weights = layer.weights.astype(dtype).reshape(len(channels), -1, inputs * rows).swapaxes(1, 2)
+
+    def sums(source: Array) -> Array:
+        frames, _, _, columns, _ = source.shape
+        read = (
+            source[:, 0][..., channels].transpose(3, 0, 2, 4, 1).reshape(len(channels), frames * columns, -1)
+        )
+        return (read.astype(dtype) @ weights).swapaxes(0, 1).reshape(frames, 1, 1, columns, outputs)
+
+    return sums
+
+
+def _take_steps(loop: list[Any], tensors: dict[int, Array], stepper: Callable[[Any], Step]) -> None:
+    steps = [stepper(layer) for layer in loop]
+    targets = [
+        windows.region(tensors[each.geometry.target], each.geometry, len(each.weights)) for each in loop
+    ]
+    for at in range(loop[0].geometry.axes[1].count)[:: loop[0].geometry.loop]:
+        for layer, step, target in zip(loop, steps, targets, strict=True):
             geometry, rows = layer.geometry, layer.geometry.axes[1]
-            start = rows.origin + step * rows.stride
-            reads = {_SOURCE: tensors[geometry.source][:, :, start : start + layer.weights.shape[3]]}
-            if geometry.other is not None:
-                reads[_OTHER] = tensors[geometry.other][:, :, step : step + 1]
-            written = windows.region(tensors[geometry.target], geometry, len(layer.weights))
-            written[:, :, step : step + 1] = results(one, reads)
+            start = rows.origin + at * rows.stride
+            source = tensors[geometry.source][:, :, start : start + layer.weights.shape[3]]
+            other = None if geometry.other is None else tensors[geometry.other][:, :, at : at + 1]
+            target[:, :, at : at + 1] = step(source, other)
 
 
 def with_steps_taken(
     layers: Sequence[Any],
     tensors: dict[int, Array],
     shapes: Sequence[tuple[int, ...]],
-    results: Callable[[Any, dict[int, Array]], Array],
+    stepper: Callable[[Any], Step],
 ) -> Iterator[Any]:
-    """The layers, for an engine to run in order. Before those of a loop, its steps are taken in `tensors`.
-
-    `results` gives what a layer makes of some tensors.
-    """
+    """The layers, for an engine to run in order. Before those of a loop, its steps are taken in `tensors`."""
     for group in loops_and_layers(layers):
         if group[0].geometry.loop:
             state = tensors[group[0].geometry.source]
             for target in {layer.geometry.target for layer in group} - tensors.keys():
                 tensors[target] = np.zeros((len(state), *shapes[target]), state.dtype)
-            _take_steps(group, tensors, results)
+            _take_steps(group, tensors, stepper)
         yield from group

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from kiwicha.hw.dla.xbar.chain import Kind, chain
+from kiwicha.hw.dla.xbar.lane import apply_reference
+from kiwicha.hw.dla.xbar.primitive import Sample
 from kiwicha.hw.dla.xbar.reference import acting, own_fields, run_chain
 from kiwicha.hw.dla.xbar.widths import VALUE_BITS
 
 from . import matrices, windows
-from .loops import with_steps_taken
+from .loops import Step, step_sums, with_steps_taken
 from .network import Array, Layer, Network
 
 
@@ -67,6 +69,23 @@ def totals(layer: Layer, tensors: Mapping[int, Array]) -> Array:
     return sums.astype(np.int64) + layer.norm["bias"]
 
 
+def _stepper(layer: Layer, bits: int) -> Step:
+    """As `run_layer` for one step of a loop. There may be thousands, so the primitives are set up once."""
+    fields = _fields(layer) | {"ordered": False, "padding": False, "gather": lambda members, _: members}
+    stages = [(kind(activation_bits=bits), own_fields(kind, fields)) for kind in layer_primitives(layer)]
+    sums = step_sums(layer, np.float64)
+
+    def step(source: Array, other: Array | None) -> Array:
+        totals = sums(source).astype(np.int64) + layer.norm["bias"]
+        x = Sample(totals, *np.zeros((2, *totals.shape), bool))
+        operand = {} if other is None else {"other": other.astype(np.int64) << VALUE_BITS - bits}
+        for primitive, own in stages:
+            x = apply_reference(primitive, x, own | operand)
+        return x.value
+
+    return step
+
+
 class Reference:
     """Runs a network's layers on many frames at once, in the place of a device."""
 
@@ -84,9 +103,7 @@ class Reference:
 
     def run(self, layers: list[Layer]) -> None:
         bits, shapes = self._network.activation_bits, [tensor.shape for tensor in self._network.tensors]
-        for layer in with_steps_taken(
-            layers, self.tensors, shapes, lambda *given: run_layer(*given, bits)[0]
-        ):
+        for layer in with_steps_taken(layers, self.tensors, shapes, lambda layer: _stepper(layer, bits)):
             values, flags = run_layer(layer, self.tensors, bits)
             target = layer.geometry.target
             if target not in self.tensors:

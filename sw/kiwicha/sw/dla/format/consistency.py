@@ -165,15 +165,21 @@ def _check_windows(layer: Layer, shapes: dict[int, tuple[int, ...]], target: tup
 
 def _check_loop(loop: list[Layer], tensors: tuple[Tensor, ...]) -> None:
     """Each step reads whole rows that lie inside their tensors."""
+    steps = loop[0].geometry.axes[1].count
     for layer in loop:
-        geometry, rows = layer.geometry, layer.geometry.axes[1]
-        plain = Axis(loop[0].geometry.axes[1].count, rows.origin, rows.stride)
-        _require(dataclasses.replace(rows, target_origin=0, target_stride=1) == plain, "loop")
-        _require(abs(geometry.loop) == 1 and not (geometry.product or geometry.flat), "loop")
-        end = rows.origin + (rows.count - 1) * rows.stride + layer.weights.shape[3]
-        _require(rows.origin >= 0 and end <= tensors[geometry.source].shape[1], "loop")
-        results = (*(axis.windows for axis in geometry.axes), len(layer.weights))
-        _require(geometry.other is None or tensors[geometry.other].shape == results, "loop")
+        geometry, (depth, rows, columns) = layer.geometry, layer.geometry.axes
+        (planes, height, width, _), (outputs, _, *kernel) = (
+            tensors[geometry.source].shape,
+            layer.weights.shape,
+        )
+        moves = dataclasses.replace(rows, origin=0, stride=1, target_origin=0, target_stride=1)
+        _require((depth, moves, columns) == (Axis(), Axis(steps), Axis(width)) and planes == 1, "loop")
+        _require(abs(geometry.loop) == geometry.channel_pool == 1 and not geometry.flat, "loop")
+        _require(kernel[::2] == [1, 1] and not (geometry.product or geometry.pool_padding), "loop")
+        _require(0 <= rows.origin <= height - kernel[1] - (steps - 1) * rows.stride, "loop")
+        _require(
+            geometry.other is None or tensors[geometry.other].shape == (1, steps, width, outputs), "loop"
+        )
 
 
 def _check_tensor(tensor: Tensor) -> None:

@@ -15,6 +15,7 @@ from ...net.ops import Cell, Recurrence, places
 from ..network import Array, Axis, Geometry
 from .builder import Builder
 from .float_layer import FloatLayer
+from .moves import arranged
 from .ops_linear import weighted
 from .values import UnsupportedError, Value
 
@@ -56,8 +57,7 @@ def _by_rows(b: Builder, value: Value) -> tuple[int, Array]:
         pixels = places((rows, columns, 1)) * channels
         if sizes == [1, rows, columns] and np.array_equal(value.index, pixels + value.index[0, 0]):
             return value.source, value.index[0, 0].astype(np.int64)
-        raise UnsupportedError("its input is not in rows")
-    return b.feed(value, value.index[None]), np.arange(count)
+    return arranged(b, value, value.index[None]), np.arange(count)
 
 
 class _Loop:

@@ -9,7 +9,7 @@ from ...net.quantize import Moments
 from ...net.quantize.ranges import Range
 from ...progress import Progress
 from .. import matrices, windows
-from ..loops import with_steps_taken
+from ..loops import Step, step_sums, with_steps_taken
 from ..lowering import FloatLayer, Lowered
 from ..network import Array, Feed, Fetch
 from ..reference import run_layer
@@ -40,7 +40,7 @@ class FloatEngine:
 
     @np.errstate(all="ignore")
     def run(self, layers: list[FloatLayer]) -> None:
-        for layer in with_steps_taken(layers, self.tensors, self._shapes, self._step):
+        for layer in with_steps_taken(layers, self.tensors, self._shapes, _stepper):
             stages, target = self._layer(layer), layer.geometry.target
             values = stages["result"]
             if self._ranges:
@@ -48,11 +48,6 @@ class FloatEngine:
             if target not in self.tensors:
                 self.tensors[target] = np.zeros((len(values), *self._shapes[target]), np.float32)
             windows.write(self.tensors[target], layer.geometry, values)
-
-    def _step(self, layer: FloatLayer, rows: dict[int, Array]) -> Array:
-        """One step of a loop, which notes nothing."""
-        sums = windows.convolve(rows[layer.geometry.source], layer.weights, layer.geometry)
-        return _xbar(layer, sums + layer.bias.astype(np.float32), rows.get(layer.geometry.other))["unpooled"]
 
     def _sample(self, ranges: Ranges, layer: FloatLayer, source: Array, sums: Array) -> None:
         """Windows with large sums are drawn more often and count less, so that sparse data is seen too."""
@@ -118,6 +113,11 @@ def _xbar(layer: FloatLayer, sums: Array, other: Array | None) -> dict[str, Arra
     if layer.plug_in:
         unpooled = layer.plug_in.evaluate({**layer.plug_in.constants, "x": values, "other": other})
     return {"sum": sums, "combined": combined, "sloped": values, "unpooled": unpooled}
+
+
+def _stepper(layer: FloatLayer) -> Step:
+    sums, bias = step_sums(layer, np.float32), layer.bias.astype(np.float32)
+    return lambda source, other: _xbar(layer, sums(source) + bias, other)["unpooled"]
 
 
 def _note(ranges: Ranges, layer: FloatLayer, stages: dict[str, Array]) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from kiwicha.hw.dla.xbar.widths import NORM_BITS, RESIDUAL_FRACTION, SLOPE_FRACTIONS, TABLE_BITS, VALUE_BITS
 
 from .. import windows
-from ..loops import with_steps_taken
+from ..loops import Step, for_one_step, with_steps_taken
 from ..network import Array, Layer, Network
 from ..reference import added_primitives, run_layer, totals
 
@@ -98,9 +98,13 @@ class Unbounded:
         wide = _guess(values, flags, bits) if added_primitives(layer) else _estimate(layer, tensors, bits)
         return np.where(flags, np.clip(np.rint(wide), -most, most), values)
 
+    def _stepper(self, layer: Layer) -> Step:
+        alone = for_one_step(layer)
+        return lambda *rows: self._results(alone, dict(enumerate(rows)))
+
     def run(self, layers: list[Layer]) -> None:
         tensors, shapes = self._tensors, [tensor.shape for tensor in self._network.tensors]
-        for layer in with_steps_taken(layers, tensors, shapes, self._results):
+        for layer in with_steps_taken(layers, tensors, shapes, self._stepper):
             values, target = self._results(layer, tensors), layer.geometry.target
             if target not in tensors:
                 tensors[target] = np.zeros((len(values), *shapes[target]), np.int32)

@@ -31,7 +31,9 @@ def _before_reshapes(name: str, makers: dict[str, Node]) -> str:
 
 
 def is_mask_logic(model: Specialized, op: Function) -> bool:
-    """Whether it only compares an input of the model with numbers, and chooses by that."""
+    """Whether it only chooses: by a constant, or by comparing an input of the model with numbers."""
+    if op.nodes[-1].op == "Where" and op.nodes[-1].inputs[0] in model.graph.constants:
+        return True
     if op.continuous or any(node.op not in forms_masks.FORMS for node in op.nodes):
         return False
     makers = _makers(model)
