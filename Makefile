@@ -17,6 +17,7 @@ help: ## List these targets
 	@# uv is many times quicker, but does not read pip's settings, which some networks need.
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable '.[dev]' || $(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m compileall -q hw sim sw
 	touch $@
 
 install: .venv/installed ## Create .venv with the package, and provide Verilator and gfortran

@@ -3,7 +3,6 @@
 `python -m kiwicha.sim.toolchain verilator gfortran` provides them, as `make install` does.
 """
 
-import asyncio
 import contextlib
 import functools
 import os
@@ -48,12 +47,17 @@ def version(program: Path) -> tuple[int, ...]:
     return tuple(map(int, found.groups())) if found else ()
 
 
+def candidates(name: str) -> list[Path]:
+    """The program of this name on `PATH`, and ours."""
+    found = (shutil.which(name, path=folders) for folders in (None, _prefix() / "bin"))
+    return [Path(program) for program in found if program]
+
+
 def find(name: str) -> Path:
     """`verilator`, `gfortran` or `iverilog`: a new enough one on `PATH`, or else one from `provide`."""
-    for folders in (None, _prefix() / "bin"):
-        program = shutil.which(name, path=folders)
-        if program and version(Path(program)) >= _OLDEST[name]:
-            return Path(program)
+    for program in candidates(name):
+        if version(program) >= _OLDEST[name]:
+            return program
     major, minor = _OLDEST[name]
     wanted = f"{major}.{minor:03}" if minor else str(major)
     raise ToolError(f"{name} {wanted} or later is missing; run: {sys.executable} -m {__spec__.name} {name}")
@@ -72,6 +76,8 @@ async def _solve_and_install(specs: Sequence[str], prefix: Path) -> None:
 
 def install(package: str, prefix: Path) -> None:
     """Add a package of conda-forge to the folder `prefix`. That needs no conda."""
+    import asyncio
+
     print(f"Installing {package} from conda-forge into {prefix}", file=sys.stderr)
     try:
         asyncio.run(_solve_and_install([package], prefix))

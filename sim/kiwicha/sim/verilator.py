@@ -1,5 +1,6 @@
 """Compile Verilog with Verilator, reusing its run-time objects between designs."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -36,8 +37,15 @@ _COMMON_HEADER = '#include "verilated.h"\n'
 
 def identity() -> tuple[object, ...]:
     """What a cache key needs to know about the tool."""
-    program = toolchain.find("verilator")
-    return str(program), toolchain.version(program), _RULES, _COMMON_HEADER
+    # Asking for its version takes a tenth of a second, so that is done once for each set of such files.
+    files = [(str(each), each.stat().st_mtime_ns) for each in toolchain.candidates("verilator")]
+
+    def ask(folder: Path) -> None:
+        program = toolchain.find("verilator")
+        (folder / "found.json").write_text(json.dumps([str(program), toolchain.version(program)]))
+
+    program, version = json.loads((cached("verilator", files, ask) / "found.json").read_text())
+    return program, tuple(version), _RULES, _COMMON_HEADER
 
 
 def _jobs() -> int:

@@ -124,9 +124,7 @@ def _run(arguments: argparse.Namespace) -> None:
     report(arguments, figures)
 
 
-def register(subparsers: Any) -> None:
-    summary = "dense policies with a fixed latency"
-    group = subparsers.add_parser("actor", help=summary, description=summary)
+def register(group: argparse.ArgumentParser) -> None:
     commands = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
     run = add_command(commands, "run", _run, "quantise a policy, and compute its actions", device=True)
     run.add_argument("policy", metavar="POLICY", help="ONNX, or a trained policy")

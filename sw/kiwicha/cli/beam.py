@@ -121,9 +121,7 @@ def _add_beam_options(parser: argparse.ArgumentParser, **current: Any) -> None:
     group.add_argument("--extent", type=float, help="the grid's half width in sigmas (default: 6 or more)")
 
 
-def register(subparsers: Any) -> None:
-    summary = "simulate a bunch's micro-bunching, and calm it with the feedback core"
-    group = subparsers.add_parser("beam", help=summary, description=summary)
+def register(group: argparse.ArgumentParser) -> None:
     commands = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     simulate = add_command(commands, "simulate", _simulate, "run a bunch without feedback")

@@ -78,9 +78,7 @@ def _simulate(arguments: argparse.Namespace) -> None:
         _serve(arguments, {"device": f"serial:{simulated.port}", "memory_bytes": memory})
 
 
-def register(subparsers: Any) -> None:
-    summary = "boards on a serial port or on Ethernet"
-    group = subparsers.add_parser("board", help=summary, description=summary)
+def register(group: argparse.ArgumentParser) -> None:
     commands = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     summary = "show what a board holds, without disturbing it"

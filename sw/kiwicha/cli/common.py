@@ -9,16 +9,11 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from rich import box
-from rich.console import Console
-from rich.progress import Progress
-from rich.table import Table
-from rich.text import Text
-
 from kiwicha.hw.config import Config, InputError
 from kiwicha.sim.virtual import MEMORIES
 from kiwicha.sw.device import check_device
 from kiwicha.sw.files import check_writable
+from kiwicha.sw.progress import quiet
 
 AnyConfig = TypeVar("AnyConfig", bound=Config)
 _SIMULATED = {"trace": None, "memory": "dram", "latency": 40, "beat_interval": 1, "stall": 0.0}
@@ -41,8 +36,15 @@ def add_command(
     *,
     device: bool = False,
 ) -> argparse.ArgumentParser:
-    """A command with `--preset`, `--set` and `--json`, and for `device` those that choose and shape it."""
     parser = subparsers.add_parser(name, help=summary, description=summary)
+    add_common_options(parser, handler, device=device)
+    return parser
+
+
+def add_common_options(
+    parser: argparse.ArgumentParser, handler: Callable[[argparse.Namespace], None], *, device: bool = False
+) -> None:
+    """`--preset`, `--set` and `--json`, and for `device` those that choose and shape it."""
     parser.set_defaults(handler=handler)
     group = parser.add_argument_group("common options")
     group.add_argument(
@@ -77,7 +79,6 @@ def add_command(
         group.add_argument(
             "--stall", type=float, default=0.0, metavar="SHARE", help="stall the buses at random"
         )
-    return parser
 
 
 def config_from(arguments: argparse.Namespace, kind: type[AnyConfig]) -> AnyConfig:
@@ -115,21 +116,26 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _cell(value: Any) -> Text:
+def _cell(value: Any) -> str:
     if isinstance(value, list | tuple):
-        return Text(", ".join(map(str, value)) or "none")
+        return ", ".join(map(str, value)) or "none"
     if isinstance(value, float):
-        return Text(f"{value:.10g}")
-    return Text(f"{value:,}" if type(value) is int else "" if value is None else str(value))
+        return f"{value:.10g}"
+    return f"{value:,}" if type(value) is int else "" if value is None else str(value)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, text_columns: int = 1) -> None:
     """A table for people. Columns after the first `text_columns` are aligned as numbers."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=box.SIMPLE_HEAD, show_header=any(header), pad_edge=False, show_edge=False)
     for column, title in enumerate(header):
         table.add_column(title, justify="left" if column < text_columns else "right", overflow="fold")
     for row in rows:
-        table.add_row(*map(_cell, row))
+        table.add_row(*(Text(_cell(value)) for value in row))
     console = Console(width=None if sys.stdout.isatty() else 160)
     with console.capture() as drawn:
         console.print(table)
@@ -147,6 +153,12 @@ def report(arguments: argparse.Namespace, figures: Mapping[str, Any]) -> None:
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[str, int, int], None]]:
     """A function `(what, done, total)` that draws progress bars on a terminal's standard error."""
+    if not sys.stderr.isatty():
+        yield quiet
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
     console = Console(stderr=True)
     with Progress(
         console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False

@@ -138,10 +138,9 @@ def _traced(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _run_command(arguments: argparse.Namespace) -> None:
-    from kiwicha.sw.dla import Runner, check_outputs
+    from kiwicha.sw import dla
     from kiwicha.sw.dla.format.container import is_program
     from kiwicha.sw.net.frames import as_frames
-    from kiwicha.sw.net.onnx import read_graph
 
     options, name = device_options(arguments), arguments.input[0]
     check_writable(arguments.output)
@@ -154,14 +153,17 @@ def _run_command(arguments: argparse.Namespace) -> None:
         (program, inputs), model = _load(arguments), None
     else:
         program, inputs, model = _compile(arguments, arguments.input)
-    model = read_graph(arguments.float_model) if arguments.float_model else model
+    if arguments.float_model:
+        from kiwicha.sw.net.onnx import read_graph
+
+        model = read_graph(arguments.float_model)
     # Refuse bad frames before a device is built.
     frames = as_frames(program._network.inputs, inputs, name, split=program._network.one_frame)
     judging = {"float_model": None if arguments.no_host else model, "accept_loss": arguments.accept_loss}
     with _traced(options) as traced:
-        with Runner(program, arguments.device, **judging, **traced) as runner, progress() as update:
+        with dla.Runner(program, arguments.device, **judging, **traced) as runner, progress() as update:
             result = runner.run(inputs, progress=update, name=name)
-        snr_db = check_outputs(model, inputs, result.outputs, name=name) if arguments.check else None
+        snr_db = dla.check_outputs(model, inputs, result.outputs, name=name) if arguments.check else None
     write_arrays(arguments.output, result.outputs)
 
     figures: dict[str, Any] = {}
@@ -220,8 +222,7 @@ def _library_command(arguments: argparse.Namespace) -> None:
     report(arguments, {"folder": arguments.output, "files": [file.name for file in files]})
 
 
-def register(subparsers: Any) -> None:
-    group = subparsers.add_parser("dla", help="the CNN accelerator")
+def register(group: argparse.ArgumentParser) -> None:
     commands = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
     frames: dict[str, Any] = {"action": "append", "metavar": "FILE"}
 

@@ -4,7 +4,6 @@ import argparse
 import dataclasses
 import shutil
 from collections.abc import Iterator
-from typing import Any
 
 from kiwicha.sim.doctor import Finding, examine
 from kiwicha.sw.flow.tools import RISCV_ADVICE, find_riscv_compiler
@@ -31,8 +30,6 @@ def _doctor(arguments: argparse.Namespace) -> None:
     print("", *(cures or ["Nothing is missing."]), sep="\n")
 
 
-def register(subparsers: Any) -> None:
-    summary = "show which extras and programs were found, and how to install the rest"
-    parser = subparsers.add_parser("doctor", help=summary, description=summary)
+def register(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object instead of a table")
     parser.set_defaults(handler=_doctor)

@@ -12,7 +12,7 @@ from kiwicha.sw.flow import Part, find_part
 from kiwicha.sw.flow.parts import DEFAULT_PART
 from kiwicha.sw.plots import check_plot
 
-from .common import add_command, print_table, progress, report
+from .common import add_common_options, print_table, progress, report
 
 _TABLE = "explore.csv"
 _COLUMNS = {
@@ -75,10 +75,8 @@ def _explore(arguments: argparse.Namespace) -> None:
         raise OSError(f"no point gave a result; {table} says why")
 
 
-def register(subparsers: Any) -> None:
-    command = add_command(
-        subparsers, "explore", _explore, "find the sizes of dla that suit a model and a part"
-    )
+def register(command: argparse.ArgumentParser) -> None:
+    add_common_options(command, _explore)
     add = command.add_argument
     add("model", metavar="MODEL.onnx")
     add("--part", default=DEFAULT_PART, help="an ECP5 (default: %(default)s), XCZU3EG, XCZU9EG or 5CSEBA6")

@@ -19,7 +19,7 @@ from kiwicha.sw.flow.parts import DEFAULT_PART
 from kiwicha.sw.flow.sources import write_block
 
 from .blocks import BLOCKS, build_block
-from .common import add_command, config_from, report
+from .common import add_common_options, config_from, report
 
 CORES = {
     "dla": "kiwicha.hw.dla:DlaCore",
@@ -104,9 +104,8 @@ def _synth(arguments: argparse.Namespace) -> None:
     report(arguments, dataclasses.asdict(found))
 
 
-def register(subparsers: Any) -> None:
-    summary = "write a core as one Verilog file, with what a project needs beside it; or one block alone"
-    verilog = add_command(subparsers, "verilog", _verilog, summary)
+def register_verilog(verilog: argparse.ArgumentParser) -> None:
+    add_common_options(verilog, _verilog)
     verilog.add_argument(
         "core",
         choices=[*CORES, *BLOCKS],
@@ -119,7 +118,9 @@ def register(subparsers: Any) -> None:
         "--clock-mhz", type=float, default=100, metavar="MHZ", help="in the constraints (default: 100)"
     )
 
-    synth = add_command(subparsers, "synth", _synth, "place and route a core, for a bare part or a board")
+
+def register_synth(synth: argparse.ArgumentParser) -> None:
+    add_common_options(synth, _synth)
     synth.add_argument("core", choices=CORES)
     target = synth.add_mutually_exclusive_group()
     target.add_argument("--board", metavar="NAME", help=f"build a bitstream for {' or '.join(BOARDS)}")

@@ -189,9 +189,7 @@ def _add_dynamics(command: argparse.ArgumentParser) -> None:
     add("--ramp-to-kelvin", type=float, metavar="T", help="the same, for energies in eV")
 
 
-def register(subparsers: Any) -> None:
-    summary = "pair forces, charges and molecular dynamics"
-    group = subparsers.add_parser("lj", help=summary, description=summary)
+def register(group: argparse.ArgumentParser) -> None:
     commands = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     forces = add_command(

@@ -140,8 +140,7 @@ def _command(commands: Any, name: str, handler: Any, summary: str) -> argparse.A
     return parser
 
 
-def register(subparsers: Any) -> None:
-    group = subparsers.add_parser("unrolled", help="a network as fixed logic")
+def register(group: argparse.ArgumentParser) -> None:
     commands = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     add = _command(

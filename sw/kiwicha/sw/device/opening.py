@@ -8,11 +8,10 @@ from amaranth.lib import wiring
 
 from kiwicha.hw.config import Config, InputError
 from kiwicha.hw.core import Core
-from kiwicha.sim.library import build_library
+from kiwicha.sim.library import Design, build_library
 from kiwicha.sim.traffic import MemoryTraffic
 from kiwicha.sim.virtual import VirtualDevice
 
-from ..flow import Verilog, emit
 from .board import BoardDevice
 from .linux import LinuxDevice
 from .protocol import Device
@@ -25,11 +24,14 @@ _log = logging.getLogger("kiwicha")
 def device_library(core: type[Core], config: Config, *, trace: bool = False) -> Path:
     """The shared library of a core's virtual device, built on first use. C programs load this."""
 
-    def emit_core() -> Verilog:
+    def emit_core() -> Design:
+        from ..flow import emit  # Only a new design needs the flow, which is slow to import.
+
         _log.info("Building the virtual device for %s, once for this configuration", core.name)
         return emit(core(config))
 
-    return build_library(design_digest(core, config, emit), emit_core, trace=trace)
+    digest = design_digest(core, config, modules=["kiwicha.sw.flow.verilog"])
+    return build_library(digest, emit_core, trace=trace)
 
 
 def check_device(device: str) -> None:
@@ -82,6 +84,8 @@ def memory_traffic(device: Device | None) -> MemoryTraffic | None:
 
 def open_component(component: wiring.Component, **options: Any) -> VirtualDevice:
     """Like `open_device`, for any component whose buses and streams are named as a core's are."""
+    from ..flow import emit
+
     design = emit(component)
     library = build_library(None, lambda: design, trace=options.get("trace") is not None)
     return VirtualDevice(library, **options)

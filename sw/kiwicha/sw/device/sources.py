@@ -12,7 +12,7 @@ import sys
 import sysconfig
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,13 +37,21 @@ def _is_tool(module: str) -> bool:
     return _package(module) in sys.stdlib_module_names or _package(module) in _TOOLS
 
 
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """All within `node`. Leaving expressions out makes this many times quicker than `ast.walk`."""
+    for part in "body", "orelse", "finalbody", "handlers", "cases":
+        for statement in getattr(node, part, ()):
+            yield statement
+            yield from _statements(statement)
+
+
 @functools.cache
 def _imports(source: bytes, package: str | None) -> list[str]:
     """The modules that a source names. In `from a import b`, `a.b` may be one too."""
     names: list[str] = []
     with _PARSER:
         tree = ast.parse(source)
-    for node in ast.walk(tree):
+    for node in _statements(tree):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
@@ -120,12 +128,13 @@ def _describe(value: Any, modules: set[str]) -> Iterator[object]:
         raise _Unknowable
 
 
-def design_digest(*parts: object) -> str | None:
+def design_digest(*parts: object, modules: Iterable[str] = ()) -> str | None:
     """A digest of `parts`, such as a core's class and its configuration, and of the sources behind them.
 
+    It covers the further `modules` too, which need not be imported.
     It is `None` where only emitting the design can tell what it is.
     """
-    modules: set[str] = set()
+    modules = set(modules)
     try:
         description = list(_describe(parts, modules))
         texts = sources(*modules)

@@ -17,7 +17,6 @@ from kiwicha.hw.dla.xbar import coefficient_layout, settings_layout
 from kiwicha.hw.dla.xbar.widths import TABLE_BITS
 
 from ...net.arithmetic import ROUNDINGS, WITH_CONSTANT
-from ...net.onnx import parse_model
 from ..loops import loops_and_layers
 from ..matrices import PARTS
 from ..network import Axis, Feed, Fetch, HostStep, Layer, Limits, Matrices, Network, Tensor, View
@@ -207,6 +206,8 @@ def _check_view(view: View, sizes: dict[Any, float]) -> None:
 
 
 def _host_outputs(step: HostStep) -> list[str]:
+    from ...net.onnx import parse_model
+
     try:
         return [output.name for output in parse_model(step.model, "it").graph.output]
     except InputError:

@@ -12,7 +12,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
 from numpy.typing import ArrayLike
 
 from kiwicha.hw.dla import DlaConfig
@@ -220,6 +219,8 @@ class _Writer:
     def softmaxes(self, step: HostStep) -> None:
         if set(step.ops) != {"Softmax"}:
             raise _NeedsPythonError
+        import onnx
+
         model = onnx.load_model_from_string(step.model)
         # Before opset 13, a Softmax spans its axis and all that follow.
         flat = any(entry.version < 13 for entry in model.opset_import if entry.domain in ("", "ai.onnx"))

@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-import onnx
 
 from ...net.quantize import largest
 from ..network import Feed, Fetch, HostStep, Limits, Network, Watch
@@ -33,10 +32,14 @@ def free_feeds(network: Network) -> dict[int, str]:
 
 def divisors(network: Network) -> list[Fetch]:
     """The values of the core that the host divides by, or takes the logarithm of."""
+    steps = [step for step in network.steps if isinstance(step, HostStep) and _DIVISOR.keys() & set(step.ops)]
+    if not steps:
+        return []
+    import onnx
+
     names = {
         name
-        for step in network.steps
-        if isinstance(step, HostStep) and _DIVISOR.keys() & set(step.ops)
+        for step in steps
         for node in onnx.load_model_from_string(step.model).graph.node
         if node.op_type in _DIVISOR
         for name in node.input[_DIVISOR[node.op_type] :]

@@ -3,16 +3,14 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
-import onnx
 
 from kiwicha.hw.config import InputError
 
 from ...net.arithmetic import apply_steps
-from ...net.onnx import FloatModel
 from ...net.quantize import largest
 from ..network import Array, Feed, Fetch, HostStep, Network, Tensor, View
 
@@ -71,7 +69,11 @@ def batch_size(tensors: Iterable[tuple[int, ...]]) -> int:
 
 
 @functools.lru_cache(maxsize=256)
-def _session(model: bytes) -> FloatModel:
+def _session(model: bytes) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
+    import onnx
+
+    from ...net.onnx import FloatModel
+
     return FloatModel(onnx.load_model_from_string(model), source="the host's nodes")
 
 

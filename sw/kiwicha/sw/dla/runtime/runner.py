@@ -15,7 +15,6 @@ from ...closing import Closing
 from ...device import Device, MemoryTraffic, open_device
 from ...net.beyond import compute_or_refuse
 from ...net.frames import Inputs, as_frames, batches
-from ...net.onnx.float_frames import FloatFrames
 from ...progress import Progress, quiet
 from ..network import Array, Network, Port
 from ..program import Program
@@ -109,6 +108,8 @@ class Runner(Closing):
             raise InputError(f"base must be a multiple of {program.config.word_bytes}, not {base}")
         self._accept_loss, self._float_run = accept_loss, None
         if float_model is not None:
+            from ...net.onnx.float_frames import FloatFrames
+
             self._float_run = FloatFrames(float_model, program.inputs, program.outputs)
         if isinstance(device, str) and device != "reference":
             room = useful_bytes(program._image) if room is None else room
