@@ -6,10 +6,12 @@ Each rate stands beside that of one core of this machine, in processor time. Wit
 """
 
 import logging
+import os
 import statistics
 import sys
 import time
 from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
@@ -37,14 +39,22 @@ T = TypeVar("T")
 DELAY = 50e-6
 """Assumed for each datagram, on top of its time on the wire: the host's network stack and adapter."""
 STEPS = 100
+PROCESSORS = sorted(os.sched_getaffinity(0))
 
 
 class TimedBoard(UdpDevice):
-    """The simulated SoC, whose clock also runs for as long as the host computes."""
+    """The simulated SoC, whose clock also runs for as long as the host computes.
+
+    The simulator has a processor of its own, or it would empty the host's caches with each datagram.
+    """
 
     def __init__(self, core: type[Core], config: Config, clock_mhz: float) -> None:
         self.clock_hz = 1e6 * clock_mhz
         self._network = soc_network(core, config, clock_mhz=clock_mhz, delay=DELAY)
+        self._simulator = ThreadPoolExecutor(
+            1, initializer=os.sched_setaffinity, initargs=(0, PROCESSORS[-1:])
+        )
+        os.sched_setaffinity(0, PROCESSORS[:1])
         wire: Any = SocWire(self._network)
         self._host, self._resumed = 0.0, time.thread_time()
         wire.send, wire.receive = map(self._not_the_hosts, (wire.send, wire.receive))
@@ -56,8 +66,8 @@ class TimedBoard(UdpDevice):
         def uncounted(*arguments: Any) -> T:
             spent = (time.thread_time() - self._resumed) * self._timing
             self._host += spent
-            self._network.run(spent)
-            result = action(*arguments)
+            self._simulator.submit(self._network.run, spent)
+            result = self._simulator.submit(action, *arguments).result()
             self._resumed = time.thread_time()
             return result
 

@@ -22,7 +22,6 @@ __all__ = [
     "Device",
     "LinuxDevice",
     "Registers",
-    "Task",
     "TaskQueue",
     "check_memory",
     "describe_serial_board",
