@@ -88,3 +88,7 @@ def moving(atoms, speed=1.0, masses=(1,)):
 def assert_same_state(found, expected):
     assert np.array_equal(found.positions, expected.positions)
     assert np.array_equal(found.get_momenta(), expected.get_momenta())
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)

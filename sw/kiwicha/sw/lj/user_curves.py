@@ -16,6 +16,9 @@ from .curves import Curve, Floats
 
 MIN_ROWS, MAX_ROWS = 4, 1_000_000
 _SLOPE_POINTS = 7
+# From one row to the next; and over the median energy.
+_STEEPEST, _WALL = 2, 1000
+_DENSE_ROWS, _MOST_SMOOTHED = 200, 4000
 # Of a distance. Differences over it lose about as much to rounding as to the curve's bending.
 _STEP = 1e-5
 
@@ -60,8 +63,8 @@ class Table(Curve):
         if self.is_zero:
             return dataclasses.replace(self, cutoff=cutoff)
         sizes = np.abs(self.energies)
-        if len(kept) < len(r) or sizes[-1] < 1e-6 * np.median(sizes):
-            cutoff = min(cutoff, r[: len(kept) + 1][-1])
+        if kept[-1] < r[-1] or sizes[-1] < 1e-6 * np.median(sizes):
+            cutoff = min(cutoff, r[: np.searchsorted(r, kept[-1]) + 2][-1])
         # A last row that is one step short of the cutoff is what `numpy.arange` gives.
         if not r[0] < cutoff <= r[-1] + 1.001 * (r[-1] - r[-2]):
             raise InputError(
@@ -75,16 +78,20 @@ class Table(Curve):
 
     @functools.cached_property
     def _rows(self) -> Floats:
-        """Without the zeros at the end, which no smooth curve would join."""
+        """Those that a smooth curve can join: not zeros at the end, nor a wall too steep for its rows."""
         rows = np.array([each for each in (self.r, self.energies, self.forces) if each is not None])
-        return rows[:, : max(len(np.trim_zeros(rows[1], "b")), MIN_ROWS)]
+        rows = rows[:, : max(len(np.trim_zeros(rows[1], "b")), MIN_ROWS)]
+        energies = rows[1]
+        is_wall = energies[:-1] > np.maximum(_STEEPEST * energies[1:], _WALL * np.median(np.abs(energies)))
+        return rows[:, min(is_wall.argmin(), len(energies) - MIN_ROWS) :]
 
     @functools.cached_property
     def _cubics(self) -> list[Any]:
         # A spline would carry the huge values of the first rows into all others.
         from scipy.interpolate import CubicHermiteSpline
 
-        r, energies, *given = self._rows
+        r = self._rows[0]
+        energies, *given = (_unrounded(r, column) for column in self._rows[1:])
         forces = given[0] if given else -_slopes(r, energies)
         return [CubicHermiteSpline(r, each, _slopes(r, each)) for each in (energies, forces)]
 
@@ -123,6 +130,28 @@ class Table(Curve):
                 "have the sign of dU/dr" if np.sum(np.sign(work * fall)) < 0 else "do not fit its energies"
             )
             raise InputError(f"the forces of {self} {cause}; give -dU/dr, or leave the forces out")
+
+
+def _unrounded(r: Floats, values: Floats) -> Floats:
+    """A smooth curve within the rounding of a long column of few digits, whose slopes would be noise."""
+    from scipy.interpolate import splev, splrep
+
+    if len(r) < _DENSE_ROWS or not values.any():
+        return values
+    # Columns have a fixed number of decimals, or of digits.
+    decades, steps = 10 ** np.floor(np.log10(np.abs(values) + 1e-300)), np.zeros(len(r))
+    for unit in np.ones(len(r)), decades:
+        for step in (unit / 10**digits for digits in range(3, 10)):
+            if np.allclose(np.round(values / step) * step, values, rtol=1e-14, atol=0):
+                steps = np.maximum(steps, step)
+                break
+    if not steps.any():
+        return values
+    used = np.unique(np.linspace(0, len(r) - 1, _MOST_SMOOTHED).round().astype(int))
+    weights = math.sqrt(12) / np.maximum(steps, np.maximum(1e-12 * decades, 1e-9 * np.median(steps)))[used]
+    spline = splrep(r[used], values[used], weights, k=5, s=1.1 * len(used), full_output=True)[0]
+    smooth = np.asarray(splev(r, spline))
+    return np.where(np.abs(smooth - values) <= 2 * steps, smooth, values)
 
 
 def _slopes(r: Floats, values: Floats) -> Floats:
