@@ -129,7 +129,8 @@ class _Passes:
 def _evened(b: Builder, passes: _Passes, deviations: int, epsilon: float) -> tuple[int, int]:
     """The deviations, brought to about one size in all groups, and `epsilon` for that size."""
     if passes.in_rows:
-        largest = row_maximum(b, deviations, magnitudes=True)
+        # A maximum needs one scale for all channels, which is too coarse for the deviations themselves.
+        largest = row_maximum(b, passes.held(b.copy_of(deviations), _HEADROOM), magnitudes=True)
         largest.room = Room(_HEADROOM, np.zeros(1, int))
         magnitude, headroom = b.copy_of(largest.geometry.target), 1.25
     else:
@@ -148,10 +149,12 @@ def _normalised(b: Builder, value: Value, groups: _Groups, op: Norm) -> Value:
     passes, careful = _Passes(b, groups, shape[:3]), op.output in b.careful
     if not (passes.gated or b.is_gapless(tensor)):
         tensor = b.copy_of(tensor).geometry.target
-    if op.centred and passes.in_rows and shape[3] <= _SHORT_ROW:
-        tensor = passes.held(less_row_mean(b, tensor), _HEADROOM)
-    elif op.centred:
-        tensor = passes.held(passes.combine(tensor, passes.mean(tensor).geometry.target, "add"), _HEADROOM)
+    if op.centred:
+        if passes.in_rows and shape[3] <= _SHORT_ROW and not careful:
+            layer = less_row_mean(b, tensor)
+        else:
+            layer = passes.combine(tensor, passes.mean(tensor).geometry.target, "add")
+        tensor = layer.geometry.target if careful and passes.in_rows else passes.held(layer, _HEADROOM)
 
     epsilon, scaled_epsilon, headroom = op.epsilon, None, _SQUARES_HEADROOM
     if careful:

@@ -266,6 +266,8 @@ class Quantizer:
             step = self._square_step(layer, sums) ** 2 * 2**RESIDUAL_FRACTION
         elif layer.combine == "multiply":
             step = np.maximum(step, self._factor_reach(layer, sums) / NORM) * self._other_step(layer)
+            # A norm's channels share a scale, which must not be that of their coarsest operand.
+            step = step / 64 if layer.room else step
         elif layer.combine:
             held = np.maximum(
                 sums.alone.half * sums.headroom, abs(layer.other_gain) * self._other_step(layer)

@@ -19,8 +19,8 @@ PER_SEGMENT = 1 << VALUE_BITS - TABLE_BITS
 """Integers from one entry to the next."""
 LARGEST_ENTRY = (1 << VALUE_BITS - 2) - 1
 """Half the range, so that the rise from one entry to the next always fits."""
-STRIP_ENTRIES = 64
-_MOST_STRIPS = 4
+_LAYOUTS = (4, 64), (1, 256)
+"""Strips, and the entries of each: for a few small channels, or for all but a few large ones."""
 _ENOUGH = 1e-6
 """A channel's noise, as a share of its power, that is not worth lowering."""
 _HEADROOM, _SAMPLES = 2.5, 24
@@ -57,7 +57,6 @@ class Strip:
         return ((self(points) - truth) ** 2 + rise**2 / 12 + self.scale**2 / 8).mean(axis=1)
 
 
-@np.errstate(all="ignore")
 def choose_strips(
     function: Function, main: Strip, seen: Range, size: Array, least_width: Array, may_offset: bool
 ) -> list[tuple[Strip, Array]]:
@@ -65,6 +64,23 @@ def choose_strips(
 
     `size` is the change in each result that matters. A channel fits no strip narrower than `least_width`.
     """
+    tried = (_best_strips(function, main, seen, size, least_width, may_offset, *each) for each in _LAYOUTS)
+    (few, few_noise), (one, one_noise) = tried
+    return one if one_noise < few_noise / 2 else few
+
+
+@np.errstate(all="ignore")
+def _best_strips(
+    function: Function,
+    main: Strip,
+    seen: Range,
+    size: Array,
+    least_width: Array,
+    may_offset: bool,
+    most: int,
+    entries: int,
+) -> tuple[list[tuple[Strip, Array]], float]:
+    """At `most` so many, with their channels. Also the mean of the errors that all channels have then."""
     points = seen.middle[:, None] + seen.half[:, None] * np.cos(np.linspace(0.1, 3, _SAMPLES))
     truth = function(points)
     # A range is some three deviations to either side.
@@ -78,7 +94,7 @@ def choose_strips(
         """Of the strips around a channel that help it, that which helps all most, and their noise then."""
         best, most_gained = None, -np.inf
         for width in widths[channel] * 2.0 ** np.arange(0.1, 10):
-            strip = _strip(function, seen.middle[channel], width, main.scale, may_offset)
+            strip = _strip(function, seen.middle[channel], width, entries, main.scale, may_offset)
             # One segment at each end keeps rounding from reaching the next strip.
             fits = (seen.middle - margin >= strip.start + strip.step) & (widths <= width)
             fits &= seen.middle + margin <= strip.end - strip.step
@@ -93,9 +109,9 @@ def choose_strips(
 
     strips, strip_of = list[Strip](), np.full(len(noise), -1)
     hopeful = np.ones(len(noise), bool)
-    for _ in range(3 * _MOST_STRIPS):
+    for _ in range(3 * most):
         worst = int((noise * hopeful).argmax())
-        if not hopeful[worst] or noise[worst] < 10 * _ENOUGH or len(strips) == _MOST_STRIPS:
+        if not hopeful[worst] or noise[worst] < 10 * _ENOUGH or len(strips) == most:
             break
         if (best := best_strip_for(worst)) is None:
             hopeful[worst] = False
@@ -104,13 +120,16 @@ def choose_strips(
         moved = (after < noise / 2) & (noise > _ENOUGH)
         strip_of[moved], noise[moved] = len(strips), after[moved]
         strips.append(strip)
-    return [(strip, strip_of == at) for at, strip in enumerate(strips) if (strip_of == at).any()]
+    used = [(strip, strip_of == at) for at, strip in enumerate(strips) if (strip_of == at).any()]
+    return used, float(np.sqrt(np.maximum(noise, _ENOUGH)).mean())
 
 
-def _strip(function: Function, middle: float, width: float, coarsest: float, may_offset: bool) -> Strip:
-    step = width / (STRIP_ENTRIES - 3)
+def _strip(
+    function: Function, middle: float, width: float, entries: int, coarsest: float, may_offset: bool
+) -> Strip:
+    step = width / (entries - 3)
     # With an entry at zero, where most corners are.
-    knots = step * (np.rint(middle / step) + np.arange(STRIP_ENTRIES) - STRIP_ENTRIES // 2)
+    knots = step * (np.rint(middle / step) + np.arange(entries) - entries // 2)
     values = fit_joined_segments(function, knots)
     low, high = values.min(), values.max()
     zero = (low + high) / 2 if may_offset and max(low, -high) > high - low else 0.0

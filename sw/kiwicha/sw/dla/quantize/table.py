@@ -13,7 +13,7 @@ from ..lowering import FloatLayer
 from ..network import Array
 from .coding import Coding
 from .slopes import NORM, Slopes, Sums, linear_slopes
-from .strips import LARGEST_ENTRY, PER_SEGMENT, SEGMENTS, STRIP_ENTRIES, Strip, choose_strips
+from .strips import LARGEST_ENTRY, PER_SEGMENT, SEGMENTS, Strip, choose_strips
 
 TOLERANCE = 0.02
 """Of the function's peak. A function that the table misses by more runs on the host."""
@@ -102,7 +102,7 @@ def fit_table(
     if size is not None and sums_are_fine and not slopes_taken:
         strips = choose_strips(layer.function, main, seen, size, 2 * NORM * sums.step, may_offset)
         if strips:
-            rest = _main_strip(layer, span, SEGMENTS - STRIP_ENTRIES * len(strips), coding)
+            rest = _main_strip(layer, span, SEGMENTS - sum(len(strip.values) for strip, _ in strips), coding)
             if (error := _largest_error(layer, rest, seen)) <= TOLERANCE:
                 return dataclasses.replace(_with_strips(sums, rest, strips, span), error=error)
 
@@ -114,7 +114,8 @@ def fit_table(
 
 def _with_strips(sums: Sums, main: Strip, strips: list[tuple[Strip, Array]], span: Span) -> Table:
     """The strips come first in the table. No channel may stray from its own part into another."""
-    count, first = len(sums.step), STRIP_ENTRIES * len(strips) * PER_SEGMENT - _HALF
+    entries = len(strips[0][0].values)
+    count, first = len(sums.step), entries * len(strips) * PER_SEGMENT - _HALF
     positive, width = np.full(count, PER_SEGMENT / main.step), main.end - main.start
     if span.level_below:
         # A slope of zero holds the values below the start.
@@ -130,11 +131,12 @@ def _with_strips(sums: Sums, main: Strip, strips: list[tuple[Strip, Array]], spa
         reach[own] = sums.within((end - start) / 2)[own]
         pivot[own] = np.clip(sums.combined.middle, start + reach, end - reach)[own]
         positive[own] = negative[own] = PER_SEGMENT / strip.step
-        offset[own] = (at * STRIP_ENTRIES + (pivot[own] - strip.start) / strip.step) * PER_SEGMENT - _HALF
+        offset[own] = (at * entries + (pivot[own] - strip.start) / strip.step) * PER_SEGMENT - _HALF
         scale[own], zero[own] = strip.scale, strip.zero
     slopes = Slopes(pivot, reach, positive, negative, offset, -_HALF, _HALF - 1, (True, not span.level_above))
-    entries = np.concatenate([*(strip.entries for strip, _ in strips), main.entries])
-    return Table(entries, slopes, Coding(scale, zero))
+    return Table(
+        np.concatenate([*(strip.entries for strip, _ in strips), main.entries]), slopes, Coding(scale, zero)
+    )
 
 
 def fit_power(layer: FloatLayer, seen: Range, headroom: float, margin: float) -> Table:
