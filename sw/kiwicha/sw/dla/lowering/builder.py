@@ -11,10 +11,11 @@ import numpy as np
 from kiwicha.hw.dla import DlaConfig
 
 from ...net import ops
+from ...net.arithmetic import Step
 from ...net.net import Net
 from ...net.ops import places
 from ...net.quantize.ranges import Range
-from ..network import Array, Axis, Feed, Geometry, Matrices
+from ..network import Array, Axis, Feed, Fetch, Geometry, Matrices
 from .float_layer import FloatLayer
 from .gathering import GatheredProduct
 from .values import Image, UnsupportedError, Value
@@ -118,6 +119,12 @@ class Builder:
         if (key := f"{self.op.output}:{role}") not in self._seen:
             self.probes[key] = layer
         return self._seen.get(key)
+
+    def by_steps(self, value: Value, steps: tuple[Step, ...], name: str) -> Value:
+        """The host makes an array of one that it holds, by arithmetic that needs no runtime."""
+        self.steps.append(Fetch(dataclasses.replace(value.view, steps=steps), name, "float32"))
+        self.shapes[name] = value.shape
+        return Value(name, places(value.shape))
 
     def writer(self, value: Value) -> FloatLayer:
         """Of a value that one layer makes."""

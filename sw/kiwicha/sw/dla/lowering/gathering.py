@@ -1,12 +1,13 @@
 """Let products and Softmaxes take in the views, gains and masks before them, which then cost no pass."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ...net import ops
+from ...net.arithmetic import Step, step
 from ...net.net import Net, live_ops
 from ...net.node import Node
 from ...net.ops import operation, places
@@ -16,6 +17,22 @@ HIDING = 1e4
 """A score that is lowered by this much is masked."""
 ABSORBING = 1e8
 """From here on binary32 loses the score itself, so a row that is all masked comes out even."""
+_HEADROOM = 3
+
+
+@dataclass(frozen=True)
+class MaskingInput:
+    """An input whose frames hold values that mask, such as -1e9."""
+
+    lowest: float
+    peak: float
+    """Of its other values."""
+
+    @classmethod
+    def of(cls, frames: Array) -> "MaskingInput | None":
+        if frames.dtype.kind != "f" or not (lowest := float(frames.min(initial=0))) <= -HIDING:
+            return None
+        return cls(lowest, float(np.abs(frames[frames > -HIDING]).max(initial=0)))
 
 
 @dataclass(frozen=True)
@@ -25,6 +42,8 @@ class Term:
     name: str
     index: Array
     gain: float = 1.0
+    steps: tuple[Step, ...] = ()
+    """What the host does to them first, if they are an input's."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +54,7 @@ class Hiding:
     index: Array
     where: bool
     absorbs: bool
+    steps: tuple[Step, ...] = ()
 
 
 @operation
@@ -90,8 +110,10 @@ def _hides(op: ops.Op | None) -> bool:
 class _Walk:
     """Follows one operation's inputs back, and notes the nodes on the way."""
 
-    def __init__(self, net: Net, pinned: Collection[str], masked: Collection[str]) -> None:
-        self._net, self._pinned, self._masked = net, pinned, masked
+    def __init__(
+        self, net: Net, pinned: Collection[str], masked: Collection[str], inputs: Mapping[str, MaskingInput]
+    ) -> None:
+        self._net, self._pinned, self._masked, self._inputs = net, pinned, masked, inputs
         self._nodes: set[Node] = set()
 
     def nodes(self, last: ops.Op) -> tuple[Node, ...]:
@@ -150,6 +172,11 @@ class _Walk:
         elif isinstance(op, ops.Elementwise) and op.kind == "add" and self._may_open(op):
             for at, own in enumerate(op.gains):
                 self.summed(*self._back(op, at, index), gain * float(own), into)
+        elif (masking := self._inputs.get(name)) and gain > 0:
+            shown = step("add", HIDING), step("not_negative")
+            into.hidings.append(Hiding(name, index, False, masking.lowest <= -ABSORBING, shown))
+            if masking.peak:
+                into.terms.append(Term(name, index, gain, (step("max", -_HEADROOM * masking.peak),)))
         elif abs(gain) >= HIDING:
             # Nothing but a mask of zeros and ones gets such a gain, as in `(1 - mask) * -1e9`.
             into.hidings.append(Hiding(name, index, gain < 0, abs(gain) >= ABSORBING))
@@ -197,9 +224,9 @@ def _softmax(net: Net, op: ops.Softmax, walk: _Walk) -> ops.Op:
     )
 
 
-def gathered(net: Net, pinned: Collection[str]) -> Net:
+def gathered(net: Net, pinned: Collection[str], inputs: Mapping[str, MaskingInput]) -> Net:
     """The net with gathered operations. A Softmax after which no values meet stays, for the host."""
-    masked, inner = set[str](), set[str]()
+    masked, inner = set(inputs), set[str]()
     for op in net.ops:
         passes_on = isinstance(op, ops.View | ops.Affine | ops.Elementwise | ops.Mask)
         if _hides(op) or (passes_on and masked.intersection(op.inputs)):
@@ -210,9 +237,9 @@ def gathered(net: Net, pinned: Collection[str]) -> Net:
 
     def replaced(op: ops.Op) -> ops.Op:
         if isinstance(op, ops.MatMul):
-            return _product(net, op, _Walk(net, pinned, masked))
+            return _product(net, op, _Walk(net, pinned, masked, inputs))
         if isinstance(op, ops.Softmax) and op.output in inner:
-            return _softmax(net, op, _Walk(net, pinned, masked))
+            return _softmax(net, op, _Walk(net, pinned, masked, inputs))
         return op
 
     return dataclasses.replace(net, ops=live_ops(map(replaced, net.ops), net.outputs))

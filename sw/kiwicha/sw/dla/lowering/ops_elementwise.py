@@ -15,6 +15,7 @@ from .builder import Builder
 from .float_layer import FloatLayer
 from .moves import arranged
 from .plug_ins import ByPlugIn
+from .powers import as_power, negative_power
 from .values import Image, UnsupportedError, Value
 
 
@@ -232,7 +233,11 @@ def _bind_gathered(b: Builder, value: Value) -> FloatLayer:
 def function(b: Builder, op: ops.Function) -> None:
     if not op.continuous:
         raise UnsupportedError("it may jump, and the table would interpolate across that")
-    _bind_gathered(b, b.append(laid_out_for(b, 0, 0), lambda layer, _: layer.fuse_function(op.evaluate)))
+    value = laid_out_for(b, 0, 0)
+    if (power := negative_power(b, op)) and (result := as_power(b, value, op, power)):
+        return b.bind(result)
+    _bind_gathered(b, b.append(value, lambda layer, _: layer.fuse_function(op.evaluate)))
+    return None
 
 
 def plug_in(b: Builder, op: ByPlugIn) -> None:

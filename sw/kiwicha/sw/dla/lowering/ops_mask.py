@@ -1,15 +1,12 @@
 """Masks outside a Softmax. They are numbers, 0 and 1."""
 
-import dataclasses
-
 import numpy as np
 
 from ...net import ops
-from ..network import Fetch
 from .builder import Builder
 from .gathering import HIDING
 from .ops_elementwise import affine, affine_everywhere, combine, laid_out_for, operand
-from .values import UnsupportedError, Value
+from .values import UnsupportedError
 
 
 def compare(b: Builder, op: ops.Compare) -> None:
@@ -17,9 +14,7 @@ def compare(b: Builder, op: ops.Compare) -> None:
     value = b.value(op.inputs[0])
     if not isinstance(value.source, str) or value.grid:
         raise UnsupportedError("the core's rounding could change its result")
-    view = dataclasses.replace(value.view, index=np.broadcast_to(value.index, b.output_shape), steps=op.steps)
-    b.steps.append(Fetch(view, op.output, "float32"))
-    b.values[op.output] = Value(op.output, ops.places(b.output_shape))
+    b.bind(b.by_steps(value, op.steps, op.output))
 
 
 def mask(b: Builder, op: ops.Mask) -> None:

@@ -12,6 +12,7 @@ from ...net.ops import Pool, Reduce
 from ..network import Array, Axis, Geometry
 from .arrange import MOST_BOXES, image_of
 from .builder import Builder
+from .rows import row_maximum
 from .values import Image, UnsupportedError, Value
 
 
@@ -121,8 +122,12 @@ def reduction(b: Builder, op: Reduce) -> None:
         geometry = Geometry(image.tensor, target, tuple(map(Axis, image.sizes)), image.channels[None])
         b.layer(geometry, np.full((1, count, 1, 1, 1), 1 / count if mean else 1))
         return b.bind(b.result(image, target))
+    if [image.axes[axis] for axis in op.axes] == [3] and not (b.is_exact or value.grid):
+        whole = b.is_gapless(image.tensor) and len(image.channels) == b.tensors[image.tensor][3]
+        tensor = image.tensor if whole else b.copy(image).geometry.target
+        return b.bind(dataclasses.replace(b.result(image, row_maximum(b, tensor).geometry.target), sole=False))
     if any(image.axes[axis] == 3 for axis in op.axes):
-        raise UnsupportedError("it takes a maximum over channels, or reduces them together with space")
+        raise UnsupportedError("it reduces channels together with space, or takes their exact maximum")
     by_axis = {
         axis: (Axis(pool=value.shape[axis]), np.array([value.shape[axis] if mean else 1])) for axis in op.axes
     }

@@ -13,7 +13,7 @@ import numpy as np
 from ..network import Array
 from .builder import Builder, Shares
 from .float_layer import FloatLayer, Function, Room
-from .gathering import ABSORBING, HIDING, GatheredSoftmax, Term
+from .gathering import ABSORBING, HIDING, GatheredSoftmax, Hiding, Term
 from .moves import with_channels
 from .ops_elementwise import affine_everywhere, combine, operand
 from .rows import lies_in_rows, row_maximum, row_sum
@@ -42,22 +42,31 @@ def _collapsed(array: Array) -> Array:
     return array
 
 
+def _read(b: Builder, part: Term | Hiding, index: Array) -> Value:
+    if not part.steps:
+        return b.picked(part.name, index)
+    name = f"{part.name}:{'mask' if isinstance(part, Hiding) else 'unmasked'}"
+    if name not in b.values:
+        b.values[name] = b.by_steps(b.value(part.name), part.steps, name)
+    return Value(name, index)
+
+
 def _first_term(b: Builder, op: GatheredSoftmax) -> tuple[Term, Value]:
     """The term in whose layer to add the others, with its value in rows."""
 
     def cost(term: Term) -> tuple[bool, bool, bool]:
-        value = b.picked(term.name, term.index)
+        value = _read(b, term, term.index)
         return _collapsed(term.index).shape != term.index.shape, not lies_in_rows(b, value), not value.sole
 
     first = min(op.terms, key=cost)
-    value = b.picked(first.name, first.index)
+    value = _read(b, first, first.index)
     repeats = np.bincount(value.index.ravel()).max() > 1
     return first, with_channels(b, value, -1) if repeats or not lies_in_rows(b, value) else value
 
 
 def _masks(b: Builder, op: GatheredSoftmax, scores: Value) -> list[_Mask]:
     masks = [
-        _Mask(operand(b, b.picked(each.name, _collapsed(each.index)), scores), each.where, each.absorbs)
+        _Mask(operand(b, _read(b, each, _collapsed(each.index)), scores), each.where, each.absorbs)
         for each in op.hidings
     ]
     if (hidden := _collapsed(op.lowered) < 0).any():
@@ -89,7 +98,7 @@ def _scores(b: Builder, op: GatheredSoftmax) -> tuple[Value, float]:
     # Fusing changes a layer for good, so all that can still be refused comes first.
     first, scores = _first_term(b, op)
     others = [
-        (operand(b, b.picked(term.name, _collapsed(term.index)), scores), term.gain)
+        (operand(b, _read(b, term, _collapsed(term.index)), scores), term.gain)
         for term in op.terms
         if term is not first
     ]

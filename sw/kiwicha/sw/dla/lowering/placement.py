@@ -14,7 +14,7 @@ from ...net.quantize.exact import exact_form
 from ...net.quantize.guard import AccuracyError
 from ...net.quantize.inexact import after_quantisers, before_quantisers, has_one_truth
 from ...net.quantize.ranges import Range
-from .gathering import gathered
+from .gathering import MaskingInput, gathered
 from .lower import Lowered, lower
 from .plug_ins import find_plug_ins
 from .rewrites import split_wide_concats
@@ -36,6 +36,7 @@ class Wishes:
     """The convolutions, dense layers and products whose weights get two bytes."""
     seen: Mapping[str, Range] = field(default_factory=dict)
     """What calibration found at the `probes` of an earlier lowering."""
+    masking: Mapping[str, MaskingInput] = field(default_factory=dict)
     calibrated: bool = True
     """If not, a quantised model's own scales must do, and they say too little for products of tensors."""
     allow_host: bool = True
@@ -77,5 +78,5 @@ def lower_model(model: Specialized, wishes: Wishes) -> Lowered:
     if (split := split_wide_concats(model)).graph.nodes != model.graph.nodes:
         net = to_net(split, wishes.on_host, finder, masks=True)
     if wishes.calibrated or not any(isinstance(op, Dequantize) for op in net.ops):
-        net = gathered(net, wishes.on_host)
+        net = gathered(net, wishes.on_host, wishes.masking)
     return lower(net, wishes.config, wishes.on_host, wishes.careful, wishes.wide, wishes.seen)

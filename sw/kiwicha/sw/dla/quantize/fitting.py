@@ -12,6 +12,7 @@ from ...net.quantize.accuracy import Verdict
 from ...net.quantize.criteria import Frames
 from ...progress import Progress
 from ..lowering import FloatLayer, Lowered, Wishes, lower_model
+from ..lowering.gathering import MaskingInput
 from ..network import Network, Port
 from .calibration import SAMPLES, bound_ranges, calibrate, transfer_ranges, unlike_joins, wide_norms
 from .headroom import widen_ranges
@@ -98,9 +99,15 @@ def _ranges(task: Task, lowered: Lowered) -> tuple[Ranges, list[str]]:
     return transfer_ranges(ranges, shaped, lowered), notes
 
 
+def _with_what_frames_tell(task: Task) -> Task:
+    frames = sample.frames if (sample := task.calibration or task.example) else {}
+    masking = {name: found for name, array in frames.items() if (found := MaskingInput.of(array))}
+    return task.wishing(calibrated=task.calibration is not None, masking=masking)
+
+
 def attempt(task: Task) -> Fit:
     """Lower, calibrate, quantise and judge. Begins again if the ranges call for another lowering."""
-    task = task.wishing(calibrated=task.calibration is not None)
+    task = _with_what_frames_tell(task)
     model, wishes = task.model, task.wishes
     lowered = lower_model(model, wishes)
     ranges, notes = _ranges(task, lowered)
