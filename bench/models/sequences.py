@@ -1,5 +1,6 @@
 """Hold a model on tokens to onnxruntime, on frames outside its calibration."""
 
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,8 @@ class Trial:
     snr_db: float
     """Of the weakest output, on the `unseen` frames that are not beyond the program."""
     beyond: int
+    compile_seconds: float
+    """Of processor time."""
 
     def on_verilog(self, **memory: Any) -> Any:
         """One frame, which must equal the reference's and run from C."""
@@ -43,7 +46,9 @@ def tried(model: onnx.ModelProto | Any, frames: Frames, **options: Any) -> Trial
     """Calibrated on two thirds of the frames, saved, and run on the reference for the others."""
     edge = 2 * len(next(iter(frames.values()))) // 3
     seen, unseen = ({name: values[part] for name, values in frames.items()} for part in np.s_[:edge, edge:])
-    program = through_file(compile_model(model, seen, **options))[0]
+    began = time.process_time()
+    program = compile_model(model, seen, **options)
+    seconds, program = time.process_time() - began, through_file(program)[0]
     result = Runner(program, "reference", accept_loss=True).run(unseen)
     figures = [
         snr_db(
@@ -54,7 +59,7 @@ def tried(model: onnx.ModelProto | Any, frames: Frames, **options: Any) -> Trial
         )
         for name, truth in float_results(model, unseen).items()
     ]
-    return Trial(program, unseen, min(figures), len(result.beyond_frames))
+    return Trial(program, unseen, min(figures), len(result.beyond_frames), seconds)
 
 
 def check_sequence_graph(seed: int, *, verilog: bool = True) -> Trial:

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from bench.models.builder import Net
-from bench.models.compare import warnings_logged
+from bench.models.compare import float_outputs, warnings_logged
 from bench.models.sequences import tried
 from kiwicha.hw.dla import DlaConfig
-from kiwicha.sw.dla import compile_model
+from kiwicha.sw.dla import Runner, compile_model
+from kiwicha.sw.net.quantize import snr_db
 
 FRAMES, TOKENS, WIDTH = 18, 11, 12
 
@@ -62,7 +63,9 @@ def padded(fill):
 def rows_all_masked(fill, shares=lambda g, p: p):
     def build(g):
         pairs = g.given(g.present()[:, None, None] & g.present()[:, None, :, None])
-        return g.attention(scores=lambda s: g.Add(s, g.Where(pairs, 0.0, fill)), shares=lambda p: shares(g, p))
+        return g.attention(
+            scores=lambda s: g.Add(s, g.Where(pairs, 0.0, fill)), shares=lambda p: shares(g, p)
+        )
 
     return build
 
@@ -147,7 +150,6 @@ GRAPHS = {
     "a gate for each pixel": spatial_gate,
     "a tensor times itself": gram,
     "two inputs": lambda g: g.MatMul(g.x, g.normal(WIDTH, 5)),
-    "a stack of constants": lambda g: g.MatMul(g.heads(g.dense(g.x), 3), g.weights(3, 4, 7)),
     "a vector": lambda g: g.MatMul(g.dense(g.x), g.Reshape(g.dense(g.normal(WIDTH)), [-1])),
     "a norm of each head": lambda g: g.attention(turn=lambda q: g.LayerNormalization(q, np.ones(6))),
 }
@@ -207,9 +209,23 @@ def test_a_norm_has_no_error_of_gain_beside_a_huge_token():
     assert trial.snr_db > 50
 
 
+@pytest.mark.parametrize(("tokens", "host_ops"), [(17, []), (40, ["Softmax"])])
+def test_the_calibration_may_have_another_length(tokens, host_ops):
+    graph = Graph()
+    model = graph.model(graph.attention())
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "tokens"
+    x = graph.rng.normal(size=(4, tokens, WIDTH)).astype("f4")
+    program = compile_model(model, graph.frames, example=x[:2])
+    (result,) = Runner(program, "reference").run(x).outputs.values()
+    assert program.host_ops == host_ops
+    assert snr_db(*float_outputs(model, x).values(), result) > 33
+
+
 def test_a_final_softmax_stays_on_the_host():
     graph = Graph()
-    assert compile_model(graph.model(graph.Softmax(graph.dense(graph.x))), graph.frames).host_ops == ["Softmax"]
+    assert compile_model(graph.model(graph.Softmax(graph.dense(graph.x))), graph.frames).host_ops == [
+        "Softmax"
+    ]
 
 
 @pytest.mark.parametrize("options", [{"config": DlaConfig(products=False)}, {"on_host": ["Softmax"]}])

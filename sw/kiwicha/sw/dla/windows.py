@@ -44,13 +44,21 @@ def convolve(source: Array, weights: Array, geometry: Geometry) -> Array:
         parts = np.array_split(weights.reshape(outputs, -1), -(-weights.size // (1 << 22)))
         return np.hstack([flat @ part.T.astype(flat.dtype) for part in parts]).reshape(frames, 1, 1, 1, -1)
 
+    depthwise = groups == outputs and inputs == 1
+    if kernel == (1, 1, 1) and axes == tuple(map(Axis, sizes)) and (groups == 1 or depthwise):
+        # Each pixel by itself, as in a dense layer on tokens or a copy.
+        matrix = weights.reshape(outputs, inputs).astype(source.dtype)
+        if groups > 1:
+            return source * matrix[:, 0]
+        return (source.reshape(-1, inputs) @ matrix.T).reshape(frames, *sizes, outputs)
+
     sums = np.zeros((frames, *(axis.windows for axis in axes), outputs), source.dtype)
     taps = [
         [_tap(axis, tap, size) for tap in range(taps)]
         for axis, taps, size in zip(axes, kernel, sizes, strict=True)
     ]
     z_taps, y_taps, x_taps = ([(tap, *met) for tap, met in enumerate(each) if met] for each in taps)
-    if groups == outputs and inputs == 1:
+    if depthwise:
         for (z, to_z, at_z), (y, to_y, at_y), (x, to_x, at_x) in itertools.product(z_taps, y_taps, x_taps):
             sums[:, to_z, to_y, to_x] += source[:, at_z, at_y, at_x] * weights[:, 0, z, y, x].astype(
                 sums.dtype

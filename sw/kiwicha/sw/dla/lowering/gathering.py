@@ -238,7 +238,11 @@ def gathered(net: Net, pinned: Collection[str], inputs: Mapping[str, MaskingInpu
     def replaced(op: ops.Op) -> ops.Op:
         if isinstance(op, ops.MatMul):
             return _product(net, op, _Walk(net, pinned, masked, inputs))
-        if isinstance(op, ops.Softmax) and op.output in inner:
+        if (
+            isinstance(op, ops.Softmax)
+            and op.output in inner
+            and not any(node.outputs[0] in pinned for node in op.nodes)
+        ):
             return _softmax(net, op, _Walk(net, pinned, masked, inputs))
         return op
 

@@ -64,6 +64,8 @@ class Lowered:
     """For each tensor of whole numbers, the model's own that it stands for."""
     probes: dict[str, FloatLayer]
     """Lowering should begin again when it has `seen` the ranges of these layers' results."""
+    softmaxes: tuple[str, ...]
+    """The tensors of those on the core. Their layers depend on the length of their rows."""
 
     @functools.cached_property
     def layers(self) -> list[FloatLayer]:
@@ -245,4 +247,5 @@ def lower(
         b.bits,
         {name: net.makers[name].nodes[-1].outputs[0] for name in net.whole},
         {name: layer for name, layer in b.probes.items() if layer in steps},
+        tuple(b.shares),
     )

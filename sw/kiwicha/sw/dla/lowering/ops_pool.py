@@ -125,7 +125,9 @@ def reduction(b: Builder, op: Reduce) -> None:
     if [image.axes[axis] for axis in op.axes] == [3] and not (b.is_exact or value.grid):
         whole = b.is_gapless(image.tensor) and len(image.channels) == b.tensors[image.tensor][3]
         tensor = image.tensor if whole else b.copy(image).geometry.target
-        return b.bind(dataclasses.replace(b.result(image, row_maximum(b, tensor).geometry.target), sole=False))
+        return b.bind(
+            dataclasses.replace(b.result(image, row_maximum(b, tensor).geometry.target), sole=False)
+        )
     if any(image.axes[axis] == 3 for axis in op.axes):
         raise UnsupportedError("it reduces channels together with space, or takes their exact maximum")
     by_axis = {

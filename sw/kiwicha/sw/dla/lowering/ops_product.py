@@ -18,6 +18,7 @@ from .float_layer import FloatLayer, Room
 from .gathering import GatheredProduct, GatheredSoftmax, Term
 from .moves import MOST_OUTPUTS, as_matrices, in_four_axes
 from .operands import Operand, in_place, operand, scale_channels, spread
+from .ops_softmax import LONGEST_ROW
 from .values import UnsupportedError, Value
 
 _AFTER_A_NORM = 2
@@ -67,15 +68,10 @@ def _best_way(b: Builder, op: GatheredProduct, wanted: Array) -> _Way:
     return min(_Way(op.left, op.right, results), _Way(*turned, results.swapaxes(1, 2)), key=cost)
 
 
-def _stretched(
-    b: Builder, source: Operand, factor: Operand, *, rows_may_shift: bool, sums_to_one: bool
-) -> tuple[Array, Array]:
-    """Make each of the factor's channels fill its weights. Returns the results' gain and shift for that."""
-    heads, _, columns = factor.index.shape
-    unchanged = np.ones(heads * columns), np.zeros(heads * columns)
-    found = spread(b, factor, centred=rows_may_shift if factor.transposed else sums_to_one)
-    if found is None:
-        return unchanged
+def _stretched(b: Builder, source: Operand, factor: Operand, centred: bool) -> tuple[Array, Array] | None:
+    """Make each of the factor's channels fill its weights. Returns the results' gain and shift, if any."""
+    if (found := spread(b, factor, centred=centred)) is None:
+        return None
     (middle, reach), channels = found, factor.index % b.tensors[factor.tensor][3]
     if not factor.transposed:
         scale_channels(b, factor, 1 / reach, -middle / reach)
@@ -90,7 +86,7 @@ def _stretched(
     else:
         reach = np.ones(len(reach))
     scale_channels(b, factor, 1 / reach, -middle / reach)
-    return unchanged
+    return None
 
 
 def _target(b: Builder, wanted: Array, like: tuple[int, ...], is_image: bool) -> int:
@@ -100,11 +96,9 @@ def _target(b: Builder, wanted: Array, like: tuple[int, ...], is_image: bool) ->
     return b.tensor((*next(fitting, in_four_axes(wanted).shape[:3]), wanted.shape[-1]))
 
 
-def _layers(b: Builder, geometry: Geometry, macs: int) -> FloatLayer:
-    """One layer, or for weights of two bytes one for the low bytes and one that adds it."""
+def _in_two_bytes(b: Builder, geometry: Geometry, macs: int) -> FloatLayer:
+    """A layer for the factor's high bytes, which adds what one before it makes of the low ones."""
     assert geometry.product
-    if geometry.product.part == "whole" or b.op.output not in b.wide:
-        return b.product(geometry, macs)
     target, product = b.tensor(b.tensors[geometry.target]), geometry.product
     low = dataclasses.replace(geometry, target=target, product=dataclasses.replace(product, part="low"))
     low_bytes = b.product(low)
@@ -114,48 +108,59 @@ def _layers(b: Builder, geometry: Geometry, macs: int) -> FloatLayer:
     return low_bytes.completes
 
 
-def product(b: Builder, op: GatheredProduct) -> None:
-    wanted, reader = _wanted(b)
-    way, config = _best_way(b, op, wanted), b.config
-    (heads, rows, columns), inner = way.results.shape, way.source.index.shape[2]
+def _rows_may_shift(b: Builder, reader: ops.Op | None, wanted: Array, columns: int) -> bool:
+    """Whether only a Softmax reads the results, which ignores what is added to a whole row."""
+    alone = (
+        isinstance(reader, GatheredSoftmax) and b.op.output in reader.inputs and b.net.uses[b.op.output] == 1
+    )
+    return alone and wanted.shape[-1] == columns <= LONGEST_ROW
+
+
+def _refuse_if_unfit(b: Builder, way: _Way) -> None:
+    (heads, inner, columns), config = way.factor.index.shape, b.config
     if not config.products:
         raise UnsupportedError("it multiplies two tensors, which this core was built without")
     if inner > config.filter_vectors * config.vector_size or heads * columns > MOST_OUTPUTS:
         raise UnsupportedError("its matrices are too large for the filter buffers")
+
+
+def product(b: Builder, op: GatheredProduct) -> None:
+    wanted, reader = _wanted(b)
+    _refuse_if_unfit(b, way := _best_way(b, op, wanted))
+    (heads, rows, columns), inner = way.results.shape, way.source.index.shape[2]
+    if _laid_out(way, wanted) is None:
+        wanted, reader = way.results, None
     source = operand(b, b.picked(way.source.name, way.source.index), may_turn=False)
     factor = operand(b, b.picked(way.factor.name, way.factor.index), may_turn=True)
-    if (results := _laid_out(way, wanted)) is None:
-        wanted, reader = way.results, None
-        results = _laid_out(way, wanted)
-    assert results
-
     shares = b.shares.get(way.source.name)
-    if shares and not (source.tensor == shares.tensor and inner == b.tensors[shares.tensor][3]):
+    if shares and (source.tensor, inner) == (shares.tensor, b.tensors[shares.tensor][3]):
+        source = dataclasses.replace(source, layer=None)
+    else:
         shares = None
-    source = dataclasses.replace(source, layer=None) if shares else source
-    part = "whole" if config.weight_bits >= config.activation_bits else "high"
+
+    part = "high" if b.config.weight_bits < b.bits else "whole"
+    one_layer, steady = part == "whole" or op.output not in b.wide, b.follows_a_norm(factor.tensor)
     gain, shift = np.ones(heads * columns), np.zeros(heads * columns)
-    steady = b.follows_a_norm(factor.tensor)
     if part == "high":
-        # A Softmax ignores what is added to a whole row.
-        rows_may_shift = isinstance(reader, GatheredSoftmax) and b.net.uses[op.output] == 1
-        rows_may_shift &= op.output in getattr(reader, "inputs", ()) and wanted.shape[-1] == columns
-        sums_to_one = bool(shares and shares.sum_to_one)
-        gain, shift = _stretched(b, source, factor, rows_may_shift=rows_may_shift, sums_to_one=sums_to_one)
-        if factor.layer and steady and op.output not in b.wide:
+        # K may be centred before a Softmax, and V after one.
+        before, after = _rows_may_shift(b, reader, wanted, columns), bool(shares and shares.sum_to_one)
+        gain, shift = _stretched(b, source, factor, before if factor.transposed else after) or (gain, shift)
+        if factor.layer and steady and one_layer:
             factor.layer.room = Room(_AFTER_A_NORM, np.zeros(b.tensors[factor.tensor][3], int))
 
+    results = _laid_out(way, wanted)
+    assert results
     plan = Product(
         rows, inner, columns, source.matrices, results, factor.matrices, None, factor.transposed, part
     )
     target = _target(b, wanted, (factor.tensor, source.tensor), isinstance(reader, ops.Conv))
-    macs = way.results.size * inner
-    if shares and (part == "whole" or op.output not in b.wide):
+    geometry, macs = Geometry.of_product(plan, source.tensor, target, factor.tensor), way.results.size * inner
+    if shares and one_layer:
         # The results are fewer than the shares, so it is they that get divided by each row's sum.
-        layer = b.product(Geometry.of_product(plan, shares.unscaled, target, factor.tensor), macs)
+        layer = b.product(dataclasses.replace(geometry, source=shares.unscaled), macs)
         layer.fuse_combine("multiply", shares.scales, per_pixel=True, matrices=source.matrices)
     else:
-        layer = _layers(b, Geometry.of_product(plan, source.tensor, target, factor.tensor), macs)
+        layer = b.product(geometry, macs) if one_layer else _in_two_bytes(b, geometry, macs)
     layer.grows = not (shares or steady or b.follows_a_norm(source.tensor))
     both = way.source.gain * way.factor.gain
     layer.fuse_affine(both * gain, np.zeros(len(gain)))

@@ -22,7 +22,7 @@ from .values import UnsupportedError, Value
 _NO_SHARE = 12.0
 """The table gives 0 for a score so far below its row's maximum."""
 _HEADROOM = 3
-_SHORT_ROW, _LONGEST_ROW = 256, 8192
+_SHORT_ROW, LONGEST_ROW = 256, 8192
 """The inverse of a longer row's sum spans too much for an activation, and is applied as two roots."""
 
 
@@ -131,8 +131,8 @@ def _with_rows(b: Builder, tensor: int, statistic: int, how: str, gain: float = 
 
 
 def softmax(b: Builder, op: GatheredSoftmax) -> None:
-    if (length := op.order.shape[-1]) > _LONGEST_ROW:
-        raise UnsupportedError(f"its rows have more than {_LONGEST_ROW:,} values")
+    if (length := op.order.shape[-1]) > LONGEST_ROW:
+        raise UnsupportedError(f"its rows have more than {LONGEST_ROW:,} values")
     if b.bits < 16:
         raise UnsupportedError("activations of 8 bits are too coarse for its shares")
     scores, least = _scores(b, op)

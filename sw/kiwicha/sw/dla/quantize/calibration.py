@@ -128,11 +128,13 @@ def _note(ranges: Ranges, layer: FloatLayer, stages: dict[str, Array]) -> None:
         ranges.of[layer, stage].include(seen[id(values)])
 
 
-def _span_clip(ranges: Ranges, layer: FloatLayer) -> None:
-    ends = np.array([end for end in (layer.low, layer.high) if np.isfinite(end)])
-    results = layer.function(ends) if layer.function else ends
-    for stage, values in (("sloped", ends), ("unpooled", results), ("result", results)):
-        ranges.of[layer, stage].include(Range(values.min(keepdims=True), values.max(keepdims=True)))
+def span_clips(lowered: Lowered, ranges: Ranges) -> None:
+    """Widen the ranges of the layers whose values may be anywhere within their clip."""
+    for layer in (layer for layer in lowered.layers if layer.spans_clip):
+        ends = np.array([end for end in (layer.low, layer.high) if np.isfinite(end)])
+        results = layer.function(ends) if layer.function else ends
+        for stage, values in (("sloped", ends), ("unpooled", results), ("result", results)):
+            ranges.of[layer, stage].include(Range(values.min(keepdims=True), values.max(keepdims=True)))
 
 
 def calibrate(
@@ -144,9 +146,6 @@ def calibrate(
         progress("Calibrating", done, len(parts))
         engine = FloatEngine(lowered, ranges, -(-samples // len(parts)))
         run_steps(lowered.steps, lowered.constants, part, engine, lowered.bits)
-    for layer in lowered.layers:
-        if layer.spans_clip:
-            _span_clip(ranges, layer)
     return ranges
 
 
@@ -180,6 +179,10 @@ def wide_norms(lowered: Lowered, ranges: Ranges) -> set[str]:
     return {name for name, layers in lowered.norms.items() if is_wide(*layers)}
 
 
+class OtherLayersError(InputError):
+    """The model has other layers for the calibration's shape than for the input's."""
+
+
 def transfer_ranges(ranges: Ranges, measured: Lowered, wanted: Lowered) -> Ranges:
     """The ranges of a model, for the same model with other dynamic dimensions."""
     if wanted is measured:
@@ -188,7 +191,7 @@ def transfer_ranges(ranges: Ranges, measured: Lowered, wanted: Lowered) -> Range
         [step for step in each.steps if isinstance(step, FloatLayer | Feed)] for each in (wanted, measured)
     )
     if [getattr(step, "ops", None) for step in ours] != [getattr(step, "ops", None) for step in theirs]:
-        raise InputError(
+        raise OtherLayersError(
             "the model lowers differently for the calibration's shape; "
             "calibrate on frames of the input's shape"
         )

@@ -14,7 +14,16 @@ from ...progress import Progress
 from ..lowering import FloatLayer, Lowered, Wishes, lower_model
 from ..lowering.gathering import MaskingInput
 from ..network import Network, Port
-from .calibration import SAMPLES, bound_ranges, calibrate, transfer_ranges, unlike_joins, wide_norms
+from .calibration import (
+    SAMPLES,
+    OtherLayersError,
+    bound_ranges,
+    calibrate,
+    span_clips,
+    transfer_ranges,
+    unlike_joins,
+    wide_norms,
+)
 from .headroom import widen_ranges
 from .judge import Judge
 from .quantizer import Quantizer
@@ -96,7 +105,8 @@ def _ranges(task: Task, lowered: Lowered) -> tuple[Ranges, list[str]]:
     ranges = calibrate(shaped, sample.frames, task.progress, samples=0 if lowered.probes else SAMPLES)
     widen_ranges(shaped, ranges, sample.frames, task.headroom, task.progress)
     share_sigmoids(shaped, ranges)
-    return transfer_ranges(ranges, shaped, lowered), notes
+    span_clips(lowered, ranges := transfer_ranges(ranges, shaped, lowered))
+    return ranges, notes
 
 
 def _with_what_frames_tell(task: Task) -> Task:
@@ -110,7 +120,12 @@ def attempt(task: Task) -> Fit:
     task = _with_what_frames_tell(task)
     model, wishes = task.model, task.wishes
     lowered = lower_model(model, wishes)
-    ranges, notes = _ranges(task, lowered)
+    try:
+        ranges, notes = _ranges(task, lowered)
+    except OtherLayersError:
+        if not (softmaxes := set(lowered.softmaxes).difference(wishes.on_host)):
+            raise
+        return attempt(task.moving(softmaxes, "the calibration's rows are of too different a length"))
     seen = {name: ranges.of[layer, "result"] for name, layer in lowered.probes.items()}
     if (norms := wide_norms(lowered, ranges).difference(wishes.careful)) or seen:
         return attempt(task.wishing(careful={*wishes.careful, *norms}, seen={**wishes.seen, **seen}))

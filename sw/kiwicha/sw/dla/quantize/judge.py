@@ -90,6 +90,8 @@ class Judge:
         self._truths = float_results(model.graph, frames, self._criteria, thin=True)
         self.every = np.arange(len(next(iter(frames.values()))))
         self._batch = batch_size(lowered.tensors)
+        self._known: tuple[Network, Frames] | None = None
+        """The last network that ran on every frame, and its results."""
 
     def probed(self, verdict: Verdict) -> Array:
         """As few frames as show a verdict's fault, for a search that must run them many times."""
@@ -102,6 +104,24 @@ class Judge:
         """The verdict on the `chosen` frames. Only the first `integer_steps` are quantised, if given."""
         if not self._criteria:
             return Verdict()
+        if self._known and self._known[0] is network and integer_steps is None:
+            joined = {name: each[chosen] for name, each in self._known[1].items()}
+        else:
+            try:
+                joined = self._run(network, chosen, integer_steps, progress)
+            except InputError:
+                # The float model ran, so it is rounding that has left the host's nodes with no number.
+                return Verdict(-EXACT_DB, -EXACT_DB, list(self._criteria)[-1])
+            if chosen is self.every and integer_steps is None:
+                self._known = network, joined
+        verdict = judge_all(
+            {name: each[chosen] for name, each in self._truths.items()}, joined, self._criteria
+        )
+        frame = None if verdict.frame is None else int(chosen[verdict.frame])
+        return dataclasses.replace(verdict, frame=frame)
+
+    @np.errstate(all="ignore")
+    def _run(self, network: Network, chosen: Array, integer_steps: int | None, progress: Progress) -> Frames:
         frames = {name: array[chosen] for name, array in self._frames.items()}
         parts, results = batches(frames, self._batch), list[Frames]()
         for done, part in enumerate(parts):
@@ -109,21 +129,11 @@ class Judge:
             steps, engine = network.steps, Scaled(network, Reference(network))
             if integer_steps is not None:
                 steps, engine = self._lowered.steps, _Mixed(self._lowered, network, integer_steps)
-            try:
-                with np.errstate(all="ignore"):
-                    arrays = run_steps(steps, network.constants, part, engine, network.activation_bits)
-            except InputError:
-                # The float model ran, so it is rounding that has left the host's nodes with no number.
-                return Verdict(-EXACT_DB, -EXACT_DB, list(self._criteria)[-1])
+            arrays = run_steps(steps, network.constants, part, engine, network.activation_bits)
             results.append(
                 {name: thinned(arrays[name], each, len(self.every)) for name, each in self._criteria.items()}
             )
-        joined = {name: np.concatenate([part[name] for part in results]) for name in self._criteria}
-        verdict = judge_all(
-            {name: each[chosen] for name, each in self._truths.items()}, joined, self._criteria
-        )
-        frame = None if verdict.frame is None else int(chosen[verdict.frame])
-        return dataclasses.replace(verdict, frame=frame)
+        return {name: np.concatenate([part[name] for part in results]) for name in self._criteria}
 
     def blame(self, network: Network, chosen: Array) -> Culprit:
         """The step that brings the error at the outputs to half of its whole, found by bisection."""
