@@ -14,7 +14,7 @@ import numpy as np
 from _parts import run_parts
 from dla import DATA
 from models import modern
-from models.sequences import Frames, tried
+from models.sequences import Frames, check_sequence_graph, tried
 
 from kiwicha.cli.common import print_table
 from kiwicha.hw.dla import DlaConfig
@@ -65,6 +65,13 @@ def exported() -> None:
     _print_folders(sorted(EXPORTED.iterdir()))
 
 
+def fuzz() -> None:
+    """Five hundred random graphs on tokens: onnxruntime against the reference against the Verilog."""
+    for seed in range(500):
+        check_sequence_graph(seed)
+    print("all agree")
+
+
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    run_parts(science, vit, others=[exported])
+    run_parts(science, vit, others=[exported, fuzz])

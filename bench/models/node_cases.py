@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,8 @@ from kiwicha.sw.net.onnx.importer import FORMS
 
 from .compare import run_both
 
-CLAIMED = {*FORMS, *CURVED, "QLinearConv", "QLinearMatMul"}
-_ALL_INPUTS_VARY = {"Add", "Sub", "Mul", "Sum", "Mean", "Concat"}
+CLAIMED = {*FORMS, *CURVED, "QLinearConv", "QLinearMatMul", "Attention", "Einsum", "Where"}
+_ALL_INPUTS_VARY = {"Add", "Sub", "Mul", "Sum", "Mean", "Concat", "Attention", "Einsum"}
 TOLERANCE = 0.02
 """Of the largest expected magnitude. Integers may be one step off."""
 
@@ -74,8 +75,8 @@ def _run(case: Any, model: onnx.ModelProto, op: str) -> str:
     return "host" if program.host_ops else "core"
 
 
-def run_node_cases() -> dict[str, Counter[str]]:
-    """For each claimed operator, how many of its cases ran where."""
+def run_node_cases(operators: Collection[str] = CLAIMED) -> dict[str, Counter[str]]:
+    """For each operator, how many of its cases ran where."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         cases = load_model_tests(kind="node")
@@ -90,7 +91,7 @@ def run_node_cases() -> dict[str, Counter[str]]:
             )
             # Dropout in training mode draws numbers that only ONNX's own generator would.
             op = model.graph.node[0].op_type if len(model.graph.node) == 1 else ""
-            if op in CLAIMED and tensors and "training_dropout" not in case.name:
+            if op in operators and tensors and "training_dropout" not in case.name:
                 tally[op][_run(case, model, op)] += 1
     finally:
         logging.disable(logging.NOTSET)

@@ -8,6 +8,7 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
+import onnx
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -119,6 +120,17 @@ _REFUSED = {("sdpa-grouped", "torchscript"), ("rms", "torchscript")}
 _OWN_OPERATORS = ("sdpa-causal", "sdpa-padded", "sdpa-grouped", "encoder-padded", "rms")
 
 
+def _strip(path: Path) -> None:
+    """Leave out the exporter's notes on each node, which hold stack traces and are most of the file."""
+    model = onnx.load(path)
+    graph = model.graph
+    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+    graph.ClearField("value_info")
+    onnx.save(model, path)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -133,6 +145,7 @@ def main() -> None:
             path = folder / f"{name}-{exporter}.onnx"
             names = {"input_names": list(inputs), "external_data": False, "verbose": False}
             torch.onnx.export(module.eval(), tuple(inputs.values()), path, **names, **options)
+            _strip(path)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import numpy as np
 
 from kiwicha.hw.dla.xbar.widths import VALUE_BITS
 
-from ...net.ops import Dequantize, Quantize
+from ...net.ops import Dequantize, Elementwise, Quantize, View
 from ..network import Grid
 from .arrange import whole
 from .builder import Builder
@@ -52,14 +52,24 @@ def quantize(b: Builder, op: Quantize) -> None:
     b.bind(_rounded(b, b.input(), Grid(op.scale.item(), int(op.lift.item()), int(op.low), int(op.high))))
 
 
+def _is_factor(b: Builder, name: str) -> bool:
+    """Whether the tensor's first use is to multiply another."""
+    while isinstance(reader := b.net.readers.get(name), View):
+        name = reader.output
+    return isinstance(reader, Elementwise) and reader.kind == "multiply"
+
+
 def dequantize(b: Builder, op: Dequantize) -> None:
     if op.scale.size > 1 or op.zero.size > 1:
         raise UnsupportedError("it does not have one scale for its whole tensor")
     value, dtype = b.value(op.inputs[0]), b.net.dtypes[op.inputs[0]]
-    grid = Grid(op.scale.item(), int(op.zero.item()), int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    # A stored grid has 32 bits, and a mask or a count may have 64.
+    own, stored = np.iinfo(dtype), np.iinfo(np.int32)
+    grid = Grid(op.scale.item(), int(op.zero.item()), max(own.min, stored.min), min(own.max, stored.max))
     if value.grid is None:
-        # Wider integers than bytes, if they are only cast, get a calibrated scale.
-        fits = dtype.itemsize == 1 or not op.nodes[0].op.startswith("Cast")
+        # Integers that are only cast get a calibrated scale if they are wider than bytes, or are a mask:
+        # a factor of 0 or 1 would leave a product few bits.
+        fits = (dtype.itemsize == 1 and not _is_factor(b, op.output)) or not op.nodes[0].op.startswith("Cast")
         value = dataclasses.replace(value, decode=grid, grid=grid if fits else None)
     elif (value.grid.scale, value.grid.zero) != (grid.scale, grid.zero):
         shift = (value.grid.zero - grid.zero) * grid.scale

@@ -8,6 +8,7 @@ from kiwicha.hw.dla import DlaConfig
 
 from ...net.net import Net
 from ...net.onnx.importer import to_net
+from ...net.onnx.rolling import roll_a_cell
 from ...net.onnx.specialize import Specialized
 from ...net.ops import Dequantize
 from ...net.quantize.exact import exact_form
@@ -75,6 +76,8 @@ def lower_model(model: Specialized, wishes: Wishes) -> Lowered:
     net = to_net(model, wishes.on_host, finder, masks=True)
     if has_one_truth(net) and (lowered := _exactly(net, wishes)):
         return lowered
+    while rolled := roll_a_cell(net, wishes.on_host):
+        model, net = rolled, to_net(rolled, wishes.on_host, finder, masks=True)
     if (split := split_wide_concats(model)).graph.nodes != model.graph.nodes:
         net = to_net(split, wishes.on_host, finder, masks=True)
     if wishes.calibrated or not any(isinstance(op, Dequantize) for op in net.ops):

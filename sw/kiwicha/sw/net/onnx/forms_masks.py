@@ -1,10 +1,12 @@
 """The forms of masks and of their logic, in which truth values are the numbers 0 and 1."""
 
+import math
+
 import numpy as np
 
 from ..arithmetic import Array, Step, step
-from ..ops import Affine, Compare, Elementwise, Mask, Op, View
-from . import forms_pointwise
+from ..ops import Affine, Compare, Elementwise, Mask, MatMul, Op, View
+from . import forms_linear, forms_pointwise
 from .reading import NoFormError, Reading
 
 _ONE = np.ones(())
@@ -82,5 +84,14 @@ def add(r: Reading) -> Op:
     return r.make(Affine, at, gain=_ONE, shift=shift.astype(float))
 
 
+def matmul(r: Reading) -> Op:
+    """A constant may be a stack of matrices, such as learnt queries with one for each head."""
+    constants = [r.finite(at) for at in (0, 1) if at not in r.variables]
+    if not any(math.prod(each.shape[:-2]) > 1 for each in constants):
+        return forms_linear.matmul(r)
+    r.need_floats()
+    return r.make(MatMul, 0, 1)
+
+
 FORMS = {"Not": negation, "And": conjunction, "Or": disjunction, "Cast": cast, "Where": where, "Add": add}
-FORMS |= dict.fromkeys(_FROM_DIFFERENCE, compare)
+FORMS |= dict.fromkeys(_FROM_DIFFERENCE, compare) | {"MatMul": matmul}

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
 from ..net import Net
-from ..node import Node
+from ..node import Node, live_nodes
 from ..ops import Foreign, Function, Op, Softmax
 from . import forms_masks
 from .forms_pointwise import softmax
@@ -17,6 +18,8 @@ from .spelling import Speller
 
 _RESHAPES = frozenset(("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Expand", "Cast"))
 _TESTS = _RESHAPES | {"IsNaN", "IsInf", "Equal", "Greater", "Not", "ReduceMin", "ReduceMax", "ReduceSum"}
+_BOUNDS = frozenset(("Clip", "Max", "Add"))
+_COUNTS = _BOUNDS | _RESHAPES - {"Cast"} | {"ReduceSum"}
 _MOST_NODES = 12
 
 
@@ -91,22 +94,53 @@ def _divides_by_statistic(model: Specialized, node: Node, makers: dict[str, Node
     return fewer and model.dtypes[result].kind == "f" and divisor not in model.graph.constants
 
 
+def _counting(model: Specialized, cast: Node, makers: dict[str, Node]) -> list[Node]:
+    """The nodes that sum and bound integers, if `cast` only turns such a count into a float."""
+    body, name = list[Node](), cast.inputs[0]
+    while (node := makers.get(name)) and node.op in _COUNTS and model.dtypes[name].kind == "i":
+        if any(each and each not in model.graph.constants for each in node.inputs[1:]):
+            break
+        body.insert(0, node)
+        name = node.inputs[0]
+    sums = any(node.op == "ReduceSum" for node in body)
+    return body if sums and model.dtypes[cast.outputs[0]].kind == "f" else []
+
+
+def _count_in_floats(s: Speller, model: Specialized, cast: Node, body: list[Node]) -> None:
+    count = s("Cast", body[0].inputs[0], **cast.attributes)
+    for node in body:
+        rest: list[Any] = list(node.inputs[1:])
+        if node.op in _BOUNDS:
+            rest = [
+                name and model.graph.constants[name].astype(model.dtypes[cast.outputs[0]]) for name in rest
+            ]
+        count = s(node.op, count, *rest, **node.attributes)
+
+
+def _spelled(model: Specialized, node: Node, makers: dict[str, Node], formless: bool) -> list[Node]:
+    s, like = Speller(node, model.graph.constants), list[str]()
+    if node.op == "Or" and formless:
+        s("Not", s("And", *(s("Not", name) for name in node.inputs)))
+        like = [*node.inputs, *node.outputs]
+    elif node.op == "Div" and formless and _divides_by_statistic(model, node, makers):
+        s("Mul", node.inputs[0], s("Reciprocal", node.inputs[1]))
+        like = [node.inputs[1]]
+    elif node.op == "Cast" and (body := _counting(model, node, makers)):
+        _count_in_floats(s, model, node, body)
+        like = [body[0].inputs[0], *(each.outputs[0] for each in body)]
+    spelled = s.finish()
+    for (name,), alike in zip((each.outputs for each in spelled), like, strict=False):
+        model.shapes[name], model.dtypes[name] = model.shapes[alike], model.dtypes[node.outputs[0]]
+    return spelled or [node]
+
+
 def spell_for_masks(net: Net, apart: Collection[str]) -> Specialized | None:
-    """The model with nodes that have forms in the place of a Div or an Or of two tensors, if it has any."""
-    model, makers = net.model.with_nodes(()), _makers(net.model)
-    formless = {op.nodes[0] for op in net.ops if isinstance(op, Foreign) and op.output not in apart}
-    nodes = list[Node]()
+    """The model without its Ors of two tensors, divisions by counts and counts in integers, if any."""
+    model, makers, nodes = net.model.with_nodes(()), _makers(net.model), list[Node]()
+    formless = {op.nodes[0] for op in net.ops if isinstance(op, Foreign)}
     for node in net.model.graph.nodes:
-        s, like = Speller(node, model.graph.constants), list[str]()
-        if node in formless and model.varying.isdisjoint(node.outputs):
-            if node.op == "Or":
-                s("Not", s("And", *(s("Not", name) for name in node.inputs)))
-                like = [*node.inputs, *node.outputs]
-            elif node.op == "Div" and _divides_by_statistic(model, node, makers):
-                s("Mul", node.inputs[0], s("Reciprocal", node.inputs[1]))
-                like = [node.inputs[1]]
-        spelled = s.finish()
-        for (name,), alike in zip((each.outputs for each in spelled), like, strict=False):
-            model.shapes[name], model.dtypes[name] = model.shapes[alike], model.dtypes[alike]
-        nodes += spelled or [node]
-    return model.with_nodes(nodes) if len(nodes) > len(net.model.graph.nodes) else None
+        kept = node.outputs[0] in apart or node.outputs[0] in model.varying
+        nodes += [node] if kept else _spelled(model, node, makers, node in formless)
+    for name, values in model.graph.constants.items():
+        model.shapes[name], model.dtypes[name] = values.shape, values.dtype
+    return model.with_nodes(live_nodes(nodes, net.outputs)) if tuple(nodes) != net.model.graph.nodes else None
