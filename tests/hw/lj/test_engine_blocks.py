@@ -5,8 +5,6 @@ import random
 import cocotb
 import numpy as np
 import pytest
-from amaranth.lib import wiring
-from amaranth.lib.wiring import In, Out
 from cocotb.triggers import ClockCycles, RisingEdge
 
 from kiwicha.hw.lj.engine import layout
@@ -57,7 +55,7 @@ async def pipeline(dut):
         for name in words
         for pair, value in enumerate(words[name])
     ]
-    await send(dut, "parameters", loads)
+    await send(dut, "writes", loads)
 
     scale = np.where(rng.random(count) < 0.5, 0.4, 2 ** rng.uniform(-27, 2, count))
     apart = np.rint(rng.standard_normal((3, count)) * scale * CUTOFF).astype(np.int64)
@@ -248,25 +246,8 @@ async def sequencer(dut):
     assert flagged == refused > 10
 
 
-class _PipelineWithPorts(wiring.Component):
-    def __init__(self):
-        self.block = PairPipeline(TINY)
-        ports = {"parameters": In(self.block.parameters.signature), **self.block.signature.members}
-        super().__init__(ports | {"o": Out(self.block.o.signature)})
-
-    def elaborate(self, platform):
-        m = self.block.elaborate(platform)
-        for sink, source in (
-            (self.block.parameters, self.parameters),
-            (self.block.i, self.i),
-            (self.o, self.block.o),
-        ):
-            m.d.comb += [sink.payload.eq(source.payload), sink.valid.eq(source.valid)]
-        return m
-
-
 BLOCKS = {
-    "pipeline": _PipelineWithPorts,
+    "pipeline": lambda: PairPipeline(TINY),
     "filters": lambda: FilterBanks(TINY),
     "picker": lambda: Picker(TINY),
     "sums": lambda: ForceSums(TINY),

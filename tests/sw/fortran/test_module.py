@@ -1,5 +1,6 @@
 """The Fortran modules' statuses. The example runs with the C library's tests."""
 
+import functools
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 
 from kiwicha.sim.toolchain import find
 from kiwicha.sw.lj.c import write_lj_engine_library, write_lj_pair_library
+from tests.hw.lj.engines import TINY_TABLE
 
 
 @pytest.mark.parametrize(
@@ -16,6 +18,12 @@ from kiwicha.sw.lj.c import write_lj_engine_library, write_lj_pair_library
     [
         (write_lj_pair_library, "ffpga.f90", "checks.f90"),
         (write_lj_engine_library, "kiwicha_lj.f90", "engine_checks.f90"),
+        pytest.param(
+            functools.partial(write_lj_engine_library, config=TINY_TABLE),
+            "kiwicha_lj.f90",
+            "table_checks.f90",
+            marks=pytest.mark.long,
+        ),
     ],
 )
 def test_every_call_returns_its_status(tmp_path, write, module, checks):

@@ -4,6 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import erf
+
+from kiwicha.sw.lj.forces import System
+from kiwicha.sw.lj.neighbours import checked_bonds
 
 
 @dataclass(frozen=True)
@@ -30,3 +34,18 @@ MORSE = Formula("Morse", lambda r: np.exp(-10 * (r - 1.12)) - 2 * np.exp(-5 * (r
 BUCKINGHAM = Formula("Buckingham", lambda r: 1e6 * np.exp(-r / 0.08) - 3.5 / r**6, 2.5, inner=0.4)
 GAUSSIAN = Formula("a Gaussian core", lambda r: 3 * np.exp(-(r**2)), 2.5)
 KOB_ANDERSEN = [lennard_jones(), lennard_jones(1.5, 0.8, 2.0), lennard_jones(0.5, 0.88, 2.2)]
+
+
+def ewald(alpha, cutoff, constant=1.0):
+    """The real part, and what excluded pairs get."""
+    return (
+        Formula("the real part", lambda r: constant * (1 - erf(alpha * r)) / r, cutoff),
+        Formula("the excluded part", lambda r: -constant * erf(alpha * r) / r, cutoff),
+    )
+
+
+def system_of(atoms, potential, kinds, bonds=(), **charged):
+    table = potential.table([str(kind) for kind in range(max(kinds) + 1)])
+    return System(
+        atoms, np.asarray(kinds, np.int32), table, False, checked_bonds(bonds, len(atoms)), **charged
+    )

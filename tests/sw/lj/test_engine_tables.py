@@ -10,36 +10,20 @@ from ase import Atoms
 from ase.build import bulk
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from scipy.special import erf
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import EngineConfig
 from kiwicha.sw.lj import AtomsError, EngineForces, LennardJones
 from kiwicha.sw.lj.engine.tables import fitting_config
 from kiwicha.sw.lj.forces import System
-from kiwicha.sw.lj.neighbours import checked_bonds, find_pairs, without
+from kiwicha.sw.lj.neighbours import find_pairs, without
 from tests.hw.lj.engines import TINY_TABLE
 from tests.support import shared
 from tests.sw.lj.systems import CASES, dimer, direct_sum, jittered, random_mixture
-from tests.sw.lj.tabulated import BUCKINGHAM, MORSE, Formula
+from tests.sw.lj.tabulated import BUCKINGHAM, MORSE, ewald, system_of
 from tests.sw.lj.test_engine import assert_close, assert_same, computed, engine
 
 SMALL = EngineConfig(format="table")
-
-
-def ewald(alpha, cutoff, constant=1.0):
-    """The real part, and what excluded pairs get."""
-    return (
-        Formula("the real part", lambda r: constant * (1 - erf(alpha * r)) / r, cutoff),
-        Formula("the excluded part", lambda r: -constant * erf(alpha * r) / r, cutoff),
-    )
-
-
-def system_of(atoms, potential, kinds, bonds=(), **charged):
-    table = potential.table([str(kind) for kind in range(max(kinds) + 1)])
-    return System(
-        atoms, np.asarray(kinds, np.int32), table, False, checked_bonds(bonds, len(atoms)), **charged
-    )
 
 
 def summed(system, config=TINY_TABLE):
@@ -210,9 +194,10 @@ def test_excluded_pairs_cancel_however_close_and_their_images_count():
             engine(TINY_TABLE).compute(twins, potential, exclude=bonds[:3] + bonds[4:])
 
 
+@pytest.mark.long
 def test_the_gates_leave_out_the_pairs_of_molecules_until_colours_run_out():
     def share_in_gates(count):
-        positions = np.random.default_rng(0).uniform(0, 2.4, (count, 1, 3)) + [[0, 0, 0], [0.01, 0, 0]]
+        positions = np.random.default_rng(0).uniform(0, 2.4, (count, 1, 3)) + np.outer([0, 0.01], [1, 0, 0])
         atoms = Atoms(positions=positions.reshape(-1, 3), cell=[2.4] * 3, pbc=True)
         soft = LennardJones(cutoff=1.3, pair=lambda r: np.exp(-r * r))
         system = system_of(atoms, soft, [0] * len(atoms), np.arange(len(atoms)).reshape(-1, 2))
@@ -243,6 +228,7 @@ def test_nist_water(file):
     assert found.energy - found.coulomb_energy == pytest.approx(dispersion, rel=5e-6)
 
 
+@pytest.mark.long
 def test_a_configuration_grows_to_hold_its_curves():
     pairs = {(str(kind),) * 2: (1 + kind / 10, 0.8 + kind / 40) for kind in range(9)}
     system = system_of(jittered(6), LennardJones(cutoff=2.5, pairs=pairs), np.arange(64) % 9)

@@ -39,6 +39,7 @@ static void check_refusals(void) {
     s = good, s.sigma = NULL, refused(s, KIWICHA_BAD_ARGUMENT, "null");
     s = good, s.species_count = 2, s.epsilon = s.sigma = s.cutoff = lopsided;
     refused(s, KIWICHA_BAD_ARGUMENT, "other order");
+    s = good, s.charges = apart, refused(s, KIWICHA_BAD_ARGUMENT, "format table");
     s = good, s.atoms = 0;
     assert(kiwicha_lj_engine_forces(engine, &s, NULL, &report) == KIWICHA_OK && report.energy == 0);
     assert(kiwicha_lj_engine_forces(NULL, &good, f, &report) == KIWICHA_BAD_STATE);

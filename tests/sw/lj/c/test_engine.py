@@ -9,7 +9,7 @@ import pytest
 
 from kiwicha.sw.lj import EngineForces, LennardJones, MdSimulation
 from kiwicha.sw.lj.c import write_lj_engine_library, write_lj_md_library
-from tests.hw.lj.engines import SINGLE, TINY, TINY_MD
+from tests.hw.lj.engines import SINGLE, TINY, TINY_MD, TINY_TABLE
 from tests.sw.lj.systems import moving, random_mixture
 
 
@@ -22,11 +22,11 @@ def described(atoms, potential, kinds):
     )
 
 
-def checked(tmp_path, core, given):
+def checked(tmp_path, core, given, checks=None):
     """What the core's checks print, once they have passed."""
     options = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-I."]
     options += ["-fsanitize=address,undefined", "-fno-sanitize-recover"]
-    sources = [Path(__file__).with_name(f"{core}_checks.c"), *tmp_path.glob("*.c")]
+    sources = [Path(__file__).with_name(f"{checks or core}_checks.c"), *tmp_path.glob("*.c")]
     subprocess.run(["cc", *options, *sources, "-ldl", "-lm", "-o", "checks"], cwd=tmp_path, check=True)
     done = subprocess.run(
         ["./checks", f"./kiwicha_lj_{core}.so"], cwd=tmp_path, input=given, capture_output=True
@@ -46,6 +46,12 @@ def test_c_agrees_with_python(tmp_path, config):
         found = EngineForces(config, "reference").compute(atoms, potential, species=kinds)
         expected += [found.energy, found.pairs, *found.virial_tensor.ravel(), *found.forces.ravel()]
     assert checked(tmp_path, "engine", given).tolist() == expected
+
+
+@pytest.mark.long
+def test_c_takes_any_curve_with_charges_and_exclusions(tmp_path):
+    write_lj_engine_library(tmp_path, TINY_TABLE)
+    checked(tmp_path, "engine", b"", "table")
 
 
 @pytest.mark.long

@@ -72,7 +72,7 @@ class Lane(wiring.Component):
         with m.If(is_home.now):
             m.d.sync += home.eq(atom)
         m.submodules.pipeline = pipeline = (TabulatedPipeline if config.has_tables else PairPipeline)(config)
-        drive(m, pipeline.parameters, self.parameters)
+        drive(m, pipeline.writes, self.parameters)
         pair = pipeline.i.p
         for axis, name in enumerate("xyz"):
             m.d.comb += pair[name].eq(register(m, (atom.position[axis] - home.position[axis])[:bits], name))

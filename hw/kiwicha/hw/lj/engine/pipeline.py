@@ -1,29 +1,30 @@
 """The pair pipeline in the paper's formats, with its tables of parameters."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Cat, Mux, Shape, signed
 
 from ...arith.floating import binary32, binary64
-from ...pipeline import READ_LATENCY, Pipeline, Stages, Timed, flow
+from ...pipeline import READ_LATENCY, Stages, Timed
+from ..table.loaded import LoadedPipeline
 from . import fixed_point, floating_point
 from .config import EngineConfig
 from .layout import PARAMETERS, force_layout, parameter_layout, tally_layout
 
 
-class PairPipeline(Pipeline):
+class PairPipeline(LoadedPipeline):
     """From a neighbour's distance `x`, `y`, `z` and the two `species`, the `force` on it and a `tally`.
 
     Both are zero in an idle cycle and outside the cutoff. A pair too close for the format only says so.
-    One pair a cycle; it never stalls. The stream `parameters` writes the tables.
+    One pair a cycle; it never stalls. The stream `writes` loads the tables.
     """
 
     def __init__(self, config: EngineConfig) -> None:
         self._config = config
-        self.parameters: Any = flow(parameter_layout(config)).create()
         operands = dict.fromkeys("xyz", signed(config.precision.difference_bits))
-        super().__init__({**operands, "species": 2 * config.species_bits}, self._datapath)
+        super().__init__(
+            parameter_layout(config), {**operands, "species": 2 * config.species_bits}, self._datapath
+        )
 
     def _datapath(self, s: Stages, *, species: Timed, **apart: Timed) -> dict[str, Timed]:
         config, precision = self._config, self._config.precision
@@ -31,7 +32,7 @@ class PairPipeline(Pipeline):
 
         def parameter(name: str) -> Timed:
             bits = Shape.cast(fmt).width if fmt else fixed_point.PARAMETER_BITS[name]
-            given = self.parameters
+            given = self.writes
             chosen = given.valid & (given.p.word == PARAMETERS.index(name))
             write = chosen, given.p.pair, given.p.value[:bits]
             with s.earlier(READ_LATENCY):

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from amaranth import Cat, Mux, signed
 
-from ...pipeline import Pipeline, Stages, Timed, flow
+from ...pipeline import Stages, Timed
 from ..table.layout import ENERGY_PART, FORCE_PART, ROW, SQUARE_BITS, WRITE
+from ..table.loaded import LoadedPipeline
 from ..table.lookup import (
     SIZE_BITS,
     VALUE_BITS,
@@ -49,18 +50,19 @@ class _Term(NamedTuple):
     values: list[tuple[Timed, Timed]]
 
 
-class TabulatedPipeline(Pipeline):
+class TabulatedPipeline(LoadedPipeline):
     """As `PairPipeline`, with the two atoms' charges, and whether the pair is `excluded`.
 
-    A charge is above ``-2**17``. The stream `parameters` writes the tables.
+    A charge is above ``-2**17``. The stream `writes` loads the tables.
     """
 
     def __init__(self, config: EngineConfig) -> None:
         self._config = config
-        self.parameters: Any = flow(WRITE).create()
         operands: dict[str, Any] = dict.fromkeys("xyz", signed(config.precision.difference_bits))
         operands |= dict.fromkeys(("charge", "other_charge"), signed(CHARGE_BITS))
-        super().__init__({**operands, "species": 2 * config.species_bits, "excluded": 1}, self._datapath)
+        super().__init__(
+            WRITE, {**operands, "species": 2 * config.species_bits, "excluded": 1}, self._datapath
+        )
 
     def _datapath(
         self,
@@ -77,9 +79,9 @@ class TabulatedPipeline(Pipeline):
         distances, far = rounded_sizes(s, list(apart.values()), point)
         place = normalized(s, sum_of_squares(s, distances, _crossed(s, distances, point)))
 
-        curves = Tables(s, self.parameters, tables=config.species**2, rows=config.table_rows)
+        curves = Tables(s, self.writes, tables=config.species**2, rows=config.table_rows)
         pair = _look_up(s, curves, species, place)
-        curves = Tables(s, self.parameters, tables=2, rows=COULOMB_ROWS, first_part=COULOMB_PART)
+        curves = Tables(s, self.writes, tables=2, rows=COULOMB_ROWS, first_part=COULOMB_PART)
         coulomb = _look_up(s, curves, excluded, place)
 
         s.start_after(pair.inside)

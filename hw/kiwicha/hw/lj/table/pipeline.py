@@ -1,15 +1,14 @@
 """A pair's force or energy from tables, in 8 DSP blocks."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Array, Cat, Const, Mux, signed
 from amaranth.hdl import ShapeLike
-from amaranth.lib import data, wiring
-from amaranth.lib.wiring import In
+from amaranth.lib import data
 
-from ...pipeline import Pipeline, Stages, Timed, flow
+from ...pipeline import Stages, Timed
 from .layout import ENERGY_PART, EXPONENT_STEP, FORCE_PART, SQUARE_BITS, WRITE, TableShape
+from .loaded import LoadedPipeline
 from .lookup import (
     SIZE_BITS,
     VALUE_BITS,
@@ -28,7 +27,7 @@ FACTOR_BITS = 17
 """One operand of a DSP block, on any FPGA."""
 
 
-class TablePipeline(Pipeline):
+class TablePipeline(LoadedPipeline):
     """The `force` on an atom that lies `x`, `y`, `z` from another, by the potential in `table`.
 
     One pair a cycle; it never stalls. Swapping the atoms negates the force exactly. With `energy`, the
@@ -37,18 +36,12 @@ class TablePipeline(Pipeline):
     results are zero in an idle cycle. The stream `writes` loads the tables. Uses 8 DSP blocks.
     """
 
-    writes: Any
-    """A stream of `WRITE` that never stalls. The C library's fitter makes its words."""
-
     def __init__(self, shape: TableShape, *, meta: ShapeLike = 0) -> None:
         self._shape = shape
-        self.writes = flow(WRITE).create()
         operands = dict.fromkeys("xyz", signed(shape.distance_bits))
-        super().__init__({**operands, "table": range(shape.tables), "energy": 1}, self._datapath, meta=meta)
-
-    @property
-    def signature(self) -> wiring.Signature:
-        return wiring.Signature({**super().signature.members, "writes": In(flow(WRITE))})
+        super().__init__(
+            WRITE, {**operands, "table": range(shape.tables), "energy": 1}, self._datapath, meta=meta
+        )
 
     def _datapath(self, s: Stages, *, table: Timed, energy: Timed, **apart: Timed) -> dict[str, Timed]:
         shape = self._shape

@@ -41,7 +41,7 @@ typedef struct {
     const kiwicha_lj_curve *coulomb;          /* between two unit charges */
     const kiwicha_lj_curve *excluded_coulomb; /* the same for excluded pairs; if NULL they have none */
     size_t exclusion_count;
-    const int64_t (*exclusions)[2]; /* pairs of atoms whose nearest images are left out */
+    const int64_t *exclusions; /* exclusion_count x 2: pairs of atoms whose nearest images are left out */
 } kiwicha_lj_system;
 
 typedef struct {

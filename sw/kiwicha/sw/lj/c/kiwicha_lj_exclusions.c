@@ -56,7 +56,7 @@ static kiwicha_status list_pairs(kiwicha_lj_exclusions *e, const kiwicha_lj_syst
     TRY(kiwicha_lj_grow(&e->pairs, s->exclusion_count * sizeof(pair)));
     pair *pairs = e->pairs.data;
     for (size_t at = 0; at < s->exclusion_count; at++) {
-        const int64_t a = s->exclusions[at][0], b = s->exclusions[at][1], low = a < b ? a : b, high = a < b ? b : a;
+        const int64_t a = s->exclusions[2 * at], b = s->exclusions[2 * at + 1], low = a < b ? a : b, high = a < b ? b : a;
         if (low < s->first_number || high >= (int64_t)s->atoms + s->first_number || low == high)
             REFUSE("the exclusion of %lld and %lld does not name two of the atoms", (long long)a, (long long)b);
         pairs[at][0] = low - s->first_number, pairs[at][1] = high - s->first_number;

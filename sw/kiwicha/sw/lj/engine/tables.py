@@ -120,7 +120,7 @@ class TableReference:
         self._writes = [writes_of(fitted) for fitted in grid.tables.fitted]
 
     @functools.cached_property
-    def _words(self) -> list[Words]:
+    def words(self) -> list[Words]:
         sets = zip(self._writes, engine_table_fields(self._config), (self._config.species**2, 2), strict=True)
         return [
             Words(writes, tables=tables, rows=shape["rows"], first_part=shape["first_part"])
@@ -151,9 +151,7 @@ class TableReference:
             self._charges[first] * self._charges[second],
         )
         apart = np.ascontiguousarray(vectors.T)
-        return tabulated_terms(
-            self._config, self._words, apart, table, charges, np.full(len(first), excluded)
-        )
+        return tabulated_terms(self._config, self.words, apart, table, charges, np.full(len(first), excluded))
 
 
 def fitting_config(config: EngineConfig, system: System) -> EngineConfig:
