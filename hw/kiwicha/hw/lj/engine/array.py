@@ -63,7 +63,7 @@ class ForceArray(wiring.Component):
             load, parameters = forwarded(m, load, "load"), forwarded(m, parameters, "parameters")
             drive(m, lane.load, load)
             drive(m, lane.parameters, parameters)
-            drive(m, lane.i, forwarded(m, filters.o[index], "work"))
+            drive(m, lane.i, filters.o[index])
             m.d.comb += [lane.wipe.eq(wipe), lane.take.eq(self.take)]
             m.d.comb += [self.drained[index].eq(lane.drained), totals.tallies[index].eq(lane.tally)]
         m.d.sync += [self.room.eq(Cat(lane.room for lane in lanes).all()), self.loaded.eq(load.valid)]

@@ -96,7 +96,8 @@ class FilterBanks(wiring.Component):
 
         step = delay(m, self.i.payload, READ_LATENCY, "step")
         valid = delay(m, self.i.valid, READ_LATENCY, "valid", reset=True)
-        late = delay(m, step, FILTER_LATENCY, "late")
+        nearly = delay(m, step, FILTER_LATENCY - 1, "nearly")
+        late = register(m, nearly, "late")
         deals, scans, retires = (
             named(m, valid & (step.operation == each), "does") for each in (HOMES, SCAN, RETIRE)
         )
@@ -111,11 +112,14 @@ class FilterBanks(wiring.Component):
             # Only atoms after the home atom count, so each pair is met once.
             rows_on = register(m, (step.index[low:] - index[low:])[: config.index_bits - low], "rows_on")
             home_column = register(m, index[:low], "home_column")
-            later = Cat(rows_on.any() | (home_column < column) for column in range(config.filters))
-            later = delay(m, later & ~rows_on[-1].replicate(config.filters), FILTER_LATENCY - 1, "later")
+            beyond = register(m, Cat(home_column < column for column in range(config.filters)), "beyond")
+            other_row, before = (register(m, each, "rows") for each in (rows_on.any(), rows_on[-1]))
+            later = register(
+                m, Mux(before, 0, Mux(other_row, nearly.columns, beyond & nearly.columns)), "later"
+            )
 
             near = Cat(may_be_near(m, home, other, config.filter_bits) for other in row)
-            columns = named(m, near & later & late.columns, "columns")
+            columns = named(m, near & later, "columns")
             scanning = delay(m, scans & has_home, FILTER_LATENCY, "scanning", reset=True)
             marking = delay(m, takes | retires, FILTER_LATENCY, "marking", reset=True)
             entry: Any = Signal(work_layout(config), reset_less=True)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth import Array, Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -32,13 +32,17 @@ def summed_atom(m: Module, valid: Value, slot: Any) -> tuple[Value, Value]:
     return pair | has_home, Mux(pair, address, home)
 
 
-def _at_least(m: Module, bits: Value, most: int) -> Value:
-    """Bit n says that more than n of `bits` are set. There are `most` such bits."""
-    if len(bits) == 1:
-        return named(m, Cat(bits, Const(0, most - 1)), "count")
-    low, high = (_at_least(m, half, most) for half in (bits[: len(bits) // 2], bits[len(bits) // 2 :]))
-    shared = (Cat(low[at] & high[n - 1 - at] for at in range(n)).any() for n in range(most))
-    return named(m, low | high | Cat(shared), "count")
+def _counted(m: Module, work: Any) -> Any:
+    """The work a cycle later, with the number of its columns."""
+    columns = work.columns
+    counts = [
+        register(m, Array(Const(each.bit_count(), 3) for each in range(16))[columns[at : at + 4]], "count")
+        for at in range(0, len(columns), 4)
+    ]
+    while len(counts) > 1:
+        counts = [named(m, low + high, "count") for low, high in zip(counts[::2], counts[1::2], strict=True)]
+    counted = data.StructLayout({"work": work.shape(), "count": range(len(columns) + 1)})
+    return counted(Cat(register(m, work, "work"), counts[0])[: counted.size])
 
 
 class Picker(wiring.Component):
@@ -59,15 +63,14 @@ class Picker(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m, config = Module(), self._config
-        m.submodules.queue = queue = Queue(work_layout(config), depth=_DEPTH)
-        m.d.comb += [queue.i.payload.eq(self.i.payload), queue.i.valid.eq(self.i.valid)]
+        counted, arrives = _counted(m, self.i.payload), register(m, self.i.valid, "arrives", reset=True)
+        m.submodules.queue = queue = Queue(counted.shape(), depth=_DEPTH)
+        m.d.comb += [queue.i.payload.eq(counted), queue.i.valid.eq(arrives)]
         level = Signal(range(_DEPTH + 1))
-        m.d.sync += level.eq(level + self.i.valid - register(m, queue.o.valid & queue.o.ready, reset=True))
+        m.d.sync += level.eq(level + arrives - register(m, queue.o.valid & queue.o.ready, reset=True))
         m.d.sync += self.room.eq(level < _DEPTH - _IN_FLIGHT)
-        head = registered(m, queue.o, "head")
-        m.submodules.skid = skid = Skid(data.StructLayout({"work": work_layout(config), "several": 1}))
-        m.d.comb += [skid.i.valid.eq(head.valid), head.ready.eq(skid.i.ready), skid.i.p.work.eq(head.payload)]
-        m.d.comb += skid.i.p.several.eq(_at_least(m, head.p.columns, 2)[-1])
+        m.submodules.skid = skid = Skid(counted.shape())
+        wiring.connect(m, registered(m, queue.o, "head"), skid.i)
 
         pause = Signal(SUM_CYCLES - 1)
         moving = named(m, ~pause[0], "moving")
@@ -80,14 +83,14 @@ class Picker(wiring.Component):
 
         work: Any = Signal(work_layout(config), reset_less=True)
         # That more columns follow is known a cycle ahead, since all that comes before waits on it.
-        working, more = Signal(), Signal()
+        working, more, left = Signal(), Signal(), Signal.like(counted.count, reset_less=True)
         rest = named(m, work.columns & (work.columns - 1)[: config.filters], "rest")
         m.d.comb += skid.o.ready.eq(moving & ~more)
         with m.If(skid.o.ready):
-            m.d.sync += [work.eq(skid.o.p.work), working.eq(skid.o.valid)]
-            m.d.sync += more.eq(skid.o.valid & skid.o.p.several)
+            m.d.sync += [work.eq(skid.o.p.work), working.eq(skid.o.valid), left.eq(skid.o.p.count)]
+            m.d.sync += more.eq(skid.o.valid & skid.o.p.count[1:].any())
         with m.Elif(moving):
-            m.d.sync += [work.columns.eq(rest), more.eq(_at_least(m, work.columns, 3)[-1])]
+            m.d.sync += [work.columns.eq(rest), left.eq(left - 1), more.eq(left != 2)]
 
         chosen, valid = stage(work.columns & ~rest, "chosen"), stage(working, "valid", reset=True)
         operation, index = stage(work.operation, "operation"), stage(work.index, "index")
@@ -100,11 +103,12 @@ class Picker(wiring.Component):
         valid = stage(valid, "valid", reset=True)
 
         adds, address = summed_atom(m, valid & moving, slot)
-        recent = [(stage(valid & adds, "adds", reset=True), stage(address, "address"))]
+        adds, address = named(m, valid & adds, "adds"), named(m, address, "address")
+        clashes, added, earlier = [], adds, address
         for _ in range(SUM_CYCLES - 1):
-            recent.append((stage(recent[-1][0], "added", reset=True), stage(recent[-1][1], "earlier")))
-        (adds, address), *earlier = recent
-        clash = adds & Cat(added & (other == address) for added, other in earlier).any()
+            added, earlier = stage(added, "added", reset=True), stage(earlier, "earlier")
+            clashes.append(stage(adds & added & (earlier == address), "clash", reset=True))
+        clash = Cat(clashes).any()
         m.d.sync += pause.eq(Mux(moving, clash.replicate(len(pause)), pause[1:]))
 
         slot = stage(stage(slot, "checked"), "issued")

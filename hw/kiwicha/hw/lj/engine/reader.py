@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from ...bus import ReadEngine
 from ...bus.axi import ADDRESS_BITS
 from ...bus.port import burst_options
-from ...pipeline import Queue, Skid, flow
+from ...pipeline import Queue, Skid, flow, register
 from ..gearbox import Gearbox
 from .config import BLOCK, EngineConfig
 from .layout import COMMAND, load_layout, tag_of
@@ -123,5 +123,5 @@ class Reader(wiring.Component):
         wiring.connect(m, skid.o, wiring.flipped(out))
 
         taken, used = Signal(range(BLOCK)), Signal()
-        m.d.sync += Cat(taken, used).eq(taken + (out.valid & out.ready))
+        m.d.sync += Cat(taken, used).eq(taken + register(m, out.valid & out.ready, "left", reset=True))
         return used

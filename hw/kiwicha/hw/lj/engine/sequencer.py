@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...pipeline import flow, named, register
+from ...pipeline import flow, register
 from .config import BLOCK, EngineConfig
 from .layout import COMMAND, HOMES, NOTHING, RETIRE, step_layout
 from .registers import ATOM_BLOCK_BITS
@@ -55,10 +55,10 @@ class Sequencer(wiring.Component):
         faults = Cat(
             command.first > command.last, command.last >= config.window, command.last >= left, too_many
         )
-        faulty = named(m, register(m, faults, "faults").any(), "faulty")
-        wanted = named(m, judged & (command.operation != NOTHING), "wanted")
-        m.d.sync += self.bad_command.eq(wanted & faulty)
-        m.d.comb += [checked.valid.eq(wanted & ~faulty), checked.p.operation.eq(command.operation)]
+        faulty, wanted = register(m, faults, "faults").any(), command.operation != NOTHING
+        m.d.sync += self.bad_command.eq(judged & wanted & faulty)
+        m.d.sync += checked.valid.eq(~self.i.ready & wanted & ~faults.any())
+        m.d.comb += checked.p.operation.eq(command.operation)
         m.d.comb += [checked.p.first.eq(oldest + command.first), checked.p.last.eq(oldest + command.last)]
 
         m.d.comb += self.i.ready.eq(~held | judged & (checked.ready | ~checked.valid))

@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...pipeline import flow
+from ...pipeline import flow, register
 from .config import EngineConfig
 from .layout import HOMES, RETIRE, SCAN, span_layout, step_layout
 
@@ -55,22 +55,20 @@ class Stepper(wiring.Component):
         # turn also moves on at random between commands.
         lanes, dice = Signal(config.pipelines, init=1), Signal(15, init=0x5A3C)
 
-        def ends(operation: Any, first: Any, last: Any) -> Any:
-            same_row = first[low:] == last[low:]
-            return (operation == RETIRE) | same_row & ((operation == SCAN) | (first[:low] == last[:low]))
+        # A span rests in `arrived` for a cycle before it is valid, which is time to count its later steps.
+        given, scans = arrived.payload, arrived.p.operation == SCAN
+        last, first = (Mux(scans, each[low:], each) for each in (given.last, given.first))
+        steps = register(m, (last - first)[: config.index_bits - low], "steps")
+        retires, left = register(m, given.operation == RETIRE, "retires"), Signal.like(steps)
 
         following = Signal(config.index_bits)
         m.d.comb += following.eq((span.first | Mux(span.operation == SCAN, config.filters - 1, 0)) + 1)
         m.d.comb += [stepping.eq(active & self.room), arrived.ready.eq(~active | self.room & final)]
         with m.If(arrived.ready):
             m.d.sync += [span.eq(arrived.payload), active.eq(arrived.valid), fresh.eq(1)]
-            m.d.sync += final.eq(ends(arrived.p.operation, arrived.p.first, arrived.p.last))
+            m.d.sync += [left.eq(steps), final.eq(retires | (steps == 0))]
         with m.Elif(stepping):
-            m.d.sync += [
-                span.first.eq(following),
-                fresh.eq(0),
-                final.eq(ends(span.operation, following, span.last)),
-            ]
+            m.d.sync += [span.first.eq(following), fresh.eq(0), left.eq(left - 1), final.eq(left == 1)]
         with m.If(self.start):
             m.d.sync += [lanes.eq(lanes.init), dice.eq(dice.init)]
         with m.Elif(stepping):

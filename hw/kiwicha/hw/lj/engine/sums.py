@@ -55,12 +55,16 @@ class ForceSums(wiring.Component):
 
         low = config.atoms_out.bit_length() - 1
         row, retired = Signal(config.address_bits + 1 - low), Signal(config.address_bits + 1 - low)
-        first_kept = delay(m, slot.index[low:], SUM_CYCLES, "first_kept")
-        with m.If(delay(m, self.i.valid & (slot.operation == RETIRE), SUM_CYCLES, "retires", reset=True)):
+        first_kept = delay(m, slot.index[low:], SUM_CYCLES - 1, "first_kept")
+        with m.If(delay(m, self.i.valid & (slot.operation == RETIRE), SUM_CYCLES - 1, "retires", reset=True)):
             m.d.sync += retired.eq(first_kept)
-        room = Signal()
-        drains = named(m, self.wipe | room & (row != retired) & ~(adds & (address[low] == row[0])), "drains")
-        m.d.sync += row.eq(row + drains)
+        # Whether a row waits is found a cycle ahead, for both the rows that may then be next.
+        room, drains, following = Signal(), Signal(), Signal.like(row, init=1)
+        waits = [register(m, each != retired, "waits", reset=True) for each in (row, following)]
+        waiting = Mux(register(m, drains, "drained", reset=True), waits[1], waits[0])
+        m.d.comb += drains.eq(self.wipe | room & waiting & ~(adds & (address[low] == row[0])))
+        with m.If(drains):
+            m.d.sync += [row.eq(following), following.eq(following + 1)]
 
         olds = []
         for bank in range(2 * config.atoms_out):
