@@ -1,7 +1,7 @@
 # amaranth: UnusedElaboratable=no
 """Cycles, accuracy, energy drift and speed of `lj-engine`, beside LAMMPS.
 
-python bench/lj_engine.py [cycles] [accuracy] [nve] [speed] [polymer]
+python bench/lj_engine.py [cycles] [accuracy] [tables] [nve] [speed] [polymer]
 """
 
 import re
@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from _melt import lammps_seconds, liquid, melt
 from _parts import routed, run_parts
+from _tables import table_errors
 from ase import Atoms
 from lj import nist_errors
 
@@ -57,6 +58,11 @@ def accuracy() -> None:
         name: EngineConfig.preset("small" if name == "fixed" else "board", format=name) for name in FORMATS
     }
     nist_errors({name: EngineForces(config) for name, config in configs.items()})
+
+
+def tables() -> None:
+    """The format `table` on `small`: its errors for several potentials, and its cycles."""
+    table_errors()
 
 
 def nve() -> None:
@@ -139,4 +145,4 @@ def polymer() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(cycles, accuracy, nve, speed, polymer)
+    run_parts(cycles, accuracy, tables, nve, speed, polymer)

@@ -110,7 +110,7 @@ class ReferenceRun:
         parameters, lattice = native.parameters(model.potential), native.view(model.lattice).reshape(3, 3)
         grid = Grid(positions - positions.min(axis=0), self._state.species, lattice, parameters)
         sums = summed(engine, grid, near_pairs(engine, grid))
-        return sums.forces, sums.totals, self._errors.pack(too_close=sums.close_pairs > 0)
+        return sums.forces, sums.totals[:7], self._errors.pack(too_close=sums.close_pairs > 0)
 
     def _faults(self, momenta: Array, move: Array) -> int:
         overflow = np.abs(momenta).max() >= 2 ** (MOMENTUM_BITS - 1)
