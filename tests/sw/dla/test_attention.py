@@ -150,6 +150,7 @@ GRAPHS = {
     "a gate for each pixel": spatial_gate,
     "a tensor times itself": gram,
     "two inputs": lambda g: g.MatMul(g.x, g.normal(WIDTH, 5)),
+    "a stack of constants": lambda g: g.MatMul(g.heads(g.dense(g.x), 3), g.weights(3, 4, 7)),
     "a vector": lambda g: g.MatMul(g.dense(g.x), g.Reshape(g.dense(g.normal(WIDTH)), [-1])),
     "a norm of each head": lambda g: g.attention(turn=lambda q: g.LayerNormalization(q, np.ones(6))),
 }

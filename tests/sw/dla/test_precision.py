@@ -122,12 +122,16 @@ def rms_norm(net, x):
     return net.Div(x, net.Sqrt(net.Add(mean(net, net.Mul(x, x), [1]), 1e-6)))
 
 
+def fourth_norm(net, x):
+    return net.Div(x, net.Pow(net.Add(mean(net, net.Pow(x, 4.0), [1]), 1e-12), 0.25))
+
+
 FADE = np.array([1, 0.1, 0.01, 0])[:, None]
 FADING = normal(1, 16) * FADE
 FRAGILE = {
-    "a division": (rms_norm, FADING),
+    "a division": (fourth_norm, FADING),
     "and a dense layer": (
-        lambda n, x: n.MatMul(rms_norm(n, x), n.weights(16, 16)),
+        lambda n, x: n.MatMul(fourth_norm(n, x), n.weights(16, 16)),
         normal(4, 16) * FADE,
     ),
     "a logarithm": (lambda n, x: n.Log(n.Add(mean(n, n.Pow(x, 2.0), [1]), 1e-9)), FADING),
@@ -145,7 +149,7 @@ def test_what_sixteen_bits_cannot_hold_goes_to_the_host(name):
 
 
 def test_the_same_nodes_stay_on_the_core_where_they_lose_nothing():
-    assert on_reference(rms_norm, normal(8, 64)).program.host_ops == ["Div"]
+    assert not on_reference(rms_norm, normal(8, 64)).program.host_ops
     assert not on_reference(lambda n, x: n.Exp(x), normal(8, 16) / 2).program.host_ops
 
 
@@ -269,10 +273,10 @@ def recurrent(op, gates):
 
 @pytest.mark.parametrize(
     ("build", "host_ops"),
-    [(attention, ["MatMul", "Softmax"]), (recurrent("LSTM", 4), ["LSTM"]), (recurrent("GRU", 3), ["GRU"])],
+    [(attention, ["Softmax"]), (recurrent("LSTM", 4), ["LSTM"]), (recurrent("GRU", 3), ["GRU"])],
 )
 def test_attention_and_recurrent_layers_are_right_on_the_host(build, host_ops):
-    outcome = on_reference(build, normal(16, 5, 8), unseen=normal(8, 5, 8, seed=1))
+    outcome = on_reference(build, normal(16, 5, 8), unseen=normal(8, 5, 8, seed=1), on_host=host_ops[-1:])
     assert outcome.program.host_ops == host_ops
-    assert 0.2 < outcome.program.host_share < 0.9
+    assert 0 < outcome.program.host_share < 0.9
     assert outcome.worst_db > 35

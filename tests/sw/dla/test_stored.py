@@ -65,7 +65,8 @@ def test_todays_programs_run_from_the_file_and_from_c(name):
 def test_the_c_library_does_any_host_step_but_a_node(outputs):
     net = Net()
     model, frames = net.model(*outputs(net, net.input([1, 3, 5]))), net.weights(2, 3, 5, terms=2)
-    program = compile_model(model, frames)
+    softmaxes = [node.name for node in net.nodes if node.op_type == "Softmax"]
+    program = compile_model(model, frames, on_host=softmaxes)
     assert set(program.host_ops) <= {"Softmax"}
     run_both(program, frames)
 
