@@ -12,7 +12,7 @@ from kiwicha.hw.config import InputError
 from kiwicha.sw.beam import Machine
 from kiwicha.sw.inputs import read_input
 from tests.cli.atom_files import FLYING, WATER, cryst, data, flying, model
-from tests.support import kiwicha
+from tests.support import ROOT, kiwicha
 from tests.sw.test_inputs import VALUES, write_hdf5
 
 XYZ = '3\nLattice="9 0 0 0 9 0 0 0 9" Properties=species:S:1:pos:R:3 step=4\nAr 0 0 0\nKr 1.5 0 0\nAr 0 2 0\n'
@@ -23,6 +23,11 @@ ATOMS = {
         "Atom Type Labels\n\n1 A\n2 B\n",
         "Pair Coeffs # lj/cut\n\nA 1 1\nB 2 1.1 2.5\n",
         "Atoms # full\n\n1 7 A 0.5 0 0 0\n2 7 B -0.5 1.5 0 0\n",
+    ),
+    "ions.data": data(
+        "PairIJ Coeffs # hybrid\n\n1 1 morse 1 5 1.1\n1 2 buck/coul/long 1e6 0.08 3.5 2.5\n2 2 lj/cut 1 1\n",
+        "Atoms # charge\n\n1 1 0.5 0 0 0\n2 2 -0.5 1.5 0 0\n",
+        title="units = lj",
     ),
     "a.dump": FLYING,
     "water.data": WATER,
@@ -67,6 +72,30 @@ def test_exclusions(folder, text):
     (folder / "whole.xyz").write_text(XYZ)
     (folder / "bonds").write_bytes(text.encode())
     assert_computed_or_refused(folder / "whole.xyz", "--exclude", folder / "bonds")
+
+
+ROWS = [f"{r:g} {2 * math.exp(-r):.6f} {2 * math.exp(-r):.6f}\n" for r in np.arange(1, 3.1, 0.25)]
+TABLES = {
+    "columns": "# r (A), U, F\n" + "".join(ROWS).replace(" ", ","),
+    "lammps": "# UNITS: metal\nAr-Ar\nN 9 R 1 3\n\n"
+    + "".join(f"{at} {row}" for at, row in enumerate(ROWS, 1)),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+@given(data=st.data())
+def test_pair_tables(folder, name, data):
+    (folder / "argon.xyz").write_text(XYZ.replace("Kr", "Ar"))
+    (folder / name).write_bytes(data.draw(spoilt(TABLES[name])).encode())
+    assert_computed_or_refused(folder / "argon.xyz", "--table", "Ar", "Ar", folder / name)
+
+
+@given(changes=st.dictionaries(st.integers(0, 10_000), st.integers(0, 255), min_size=1, max_size=4))
+def test_frames_in_gsd(folder, changes):
+    content = np.fromfile(ROOT / "tests/cli/ions.gsd", np.uint8)
+    content[list(changes)] = list(changes.values())
+    content.tofile(folder / "a.gsd")
+    assert_computed_or_refused(folder / "a.gsd")
 
 
 @given(text=spoilt("energy_ev = 1.3e9\nharmonic_number = 184\nrf_voltage_v = 8e5\ngap_m = 0.032 # full\n"))

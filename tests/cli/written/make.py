@@ -88,9 +88,23 @@ BUCK = "pair_style buck 2.5\npair_coeff * * 1e6 0.08 3.5\npair_coeff 1 2 4e5 0.0
 lammps("buck.data", DATA + " pair ij", pair=BUCK)
 EWALD = "\npair_modify table 0\nkspace_style ewald 1e-10"
 IONS = BUCK.replace("buck", "buck/coul/long") + EWALD
-lammps("ions.data", DATA + " pair ij", style="charge", pair=IONS, then=f"{CHARGED}\nkspace_style none\n{TILTED}{EWALD}")
+lammps(
+    "ions.data",
+    DATA + " pair ij",
+    style="charge",
+    pair=IONS,
+    then=f"{CHARGED}\nkspace_style none\n{TILTED}{EWALD}",
+)
 CHARMM = f"pair_style lj/charmm/coul/long 2 2.5\n{LIKE}{EWALD}"
-lammps("chain-charmm.data", DATA, "--switch 2", style="full", pair=CHARMM, then=f"set atom * charge -0.02\nset type 2 charge 0.03\n{CHAIN}", units="real")
+lammps(
+    "chain-charmm.data",
+    DATA,
+    "--switch 2",
+    style="full",
+    pair=CHARMM,
+    then=f"set atom * charge -0.02\nset type 2 charge 0.03\n{CHAIN}",
+    units="real",
+)
 ALL = "id type mass vx vy vz "
 lammps("images.dump", dump(ALL + "x y z ix iy iz fx"), PAIRS)
 lammps("scaled.dump", dump(ALL + "xs ys zs ix iy iz"), PAIRS, then=TILTED)
@@ -110,7 +124,9 @@ lammps(
 
 # One file of two tables, in LAMMPS's two spacings.
 (HERE / "morse.table").unlink(missing_ok=True)
-TABLES = [f"pair_write 1 {b} 150 {how} 0.6 2.5 {HERE / 'morse.table'} 1-{b}" for b, how in ((1, "r"), (2, "rsq"))]
+TABLES = [
+    f"pair_write 1 {b} 150 {how} 0.6 2.5 {HERE / 'morse.table'} 1-{b}" for b, how in ((1, "r"), (2, "rsq"))
+]
 lammps("still-table.data", "\n".join([*TABLES, DATA + " nocoeff"]), pair=MORSE.removesuffix(" 2"))
 (HERE / "still-table.data").unlink()
 del truth["still-table.data"]

@@ -42,7 +42,12 @@ def test_each_term_that_nist_publishes(name, cutoff, k_squared):
     waves = {"coulomb_alpha": float(rows[0]["alpha"]), "ewald_k_cutoff": math.sqrt(k_squared)}
     found = water(name, rows[0]["unit"], cutoff=cutoff, tail=True, **waves)
     terms = found.coulomb_terms
-    ours = {"real": terms["real"], "fourier": terms["reciprocal"], "self": terms["self"], "intra": terms["excluded"]}
+    ours = {
+        "real": terms["real"],
+        "fourier": terms["reciprocal"],
+        "self": terms["self"],
+        "intra": terms["excluded"],
+    }
     ours |= {"disp": found.energy - found.coulomb_energy - found.tail_energy, "lrc": found.tail_energy}
     published = {row["term"]: float(row["published"]) for row in rows if row["published"]}
     assert len(published) > 1

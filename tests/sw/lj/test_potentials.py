@@ -59,7 +59,10 @@ CURVES = {
     "Morse": (Morse(1, 5, 1.12), morse),
     "Buckingham": (Buckingham(1e6, 0.08, 3.5), buckingham),
     "a function": (buckingham, buckingham),
-    "a function of one number": (lambda r: math.exp(-3 * r) / r if r < 2.5 else 0, lambda r: np.exp(-3 * r) / r),
+    "a function of one number": (
+        lambda r: math.exp(-3 * r) / r if r < 2.5 else 0,
+        lambda r: np.exp(-3 * r) / r,
+    ),
     "a table": (Table(R, morse(R)), morse),
     "a table with forces": (Table(R[::-1], morse(R[::-1]), -slope(morse, R[::-1])), morse),
     "a table of few digits": (Table(r := np.linspace(0.7, 2.5, 9000), morse(r).round(6)), morse),
