@@ -8,7 +8,8 @@ from bench.models.compare import run_both
 from kiwicha.hw.dla import DlaConfig, DlaCore, isa
 from kiwicha.sw.device import Registers, memory_traffic, open_device
 from kiwicha.sw.dla import Runner, compile_model
-from kiwicha.sw.dla.schedule.assembler import Assembler
+from kiwicha.sw.dla.network import Layer
+from kiwicha.sw.dla.schedule.assembler import Assembler, Constants
 from tests.hw.dla.random_chains import random_chain
 from tests.hw.dla.random_layers import CONFIGS
 
@@ -45,6 +46,27 @@ def test_only_a_chains_last_results_go_to_memory(size):
     # Layers that take turns are still told apart.
     assert [layer.cycles["computing"] for layer in result.layers[::2]] == [6 * size * size, 3 * size * size]
     assert sum(sum(layer.cycles.values()) for layer in result.layers) == result.cycles
+
+
+@pytest.mark.parametrize(("size", "stores"), [(8, 1), (32, 2)])
+def test_a_small_skip_stays_on_chip(size, stores):
+    def build(net, x):
+        skip = net.Relu(net.conv(x, 8, 8, 1, 1))
+        return net.Add(net.conv(net.Relu(net.conv(skip, 8, 8, 3, 3, **SAME)), 8, 8, 3, 3, **SAME), skip)
+
+    program, frames = compiled((8, size, size), build)
+    assert measured(program, frames[:1])[1].bytes_written == stores * 2 * 8 * size * size
+
+
+def test_only_the_segments_that_a_layer_reaches_are_loaded_and_they_stay():
+    job, constants, loaded = Assembler(isa.Isa(SMALL)), Constants(SMALL.word_bytes), []
+    rising, falling = np.arange(513), -np.arange(513)
+    for table, low, high in (rising, 0, 1279), (falling, -1280, -1), (rising, 128, 1535), (falling, 0, 127):
+        job.need_table(Layer("", (), 0, None, None, {}, {"low": low, "high": high}, table), constants)
+        job.compute({}, None, 1, 1, 0)
+        loaded.append([(load.address, load.words, load.after_computes) for load in job.computes[-1].needs])
+    first = (256, 10, 0)
+    assert loaded == [[first], [(246, 10, 0)], [first, (266, 2, 0)], [(256, 1, 1)]]
 
 
 @pytest.mark.parametrize(("kernel", "stride", "least"), [(3, 1, 28), (3, 2, 10), (5, 1, 24), (7, 1, 24)])

@@ -41,10 +41,15 @@ class CustomReluPrimitive(Primitive):
 
     def reference(self, x: Sample[Array], fields: Mapping[str, Any]) -> Sample[Array]:
         negative = x.value < 0
-        slope = np.where(negative, fields["negative"], fields["positive"])
+        one_slope = np.array_equal(fields["negative"], fields["positive"])
+        slope = (
+            fields["positive"] if one_slope else np.where(negative, fields["negative"], fields["positive"])
+        )
         total = round_half_up(x.value * slope, SLOPE_FRACTIONS[fields["slope_fraction"]]) + fields["offset"]
         below, above = total < fields["low"], total > fields["high"]
         saturated = x.saturated & (slope != 0)
+        if not (below.any() or above.any()):
+            return Sample(total, saturated, negative)
         saturated[above], saturated[below] = fields["high_saturates"], fields["low_saturates"]
         return Sample(np.clip(total, fields["low"], fields["high"]), saturated, below | negative & ~above)
 

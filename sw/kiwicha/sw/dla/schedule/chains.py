@@ -6,6 +6,7 @@ holds a ring of each tensor's latest rows. What a layer outside the chain needs 
 do a factor, a tensor that is transposed, and a large operand of an addition or multiplication.
 """
 
+import bisect
 import dataclasses
 import itertools
 from collections import defaultdict
@@ -94,7 +95,10 @@ class Chainer:
             elif length > _MOST_BANDED:
                 return
             elif self._worth_bands(layers):
-                banded = filter(None, (self._banded(layers, kept, bands) for bands in _BANDS))
+                # More bands than rows leave the same rings.
+                rows = max(self._plans[number].target.sizes[1] for number in layers)
+                counts = _BANDS[: bisect.bisect_left(_BANDS, rows) + 1]
+                banded = filter(None, (self._banded(layers, kept, bands) for bands in counts))
                 yield from ((layers, chain) for chain in itertools.islice(banded, 2))
 
     def _kept(self, layers: range) -> dict[int, int]:

@@ -20,7 +20,16 @@ def packer(layout: Any) -> Callable[[Any], int]:
     """A function from nested dicts and lists to the layout's bits. It refuses a value that does not fit."""
     if isinstance(layout, data.Layout):
         fields = [(key, field.offset, packer(field.shape)) for key, field in layout]
-        return lambda values: sum(pack(values[key]) << offset for key, offset, pack in fields)
+
+        def pack_fields(values: Any) -> int:
+            bits = 0
+            for key, offset, pack in fields:
+                # Most fields are 0, which every shape holds.
+                if not isinstance(value := values[key], int) or value:
+                    bits |= pack(value) << offset
+            return bits
+
+        return pack_fields
     shape = Shape.cast(layout)
     least, mask = -(1 << shape.width >> 1) if shape.signed else 0, (1 << shape.width) - 1
 

@@ -23,27 +23,33 @@ _ROW_OPEN = _ROW_CLOSE = 3
 _REFRESH = 782 / (782 - 30 - _ROW_OPEN)
 
 
-def rows_opened(config: DlaConfig, words: int, loops: Sequence[tuple[int, int]]) -> float:
-    """For each run in nested loops of (count, stride), which may return to rows that are still open."""
-    starts = np.zeros(1, np.int64)
+def run_cycles(config: DlaConfig, words: Any, stride: Any) -> Any:
+    """Cycles for each run of `words` words, in a series whose runs begin `stride` words apart."""
+    least, row = _least_words(config), _ROW_BYTES / config.word_bytes
+    moved = np.where(stride == words, np.maximum(words, least), np.ceil(words / least) * least)
+    return _cycles(config, words, moved, np.clip(stride, words, words + row) / row)
+
+
+def placed_run_cycles(config: DlaConfig, offset: int, words: int, loops: Sequence[tuple[int, int]]) -> float:
+    """The same for loops of (count, stride), whose runs may straddle transfers or return to open rows."""
+    starts, least = np.array([offset]), _least_words(config)
     for count, stride in loops:
         starts = (np.arange(count)[:, None] * stride + starts).ravel()
     rows = starts * config.word_bytes // _ROW_BYTES
     by_bank = rows[np.argsort(rows % _BANKS, kind="stable")]
-    return max(np.count_nonzero(np.diff(by_bank)) / len(rows), words * config.word_bytes / _ROW_BYTES)
+    opened = max(np.count_nonzero(np.diff(by_bank)) / len(rows), words * config.word_bytes / _ROW_BYTES)
+    return float(_cycles(config, words, np.ceil((starts % least + words) / least).mean() * least, opened))
 
 
-def run_cycles(config: DlaConfig, words: Any, stride: Any, rows: float | None = None) -> Any:
-    """Cycles for each run of `words` words, in a series whose runs begin `stride` words apart.
+def _least_words(config: DlaConfig) -> int:
+    return max(_LEAST_BYTES // config.word_bytes, 1)
 
-    `rows` is how many each opens, if that is known.
-    """
-    least, row = max(_LEAST_BYTES // config.word_bytes, 1), _ROW_BYTES / config.word_bytes
-    opened = np.clip(stride, words, words + row) / row if rows is None else rows
-    moved = np.where(stride == words, np.maximum(words, least), np.ceil(words / least) * least)
-    channel = (moved + (_ROW_OPEN + _ROW_CLOSE) * opened) * _REFRESH
+
+def _cycles(config: DlaConfig, words: Any, moved: Any, rows: Any) -> Any:
+    """For a run that keeps the channel for `moved` words, and opens so many `rows`."""
+    channel = (moved + (_ROW_OPEN + _ROW_CLOSE) * rows) * _REFRESH
     bursts = np.ceil(words / config.max_burst)
-    return np.maximum(channel, (bursts * (LATENCY + least) + words) / _BURSTS_IN_FLIGHT)
+    return np.maximum(channel, (bursts * (LATENCY + _least_words(config)) + words) / _BURSTS_IN_FLIGHT)
 
 
 def word_cycles(config: DlaConfig) -> float:

@@ -23,7 +23,7 @@ _PIECE_WORDS = 256
 _NEEDED_SOON = 2
 """Constants for so many computes ahead are never put off."""
 _CONTENDED = memory.READ_HOLD + memory.WRITE_HOLD + memory.TURN_ROUND
-_READ_AHEAD = 32
+_READ_AHEAD = 16
 """Cycles of the next load that DRAM serves while the shaper still holds it up."""
 _TINY = 1e-6
 
@@ -40,12 +40,6 @@ class Piece:
 @functools.lru_cache(maxsize=4096)
 def _run_cycles(config: DlaConfig, words: int, stride: int) -> float:
     return float(memory.run_cycles(config, words, stride))
-
-
-@functools.lru_cache(maxsize=4096)
-def _block_run_cycles(config: DlaConfig, words: int, loops: tuple[tuple[int, int], ...]) -> float:
-    stride = loops[0][1] if loops else words
-    return float(memory.run_cycles(config, words, stride, memory.rows_opened(config, words, loops)))
 
 
 def _is_shaped(load: Load) -> bool:
@@ -105,7 +99,9 @@ class _Reader:
             queue.popleft()
         self.left = runs.count * _run_cycles(self._config, runs.words, runs.stride)
         if _is_shaped(load):
-            self.left = runs.count * _block_run_cycles(self._config, runs.words, runs.loops)
+            self.left = runs.count * memory.placed_run_cycles(
+                self._config, runs.offset, runs.words, runs.loops
+            )
         after_computes = self._after_computes(load)
         if self.order and (self.order[-1].load, self.order[-1].after_computes) == (load, after_computes):
             before = self.order.pop().runs
