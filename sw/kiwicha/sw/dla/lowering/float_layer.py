@@ -30,6 +30,8 @@ class Room:
     groups: Array
     rough: bool = False
     """The result need only be of about the right size."""
+    margin: float = 1
+    """How many times below its least calibrated input a power's table reaches, if it can."""
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,7 @@ class _Passes:
         """The tensor that holds `(the layer's result + plus) ** power`."""
         layer.bias = layer.bias + plus
         layer.function, layer.power = (lambda values: np.maximum(values, 1e-30) ** power), power
-        layer.room = Room(_HEADROOM ** (-1 / power), self._each, rough)
+        layer.room = Room(_HEADROOM ** (-1 / power), self._each, rough, margin=2 if rough else 512)
         return layer.geometry.target
 
 

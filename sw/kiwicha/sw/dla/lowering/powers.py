@@ -9,8 +9,9 @@ from .builder import Builder
 from .float_layer import Room
 from .values import Value
 
-_HEADROOM, _MOST_RATIO = 3, 300
-"""The table's results span about the product of these two."""
+_HEADROOM = 3
+_USUAL_RATIO, _MOST_RATIO = 32, 300
+"""Of the table's largest result to the least in calibration. The more it is, the fewer steps that one has."""
 
 
 @np.errstate(all="ignore")
@@ -29,9 +30,11 @@ def as_power(b: Builder, value: Value, op: Function, power: float) -> Value | No
     if seen is None:
         result = dataclasses.replace(value, source=layer.geometry.target, sole=False)
         return b.append(result, lambda later, _: later.fuse_function(op.evaluate))
-    if seen.low.min() <= 0 or (seen.high.max() / seen.low.min()) ** -power > _MOST_RATIO:
+    ratio = (seen.high.max() / seen.low.min()) ** -power if seen.low.min() > 0 else np.inf
+    if ratio > _MOST_RATIO:
         return None
+    margin = max(_USUAL_RATIO / ratio, 1.25) ** (-1 / power)
     layer.function, layer.power = op.evaluate, power
-    layer.room = Room(_HEADROOM, np.zeros(len(layer.weights), int))
+    layer.room = Room(_HEADROOM, np.zeros(len(layer.weights), int), margin=margin)
     # Nothing more may be fused into it, since its table is that of the bare power.
     return Value(layer.geometry.target, value.index)

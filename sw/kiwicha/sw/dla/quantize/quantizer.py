@@ -325,8 +325,7 @@ class Quantizer:
     def _table(self, layer: FloatLayer, sums: Sums, result: Coding, output_shift: int) -> Table:
         seen, wide = self._ranges[layer, "sloped"], self._config.activation_bits > 8
         if layer.power and layer.room:
-            generous = wide and not layer.room.rough
-            margin = 1 if layer.spans_clip else 512 if generous else 2
+            margin = layer.room.margin if wide else 2
             fitted = fit_power(layer, seen, layer.room.headroom if wide else 1.1, margin)
         else:
             demand, size = self._codings.demand(layer.geometry.target), None
