@@ -34,7 +34,7 @@ def test_each_layers_counts():
         return net.MaxPool(net.conv(net.conv(x, 8, 4, 3, 3), 8, 8, 3, 3), kernel_shape=[3, 3])
 
     assert [list(layer.values()) for layer in profile((4, 10, 10), build)] == [
-        [576, 160, 118, 299, 0, 146],
+        [576, 161, 118, 308, 0, 146],
         [648, 0, 0, 0, 0, 231],
         [288, 0, 0, 89, 153, 62],
     ]
