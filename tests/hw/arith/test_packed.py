@@ -72,8 +72,9 @@ def test_a_packed_actor_equals_the_reference():
             assert np.array_equal(driver.infer(words), policy.infer(words)[0])
 
 
-def test_yosys_uses_one_dsp48e2_for_two_products():
-    assert map_resources(PackedDotProducts(ACTOR), "ultrascale+").dsps == ACTOR.fan_in
+@pytest.mark.parametrize("family", ["7series", "ultrascale+"])
+def test_yosys_uses_one_dsp48_for_two_products(family):
+    assert map_resources(PackedDotProducts(ACTOR), family).dsps == ACTOR.fan_in
 
 
 @pytest.mark.parametrize("kind", [ActorConfig, DlaConfig])

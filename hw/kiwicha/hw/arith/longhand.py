@@ -1,11 +1,17 @@
 """Long multiplication, division and square root of unsigned integers, as datapaths on `Stages`."""
 
+import functools
+import math
+import operator
+
 from amaranth import Cat, Const, Mux, Value
 
 from ..pipeline import Stages, Timed
 
 LIMB_BITS = 18
 """The operand width of one DSP block."""
+_NARROW_BITS = 17
+"""AMD's blocks are signed, so one of their two unsigned operands has a bit less."""
 
 MULTIPLY_HIGH_LATENCY = 3
 
@@ -24,12 +30,22 @@ def multiply(s: Stages, a: Timed, b: Timed) -> Timed:
     if b.constant and b.constant.bit_count() <= _SPARSE_BITS:
         return _add_rows(s, [(bit, a) for bit in range(len(b)) if b.constant >> bit & 1], width)
 
+    a, b = min((a, b), (b, a), key=lambda pair: _spare_bits(pair[1]))
+    # Where narrow limbs would take more blocks than wide ones, the top few bits of `b` go into adders.
+    in_blocks = len(b) - _spare_bits(b)
+
     # Products on one diagonal do not overlap, so they join into one row with no adder.
     diagonals: dict[int, list[Value]] = {}
     for i, a_limb in enumerate(_limbs(a.now)):
-        for j, b_limb in enumerate(_limbs(b.now)):
+        for j, b_limb in enumerate(_limbs(b.now[:in_blocks], _NARROW_BITS)):
             diagonals.setdefault(i - j, []).append(a_limb * b_limb)
-    rows = [(abs(d) * LIMB_BITS, s.register(Cat(*row), name="partial")) for d, row in diagonals.items()]
+    rows = [
+        (max(d * LIMB_BITS, -d * _NARROW_BITS), s.register(Cat(*row), name="partial"))
+        for d, row in diagonals.items()
+    ]
+    for at in range(in_blocks, len(b), 2):
+        terms = (Mux(bit, a.now, 0).shift_left(place) for place, bit in enumerate(b.now[at : at + 2]))
+        rows.append((at, s.register(functools.reduce(operator.add, terms), name="spare_partial")))
     s.advance()
     return _add_rows(s, rows, width)
 
@@ -40,15 +56,18 @@ def multiply_high(s: Stages, a: Timed, b: Timed) -> Timed:
     Leaves out the product of the low limbs and rounds to nearest, so it errs by -1.5 to +0.5 of its last bit.
     """
     (a_low, a_high), (b_low, b_high) = _limbs(a.now), _limbs(b.now)
-    high = s.register(a_high * b_high)
-    crossed = [s.register(product, name="crossed") for product in (a_low * b_high, a_high * b_low)]
+    # The blocks take each limb of `b` without its lowest bit, and an adder takes those.
+    high = s.register(a_high * b_high[1:])
+    crossed = [s.register(product, name="crossed") for product in (a_low * b_high[1:], a_high * b_low[1:])]
+    odd = s.register(Mux(b_high[0], a.now, 0) + Mux(b_low[0], a_high, 0), name="odd")
     s.advance()
 
+    half = Const(2 ** (LIMB_BITS - 1), LIMB_BITS + 1)
     middle = s.register(crossed[0].now + crossed[1].now)
+    outer = s.register(Cat(half, high.now) + odd.now, name="outer")
     s.advance()
 
-    half = Const(2 ** (LIMB_BITS - 1), LIMB_BITS)
-    product = s.register((Cat(half, high.now) + middle.now)[LIMB_BITS:], 2 * LIMB_BITS)
+    product = s.register((outer.now + middle.now.shift_left(1))[LIMB_BITS:], 2 * LIMB_BITS)
     s.advance()
     return product
 
@@ -84,8 +103,13 @@ def _restoring_step(
     return digits, remainder
 
 
-def _limbs(value: Value) -> list[Value]:
-    return [value[start : start + LIMB_BITS] for start in range(0, len(value), LIMB_BITS)]
+def _limbs(value: Value, bits: int = LIMB_BITS) -> list[Value]:
+    return [value[start : start + bits] for start in range(0, len(value), bits)]
+
+
+def _spare_bits(value: Timed) -> int:
+    """Those that narrow limbs do not hold, if there are only as many as it takes wide ones."""
+    return max(len(value) - math.ceil(len(value) / LIMB_BITS) * _NARROW_BITS, 0)
 
 
 def _add_rows(s: Stages, rows: list[_Row], width: int) -> Timed:

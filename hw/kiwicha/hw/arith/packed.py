@@ -6,15 +6,15 @@ from amaranth import Module
 
 from ..pipeline import named, register
 
-_SHIFT = 18
-"""Puts the upper factor at the top of a DSP48E2's 27-bit input, with a bit to spare for the sum."""
+_SHIFT = 16
+"""The lower product's width. With a bit for the sum, both factors then fill a DSP48E1's 25-bit input."""
 
 
 def packed_products(m: Module, shared: Any, low: Any, high: Any) -> tuple[Any, Any]:
     """`shared * low` and `shared * high`, exact, one cycle later. All three are signed 8-bit values.
 
-    Computes `shared * (high * 2**18 + low)`, which is one 27 x 8 product: a single DSP48E2, with the sum
-    in its pre-adder. A part whose multipliers take 18 bits gains nothing.
+    Computes `shared * (high * 2**16 + low)`, which is one 25 x 8 product: a single DSP48E1 or DSP48E2,
+    with the sum in its pre-adder. A part whose multipliers take 18 bits gains nothing.
     """
     for factor in (shared, low, high):
         if len(factor) != 8 or not factor.shape().signed:
