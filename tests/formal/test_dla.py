@@ -107,7 +107,7 @@ def fence(p):
         vectorizer,
         (
             Planted("one flush a window", Vectorizer.elaborate, 'ending["depth"]', 'ending["height"]'),
-            Planted("one flush a window", Loops.__init__, "left == 1", "left[0]"),
+            Planted("one flush a window", Loops.__init__, "left == 2", "left[1:].any()"),
             Planted("only wanted windows emit", Loops.marked, "left >> 1", "left"),
             Planted("a walk has all its windows", Vectorizer._pace, "go & ~loops.final &", "go &"),
         ),
@@ -126,7 +126,11 @@ def fence(p):
         ),
         quick=False,
     ),
-    Claim(fence, (Planted("runs stay inside", Fence.elaborate, "end < self", "end <= self"),), quick=False),
+    Claim(
+        fence,
+        (Planted("runs stay inside", Fence.elaborate, "less(end, self", "less(end - 1, self"),),
+        quick=False,
+    ),
 )
 def test_claim(check, tmp_path):
     check(tmp_path)

@@ -78,9 +78,9 @@ def gearbox(p):
     Claim(
         queue,
         (
-            Planted("order is kept", Queue.elaborate, "level != self._depth - 1", "level != self._depth"),
-            Planted("nothing is invented", Queue.elaborate, "level != 1", "level != 0"),
-            Planted("it holds its depth", Queue.elaborate, "self._depth - 1", "1"),
+            Planted("order is kept", Queue.elaborate, "after_tail != head", "1"),
+            Planted("nothing is invented", Queue.elaborate, "after_head != tail", "head != tail"),
+            Planted("it holds its depth", Queue.elaborate, "after_tail != head", "0"),
         ),
     ),
     Claim(

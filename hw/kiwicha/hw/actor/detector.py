@@ -5,7 +5,7 @@ from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
 from ..parameters import require_whole
-from ..pipeline import Stages, Timed, flow, register, round_half_up, saturate
+from ..pipeline import Stages, Timed, flow, less, register, round_half_up, saturate
 from ..pipeline.staged import Staged
 
 MAX_PULSES = 8
@@ -138,7 +138,8 @@ class Detector(Staged):
         s.advance()
 
         inside = Cat(
-            (bunch.now >= settings.first_bunch) & (bunch.now <= settings.last_bunch) for bunch in bunches
+            ~less(bunch.now, settings.first_bunch) & ~less(settings.last_bunch, bunch.now)
+            for bunch in bunches
         )
         last = Cat(bunch.now == settings.last_bunch for bunch in bunches)
         chosen = s.register(Mux(valid.now, inside, 0), name="chosen", reset=True)
@@ -157,7 +158,7 @@ class Detector(Staged):
             m.d.sync += spare.eq(Mux(~enabled | ends_sum, reload, spare - 1))
         use_this = (spare - register(m, settings.average - 1, "other_turns"))[-1]
         use_next = (spare - settings.average)[-1]
-        all_turns = register(m, settings.decimation <= settings.average, "all_turns")
+        all_turns = register(m, ~less(settings.average, settings.decimation), "all_turns")
 
         # The pulses after a turn's last chosen bunch belong to the next turn, and perhaps to the next sum.
         late = [closing[:slot].any() for slot in range(self._pulses)]

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 
 from ..bus import Control, RegisterTable
 from ..core import Core
-from ..pipeline import delay, named, register, saturate
+from ..pipeline import delay, less, named, register, saturate
 from .actor import Actor
 from .config import FeedbackConfig
 from .core import connect_actor, count
@@ -155,7 +155,7 @@ class FeedbackCore(Core):
     def _pace(m: Module, interval: Signal, full: Signal, over: Signal) -> Signal:
         """Whether a decision is due in this step: in the first with a full window, then each `interval`."""
         passed, due = Signal(len(interval), init=1), Signal(init=1)  # `passed` counts the decision's own step
-        last = register(m, passed >= interval, "last_of_interval")
+        last = register(m, ~less(passed, interval), "last_of_interval")
         with m.If(~full):
             m.d.sync += [passed.eq(1), due.eq(1)]
         with m.Elif(over):

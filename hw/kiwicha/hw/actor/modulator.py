@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..arith.serial import SerialMultiplier
 from ..parameters import require_whole
-from ..pipeline import Stages, Timed, flow, register, rom, round_half_up
+from ..pipeline import Stages, Timed, flow, less, register, rom, round_half_up
 from ..pipeline.staged import Staged
 from .layout import WORD_BITS
 
@@ -147,7 +147,11 @@ class Modulator(Staged):
 
         limit = Signal(signed(MODULATION_BITS), reset_less=True)
         m.d.sync += limit.eq(
-            Mux(settings.amplitude_limit > self._max_amplitude, self._max_amplitude, settings.amplitude_limit)
+            Mux(
+                less(self._max_amplitude, settings.amplitude_limit),
+                self._max_amplitude,
+                settings.amplitude_limit,
+            )
         )
         floor, ceiling = register(m, -limit, "floor"), register(m, limit, "ceiling")
         amplitude, frequency = s.side_by_side(

@@ -8,6 +8,9 @@ from amaranth import Module, Signal
 from .register_file import RegisterFile
 from .registers import Access, Field, Register, RegisterTable
 
+_QUICK_BITS = 8
+"""Of the count of cycles. Their carry is known a cycle ahead, which shortens the chain of the others."""
+
 
 def control_table(
     *,
@@ -55,7 +58,8 @@ class Control(RegisterFile):
 
     def elaborate(self, platform: Any) -> Module:
         m = super().elaborate(platform)
-        asked, cycles = self.value["control"].start, Signal(64)
+        asked, cycles, carry = self.value["control"].start, Signal(64), Signal(reset_less=True)
+        quick, slow = cycles[:_QUICK_BITS], cycles[_QUICK_BITS:]
         m.d.comb += self.start.eq(asked & ~self.busy)
         m.d.comb += self.set["errors"].start_while_busy.eq(asked & self.busy)
         m.d.comb += self.set["events"].done.eq(self.busy & self.finish)
@@ -65,7 +69,8 @@ class Control(RegisterFile):
         done, enable = self.value["events"].done, self.value["irq_enable"]
         m.d.sync += self.irq.eq(done & enable.done | self.value["errors"].as_value().any() & enable.error)
         with m.If(self.start):
-            m.d.sync += [self.busy.eq(1), cycles.eq(1), done.eq(0), self.irq.eq(0)]
+            m.d.sync += [self.busy.eq(1), cycles.eq(1), carry.eq(0), done.eq(0), self.irq.eq(0)]
         with m.Elif(self.busy):
-            m.d.sync += [self.busy.eq(~self.finish), cycles.eq(cycles + 1)]
+            m.d.sync += [self.busy.eq(~self.finish), quick.eq(quick + 1), slow.eq(slow + carry)]
+            m.d.sync += carry.eq(quick == (1 << _QUICK_BITS) - 2)
         return m

@@ -91,7 +91,7 @@ class _Bursts(wiring.Component):
         meta, last, active = Signal.like(run.meta, reset_less=True), Signal(reset_less=True), Signal()
         issue = Signal()
         m.d.comb += issue.eq(active & requests.i.ready & notes.i.ready)
-        m.d.comb += take.eq(~active | issue & last)
+        m.d.comb += take.eq(~active | last & requests.i.ready & notes.i.ready)
         with m.If(take):
             m.d.sync += [Cat(first, block).eq(run.address[size:]), Cat(final, blocks_left).eq(end)]
             m.d.sync += [meta.eq(run.meta), last.eq(end[low_bits:] == 0), active.eq(run_valid)]
@@ -209,7 +209,7 @@ class WriteEngine(_Engine):
         m.d.comb += [words.i.p.word.eq(self.i.payload), words.i.p.last.eq(last)]
         m.d.comb += sent.eq(self.i.valid & self.i.ready)
         m.d.comb += [responses.i.p.last.eq(note.p.last), responses.i.p.meta.eq(note.p.meta)]
-        with m.If(~active | sent & last):
+        with m.If(~active | last & self.i.valid & words.i.ready):
             m.d.comb += [note.ready.eq(responses.i.ready), responses.i.valid.eq(note.valid)]
             m.d.sync += [beats_left.eq(note.p.length), last.eq(note.p.length == 0)]
             m.d.sync += active.eq(note.valid & responses.i.ready)

@@ -7,7 +7,7 @@ from amaranth import Cat, Module, Mux, Shape, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..pipeline import delay, flow, named, register
+from ..pipeline import delay, flow, less, named, register
 from .filter_buffers import FilterBuffers
 from .isa import CONSTANTS, Isa, Target
 from .minimal_filtering import STEPS
@@ -220,7 +220,7 @@ class Datapath(wiring.Component):
         ]
         low = config.pes.bit_length() - 1
         whole_groups, rest = route.last_values[low:], route.last_values[:low]
-        whole = ~step.last_x | (step.group < whole_groups)
+        whole = ~step.last_x | less(step.group, whole_groups)
         m.d.comb += window.values.eq(Mux(whole, config.pes, Mux(step.group == whole_groups, rest, 0)))
         return marks
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from amaranth import Module, Signal
+from amaranth import Cat, Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..pipeline import delay, flow, named, register
+from ..pipeline import delay, flow, less, named, register
 from .isa import COMPUTE_QUEUE_WORDS, SEQUENCE_BITS, Isa
 from .profiler import CAUSES, TURN
 from .transfer import Assembler
@@ -84,8 +84,8 @@ class Dispatcher(wiring.Component):
         # These tests are a cycle old, so they count only for an instruction that stood then too.
         start, started = self.walks.valid, Signal()
         settled = register(m, queue.o.valid & ~started & ~start, "settled", reset=True)
-        has_constants = register(m, self.constants >= compute.after_constants, "has_constants")
-        has_inputs = register(m, self.inputs >= compute.after_inputs, "has_inputs")
+        has_constants = register(m, ~less(self.constants, compute.after_constants), "has_constants")
+        has_inputs = register(m, ~less(self.inputs, compute.after_inputs), "has_inputs")
         has_room = register(m, self.stores.ready, "has_room")
         clear = register(m, ~compute.new_layer, "same_layer") | empty
         summed = register(m, ~compute.route.resume, "whole_windows") | written
@@ -119,8 +119,9 @@ class Dispatcher(wiring.Component):
             "filters": ~has_constants,
             "input": ~has_inputs,
         }
-        m.d.sync += self.cause.eq(1 << CAUSES.index("pipeline"))
-        for name, test in reversed(tests.items()):
-            with m.If(test):
-                m.d.sync += self.cause.eq(1 << CAUSES.index(name))
+        # The first test that holds is the cause, and if none does, the pipeline.
+        order = list(tests.values())
+        first = {name: test & ~Cat(order[:at]).any() for at, (name, test) in enumerate(tests.items())}
+        first["pipeline"] |= ~Cat(order).any()
+        m.d.comb += self.cause.eq(register(m, Cat(first[name] for name in CAUSES), "first_cause"))
         return m

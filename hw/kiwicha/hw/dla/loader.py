@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..pipeline import Skid, flow, register
+from ..pipeline import Skid, flow, less, named, register
 from .isa import (
     CONSTANTS,
     FETCH_QUEUE_WORDS,
@@ -71,9 +71,12 @@ class Loader(wiring.Component):
         settled = register(m, loads.o.valid & ~loads.o.ready, "settled", reset=True)
         is_program = register(m, header.magic == MAGIC, "is_program")
         is_ours = register(m, header.config == fingerprint(isa.config), "is_ours")
-        computed = register(m, self.computes >= load.after_computes, "computed")
-        stored = register(m, self.stores >= load.after_stores, "stored")
-        is_resident = register(m, header.identity == self.resident.payload, "is_resident")
+        computed = register(m, ~less(self.computes, load.after_computes), "computed")
+        stored = register(m, ~less(self.stores, load.after_stores), "stored")
+        differing = named(m, header.identity ^ self.resident.payload, "differing")
+        differs = register(
+            m, Cat(differing[at : at + 16].any() for at in range(0, len(differing), 16)), "differs"
+        )
         is_constant = Cat(load.place.target == target for target in CONSTANTS).any()
         needless = register(m, self.warm & is_constant, "needless")
 
@@ -84,7 +87,7 @@ class Loader(wiring.Component):
             with m.State("header"), m.If(settled):
                 m.d.sync += [self.not_a_program.eq(~is_program), self.wrong_config.eq(is_program & ~is_ours)]
                 m.d.sync += self.header.valid.eq(is_program & is_ours)
-                m.d.sync += self.warm.eq(self.resident.valid & is_resident)
+                m.d.sync += self.warm.eq(self.resident.valid & ~differs.any())
                 m.next = "next"
             with m.State("wait"), m.If(settled & ~ended):
                 with m.If(needless):

@@ -11,10 +11,13 @@ from ..pipeline import named
 class Loops:
     """Counters, innermost first, that each run `count + 1` times. They advance while `step` is high.
 
-    They are held at their start while `running` is low, so the counts must stand a cycle before.
+    They are held at their start while `running` is low, so the counts must stand a cycle before. `once`
+    says for each loop that its count is zero, which a caller may know sooner than the count itself.
     """
 
-    def __init__(self, m: Module, counts: Mapping[str, Any], *, running: Any, step: Any) -> None:
+    def __init__(
+        self, m: Module, counts: Mapping[str, Any], once: Mapping[str, Any], *, running: Any, step: Any
+    ) -> None:
         self._m, self._running = m, running
         self.last: dict[str, Signal] = {}
         self.ending: dict[str, Signal] = {}
@@ -26,10 +29,12 @@ class Loops:
             self.last[name] = last = Signal(name=f"{name}_last", reset_less=True)
             self.ending[name] = ending = Signal(name=f"{name}_ending", reset_less=True)
             left = Signal(len(count), name=f"{name}_left", reset_less=True)
+            last_but_one = Signal(name=f"{name}_last_but_one", reset_less=True)
             with m.If(change):
                 m.d.sync += left.eq(Mux(last | ~running, count, left - 1))
+                m.d.sync += last_but_one.eq(Mux(last | ~running, count == 1, left == 2))
             next_lasts.append(
-                named(m, Mux(ending | ~running, count == 0, Mux(carry, left == 1, last)), "next_last")
+                named(m, Mux(ending | ~running, once[name], Mux(carry, last_but_one, last)), "next_last")
             )
             with m.If(step | ~running):
                 m.d.sync += [last.eq(next_lasts[-1]), ending.eq(Cat(next_lasts).all())]

@@ -7,6 +7,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..pipeline import READ_LATENCY, delay, flow, ram, register
+from ..pipeline.registers import CUTS_DELAY
 
 CAUSES = ("computing", "program", "filters", "input", "output", "pipeline")
 LOG_LAYERS, LOG_STRIDE = 64, 8
@@ -74,6 +75,7 @@ class Profiler(wiring.Component):
 
         # The counters at the turn before. The wait for a job's first turn belongs to that turn.
         before = [Signal(32, name=f"{name}_before", reset_less=True) for name in CAUSES]
+        before[2].attrs.update(CUTS_DELAY)
         with m.If(counted):
             m.d.sync += Cat(before).eq(Cat(*before[1:], Mux(first_turn, 0, count)))
         gained = delay(m, (count - before[0])[:32], READ_LATENCY - 1, "gained")

@@ -7,7 +7,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..bus.axi import ADDRESS_BITS
-from ..pipeline import Queue, Skid, flow, named, register
+from ..pipeline import Queue, Skid, flow, less, named, register
 from .isa import EXTENT_BITS, OUTPUT_QUEUE_WORDS, Isa
 from .loops import Loops
 
@@ -78,7 +78,9 @@ class RunGenerator(wiring.Component):
         wiring.connect(m, out.o, wiring.flipped(self.o))
         advance, running, fresh = out.i.ready, Signal(), Signal()
         counts = {f"level_{at}": count for at, count in enumerate(runs.count)}
-        loops = Loops(m, counts, running=running, step=advance)
+        loops = Loops(
+            m, counts, {name: count == 0 for name, count in counts.items()}, running=running, step=advance
+        )
         endings = list(loops.ending.values())
 
         # `stepped` is the loop that led to the present run: none for the first.
@@ -158,9 +160,9 @@ class Fence(wiring.Component):
         valid, in_tensors = Signal(2), Signal(reset_less=True)
         origin = Mux(in_tensors, shifted, self.base[low:])
         with m.If(out.i.ready):
-            m.d.sync += in_tensors.eq(self.i.p.address >= self.tensors[low:])
+            m.d.sync += in_tensors.eq(~less(self.i.p.address, self.tensors[low:]))
             m.d.sync += [run.eq(self.i.payload), end.eq(self.i.p.address + self.i.p.extent)]
-            m.d.sync += [inside.eq(end < self.size[low:]), valid.eq(Cat(self.i.valid, valid[0]))]
+            m.d.sync += [inside.eq(less(end, self.size[low:])), valid.eq(Cat(self.i.valid, valid[0]))]
             m.d.sync += request.address.eq(Cat(Const(0, low), run.address + origin))
             m.d.sync += [request.beats.eq(run.extent + 1), request.meta.eq(Cat(run.last, run.meta))]
         m.d.comb += [
@@ -196,9 +198,13 @@ class Storer(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m, isa = Module(), self._isa
         m.submodules.results = results = Queue(isa.config.data_bits, depth=OUTPUT_QUEUE_WORDS)
-        m.submodules.words = words = Skid(isa.config.data_bits)
         m.d.comb += [results.i.valid.eq(self.fill.valid), results.i.payload.eq(self.fill.payload)]
-        wiring.connect(m, results.o, words.i)
+        # A block RAM's word leaves no time for the multiplexer of a `Skid`, so a plain register comes first.
+        m.submodules.words = words = Skid(isa.config.data_bits)
+        word = Signal(isa.config.data_bits, reset_less=True)
+        m.d.comb += [results.o.ready.eq(words.i.ready), words.i.payload.eq(word)]
+        with m.If(words.i.ready):
+            m.d.sync += [word.eq(results.o.payload), words.i.valid.eq(results.o.valid)]
         wiring.connect(m, words.o, wiring.flipped(self.words))
         # Totals modulo a power of two above any run's length, so that their differences have a sign.
         arrived, left, claimed = (
@@ -207,7 +213,7 @@ class Storer(wiring.Component):
         m.d.sync += arrived.eq(arrived + self.fill.valid)
         m.d.sync += left.eq(left + register(m, results.o.valid & results.o.ready, reset=True))
         level = register(m, (arrived - left)[: OUTPUT_QUEUE_WORDS.bit_length()], "level")
-        m.d.sync += self.crowded.eq(level >= OUTPUT_QUEUE_WORDS - self._slack)
+        m.d.sync += self.crowded.eq(~less(level, OUTPUT_QUEUE_WORDS - self._slack))
 
         m.submodules.stores = stores = Queue(isa.store, depth=8)
         m.submodules.generator = generator = RunGenerator(isa, 1)

@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
 from ..parameters import powers_of_two, require_among
-from ..pipeline import Pipeline, Stages, Timed, flow, named, register
+from ..pipeline import Pipeline, Stages, Timed, flow, less, named, register
 from . import minimal_filtering as minimal
 from .loops import Loops
 
@@ -177,9 +177,10 @@ class Vectorizer(wiring.Component):
         with m.If(self.i.ready):
             m.d.sync += accepted.eq(self.i.payload)
         walk, running = accepted.walk, Signal()
-        counts = {"read": walk.pair.on.replicate(2)} if self._minimal_filtering else {}
-        counts |= {name: walk.count[name] for name in LOOPS}
-        loops = Loops(m, counts, running=running, step=self.stepping)
+        once = {name: Signal(name=f"{name}_once", reset_less=True) for name in self._counts(walk)}
+        with m.If(self.i.ready):
+            m.d.sync += [once[name].eq(count == 0) for name, count in self._counts(self.i.p.walk).items()]
+        loops = Loops(m, self._counts(walk), once, running=running, step=self.stepping)
 
         flush_accumulator, pool_last = loops.ending["depth"], loops.ending["pool_z"]
         skipped = loops.marked("pool_x", walk.skip_x) | loops.marked("pool_y", walk.skip_y)
@@ -220,6 +221,10 @@ class Vectorizer(wiring.Component):
         m.d.comb += [self.o.p[name].eq(step.meta[name]) for name in marks]
         return m
 
+    def _counts(self, walk: Any) -> dict[str, Value]:
+        reads = {"read": walk.pair.on.replicate(2)} if self._minimal_filtering else {}
+        return reads | {name: walk.count[name] for name in LOOPS}
+
     def _pace(self, m: Module, walk: Any, running: Signal, emit: Signal, loops: Loops) -> None:
         """Drive `stepping` and `i.ready`."""
         words, idle, prepared = self._window_words, Signal(init=1), Signal()
@@ -242,7 +247,7 @@ class Vectorizer(wiring.Component):
             m.d.sync += pause.eq(Mux(loops.final, last_pause, wanted))
             m.d.sync += self.stepping.eq(go & ~loops.final & (wanted == 0))
         with m.Else():
-            m.d.sync += [pause.eq(Mux(pause == 0, 0, pause - 1)), self.stepping.eq(go & (pause <= 1))]
+            m.d.sync += [pause.eq(Mux(pause == 0, 0, pause - 1)), self.stepping.eq(go & ~pause[1:].any())]
 
     def _operands(self, walk: Any, loops: Loops) -> dict[str, Value]:
         """What each loop has added to each address so far, and the walk's fields that addresses need."""
@@ -318,7 +323,7 @@ def _address(stages: Stages, x: Timed, y: Timed, z: Timed, given: dict[str, Time
 
     rows = [product(y, given["row_pitch"], "row"), product(z, given["plane_pitch"], "plane")]
     stages.start_after(y)
-    wrapped = stages.register(y.now >= given["wrap_row"].now, name="wrapped")
+    wrapped = stages.register(~less(y.now, given["wrap_row"].now), name="wrapped")
     stages.advance()
     base = stages.register(Mux(wrapped.now, given["wrapped_base"].now, given["stream_base"].now), name="base")
     return _total(stages, [_total(stages, rows, "start"), _total(stages, [base, x], "column")], "address")
@@ -327,7 +332,9 @@ def _address(stages: Stages, x: Timed, y: Timed, z: Timed, given: dict[str, Time
 def _mask(stages: Stages, x: Timed, y: Timed, z: Timed, given: dict[str, Timed], size: int) -> Timed:
     """Lane n is inside the tile if its row and plane are, and `-x <= n < limit - x`."""
     stages.start_after(y, z)
-    inside = stages.register((y.now < given["limit_y"].now) & (z.now < given["limit_z"].now), name="inside")
+    inside = stages.register(
+        less(y.now, given["limit_y"].now) & less(z.now, given["limit_z"].now), name="inside"
+    )
     stages.start_after(x)
     edges = [stages.register(edge - x.now.as_signed(), name="edge") for edge in (0, given["limit_x"].now)]
     stages.advance()

@@ -6,7 +6,7 @@
 
 from .elastic import Elastic
 from .memories import READ_LATENCY, ram, rom
-from .registers import adder_tree, delay, named, reduce_tree, register, tree_latency
+from .registers import adder_tree, delay, less, named, reduce_tree, register, tree_latency
 from .rounding import add_rounded, in_halves, round_half_up, saturate
 from .stages import Pipeline, Stages, Timed
 from .streams import Queue, Skid, flow

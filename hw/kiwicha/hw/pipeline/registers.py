@@ -9,6 +9,14 @@ from typing import Any
 
 from amaranth import Module, Signal
 
+DELAY_MARK = "cuts_delay"
+CUTS_DELAY = {"keep": 1, DELAY_MARK: 1}
+"""The attributes of a delay's third last register, so that its last is a flip-flop.
+
+Yosys makes a whole delay into one of AMD's shift-register LUTs, whose output is five times as slow. It ends
+one a stage after a wire that is kept. Delays with no enable get these as their Verilog is written.
+"""
+
 
 def named(m: Module, value: Any, name: str = "wire") -> Any:
     """`value` as a combinational signal of the same shape."""
@@ -29,6 +37,11 @@ def delay(m: Module, value: Any, cycles: int, name: str = "delayed", *, reset: b
     for cycle in range(cycles):
         value = register(m, value, f"{name}_{cycle}", reset=reset)
     return value
+
+
+def less(left: Any, right: Any) -> Any:
+    """`left < right`, in one carry chain. Yosys puts a test of equality behind most other comparisons."""
+    return (left - right)[-1]
 
 
 def tree_latency(terms: int) -> int:

@@ -16,6 +16,7 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from .memories import READ_LATENCY, ram, rom
+from .registers import CUTS_DELAY
 from .streams import flow
 
 T = TypeVar("T")
@@ -116,6 +117,8 @@ class Stages:
         With `turns`, that many such registers are updated in turn, and the result is the latest of them.
         """
         states = [Signal(shape, name=f"{name}_{turn}", reset_less=True) for turn in range(turns)]
+        if turns > 2:
+            states[2].attrs.update(CUTS_DELAY)
         for state, following in zip(states, [*states[1:], update(states[0])], strict=True):
             self._block.sync.append(state.eq(Mux(when, following, state)))
         return Timed(self, states[-1], self.cycle + 1)

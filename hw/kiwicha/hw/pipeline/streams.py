@@ -66,24 +66,26 @@ class Queue(wiring.Component):
         memory = Memory(shape=self._shape, depth=self._depth, init=[], attrs={"no_rw_check": "1"})
         m.submodules.memory = memory
         write, read = memory.write_port(), memory.read_port()
-        head, tail = Signal(range(self._depth)), Signal(range(self._depth))
-        level, has_room, has_item = Signal(range(self._depth + 1)), Signal(init=1), Signal()
+        # Each place has the next beside it, so that the flags need only a comparison.
+        head, after_head, tail, after_tail = (
+            Signal(range(self._depth), name=name, init=int("after" in name))
+            for name in ("head", "after_head", "tail", "after_tail")
+        )
+        has_room, has_item = Signal(init=1), Signal()
         push, pop = Signal(), Signal()
 
         m.d.comb += [self.i.ready.eq(has_room), push.eq(self.i.valid & has_room)]
         m.d.comb += [write.addr.eq(tail), write.data.eq(self.i.payload), write.en.eq(has_room)]
         with m.If(push):
-            m.d.sync += tail.eq(tail + 1)
+            m.d.sync += [tail.eq(after_tail), after_tail.eq(after_tail + 1)]
 
         m.d.comb += pop.eq(has_item & (self.o.ready | ~self.o.valid))
         m.d.comb += [read.addr.eq(head), read.en.eq(pop), self.o.payload.eq(read.data)]
         with m.If(self.o.ready | ~self.o.valid):
             m.d.sync += self.o.valid.eq(has_item)
         with m.If(pop):
-            m.d.sync += head.eq(head + 1)
+            m.d.sync += [head.eq(after_head), after_head.eq(after_head + 1)]
 
-        with m.If(push & ~pop):
-            m.d.sync += [level.eq(level + 1), has_item.eq(1), has_room.eq(level != self._depth - 1)]
-        with m.Elif(pop & ~push):
-            m.d.sync += [level.eq(level - 1), has_item.eq(level != 1), has_room.eq(1)]
+        m.d.sync += has_item.eq(push | Mux(pop, after_head != tail, has_item))
+        m.d.sync += has_room.eq(pop | Mux(push, after_tail != head, has_room))
         return m

@@ -6,8 +6,10 @@ from typing import Any
 from unittest import mock
 
 from amaranth.back import rtlil, verilog  # pyright: ignore[reportAttributeAccessIssue]
-from amaranth.hdl import _ir
+from amaranth.hdl import _ir, _nir
 from amaranth.lib import cdc  # pyright: ignore[reportAttributeAccessIssue]
+
+from kiwicha.hw.pipeline.registers import CUTS_DELAY, DELAY_MARK
 
 from .names import name_ports, name_signals
 
@@ -15,6 +17,11 @@ _compute_ports = _ir._compute_ports  # pyright: ignore[reportAttributeAccessIssu
 # The write port follows. A ROM has none, and keeps its zeros in synthesis too.
 _ZERO_ROWS = re.compile(
     r"  initial begin\n(?:    (?P<name>\S+ ?)\[(?P<last>\d+)\] = \d+'[hd]0+;\n)++  end\n(?=  always )"
+)
+_KEPT_WITH_FIELDS = re.compile(
+    rf"(?P<whole>\(\* {DELAY_MARK} = 1 \*\)\n(?:  (?:\(\*|input|output).*\n)*"
+    r"  (?:reg|wire) (?:\[\S+ )?(?P<name>\w+)[ ;].*\n)"
+    r"(?P<fields>(?:  wire (?:\S+ )?\\(?P=name)[.\[].*\n)+)"
 )
 
 
@@ -46,8 +53,32 @@ def _add_vendors_attributes(netlist: Any) -> None:
             signal.attrs["altera_attribute"] = "-name SYNCHRONIZER_IDENTIFICATION FORCED"
 
 
+def _end_delays_in_flip_flops(netlist: Any) -> None:
+    """Give `CUTS_DELAY` to the register two stages before each that logic reads, by all its names."""
+    cells = netlist.cells
+
+    def before(net: Any) -> Any:
+        """What a register takes in, if `net` leaves one."""
+        is_held = net is not None and net.is_cell and isinstance(cells[net.cell], _nir.FlipFlop)
+        return cells[net.cell].data[net.bit] if is_held else None
+
+    logic = (cell for cell in cells if not isinstance(cell, _nir.FlipFlop))
+    third_lasts = (before(before(net)) for cell in logic for net in cell.input_nets())
+    marked = {net.cell for net in third_lasts if before(net) is not None}
+    for signal, nets in netlist.signals.items():
+        if nets and all(net.is_cell and net.cell in marked for net in nets):
+            signal.attrs.update(CUTS_DELAY)
+
+
+def _keep_fields(register: re.Match[str]) -> str:
+    """A structure's fields are further names for its bits."""
+    attributes = "".join(f"(* {name} = {value} *) " for name, value in CUTS_DELAY.items())
+    return register["whole"] + register["fields"].replace("  wire ", f"  {attributes}wire ")
+
+
 def _finish(netlist: Any) -> None:
     _add_vendors_attributes(netlist)
+    _end_delays_in_flip_flops(netlist)
     name_signals(netlist)
     _compute_ports(netlist)
     name_ports(netlist)
@@ -85,4 +116,5 @@ def convert(top: Any, name: str, ports: Any) -> str:
         except verilog.YosysError as error:
             cause = str(error).strip().rpartition("\n")[2].strip()
             raise OSError(f"Yosys could not write the Verilog: {cause or 'it was killed'}") from None
+    text = _KEPT_WITH_FIELDS.sub(_keep_fields, text)
     return without_brackets(_ZERO_ROWS.sub(_clearing_loop, text))

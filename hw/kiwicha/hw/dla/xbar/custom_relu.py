@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from amaranth import Mux, signed
 
-from ...pipeline import Stages, Timed, add_rounded, in_halves, round_half_up
+from ...pipeline import Stages, Timed, add_rounded, in_halves, less, round_half_up
 from .primitive import Array, Primitive, Sample
 from .widths import (
     NORM_BITS,
@@ -71,8 +71,8 @@ class CustomReluPrimitive(Primitive):
         s.advance()
 
         low, high = fields["low"].now, fields["high"].now
-        below = s.register(total.now < low)
-        above = s.register(total.now > high)
+        below = s.register(less(total.now, low))
+        above = s.register(less(high, total.now))
         within = s.register(total.now[:VALUE_BITS].as_signed())
         s.advance()
 

@@ -40,6 +40,11 @@ def _end(negative: Value, bits: int) -> Value:
     return Mux(negative, -1 << bits - 1, (1 << bits - 1) - 1)
 
 
+def _at_most(turns: Value, most: int) -> Value:
+    """`turns <= most`, which synthesis would give a carry chain."""
+    return turns.matches(*range(min(most + 1, 1 << len(turns))))
+
+
 def clip(s: Stages, value: Timed, bits: int) -> tuple[Timed, Timed]:
     """`clipped` of a signed value, within this cycle."""
     top = value.now[min(bits, len(value)) - 1 :]
@@ -60,10 +65,17 @@ def shift_and_clip(
     for low, high in ((3, 5), (1, 3), (0, 1)):
         width, turns = min(bits + (1 << low) - 1, len(value)), amount.now[low:high]
         moved = s.wire(value.now >> Cat(Const(0, low), turns))
-        above = moved.now[width - 1 :]
-        lost = s.register(~digit & (lost.now | (above ^ negative.now.replicate(len(above))).any()))
+        # Each group of bits is tested beside the shift, not behind it. `turns` says which of them count.
+        high_bits, group = value.now[width - 1 :], 1 << low
+        unlike = s.wire(high_bits ^ negative.now.replicate(len(high_bits)))
+        above = [
+            unlike.now[at : at + group].any() & _at_most(turns, at // group)
+            for at in range(0, len(unlike), group)
+        ]
+        lost = s.register(~digit & (lost.now | Cat(above).any()))
         below = [
-            value.now[at << low : at + 1 << low].any() & (turns > at) for at in range((1 << len(turns)) - 1)
+            value.now[at << low : at + 1 << low].any() & ~_at_most(turns, at)
+            for at in range((1 << len(turns)) - 1)
         ]
         inexact = s.register(inexact.now | Cat(below).any(), name="inexact")
         value = s.register(moved.now[:width].as_signed(), name="kept")

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from amaranth import Mux, signed
 
-from ...pipeline import Stages, Timed
+from ...pipeline import Stages, Timed, less
 from .narrowing import Shift, clipped, shift_and_clip, shifted
 from .primitive import Array, Primitive, Sample
 from .widths import (
@@ -55,6 +55,7 @@ class PoolPrimitive(Primitive):
     def hardware(self, s: Stages, x: Sample[Timed], fields: Mapping[str, Timed]) -> Sample[Timed]:
         padding, maximum, shift = fields["padding"].now, fields["maximum"].now, fields["output_shift"]
         member = s.register(Mux(padding, _LEAST, x.value.now))
+        addend = s.register(Mux(maximum, 0, Mux(padding, _LEAST, x.value.now)))
         flagged = Mux(fields["ordered"].now & x.at_low_end.now, _TOO_LOW, _SATURATED)
         rank = s.register(Mux(padding, _PADDING, Mux(x.saturated.now, flagged, _EXACT)))
         s.advance()
@@ -62,8 +63,8 @@ class PoolPrimitive(Primitive):
         valid, first = fields["valid"].now, fields["pool_first"].now
 
         def pool_with_member(so_far: Any) -> Any:
-            larger = member.now > so_far[:VALUE_BITS].as_signed()
-            return Mux(first | maximum & larger, member.now, so_far + Mux(maximum, 0, member.now))
+            larger = less(so_far[:VALUE_BITS].as_signed(), member.now)
+            return Mux(first | maximum & larger, member.now, so_far + addend.now)
 
         def highest_rank(so_far: Any) -> Any:
             return Mux(first | (rank.now > so_far), rank.now, so_far)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kiwicha.hw.config import InputError
 from kiwicha.hw.core import Core
+from kiwicha.hw.pipeline.registers import DELAY_MARK
 
 from .. import tools
 from ..estimate import estimate_resources
@@ -48,6 +49,7 @@ def map_ecp5(
     any_kind = " ".join(f"-cell $_{kind}_ 01" for kind in _FLIP_FLOPS)
     script = (
         f"{synth} -run :coarse",
+        f"setattr -unset keep a:{DELAY_MARK}",
         *(f"setattr -mod -set keep_hierarchy 1 {module}" for module in apart),
         f"{synth} -run coarse:map_ffs",
         *([f"dfflegalize -minsrst {FLIP_FLOPS_IN_A_TILE} {any_kind}"] if few_resets else []),
