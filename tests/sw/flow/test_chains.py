@@ -1,11 +1,13 @@
 """The mapped cells, in Yosys's own models of them, are proved equal to what they replace."""
 
+import copy
 import itertools
 import json
 
 import pytest
 
 from kiwicha.sw.flow import tools
+from kiwicha.sw.flow.ecp5.chain_proof import unproved
 from kiwicha.sw.flow.ecp5.chains import BLACK_BOXES, map_chains, open_boxes
 
 OPERANDS = "a[4:0]", "~a[3:0]", "{a[1], 2'b10, ~a[0]}", "$signed(a[2:0])"
@@ -29,6 +31,40 @@ def prove(folder, module):
     )
     check = "miter -equiv -make_assert gold gate miter; hierarchy -top miter; proc; flatten -wb; opt -fast"
     tools.run_yosys(f"{models}; {check}; sat -verify -prove-asserts miter", [], folder)
+
+
+def arithmetic(kind, first_sum, sums, signed):
+    flag = str(int(signed))
+    ports = {"A": [2, 3, 4], "B": [9, 6, "1", 7], "Y": list(range(first_sum, first_sum + sums))}
+    return {"type": kind, "parameters": {"A_SIGNED": flag, "B_SIGNED": flag}, "connections": ports}
+
+
+@pytest.mark.parametrize(
+    ("name", "port", "value"),
+    [
+        ("add.0", "INIT0", list("1" * 16)),
+        ("add.2", "INIT1", list("1" * 16)),
+        ("add.2", "A0", [2]),
+        ("add.2", "S0", [99]),
+        ("add.4", "CIN", [99]),
+        ("sub.low", "D", [6]),
+        ("sub.0", "INIT0", list("0" * 16)),
+        ("sub.4", "C1", [2]),
+        ("table", "A", [7]),
+        ("table", "INIT", list("0" * 16)),
+        ("not", "A", [2]),
+    ],
+)
+def test_each_mapping_is_proved_and_a_wrong_one_is_seen(name, port, value):
+    table = arithmetic("$shr", 30, 1, False)
+    table["connections"]["A"] = list("0110110000011011")
+    cells = {"add": arithmetic("$add", 10, 5, False), "sub": arithmetic("$sub", 20, 6, True), "table": table}
+    cells["not"] = {"type": "$not", "connections": {"A": [5], "Y": [9]}}
+    before = copy.deepcopy(cells)
+    map_chains({"cells": cells, "netnames": {}})
+    assert unproved(before, cells) is None
+    cells[name]["connections"][port] = value
+    assert unproved(before, cells)
 
 
 @pytest.mark.long

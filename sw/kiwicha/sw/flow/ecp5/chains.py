@@ -4,9 +4,13 @@ Left to itself, Yosys merges adders into compressors of LUTs, which are larger, 
 to start each carry chain and two to end it. Here a chain takes one LUT more than its sum has bits.
 """
 
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+from .chain_proof import unproved
+from .edits import refuse_difference
 
 Net = int | str
 """As in Yosys's JSON: a number, or one of the constants "0", "1" and "x"."""
@@ -113,7 +117,7 @@ class _Mapper:
 
 def map_chains(module: dict[str, Any]) -> None:
     """Replace the adders and tables of the flat `module`, which is in Yosys's JSON, by `BLACK_BOXES`."""
-    mapper = _Mapper(module)
+    before, mapper = copy.deepcopy(module["cells"]), _Mapper(module)
     for name, cell in list(mapper.cells.items()):
         ports = cell["connections"]
         if cell["type"] in ("$add", "$sub") and len(ports["Y"]) >= _SHORTEST_CHAIN:
@@ -126,6 +130,7 @@ def map_chains(module: dict[str, Any]) -> None:
             and all(isinstance(net, str) for net in ports["A"])
         ):
             mapper.table(name, mapper.cells.pop(name))
+    refuse_difference(unproved(before, mapper.cells))
 
 
 def open_boxes(module: dict[str, Any]) -> None:
