@@ -1,9 +1,11 @@
 """When nextpnr is given up on. A stand-in writes its log, round by round."""
 
+import json
+
 import pytest
 
 from kiwicha.sw.flow import tools
-from kiwicha.sw.flow.ecp5.router import run_nextpnr
+from kiwicha.sw.flow.ecp5.router import mend_late_wires, run_nextpnr
 
 SETTLES = [70000 >> step for step in range(18)]
 DIVERGES = [*SETTLES[:8], *range(600, 9000, 10)]
@@ -51,3 +53,26 @@ def test_congestion_is_an_error_after_one_short_run(tmp_path, monkeypatch, insis
     with pytest.raises(OSError, match="546 wires stay shared"):
         run_nextpnr([], tmp_path, insist=insist)
     assert runs == [33]
+
+
+@pytest.mark.parametrize(
+    ("thousands", "mended", "stands"),
+    [(3, 160, 160), (3, 140, 150), (10**6, 160, 150)],
+    ids=["gains", "loses", "endless"],
+)
+def test_mending_ends_and_counts_only_if_it_gains(tmp_path, monkeypatch, thousands, mended, stands):
+    def report(mhz):
+        return json.dumps({"fmax": {"clock": {"achieved": mhz}}})
+
+    def nextpnr(tool, arguments, folder, hopeless):
+        for done in range(1, thousands):
+            with open(folder / arguments[arguments.index("--log") + 1], "a") as log:
+                print(f"Info: {1000 * done:10} |     8264      48690 |  126   846 |     66070|", file=log)
+            if hopeless():
+                raise TimeoutError
+        (folder / arguments[arguments.index("--report") + 1]).write_text(report(mended))
+
+    monkeypatch.setattr(tools, "run", nextpnr)
+    (tmp_path / "report.json").write_text(report(150))
+    mend_late_wires([], tmp_path)
+    assert (tmp_path / "report.json").read_text() == report(stands)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kiwicha.hw.config import InputError
-from kiwicha.sw.flow import SynthesisReport, write_sources, write_verilog
+from kiwicha.sw.flow import Resources, SynthesisReport, write_sources, write_verilog
 from kiwicha.sw.flow.ecp5 import bitstream, synthesis
 from tests.hw.boards.toy import ToyConfig, ToyCore
 from tests.support import kiwicha
@@ -51,7 +51,7 @@ def quick_tools(monkeypatch):
 
     for module in bitstream, synthesis:
         monkeypatch.setattr(module, "refuse_far_too_large", lambda *_: None)
-        monkeypatch.setattr(module, "map_ecp5", lambda *_, **__: None)
+        monkeypatch.setattr(module, "map_ecp5", lambda *_, **__: Resources(1, 1, 1, 1))
         monkeypatch.setattr(module, "place_and_route", route)
     monkeypatch.setattr(bitstream, "pack", bytes)
 

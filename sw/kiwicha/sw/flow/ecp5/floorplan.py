@@ -4,6 +4,7 @@ Left alone, nextpnr piles the logic up beside the pins, and a core that needs mo
 reaches them over wires that are too long, and too many to route. Fixed blocks pull the logic to them.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,8 +22,18 @@ _SITES = {
     "MULT18X18D": [(x + n, y, f"MULT18_{n}") for y in (10, 34, 58) for x in _GROUPS for n in (0, 1, 4, 5)],
     "DP16KD": [(x + 2 * n, y, f"EBR{n}") for y in (22, 46, 70, 82) for x in _GROUPS for n in range(4)],
 }
+BLOCKS = tuple(_SITES)
+ROWS, COLUMNS = 96, 127
 _MOST_SINKS = 300  # Past this, a net is a clock or a reset, which reaches everywhere anyway.
 _SWEEPS = 1000
+
+
+def logic_tiles() -> NDArray[np.bool_]:
+    """By row and column, whether a tile has slices. The rim has pins, and some rows have blocks."""
+    found = np.zeros((ROWS, COLUMNS), bool)
+    found[2:-2, 2:-2] = True
+    found[[y for sites in _SITES.values() for _, y, _ in sites]] = False
+    return found
 
 
 def _springs(cells: Sequence[Cell]) -> Any:
@@ -50,6 +61,14 @@ def _at_rest(springs: Any, blocks: NDArray[np.intp]) -> NDArray[np.float64]:
     weights = np.empty((springs.shape[0], len(blocks)))
     weights[blocks], weights[free] = np.eye(len(blocks)), -solver.solve(springs[free][:, blocks].toarray())
     return weights
+
+
+def expected_places(cells: Sequence[Cell]) -> NDArray[np.complex128]:
+    """Where each cell comes to rest among the fixed blocks, as x + iy."""
+    blocks = [index for index, cell in enumerate(cells) if cell["type"] in BLOCKS]
+    sites = (map(int, re.findall(r"\d+", cells[block]["attributes"]["BEL"])[:2]) for block in blocks)
+    places = np.array([complex(*site) for site in sites])
+    return (_at_rest(_springs(cells), np.array(blocks)) @ places).round(3).astype(np.complex128)
 
 
 def _anneal(

@@ -10,6 +10,8 @@ from .edits import editing
 from .packing import drop_unused_carries, move_registers_into_multipliers
 from .router import run_nextpnr
 
+BARE_PACKAGE = "--package", "CABGA381"
+
 
 @dataclass(frozen=True)
 class SynthesisReport:
@@ -22,11 +24,13 @@ class SynthesisReport:
     brams: int
 
 
-def _is_crowded(part: Part, used: Resources | SynthesisReport) -> bool:
+def is_crowded(part: Part, used: Resources) -> bool:
+    """Whether the design has to span the chip."""
     return used.dsps > part.capacity.dsps // 2 or used.brams > part.capacity.brams // 2
 
 
-def _prepare(netlist: Path, seed: int, *, plan: bool) -> None:
+def prepare(netlist: Path, seed: int, *, plan: bool) -> None:
+    """Pack the cells of `netlist` better than Yosys does, and with `plan` give its blocks their sites."""
     with editing(netlist) as top:
         drop_unused_carries(top)
         move_registers_into_multipliers(top)
@@ -54,16 +58,20 @@ def place_and_route(
     arguments = [*part.nextpnr_options, *options, "--json", "netlist.json", "--quiet"]
     arguments += ["--freq", str(target_mhz), "--seed", str(seed), "--timing-allow-fail"]
     if router_options is None:
-        _prepare(folder / "netlist.json", seed, plan=_is_crowded(part, used) and "-85F" in part.name)
+        prepare(folder / "netlist.json", seed, plan=is_crowded(part, used) and "-85F" in part.name)
     if router_options is not None:
         arguments += router_options
-    elif _is_crowded(part, used):
+    elif is_crowded(part, used):
         # Left at 10, the weight lets a few paths of control logic cross the chip twice.
         arguments += ["--router", "router2", "--placer-heap-timingweight", "40"]
     else:
         # The first router finds the better clock, but is very slow on a design that spans the chip.
         arguments += ["--router", "router1"]
     run_nextpnr([*arguments, "--report", "report.json"], folder, insist=insist)
+    return read_report(folder)
+
+
+def read_report(folder: Path) -> SynthesisReport:
     report = json.loads((folder / "report.json").read_text())
     cells = {cell: counts["used"] for cell, counts in report["utilization"].items()}
     fmax = min(clock["achieved"] for clock in report["fmax"].values())
