@@ -40,7 +40,7 @@ def _attention(node: Node, shapes: Shapes, dtypes: Types, constants: dict[str, A
     size = shapes[inputs[0]][-1] // (heads if flat else 1)
     past = shapes[inputs[_PAST]][2] if inputs[_PAST] else 0
     keys, mask = past + shapes[inputs[1]][-2], inputs[_MASK]
-    if inputs[_LENGTHS] or outputs[_SCORES] or (mask and shapes[mask][-1:] != (keys,)):
+    if inputs[_LENGTHS] or (mask and shapes[mask][-1:] != (keys,)):
         return []
 
     def by_head(name: str, count: int) -> str:
@@ -50,24 +50,27 @@ def _attention(node: Node, shapes: Shapes, dtypes: Types, constants: dict[str, A
             "Transpose", s("Reshape", name, _sizes(batch, shapes[name][1], count, -1)), perm=[0, 2, 1, 3]
         )
 
-    presents = list[Node]()
+    further = list[Node]()
+
+    def give(at: int, name: str) -> None:
+        """As one of the outputs after the first, if the node has it."""
+        if outputs[at]:
+            copy = Speller(dataclasses.replace(node, outputs=(outputs[at],)), constants)
+            copy("Identity", name)
+            further.extend(copy.finish())
 
     def for_each_head(at: int) -> str:
         """The keys or the values."""
         name = by_head(inputs[at], shared)
         if past:
             name = s("Concat", inputs[_PAST + at - 1], name, axis=2)
-        if outputs[at]:
-            present = Speller(dataclasses.replace(node, outputs=(outputs[at],)), constants)
-            present("Identity", name)
-            presents.extend(present.finish())
+        give(at, name)
         return name if shared == heads else s("Gather", name, np.arange(heads) // (heads // shared), axis=1)
 
     q, k, v = by_head(inputs[0], heads), for_each_head(1), for_each_head(2)
     scaled = s("Mul", q, number(get("scale", size**-0.5)))
-    scores = s("MatMul", scaled, s("Transpose", k, perm=[0, 1, 3, 2]))
-    if cap := get("softcap", 0):
-        scores = s("Mul", s("Tanh", s("Div", scores, number(cap))), number(cap))
+    raw, cap = s("MatMul", scaled, s("Transpose", k, perm=[0, 1, 3, 2])), number(get("softcap", 0))
+    scores = capped = s("Mul", s("Tanh", s("Div", raw, cap)), cap) if cap else raw
     if mask and dtypes[mask].kind == "b":
         scores = s("Where", mask, scores, number(-np.inf))
     elif mask:
@@ -77,10 +80,11 @@ def _attention(node: Node, shapes: Shapes, dtypes: Types, constants: dict[str, A
     shares = s("Softmax", scores, axis=-1)
     if mask or hidden.all(axis=1).any():
         shares = s("Where", s("IsNaN", shares), number(0), shares)
+    give(_SCORES, (raw, capped, scores, shares)[get("qk_matmul_output_mode", 0)])
     result = s("MatMul", shares, v)
     if flat:
         s("Reshape", s("Transpose", result, perm=[0, 2, 1, 3]), _sizes(batch, queries, -1))
-    return [*s.finish(), *presents]
+    return [*s.finish(), *further]
 
 
 def _terms(equation: str, ranks: list[int]) -> tuple[list[str], str]:
