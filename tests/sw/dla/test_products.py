@@ -137,6 +137,7 @@ def test_a_saved_program_runs_from_python_and_from_c(seed):
     assert all(np.array_equal(outputs[name], values) for name, values in results.items())
 
 
+@pytest.mark.long
 def test_random_networks_pass_the_checks_of_a_file(tmp_path):
     for seed in range(30):
         whole_program(seed, PAIRED)[0].save(tmp_path / "a.program")

@@ -32,7 +32,10 @@ def shifted(values: Array, amount: Array | int, how: int, digit_bits: int = 0) -
 
 def clipped(values: Array, bits: int) -> tuple[Array, Array]:
     """`values` saturated to `bits`, and which of them were."""
-    kept = np.clip(values, -1 << bits - 1, (1 << bits - 1) - 1)
+    low, high = -1 << bits - 1, (1 << bits - 1) - 1
+    if low <= values.min(initial=0) and values.max(initial=0) <= high:
+        return values, np.zeros(values.shape, bool)
+    kept = np.clip(values, low, high)
     return kept, kept != values
 
 

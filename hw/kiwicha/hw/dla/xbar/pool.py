@@ -49,8 +49,9 @@ class PoolPrimitive(Primitive):
             values, ranks = np.where(padding, _LEAST, values), np.where(padding, np.int8(_PADDING), ranks)
         pooled = gather(values, np.maximum if fields["maximum"] else np.add)
         shift, how = fields["output_shift"], Shift.TIES_TO_EVEN * fields["ties_to_even"]
-        value, overflows = clipped(shifted(pooled + (1 << shift >> 1), shift, how), self.activation_bits)
-        return Sample(value, overflows | (gather(ranks, np.maximum) % 2 == 1), np.zeros_like(overflows))
+        rounded = shifted(pooled + (1 << shift >> 1), shift, how) if shift else pooled
+        value, overflows = clipped(rounded, self.activation_bits)
+        return Sample(value, overflows | (gather(ranks, np.maximum) & 1 == 1), np.zeros_like(overflows))
 
     def hardware(self, s: Stages, x: Sample[Timed], fields: Mapping[str, Timed]) -> Sample[Timed]:
         padding, maximum, shift = fields["padding"].now, fields["maximum"].now, fields["output_shift"]
