@@ -15,7 +15,7 @@ from _water import CUTOFF, EPSILON, MOVE, OWN, PAIRS, SIGMA, water
 
 from kiwicha.sw.lj import LammpsForces, Potential
 
-SIDE, STEPS, GROMACS_STEPS = 12, 40, 1000
+SIDE, STEPS, GROMACS_STEPS = 12, 30, 1000
 _TOPOLOGY = f"""
 [ defaults ]
 1 2
@@ -50,7 +50,7 @@ class _Timed(LammpsForces):
         began = time.process_time()
         super()._callback(*arguments)
         self.seconds += time.process_time() - began
-        self.cycles += self.last.cycles
+        self.cycles += self._last[0].cycles
 
     def clocks(self) -> np.ndarray:
         simulated = self._core._meter.seconds

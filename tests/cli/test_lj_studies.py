@@ -44,7 +44,8 @@ def test_mdanalysis_opens_a_trajectory_with_its_cell_and_species(lj, suffix, til
 
     cell = f'Lattice="0 5 0 {-6} {tilt} 0 0 {tilt} 7"'
     content = xyz(f"{names[0]} 0 0 0", f"{names[1]} 0 6.5 0", f"{names[0]} 1 1 2", comment=cell)
-    for lj.output in lj.folder / "out.xyz", lj.folder / f"out.{suffix}":
+    for name in "out.xyz", f"out.{suffix}":
+        lj.output = lj.folder / name
         assert lj.run("a.xyz", content, "--kt 1 --interval 5").status == 0
     universe, frames = MDAnalysis.Universe(str(lj.output)), ase.io.read(lj.folder / "out.xyz", ":")
     assert universe.atoms.names.tolist() == [*names, names[0]] and len(frames) == 3

@@ -23,13 +23,11 @@ from .lammps_checks import (
     check_styles,
     special_pairs,
 )
+from .lammps_link import LammpsLink
 from .neighbours import AtomsError, pair_keys
 from .potential import Potential
 from .resolve import resolve
 from .scaled_pairs import ScaledPairs, Weighted
-
-# LAMMPS's order of a symmetric tensor: xx, yy, zz, xy, xz, yz.
-_ROWS, _COLUMNS = (0, 1, 2, 0, 0, 1), (0, 1, 2, 1, 2, 2)
 
 
 class _Work(NamedTuple):
@@ -74,8 +72,8 @@ class LammpsForces:
         if np.size(exclude) and np.shape(exclude)[1:] != (2,):
             raise InputError("exclude must be pairs of atom IDs, such as [(1, 2), (2, 3)]")
         self.potential = potential
-        self.last: Forces | None = None
-        self._lmp, self._fix_id, self._exclude = lmp, fix_id, np.asarray(exclude)
+        self._last: tuple[Forces, NDArray[np.intp]] | None = None
+        self._lmp, self._link, self._exclude = lmp, LammpsLink(lmp, fix_id), np.asarray(exclude)
         self._core = open_forces(config, device, **options)
         self._error: BaseException | None = None
         self._work: _Work | None = None
@@ -112,30 +110,36 @@ class LammpsForces:
         if self._lmp.lmp:
             check_between_runs(self._lmp)
 
+    @property
+    def last(self) -> Forces | None:
+        """The latest step's, with the atoms in the order that LAMMPS had then."""
+        if self._last is None:
+            return None
+        found, places = self._last
+        return found._with(forces=found.forces[places])
+
     def _callback(self, _: Any, step: int, count: int, ids: Any, positions: Any, forces: Any) -> None:
-        energy, virial = 0.0, np.zeros((3, 3))
         try:
             if count and self._error is None:
-                found = self.last = self._compute(step, np.ravel(ids), positions)
-                forces[:], energy = found.forces, found.energy
-                virial = found.virial_tensor + np.eye(3) * found.tail_virial / 3
+                found = self._compute(step, ids.ravel(), positions)
+                self._last = found, self._places
+                found.forces.take(self._places, axis=0, out=forces, mode="clip")
+                return self._link.give(found.energy, found.virial_tensor.tolist(), found.tail_virial)
         except BaseException as error:
             self._error = error
             logging.getLogger("kiwicha").error("Stopping LAMMPS: %s", error)
         if self._error is not None:
             self._lmp.force_timeout()
-            if count:
-                forces[:] = 0
-            energy = np.nan
-        self._lmp.fix_external_set_energy_global(self._fix_id, energy)
-        self._lmp.fix_external_set_virial_global(self._fix_id, virial[_ROWS, _COLUMNS].tolist())
+        if count:
+            forces[:] = 0
+        return self._link.give(0.0 if self._error is None else np.nan, [[0.0] * 3] * 3, 0.0)
 
     @property
     def _has_charges(self) -> bool:
         return self.potential.coulomb not in (None, "none")
 
     def _compute(self, step: int, ids: NDArray[Any], positions: NDArray[np.float64]) -> Forces:
-        bonds = self._lmp.extract_global("nbonds")
+        bonds = self._link.bonds
         # Settings can change only between runs, and each run begins with a step that does not follow on.
         if is_new := self._seen != (step - 1, bonds):
             check_styles(self._lmp)
@@ -153,26 +157,23 @@ class LammpsForces:
         except AtomsError as error:
             named = " and ".join(map(str, self._sorted[0][list(error.atoms[:5])]))
             raise AtomsError(f"step {step}, atom IDs {named}: {error}", error.atoms) from None
-        if scaled is not None:
-            found = found._plus(scaled.term())
-        return found._with(forces=found.forces.take(self._places, axis=0))
+        return found if scaled is None else found._plus(scaled.term())
 
     def _sort(self, ids: NDArray[Any]) -> bool:
         """Follow LAMMPS as it reorders its atoms. Returns whether they have changed in any other way."""
         names = ("type", "q") if self._has_charges else ("type",)
-        columns = [ids, *(np.ravel(self._lmp.numpy.extract_atom(name))[: len(ids)] for name in names)]
-        if (contents := [column.tobytes() for column in columns]) == self._columns:
+        contents = [self._link.column(name, len(ids)) for name in names]
+        if (every := [ids.tobytes(), *contents]) == self._columns:
             return False
-        self._columns, self._order = contents, np.argsort(ids, kind="stable")
+        columns = [ids, *map(self._link.array, names, contents)]
+        self._columns, self._order = every, np.argsort(ids, kind="stable")
         self._places = np.empty_like(self._order)
         self._places[self._order] = np.arange(len(ids))
         before, self._sorted = self._sorted, [column[self._order] for column in columns]
         return len(before) != len(columns) or not all(map(np.array_equal, before, self._sorted))
 
     def _place(self, atoms: Atoms, positions: NDArray[np.float64]) -> None:
-        low, high, xy, yz, xz, _, _ = self._lmp.extract_box()
-        a, b, c = (end - start for start, end in zip(low, high, strict=True))
-        atoms.cell.array[:] = (a, 0, 0), (xy, b, 0), (xz, yz, c)
+        atoms.cell.array[:] = self._link.cell
         positions.take(self._order, axis=0, out=atoms.positions, mode="clip")
 
     def _prepare(self, positions: NDArray[np.float64], is_new: bool) -> _Work:

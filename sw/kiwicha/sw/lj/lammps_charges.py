@@ -11,6 +11,7 @@ from kiwicha.hw.config import InputError
 
 from .charges import EWALD_ACCURACY
 from .coulomb import Ewald
+from .lammps_link import addresses
 from .potential import Potential
 
 _REAL_PART = re.compile(r"coul/long(/omp)?")
@@ -71,9 +72,8 @@ def real_part(lmp: Any, potential: Potential) -> Ewald:
 
 def _members(lmp: Any) -> np.ndarray:
     """Those of the pair style, from its cutoff on."""
-    extract = lmp.lib["lammps_extract_pair"]
-    extract.argtypes, extract.restype = (ctypes.c_void_p, ctypes.c_char_p), ctypes.POINTER(ctypes.c_double)
-    return np.ctypeslib.as_array(extract(lmp.lmp, b"cut_coul"), (_MEMBERS,))
+    address = addresses(lmp, "pair")(lmp.lmp, b"cut_coul")
+    return np.frombuffer(ctypes.string_at(address, 8 * _MEMBERS))
 
 
 @functools.cache
