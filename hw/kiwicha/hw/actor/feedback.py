@@ -86,8 +86,8 @@ class FeedbackCore(Core):
 
         # One power value is handled at a time, so every stage's inputs hold still while it works.
         working, raw, slow, direct = Signal(), Signal(), Signal(), Signal()
-        take = register(m, detector.o.valid & ~working, "take", reset=True)
-        taken, power = register(m, take, "taken", reset=True), register(m, detector.o.payload, "new_power")
+        take = register(m, detector.o.valid & ~working, "take")
+        taken, power = register(m, take, "taken"), register(m, detector.o.payload, "new_power")
         m.d.comb += [errors.overrun.eq(detector.o.valid & working), value["stepping"].eq(working)]
         with m.If(~working):
             mode = value["mode"]
@@ -115,7 +115,7 @@ class FeedbackCore(Core):
         over = Signal()
         due = self._pace(m, value["interval"], features.full, over)
         described = Mux(raw, taken, Mux(slow, memory.o.valid, features.o.valid))
-        launch = register(m, features.full & due & described, "launch", reset=True)
+        launch = register(m, features.full & due & described, "launch")
         m.d.comb += [actor.i.valid.eq(launch), actor.i.payload.eq(state), actor.o.ready.eq(1)]
 
         m.d.comb += [noise.seed.eq(value["seed"]), noise.reseed.eq(control.written["seed"])]
@@ -141,14 +141,14 @@ class FeedbackCore(Core):
         measuring = Signal()
         with m.If(detector.o.valid & ~working):
             m.d.sync += [working.eq(1), measuring.eq(1)]
-        with m.If(delay(m, rewarded, _RECORDER_WAKES, "rewarded", reset=True)):
+        with m.If(delay(m, rewarded, _RECORDER_WAKES, "rewarded")):
             m.d.sync += measuring.eq(0)
         settling = Signal(modulator.latency - _STEP_ENDS)
         m.d.sync += settling.eq(Cat(~actor.i.ready, settling))
         m.d.comb += over.eq(working & ~measuring & ~recorder.busy & ~settling.any())
         with m.If(over):
             m.d.sync += working.eq(0)
-        count(m, value["steps"], register(m, over, "stepped", reset=True))
+        count(m, value["steps"], register(m, over, "stepped"))
         return m
 
     @staticmethod
@@ -168,7 +168,7 @@ class FeedbackCore(Core):
         balance = register(m, features.reward.payload - memory.penalty.payload, "balance")
         m.d.sync += reward.eq(Mux(slow, saturate(m, balance, signed(WORD_BITS))[0], features.reward.payload))
         later = memory.penalty if memory.cycles["penalty"] > features.cycles["reward"] else features.reward
-        return Mux(slow, register(m, later.valid, "balanced", reset=True), features.reward.valid)
+        return Mux(slow, register(m, later.valid, "balanced"), features.reward.valid)
 
     def _receive(self, m: Module, control: Control, detector: Detector) -> None:
         samples = self.s_axis_samples

@@ -71,7 +71,7 @@ class DlaCore(Core):
         m.d.comb += profiler.clear.eq(control.start)
         wiring.connect(m, sequencer.turns, profiler.turns)
         # The cycles before the sequencer has woken count as waiting for the program.
-        cause = Mux(sequencer.cause.any(), sequencer.cause, 1 << CAUSES.index("program"))
+        cause = Mux(resting, 1 << CAUSES.index("program"), sequencer.cause)
         m.d.comb += profiler.cause.eq(Mux(control.busy | control.start, cause, 0))
         m.d.comb += [profiler.first_logged.eq(value["log_first"]), profiler.index.eq(value["log_index"])]
         m.d.comb += value["log_spent"].eq(profiler.spent)
@@ -86,7 +86,7 @@ class DlaCore(Core):
     def _keep_constants(self, m: Module, sequencer: Sequencer, wanted: Any, resting: Signal) -> None:
         """Remember whose constants the buffers hold, which is known only after a job without a fault."""
         header, identity = sequencer.header, Signal(IDENTITY_BITS, reset_less=True)
-        intact, keeps = Signal(), Signal()
+        intact, keeps = Signal(), Signal(reset_less=True)
         with m.If(header.valid):
             m.d.sync += [identity.eq(header.p.identity), keeps.eq(header.p.keeps_constants)]
         with m.If(sequencer.finished):

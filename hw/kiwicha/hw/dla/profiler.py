@@ -50,16 +50,16 @@ class Profiler(wiring.Component):
         m, row_bits, words = Module(), LOG_LAYERS.bit_length() - 1, LOG_LAYERS * LOG_STRIDE
         # The log takes one counter a cycle, so each counter runs that much late.
         for at, (name, count) in enumerate(zip(CAUSES, self.counts, strict=True)):
-            happened = delay(m, self.cause[at], at + 1, f"{name}_happened", reset=True)
+            happened = delay(m, self.cause[at], at + 1, f"{name}_happened")
             m.d.comb += count.eq(counter(m, happened, self.clear, name))
 
         entry = data.StructLayout({"row": row_bits, "logged": 1, "again": 1})
         coming, going = (Signal(entry, name=name, reset_less=True) for name in ("coming", "going"))
         row = register(m, self.turns.p.layer - self.first_logged, "row")
         again = register(m, self.turns.p.again, "again")
-        turning = register(m, self.turns.valid, "turning", reset=True)
-        slot, logging = Signal(range(LOG_STRIDE)), Signal()
-        first_turn, any_turn = Signal(), Signal()
+        turning = register(m, self.turns.valid, "turning")
+        slot, logging = Signal(range(LOG_STRIDE), reset_less=True), Signal(reset_less=True)
+        first_turn, any_turn = Signal(reset_less=True), Signal(reset_less=True)
         with m.If(self.clear):
             m.d.sync += [slot.eq(0), logging.eq(0), any_turn.eq(0), coming.logged.eq(0)]
         with m.Elif(logging):

@@ -103,7 +103,7 @@ class Sequencer(wiring.Component):
         m.submodules.storer = storer = Storer(isa, slack=datapath.overrun + _HOLD_CYCLES)
         wiring.connect(m, dispatcher.stores, storer.i)
         wiring.connect(m, datapath.to_memory, storer.fill)
-        hold = register(m, storer.crowded | halt, "hold", reset=True)
+        hold = register(m, storer.crowded | halt, "hold")
         m.d.comb += [datapath.hold.eq(hold), dispatcher.held.eq(hold)]
         writer, write_fence = self._engine(m, WriteEngine, storer.runs, halt, "writer")
         m.d.comb += [writer.i.valid.eq(storer.words.valid), storer.words.ready.eq(writer.i.ready)]
@@ -136,7 +136,7 @@ class Sequencer(wiring.Component):
         """Whether the program has outrun its budget, or stopped making progress."""
         computing = self.cause[CAUSES.index("computing")]
         budget, idle = Signal(BUDGET_BITS + 1, init=(1 << BUDGET_BITS) - 1), Signal(_PATIENCE_BITS + 1)
-        working = register(m, computing | word_read, "working", reset=True)
+        working = register(m, computing | word_read, "working")
         with m.If(self.header.valid):
             m.d.sync += budget.eq(self.header.p.budget)
         with m.Elif(working):
@@ -179,4 +179,4 @@ def _tally(m: Module, event: Any, name: str, *, full: Any = 0) -> Signal:
 def _in_flight(m: Module, began: Any, ended: Any, name: str) -> Signal:
     runs = Signal(range(4 * OUTSTANDING), name=f"{name}_runs")
     m.d.sync += runs.eq(runs + began - ended)
-    return register(m, runs != 0, name, reset=True)
+    return register(m, runs != 0, name)
