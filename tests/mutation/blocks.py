@@ -94,6 +94,12 @@ BLOCKS = (
         _block(name, "dla/pe_array dla/pe", f"hw/dla/test_pe_array.py::test_pe_array[{kind}]")
         for name, kind in {"pe_array": "plain", "winograd": "winograd"}.items()
     ),
+    _block(
+        "minimal_filtering",
+        "dla/minimal_filtering dla/pe_steps",
+        "hw/dla/test_pe_array.py::test_pe_array[minimal]",
+    ),
+    _block("shaper", "dla/shaper", "hw/dla/test_shaper.py::test_shaper[4-8-16-8]"),
     _block("vectorizer", "dla/vectorizer dla/loops", "hw/dla/test_vectorizer.py::test_vectorizer"),
     _block(
         "dla",

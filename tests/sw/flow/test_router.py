@@ -1,11 +1,9 @@
 """When nextpnr is given up on. A stand-in writes its log, round by round."""
 
-import json
-
 import pytest
 
 from kiwicha.sw.flow import tools
-from kiwicha.sw.flow.ecp5.router import mend_late_wires, run_nextpnr
+from kiwicha.sw.flow.ecp5.router import route_at_best, run_nextpnr
 
 SETTLES = [70000 >> step for step in range(18)]
 DIVERGES = [*SETTLES[:8], *range(600, 9000, 10)]
@@ -56,23 +54,11 @@ def test_congestion_is_an_error_after_one_short_run(tmp_path, monkeypatch, insis
 
 
 @pytest.mark.parametrize(
-    ("thousands", "mended", "stands"),
-    [(3, 160, 160), (3, 140, 150), (10**6, 160, 150)],
-    ids=["gains", "loses", "endless"],
+    ("rounds", "expected"),
+    [(SETTLES, [18]), (RIPS_FOR_EVER, [100, 100, 18]), (DIVERGES, [33, 18])],
+    ids=["met", "missed", "congested"],
 )
-def test_mending_ends_and_counts_only_if_it_gains(tmp_path, monkeypatch, thousands, mended, stands):
-    def report(mhz):
-        return json.dumps({"fmax": {"clock": {"achieved": mhz}}})
-
-    def nextpnr(tool, arguments, folder, hopeless):
-        for done in range(1, thousands):
-            with open(folder / arguments[arguments.index("--log") + 1], "a") as log:
-                print(f"Info: {1000 * done:10} |     8264      48690 |  126   846 |     66070|", file=log)
-            if hopeless():
-                raise TimeoutError
-        (folder / arguments[arguments.index("--report") + 1]).write_text(report(mended))
-
-    monkeypatch.setattr(tools, "run", nextpnr)
-    (tmp_path / "report.json").write_text(report(150))
-    mend_late_wires([], tmp_path)
-    assert (tmp_path / "report.json").read_text() == report(stands)
+def test_the_search_for_the_best_clock_always_ends(tmp_path, monkeypatch, rounds, expected):
+    runs = pretend(monkeypatch, rounds, SETTLES)
+    route_at_best([], tmp_path, [170, 150])
+    assert runs == expected

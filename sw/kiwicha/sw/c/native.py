@@ -1,31 +1,18 @@
 """C sources as Python calls them. cffi takes the structures and functions from their own headers."""
 
 import functools
-import os
 import runpy
-import shlex
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import cffi
 
+from kiwicha.sim.c_compiler import compile_c
 from kiwicha.sim.cache import cached
 
 # cffi knows these, and needs only their names to be parsed.
 _STANDARD = "size_t", *(f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64))
-
-
-def _compile(folder: Path, *arguments: Any) -> str:
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    try:
-        command = [*compiler, "-std=c99", *arguments]
-        return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
-    except FileNotFoundError:
-        raise OSError(f"{compiler[0]} is missing; install a C compiler, or name one in CC") from None
-    except subprocess.CalledProcessError as error:
-        raise OSError(f"{compiler[0]} could not build the library: {error.stderr[-2000:]}") from None
 
 
 def _build(files: dict[str, bytes], header: str, folder: Path) -> None:
@@ -36,9 +23,9 @@ def _build(files: dict[str, bytes], header: str, folder: Path) -> None:
         (folder / name).write_bytes(content)
     # A fused multiply-add would round differently from machine to machine.
     options = ["-O3", "-ffp-contract=off", "-shared", "-fPIC", "-o", "library.so"]
-    _compile(folder, *options, *(name for name in files if name.endswith(".c")), "-lm")
+    compile_c(folder, *options, *(name for name in files if name.endswith(".c")), "-lm")
 
-    headers = _compile(folder, "-E", "-P", "-nostdinc", "-Inone", header)
+    headers = compile_c(folder, "-E", "-P", "-nostdinc", "-Inone", header)
     nodes = c_parser.CParser().parse(f"typedef int {', '.join(_STANDARD)};{headers}").ext[len(_STANDARD) :]
     declared = c_ast.FileAST([node for node in nodes if not isinstance(node, c_ast.FuncDef)])
     builder = cffi.FFI()

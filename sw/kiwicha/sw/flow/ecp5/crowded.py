@@ -11,10 +11,18 @@ from ..parts import Part
 from .annealing import place_logic
 from .edits import refuse_difference
 from .placement import BARE_PACKAGE, SynthesisReport, prepare, read_report
-from .router import mend_late_wires, run_nextpnr
+from .router import route_at_best, run_nextpnr
 
 # The harness's clock and reset, and its two serial pins.
 _PINS = "X126/Y11/PIOD", "X0/Y47/PIOC", "X126/Y50/PIOA", "X126/Y50/PIOB"
+_SLOWNESS = {"5G": 1, "8": 1.15, "7": 1.35, "6": 1.55}
+"""Roughly, of each speed grade."""
+_AIMS = 0.95, 0.85
+"""Of the clock that the placer expects."""
+
+
+def _grade(part: Part) -> str:
+    return "5G" if "5G" in part.name else part.name[-1]
 
 
 def _logic(module: dict[str, Any]) -> str:
@@ -24,7 +32,7 @@ def _logic(module: dict[str, Any]) -> str:
 
 @contextlib.contextmanager
 def _laying_out(netlist: Path) -> Iterator[dict[str, Any]]:
-    """The module that nextpnr wrote, for it to go on with. Only its sites and wires may change."""
+    """The module that nextpnr wrote, for it to go on with. Only its sites may change."""
     design = json.loads(netlist.read_text())
     module = top_module(design)
     before = _logic(module)
@@ -46,29 +54,22 @@ def _place(module: dict[str, Any], seed: int) -> float:
     return estimate_ns
 
 
-def _free_pins(module: dict[str, Any]) -> None:
-    """nextpnr routes the clock anew in each run, and mends late wires only once it has routed another."""
-    for name, net in module["netnames"].items():
-        if "ECP5_IS_GLOBAL" in net["attributes"] or name.startswith(("aclk", "serial_")):
-            net["attributes"].pop("ROUTING", None)
-
-
-def route_crowded(folder: Path, part: Part, *, target_mhz: float, seed: int) -> SynthesisReport:
-    """As `place_and_route`, for the `netlist.json` of a `Harness`. It aims at least at `target_mhz`."""
-    layout = folder / "layout.json"
-
-    def arguments(source: str, mhz: float, *options: str) -> list[str]:
-        aims = ["--freq", f"{mhz:.1f}", "--seed", str(seed), "--timing-allow-fail"]
-        return [*part.nextpnr_options, *BARE_PACKAGE, "--quiet", "--json", source, *aims, *options]
-
+def route_crowded(folder: Path, part: Part, *, seed: int) -> SynthesisReport:
+    """As `place_and_route`, for the `netlist.json` of a `Harness`, at the best clock that it can find."""
+    common = [*part.nextpnr_options, *BARE_PACKAGE, "--quiet", "--seed", str(seed), "--timing-allow-fail"]
     prepare(folder / "netlist.json", seed, plan=True)
-    run_nextpnr(arguments("netlist.json", target_mhz, "--pack-only", "--write", layout.name), folder)
-    with _laying_out(layout) as module:
-        aim_mhz = max(1000 / _place(module, seed), target_mhz)
-
-    placed = arguments(layout.name, aim_mhz, "--no-pack", "--no-place")
-    run_nextpnr([*placed, "--router", "router2", "--write", layout.name, "--report", "report.json"], folder)
-    with _laying_out(layout) as module:
-        _free_pins(module)
-    mend_late_wires(placed, folder)
+    run_nextpnr([*common, "--json", "netlist.json", "--pack-only", "--write", "placed.json"], folder)
+    with _laying_out(folder / "placed.json") as module:
+        expected_mhz = 1000 / (_place(module, seed) * _SLOWNESS[_grade(part)])
+    routing = [
+        "--json",
+        "placed.json",
+        "--no-pack",
+        "--no-place",
+        "--router",
+        "router2",
+        "--report",
+        "report.json",
+    ]
+    route_at_best([*common, *routing], folder, [share * expected_mhz for share in _AIMS])
     return read_report(folder)

@@ -1,7 +1,7 @@
-"""Run nextpnr, and stop it where a router would go on for hours."""
+"""Run nextpnr, and stop it where its second router would go on for hours."""
 
-import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from .. import tools
@@ -9,8 +9,8 @@ from .. import tools
 _MOST_ROUNDS = 400  # A full SoC that routes takes up to about 200.
 _PATIENCE = 25
 _FEW_WIRES = 100
-_MOST_MENDED = 150
-"""Thousands of wires that are routed again, before that is given up."""
+_MOST_ROUNDS_FOR_SPEED = 100
+"""Where any clock is an answer, and a lower aim is the cure."""
 
 
 def _overused(log: Path) -> list[int]:
@@ -29,13 +29,13 @@ def _is_futile(overused: list[int]) -> bool:
     return overused[-2 * _PATIENCE :] == [0] * 2 * _PATIENCE
 
 
-def _finishes(arguments: list[str], folder: Path) -> bool:
+def _finishes(arguments: list[str], folder: Path, most_rounds: int = _MOST_ROUNDS) -> bool:
     log = folder / "nextpnr.log"
     log.write_bytes(b"")
 
     def hopeless() -> bool:
         overused = _overused(log)
-        return len(overused) >= _MOST_ROUNDS or _is_congested(overused) or _is_futile(overused)
+        return len(overused) >= most_rounds or _is_congested(overused) or _is_futile(overused)
 
     try:
         tools.run("nextpnr_ecp5", [*arguments, "--log", log.name], folder, hopeless=hopeless)
@@ -57,28 +57,11 @@ def run_nextpnr(arguments: list[str], folder: Path, *, insist: bool = False) -> 
     )
 
 
-def _clock(report: Path) -> float:
-    return min(clock["achieved"] for clock in json.loads(report.read_text())["fmax"].values())
-
-
-def mend_late_wires(arguments: list[str], folder: Path) -> None:
-    """Go on with a routed design, whose `report.json` and `nextpnr.log` are replaced if that gains.
-
-    The second router is quick, but leads a net from load to load. The first finds each wire's quickest
-    way, and ends by itself after 50 rounds of that for the wires that are late.
-    """
-    log, report = folder / "mending.log", folder / "mending.json"
-    log.write_bytes(b"")
-    options = ["--router", "router1", "--tmg-ripup", "--log", log.name, "--report", report.name]
-
-    def hopeless() -> bool:
-        return len(re.findall(rb"Info: +\d+000 \|", log.read_bytes())) >= _MOST_MENDED
-
-    try:
-        tools.run("nextpnr_ecp5", [*arguments, *options], folder, hopeless=hopeless)
-    except TimeoutError:
-        return
-    if _clock(report) > _clock(folder / "report.json"):
-        report.replace(folder / "report.json")
-        with (folder / "nextpnr.log").open("ab") as whole:
-            whole.write(log.read_bytes())
+def route_at_best(arguments: list[str], folder: Path, aims_mhz: Sequence[float]) -> None:
+    """Route late wires again until none misses the first aim. Failing that, the next, and at last none."""
+    for aim in aims_mhz:
+        if _finishes([*arguments, "--freq", f"{aim:.1f}", "--tmg-ripup"], folder, _MOST_ROUNDS_FOR_SPEED):
+            return
+        if _is_congested(_overused(folder / "nextpnr.log")):
+            break
+    run_nextpnr([*arguments, "--freq", f"{aims_mhz[-1]:.1f}"], folder)

@@ -11,9 +11,7 @@ from ..harness import Harness
 from ..parts import DEFAULT_PART, find_part
 from ..verilog import emit
 from .mapping import map_ecp5, refuse_far_too_large
-from .placement import SynthesisReport, place_and_route
-
-_PACKAGE = ["--package", "CABGA381"]
+from .placement import BARE_PACKAGE, SynthesisReport, is_crowded, place_and_route
 
 
 def synthesize(
@@ -26,6 +24,7 @@ def synthesize(
 ) -> SynthesisReport:
     """Place and route `component` on a bare ECP5. All its clock domains share one clock.
 
+    A design that fills an 85F aims as high as its placement allows, whatever `target_mhz` is.
     With `folder`, the netlist and logs stay there; `nextpnr.log` ends with the critical path.
     """
     chip = find_part(part)
@@ -40,4 +39,8 @@ def synthesize(
         (work / "core.v").write_text(design.text)
         (work / "harness.v").write_text(emit(Harness(design), "harness").text)
         used = map_ecp5(work, "harness", ["core.v", "harness.v"], chip, design.name, few_resets=True)
-        return place_and_route(work, chip, used, _PACKAGE, target_mhz, seed)
+        if is_crowded(chip, used) and "-85F" in chip.name:
+            from .crowded import route_crowded  # It needs scipy, and emitting Verilog must not.
+
+            return route_crowded(work, chip, seed=seed)
+        return place_and_route(work, chip, used, list(BARE_PACKAGE), target_mhz, seed)
