@@ -103,6 +103,29 @@ def test_the_batch_may_come_first(kind):
         assert snr_db(truth, result) > 40
 
 
+def test_a_declared_batch_with_a_constant_state_runs_frame_by_frame():
+    net = Net()
+    x = net.Transpose(net.input([4, 5, 3]), perm=[1, 0, 2])
+    _, state = net.GRU(
+        x, *recurrent_weights(net, "GRU", 3, 6), "", np.full((1, 4, 6), 0.5), hidden_size=6, outputs=2
+    )
+    model, frames = net.model(net.Squeeze(state, [0])), normal(4, 5, 3)
+    (result,) = Runner(compile_model(model, frames), "reference").run(frames[:3]).outputs.values()
+    assert snr_db(onnx.reference.ReferenceEvaluator(model).run(None, {"x": frames})[0][:3], result) > 40
+
+
+def test_calibration_may_have_another_length():
+    model, frames = sequences("LSTM", keep=slice(1, 2))
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "steps"
+    longer = {"x": normal(3, 9, 1, 3, seed=5)}
+    program = compile_model(model, frames, example=longer, allow_host=False)
+    (result,), (truth,) = (
+        Runner(program, "reference").run(longer).outputs.values(),
+        float_results(model, longer).values(),
+    )
+    assert snr_db(truth[:, 0], result) > 40
+
+
 ON_THE_HOST = {
     "a sequence that ends early": {"batch": 2, "more": [np.array([5, 3], np.int32)]},
     "peepholes": {"more": ["", "", "", normal(1, 18)]},

@@ -90,6 +90,13 @@ def _for_one_frame(graph: Graph, batch: int) -> Graph:
             rows = constants.get(name)
             if rows is not None and rows.ndim > 1 and len(rows) == batch and (rows == rows[0]).all():
                 constants[name] = rows[:1]
+        for name in node.inputs[5:7] if node.op in ("LSTM", "GRU", "RNN") else ():
+            if (
+                (state := constants.get(name)) is not None
+                and state.ndim == 3
+                and (state == state[:, :1]).all()
+            ):
+                constants[name] = state[:, :1]
     return dataclasses.replace(graph, constants=constants)
 
 
