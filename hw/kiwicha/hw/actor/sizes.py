@@ -36,7 +36,7 @@ class ActorSizes(Config):
     activation_bits: int = 16
     """8 or 16, for the values between layers."""
     pack_products: bool = False
-    """Two of the array's products share a 27-bit multiplier, such as a DSP48E2."""
+    """Two of the array's products share a 25-bit multiplier, such as a DSP48."""
     tables: int = 2
     """Activations that load with a policy, besides ReLU, clips, tanh and the sigmoid."""
     tlast: bool = False

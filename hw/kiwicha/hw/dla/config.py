@@ -53,7 +53,7 @@ class DlaConfig(PortConfig):
     xbar_words: int = 512
     """Depth of the partial sums. The residual buffer has twice as many words, the norm buffer a quarter."""
     pack_products: bool = False
-    """Two of the array's products share a 27-bit multiplier, such as a DSP48E2."""
+    """Two of the array's products share a 25-bit multiplier, such as a DSP48."""
     winograd: bool = False
     """Each of the array's multipliers makes two products, by Winograd's inner product."""
     minimal_filtering: bool = False

@@ -51,7 +51,7 @@ class PEArray(wiring.Component):
     A vector passes the PEs in `stages` cycles, since one wire to all of them would be slow. The array
     delays the weights to match, unless they come `staggered`, as from `FilterBuffers` of as many stages.
 
-    Two options halve the `multipliers`. `pack_products` is for 8 x 8 bits on a 27-bit multiplier.
+    Two options halve the `multipliers`. `pack_products` is for 8 x 8 bits on a 25-bit multiplier.
     `winograd` suits any part, and adds `winograd_offset` of each step's weights to the sums: take that off
     the bias. In the depthwise mode its tap j is weight 2j, and the odd weights are zero.
 

@@ -71,9 +71,9 @@ def _end_delays_in_flip_flops(netlist: Any) -> None:
 
 
 def _keep_fields(register: re.Match[str]) -> str:
-    """A structure's fields are further names for its bits."""
+    """A structure's fields are further names for its bits, unless they have none."""
     attributes = "".join(f"(* {name} = {value} *) " for name, value in CUTS_DELAY.items())
-    return register["whole"] + register["fields"].replace("  wire ", f"  {attributes}wire ")
+    return register["whole"] + re.sub(r"wire (?!\[-1:)", f"{attributes}wire ", register["fields"])
 
 
 def _finish(netlist: Any) -> None:
