@@ -1,7 +1,7 @@
 # amaranth: UnusedElaboratable=no
-"""Charges on `lj-engine`: water in LAMMPS beside LAMMPS and GROMACS alone, and Ewald's sum on the host.
+"""The engine's format `table`: water beside LAMMPS and GROMACS, accuracy, and Ewald's sum on the host.
 
-python bench/lj_charges.py [water] [waves]
+python bench/lj_charges.py [water] [accuracy] [waves]
 """
 
 import json
@@ -11,12 +11,14 @@ import time
 from pathlib import Path
 
 import numpy as np
+from _melt import liquid
 from _parts import routed, run_parts
 from ase import Atoms
+from ase.neighborlist import neighbor_list
 
 from kiwicha.cli.common import print_table
 from kiwicha.hw.lj import EngineConfig, EngineCore
-from kiwicha.sw.lj import Potential
+from kiwicha.sw.lj import Buckingham, Morse, Potential, open_forces
 from kiwicha.sw.lj.charges import coulomb_of
 from kiwicha.sw.lj.long_range import LongRange
 
@@ -36,6 +38,25 @@ def water() -> None:
         ("pairs by", "program, ms", "our host, ms", f"core at {mhz} MHz, ms", "all", "over LAMMPS"), rows
     )
     print(f"The forces differ from LAMMPS's own by {found['error']:.1e}, relative RMS.")
+
+
+def accuracy() -> None:
+    """Forces on the melt of 4,000 as a liquid, in the format `table` on the Verilog, against float64."""
+    atoms, rows = liquid(10), []
+    first, r, vectors = neighbor_list("idD", atoms, 2.5)
+    fall = np.exp(-5 * (r - 1.12))
+    curves = {
+        "Lennard-Jones": (None, 48 / r**13 - 24 / r**7),
+        "Morse": (Morse(1, 5, 1.12), 10 * fall * (fall - 1)),
+        "Buckingham": (Buckingham(1e6, 0.08, 3.5), 1e6 / 0.08 * np.exp(-r / 0.08) - 21 / r**7),
+    }
+    with open_forces(EngineConfig(format="table")) as core:
+        for name, (pair, sizes) in curves.items():
+            expected = np.zeros((len(atoms), 3))
+            np.subtract.at(expected, first, (sizes / r)[:, None] * vectors)
+            found = core.compute(atoms, Potential(cutoff=2.5, pair=pair)).forces
+            rows.append((name, f"{np.linalg.norm(found - expected) / np.linalg.norm(expected):.1e}"))
+    print_table(("potential", "relative RMS error"), rows)
 
 
 def waves() -> None:
@@ -61,4 +82,4 @@ def waves() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(water, waves)
+    run_parts(water, accuracy, waves)

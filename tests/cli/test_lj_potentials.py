@@ -41,7 +41,7 @@ TABLES = {
     "by name": columns("force,r,energy\n", FORCES, R, ENERGIES, between=","),
     "savetxt": columns("# from a fit\n# U(r)  r [A]  F(r)\n", ENERGIES, R, FORCES),
     "units": columns("Energy (eV);Distance / nm\n", ENERGIES, R, between=";").replace(".", ","),
-    "suffixes": columns("U_eV\tr_A\n", ENERGIES, R, between="\t"),
+    "suffixes": columns("U_LJ\tr_A\n", ENERGIES, R, between="\t"),
     "prose": columns("# columns: U against r\n", ENERGIES, R),
     "a slope": columns("r dU/dr V\n", R, -FORCES, ENERGIES),
     "pandas": columns(",U,r\n", range(221), ENERGIES, R, between=","),

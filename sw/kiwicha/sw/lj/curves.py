@@ -88,7 +88,8 @@ class Curve(abc.ABC):
             return None
         energies = self.energy(r[turns])
         at = turns[energies.argmin()]
-        return Well(float(energies.min()), r[at], (force[at] - force[at + 1]) / (r[at + 1] - r[at]))
+        stiffness = (force[at] - force[at + 1]) / (r[at + 1] - r[at])
+        return Well(float(energies.min()), float(r[at]), float(stiffness))
 
     def scales(self) -> tuple[float, float]:
         """A typical energy and length, as epsilon and sigma are."""

@@ -255,7 +255,7 @@ class CoreForces(Closing):
         """Change to a configuration that can compute `system`, or refuse it."""
         from .engine.tables import fitting_config
 
-        config = self._first_config
+        config: Any = self._first_config
         if self._may_change and system.needs_table and isinstance(config, EngineConfig):
             config = EngineConfig(format="table")
         if self._may_grow and config.format == "table":

@@ -43,7 +43,7 @@ class LongRange:
             # A net charge sits in a uniform background that cancels it.
             energy = -math.pi / 2 * (self._charges.sum() / self._coulomb.alpha) ** 2 / atoms.get_volume()
             energy *= self._coulomb.constant
-            terms["background"] = Term(float(energy), 0.0, energy * np.eye(3))
+            terms["background"] = Term(float(energy) or 0.0, 0.0, energy * np.eye(3))
         return terms
 
     def _excluded_at(self, r: Floats) -> tuple[Floats, Floats]:
@@ -61,7 +61,7 @@ def pair_term(atoms: Atoms, pairs: NDArray[np.int64], at: Callable[[Floats], tup
     energies, sizes = at(r)
     on_second, count = vectors.T * (sizes / r), len(atoms)
     forces = [np.bincount(second, each, count) - np.bincount(first, each, count) for each in on_second]
-    return Term(float(energies.sum()), np.transpose(forces), on_second @ vectors)
+    return Term(float(energies.sum()), np.array(forces, float).T, on_second @ vectors)
 
 
 class _Waves:

@@ -124,7 +124,7 @@ def nearest_vectors(atoms: Atoms, first: NDArray[Any], second: NDArray[Any]) -> 
     # In a tilted cell, that is surely the nearest only within half of the least height.
     unsure = np.einsum("ij,ij->i", vectors, vectors) * np.square(inverse).sum(axis=0).max() > 0.25
     if unsure.any():
-        vectors[unsure] = find_mic(vectors[unsure], cell, atoms.pbc)[0]
+        vectors[unsure] = find_mic(vectors[unsure], cell, atoms.pbc)[0]  # pyright: ignore[reportArgumentType]
     return vectors
 
 

@@ -30,7 +30,8 @@ class PairTable:
             lambda curve: (*((0, 0) if curve.is_zero else curve.scales()), curve.cutoff)
         )
         matrices = np.array([[numbers(curve) for curve in row] for row in curves], float)
-        return cls(*matrices.transpose(2, 0, 1).copy(), np.array(curves, object))
+        epsilon, sigma, cutoff = matrices.transpose(2, 0, 1).copy()
+        return cls(epsilon, sigma, cutoff, np.array(curves, object))
 
     @property
     def is_plain(self) -> bool:
@@ -55,7 +56,7 @@ class PairTable:
         """Each atom's row and the table, once species with equal parameters have become one."""
         matrices = [self.epsilon, self.sigma, self.cutoff]
         if self.curves is not None:
-            numbers: dict[Curve, int] = {}
+            numbers: dict[object, int] = {}
             listed = [numbers.setdefault(curve, len(numbers)) for curve in self.curves.flat]
             matrices.append(np.reshape(listed, self.curves.shape))
         _, kept, merged = np.unique(np.hstack(matrices), axis=0, return_index=True, return_inverse=True)

@@ -24,7 +24,7 @@ def append_gsd(path: Path, atoms: Atoms, names: NDArray[np.str_], *, is_first: b
     types, numbers = np.unique(names, return_inverse=True)
     frame.configuration.step = atoms.info["step"]
     frame.configuration.box = [a, b, c, xy / b, xz / c, yz / c]
-    particles = frame.particles
+    particles: Any = frame.particles
     particles.N, particles.types, particles.typeid = len(atoms), types.tolist(), numbers
     particles.position, particles.image = positions - images @ box, images
     particles.velocity = atoms.get_velocities() @ rotation
@@ -49,7 +49,7 @@ def read_gsd(path: Path) -> Atoms:
         if not file.nframes or not file.chunk_exists(0, "log/kiwicha/atoms"):
             raise ValueError("of GSD files only Kiwicha's own are read; convert it to extended XYZ")
         last = file.nframes - 1
-        atoms = jsonio.decode(file.read_chunk(0, "log/kiwicha/atoms").tobytes().decode())
+        atoms: Any = jsonio.decode(file.read_chunk(0, "log/kiwicha/atoms").tobytes().decode())
         atoms.positions = file.read_chunk(last, "log/kiwicha/positions")
         atoms.set_momenta(file.read_chunk(last, "log/kiwicha/momenta"), apply_constraint=False)
         info = file.read_chunk(last, "log/kiwicha/info").tobytes().decode()

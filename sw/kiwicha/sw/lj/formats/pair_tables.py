@@ -20,8 +20,8 @@ from .text import Row, check_count, check_ending, number, numbers, rows_of
 MAX_BYTES = 256 << 20
 _MEANINGS = {
     "r": r"r|r_?ij|x|dist|distances?|separation|radius",
-    "U": r"[uve]|pe|phi|pot|(pair_?)?(potential|energy|energies)|potential_?energy|[uve]_?(pair|pot)",
-    "F": r"f|forces?|-d[uve]/?dr",
+    "U": r"[uvey]|[uve]_\w+|[uve](pair|pot)|pe|phi|pot|(\w+_|pair|potential)?(potential|energy|energies)",
+    "F": r"f|f_\w+|(\w+_)?forces?|-d[uve]/?dr",
     "dU/dr": r"d[uve][/_]?dr|[uve]'|derivative|gradient|slope",
     "index": r"i|n|no\.?|index|idx|row",
 }
@@ -82,7 +82,8 @@ def _sections(content: str) -> dict[str, Floats]:
         # LAMMPS then computes the distances, of which the rows have fewer digits.
         for key, power in ("R", 1), ("RSQ", 2):
             if key in given:
-                even = np.linspace(*np.power(given[key], power), count) ** (1 / power)
+                low, high = given[key]
+                even = np.linspace(low**power, high**power, count) ** (1 / power)
                 if not np.allclose(even, columns[0], rtol=1e-3, atol=1e-3 * even[-1]):
                     raise ValueError(f"the distances in its section {name} are not those that {key} gives")
                 columns[0] = even
