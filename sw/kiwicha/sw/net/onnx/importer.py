@@ -83,7 +83,8 @@ def to_net(
     """The model's operations. Nodes that make the tensors `apart` are not merged with others.
 
     `finder` has the first look at the nodes, so that a core can claim those that it has hardware for.
-    With `masks`, truth values are the numbers 0 and 1, and masks and divisions by a count have forms too.
+    With `masks`, truth values are the numbers 0 and 1, and more nodes have forms: masks,
+    divisions by a count, and products with a constant stack of matrices.
     """
     net = _operations(expand_integer_ops(given), apart, finder, masks)
     if masks and (spelled := spell_for_masks(net, apart)):
