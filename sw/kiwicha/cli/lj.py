@@ -22,8 +22,8 @@ _CONFIGS: dict[str, Any] = {"engine": EngineConfig, "pair": PairConfig, "md": Md
 def _config(arguments: argparse.Namespace, *, needs_table: bool = False) -> Any:
     """Unless the user chose a format, the engine gets one that can compute the potential."""
     core, chosen = arguments.core, arguments.format
-    if core == "md" and chosen not in (None, "fixed", "table"):
-        raise InputError(f"lj-md is exact in integers, and has no --format {chosen}; use --core engine")
+    if core == "md" and chosen not in (None, "table"):
+        raise InputError(f"lj-md has only --format table, not {chosen}; leave that out, or use --core engine")
     if core == "pair" and chosen == "table":
         raise InputError("the pair core has no --format table; use --core engine")
     settings = ["format=table"] if needs_table and core == "engine" else []
