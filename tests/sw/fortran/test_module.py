@@ -43,4 +43,4 @@ def test_statuses_equal_those_of_the_c_library(tmp_path):
     # Only the CNN accelerator has programs, which can be old or unfit for a frame.
     statuses = re.findall(r"KIWICHA_(?!OLD_|BEYOND_)(\w+ = \d+)", header)
     module = (tmp_path / "ffpga.f90").read_text()
-    assert len(statuses) == 10 and all(f"ffpga_{status.lower()}" in module for status in statuses)
+    assert len(statuses) == 14 and all(f"ffpga_{status.lower()}" in module for status in statuses)

@@ -161,6 +161,20 @@ def test_the_range_follows_the_forces_of_a_curve_with_no_well(energy, spacing):
     assert_accurate(summed(system), system)
 
 
+@pytest.mark.parametrize(
+    "energy",
+    [
+        lambda r: 4 * (r**-12 - r**-6) - 1e19 * np.exp(-((r / 0.06) ** 2)),
+        lambda r: 4 * (r**-12 - r**-6) - 1e7 * np.exp(-(((r - 0.6) / 0.08) ** 2)) / r**2,
+        lambda r: 4 * r**-12 - 0.03 * r**-6,
+    ],
+    ids=["behind a wall", "far too deep", "far too shallow"],
+)
+def test_a_well_that_misleads_costs_no_accuracy(energy):
+    system = system_of(jittered(4, 3, 1.15), LennardJones(cutoff=2.5, pair=energy), [0] * 27)
+    assert_accurate(EngineForces(TINY_TABLE, "reference")._sum(system, None), system)
+
+
 @pytest.mark.parametrize("device", ["rtl", "reference"])
 def test_a_close_pair_takes_a_coarser_unit_and_a_closer_one_is_named(device):
     core, potential = engine(TINY_TABLE, device), LennardJones(cutoff=3)
@@ -169,6 +183,7 @@ def test_a_close_pair_takes_a_coarser_unit_and_a_closer_one_is_named(device):
     assert found.forces[1, 0] == pytest.approx(48 / 0.55**13 - 24 / 0.55**7, rel=2e-5)
     assert_same(core.compute(jittered(1), potential), usual)
     for atoms, words in (
+        (jittered(1) + Atoms("Ar", [jittered(1).positions[5] + 0.25]), r"atoms 5 and 64 are 0\.433 apart"),
         (dimer([0], [0.2]), r"atoms 0 and 1 are 0\.2 apart"),
         (dimer([0.1], [10.1]), "atoms 0 and 1 are at the same place"),
         (Atoms("Ar", cell=(0.4, 9, 9), pbc=True), "atom 0 is too close to an image"),

@@ -17,7 +17,8 @@ module ffpga
   ! The values of kiwicha_status.
   integer, parameter, public :: ffpga_ok = 0, ffpga_bad_argument = 1, ffpga_bad_state = 2, ffpga_no_device = 3, &
     ffpga_wrong_core = 4, ffpga_no_memory = 5, ffpga_transport_error = 6, ffpga_timeout = 7, &
-    ffpga_core_error = 8, ffpga_out_of_range = 9
+    ffpga_core_error = 8, ffpga_out_of_range = 9, ffpga_no_answer = 13, ffpga_wrong_key = 14, &
+    ffpga_board_taken = 15, ffpga_bad_memory = 16
 
   ! The first argument is the path of a virtual device, or the address of a C kiwicha_transport.
   interface ffpga_init

@@ -64,14 +64,24 @@ def pair_terms(
 
 def _squared_length(s: Stages, sizes: Sequence[Timed]) -> Timed:
     """Leaves out the squares of the low 8 bits."""
-    highs = [s.register(size.now[8:] * size.now[8:], name="high") for size in sizes]
-    crossed = [s.register(size.now[8:] * size.now[:8], name="crossed") for size in sizes]
+    highs = [size.now[8:] for size in sizes]
+    # Not every DSP block takes 18 unsigned bits twice, so adders take the lowest bit of one.
+    halves = [s.register(high * high[1:], name="high") for high in highs]
+    crossed = [
+        s.register(high * size.now[:8], name="crossed") for high, size in zip(highs, sizes, strict=True)
+    ]
+    odd = [Mux(high[0], high, 0) for high in highs]
+    odd = [s.register(odd[0] + odd[1], name="odd"), s.register(odd[2], name="odd")]
     s.advance()
 
-    partial = [s.register(terms[0].now + terms[1].now, name="partial") for terms in (highs, crossed)]
+    upper = [s.register(halves[0].now + halves[1].now), s.register(halves[2].now.shift_left(1) + odd[0].now)]
+    lower = [
+        s.register(crossed[0].now + crossed[1].now),
+        s.register(crossed[2].now + odd[1].now.shift_left(7)),
+    ]
     s.advance()
 
-    high, low = s.register(partial[0].now + highs[2].now), s.register(partial[1].now + crossed[2].now)
+    high, low = s.register(upper[0].now.shift_left(1) + upper[1].now), s.register(lower[0].now + lower[1].now)
     s.advance()
 
     r2 = s.register(high.now.shift_left(2) + low.now[5:], 40)

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from ...bus import ReadEngine
 from ...bus.axi import ADDRESS_BITS
 from ...bus.port import burst_options
-from ...pipeline import Queue, Skid, flow, register
+from ...pipeline import Queue, Skid, flow, named, register
 from ..gearbox import Gearbox
 from .config import BLOCK, EngineConfig
 from .layout import COMMAND, load_layout, tag_of
@@ -68,27 +68,29 @@ class Reader(wiring.Component):
             (self.commands, self.command_blocks, COMMAND.size, _COMMAND_BLOCKS_AHEAD, commands_used),
         )
         # A request is followed by a cycle of rest, in which `wanted` catches up.
-        wanted, rested = Signal(2), Signal()
-        m.d.sync += rested.eq(~run.valid)
-        with m.If(run.valid):
-            m.d.sync += run.valid.eq(~run.ready)
-        with m.Elif(rested & self.running):
+        wanted, rested, asks = Signal(2), Signal(), Signal(2)
+        deciding = named(m, rested & self.running & ~run.valid, "deciding")
+        m.d.sync += [rested.eq(~run.valid), asks.eq(0)]
+        with m.If(deciding):
             m.d.sync += [run.valid.eq(wanted.any()), run.p.meta.eq(wanted[1])]
+            m.d.sync += asks.eq(Cat(wanted == 1, wanted[1]))
+        with m.Elif(run.ready):
+            m.d.sync += run.valid.eq(0)
 
+        asked_address = Signal(ADDRESS_BITS, reset_less=True)
+        m.d.comb += run.p.address.eq(asked_address)
         for tag, (base, blocks, item_bits, places, returned) in enumerate(banks):
             address, left = Signal(ADDRESS_BITS, reset_less=True), Signal.like(blocks)
-            room, asked = Signal(range(places + 1), init=places), Signal()
-            m.d.comb += asked.eq(run.valid & run.ready & (run.p.meta == tag))
+            room, asked = Signal(range(places + 1), init=places), asks[tag]
             m.d.sync += [room.eq(room + returned - asked), wanted[tag].eq(room.any() & left.any())]
             with m.If(self.start):
                 m.d.sync += [address.eq(base), left.eq(blocks)]
             with m.Elif(asked):
                 m.d.sync += [address.eq(address + BLOCK * item_bits // 8), left.eq(left - 1)]
+            with m.If(~run.valid & (wanted[1] == tag)):
+                m.d.sync += asked_address.eq(address)
             with m.If(run.p.meta == tag):
-                m.d.comb += [
-                    run.p.address.eq(address),
-                    run.p.beats.eq(BLOCK * item_bits // config.memory_bits),
-                ]
+                m.d.comb += run.p.beats.eq(BLOCK * item_bits // config.memory_bits)
             if base is self.commands:
                 m.d.sync += self.exhausted.eq(~left.any() & (room == places))
 
@@ -116,7 +118,9 @@ class Reader(wiring.Component):
 
         m.submodules.split = split = Gearbox(item_bits=COMMAND.size, i_items=in_word, o_items=1)
         m.submodules.skid = skid = Skid(COMMAND)
-        head, out = registered(m, queue.o, "head"), self.o_commands
+        m.submodules.words = words = Skid(bits)
+        wiring.connect(m, registered(m, queue.o, "head"), words.i)
+        head, out = words.o, self.o_commands
         m.d.comb += [split.i.p.data.eq(head.payload), split.i.p.live.eq(-1), split.i.valid.eq(head.valid)]
         m.d.comb += [head.ready.eq(split.i.ready), split.o.ready.eq(skid.i.ready)]
         m.d.comb += [skid.i.payload.eq(split.o.p.data), skid.i.valid.eq(split.o.valid)]

@@ -9,6 +9,8 @@
 enum { STENCIL = 6 };
 /* Of a difference quotient, relative to the distance. */
 #define DIFFERENCE 1e-5
+/* Atoms do not pass a push of so many times their well's pull, so what lies behind it sets no scale. */
+#define WALL 4096
 
 kiwicha_lj_curve kiwicha_lj_curve_of(const kiwicha_lj_system *s, int first, int second) {
     const int pair = first * (s->species_count ? s->species_count : 1) + second;
@@ -120,9 +122,11 @@ static void survey(const kiwicha_lj_curve *c, double reach, kiwicha_lj_scales *f
     for (int at = 0; at < POINTS; at++) r[at] = outer * pow(inner / outer, (at + 0.5) / POINTS);
     kiwicha_lj_evaluate(c, POINTS, r, energy, force);
     double rim = 0, middle = 0;
+    int behind_wall = 0;
     for (int at = 0; at < POINTS && isfinite(force[at]); at++) {
         pull = fmax(pull, -force[at]);
-        if (force[at] > pull) found->well = fmax(found->well, pull);
+        if (force[at] > pull && !behind_wall) found->well = fmax(found->well, pull);
+        behind_wall |= pull > 0 && force[at] > WALL * pull;
         if (r[at] > 0.9 * outer) rim = fmax(rim, fabs(force[at]));
         if (r[at] > outer / 3) middle = fmax(middle, fabs(force[at]));
     }

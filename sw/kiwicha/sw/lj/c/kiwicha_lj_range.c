@@ -5,8 +5,10 @@
 #include "kiwicha_lj_replay.h"
 #include "kiwicha_lj_tables.h"
 
-/* The force's unit moves by so many bits at a time. A well tells its scale, so then it moves once at most. */
+/* The force's unit moves by so many bits at a time. */
 enum { LEVEL_STEP = 6, MOST_LEVEL = 3 * LEVEL_STEP, HOLD_CALLS = 200 };
+/* A force with fewer bits is poorly resolved. */
+enum { FEW_BITS = 10 };
 
 /* An atom whose force passes this has overflowed. A pipeline watches only its own share. */
 static int64_t force_limit(const kiwicha_lj_tables *t) { return INT64_C(8) << t->shapes[0].result_bits[KIWICHA_LJ_FORCE]; }
@@ -23,27 +25,53 @@ static int overflowed(const kiwicha_lj_grid *grid, const kiwicha_lj_sums *sums) 
     return marks & KIWICHA_LJ_OVERFLOW;
 }
 
-int kiwicha_lj_adjust_range(kiwicha_lj_tables *t, const kiwicha_lj_grid *grid, const kiwicha_lj_sums *sums,
-                            kiwicha_lj_potential *potential) {
+/* Whether a few atoms have taken the range from most others. */
+static int most_are_lost(const kiwicha_lj_grid *grid, const kiwicha_lj_sums *sums) {
+    size_t lost = 0;
+    for (const int64_t *force = sums->forces; force < sums->forces + 3 * grid->count; force += 3)
+        lost += (llabs(force[0]) | llabs(force[1]) | llabs(force[2])) >> FEW_BITS == 0;
+    return 2 * lost > grid->count;
+}
+
+static int wants_finer(const kiwicha_lj_tables *t, const kiwicha_lj_sums *sums, int64_t force) {
+    const kiwicha_lj_table_shape *shape = t->shapes;
+    if (!sums->pairs || t->level <= -MOST_LEVEL) return 0;
+    /* Above its own unit, a force goes back as soon as it safely can. */
+    if (t->level > 0) return force >> (shape->result_bits[KIWICHA_LJ_FORCE] - LEVEL_STEP - 1) == 0;
+    if (!t->has_well) return force >> (shape->typical_bits + 1) == 0;
+    /* A well is trusted unless the energy is faint too, which tells it from a crystal whose forces cancel. */
+    int64_t words[KIWICHA_LJ_TOTAL_WORDS];
+    for (int at = 0; at < KIWICHA_LJ_TOTAL_WORDS; at++) words[at] = sums->totals[0][at] + sums->totals[KIWICHA_LJ_COULOMB_TOTAL][at];
+    const double energy = fabs(kiwicha_lj_total(words, KIWICHA_LJ_TOTAL_WORDS)) / (double)sums->pairs;
+    return force >> FEW_BITS == 0 && energy < ldexp(1, FEW_BITS + shape->energy_shift + t->format.energy_fraction - 4);
+}
+
+static int next_level(kiwicha_lj_tables *t, const kiwicha_lj_grid *grid, const kiwicha_lj_sums *sums) {
     const int64_t force = strongest(grid, sums);
-    const int most = t->has_well ? LEVEL_STEP : MOST_LEVEL, least = t->has_well ? 0 : -MOST_LEVEL;
-    /* Above its own unit a force goes back as soon as it safely can. Below, only one that has few bits does. */
-    const int few_bits = t->level > 0 ? t->shapes[0].result_bits[KIWICHA_LJ_FORCE] - LEVEL_STEP - 1 : t->shapes[0].typical_bits + 1;
-    int level = t->level;
     if (sums->close_pairs || force >= force_limit(t) || overflowed(grid, sums)) {
-        if (level < most && (!sums->close_pairs || t->fitted[0].range_bound || t->fitted[1].range_bound)) level += LEVEL_STEP;
-        /* Strong forces may cancel, as in a crystal. Such sums must not ask for a finer unit on every call. */
+        /* Strong forces may cancel. Such sums must not ask for a finer unit on every call. */
         if (t->was_refined) t->calls_to_hold = HOLD_CALLS;
         t->was_coarsened = 1;
-    } else if (t->calls_to_hold) {
-        t->calls_to_hold--;
-    } else if (!t->was_coarsened && level > least && sums->pairs && force >> few_bits == 0) {
-        level -= LEVEL_STEP, t->was_refined = 1;
+        const int helps = !sums->close_pairs || t->fitted[0].range_bound || t->fitted[1].range_bound;
+        return helps && !t->was_capped && t->level < MOST_LEVEL ? t->level + LEVEL_STEP : t->level;
     }
+    if (t->has_well && t->level > LEVEL_STEP && !t->was_capped && most_are_lost(grid, sums)) {
+        t->was_capped = 1;
+        return LEVEL_STEP;
+    }
+    if (t->calls_to_hold) t->calls_to_hold--;
+    if (t->calls_to_hold || t->was_coarsened || !wants_finer(t, sums, force)) return t->level;
+    t->was_refined = 1;
+    return t->level - LEVEL_STEP;
+}
+
+int kiwicha_lj_adjust_range(kiwicha_lj_tables *t, const kiwicha_lj_grid *grid, const kiwicha_lj_sums *sums,
+                            kiwicha_lj_potential *potential) {
+    const int level = next_level(t, grid, sums);
     kiwicha_lj_report unused;
     if (level != t->level && kiwicha_lj_fit_at(t, level, potential, &unused) == KIWICHA_OK) return 1;
     if (level < t->level) t->calls_to_hold = HOLD_CALLS;
-    t->was_refined = t->was_coarsened = 0;
+    t->was_refined = t->was_coarsened = t->was_capped = 0;
     return 0;
 }
 

@@ -110,7 +110,7 @@ kiwicha_status kiwicha_lj_fit_at(kiwicha_lj_tables *t, int level, kiwicha_lj_pot
 }
 
 static kiwicha_status fit_anew(kiwicha_lj_tables *t, kiwicha_lj_potential *potential, kiwicha_lj_report *report) {
-    t->fitted_hash = 0, t->calls_to_hold = t->was_refined = t->was_coarsened = 0;
+    t->fitted_hash = 0, t->calls_to_hold = t->was_refined = t->was_coarsened = t->was_capped = 0;
     const kiwicha_lj_scales pairs = kiwicha_lj_survey(t->input.curves, t->input.count, t->input.reach);
     const double coulomb = kiwicha_lj_survey(t->input.coulomb, 1, t->input.reach).guess * pow(t->input.largest_charge, 2);
     const double typical = fmax(pairs.well > 0 ? pairs.well : coulomb > 0 ? 0 : pairs.guess, coulomb);

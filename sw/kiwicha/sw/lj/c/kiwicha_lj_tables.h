@@ -30,7 +30,7 @@ typedef struct {
     /* The force's unit is the potential's own times 2 to the power `level`, which follows the forces. */
     double own_unit;
     int32_t has_well, level, calls_to_hold;
-    int32_t was_refined, was_coarsened; /* in the call under way */
+    int32_t was_refined, was_coarsened, was_capped; /* in the call under way */
     kiwicha_lj_exclusions exclusions;
     kiwicha_lj_room tags;
 } kiwicha_lj_tables;

@@ -68,6 +68,12 @@ class Sums:
     def zero(cls, atoms: int) -> "Sums":
         return cls(np.zeros((atoms, 3), np.int64), np.zeros(atoms, np.uint8))
 
+    def for_c(self) -> Any:
+        """A `kiwicha_lj_sums` that holds these."""
+        words = [[*(total >> at & 2**32 - 1 for at in (0, 32, 64)), total >> 96] for total in self.totals]
+        counts = {"totals": words, "pairs": self.pairs, "close_pairs": self.close_pairs}
+        return native.new("lj_sums", forces=self.forces, marks=self.marks, **counts)
+
     @contextlib.contextmanager
     def filled_by_c(self, **members: Any) -> Iterator[Any]:
         """A `kiwicha_lj_sums`, whose results become these when the block ends."""

@@ -62,8 +62,7 @@ class Tabulator:
             sums = sum_up()
             if sums.cycles is not None:
                 cycles = sums.cycles = cycles + sums.cycles
-            counts = {"pairs": sums.pairs, "close_pairs": sums.close_pairs}
-            found = native.new("lj_sums", forces=sums.forces, marks=sums.marks, **counts)
+            found = sums.for_c()
             if not self._library.kiwicha_lj_adjust_range(self._tables, grid.native, found, grid.potential):
                 self._call(self._library.kiwicha_lj_judge, self._given, grid.native, found)
                 return sums
