@@ -35,7 +35,8 @@ static int most_are_lost(const kiwicha_lj_grid *grid, const kiwicha_lj_sums *sum
 
 static int wants_finer(const kiwicha_lj_tables *t, const kiwicha_lj_sums *sums, int64_t force) {
     const kiwicha_lj_table_shape *shape = t->shapes;
-    if (!sums->pairs || t->level <= -MOST_LEVEL) return 0;
+    /* Forces that stay zero in a much finer unit are taken to be so. */
+    if (!sums->pairs || t->level <= (force ? -4 * MOST_LEVEL : -MOST_LEVEL)) return 0;
     /* Above its own unit, a force goes back as soon as it safely can. */
     if (t->level > 0) return force >> (shape->result_bits[KIWICHA_LJ_FORCE] - LEVEL_STEP - 1) == 0;
     if (!t->has_well) return force >> (shape->typical_bits + 1) == 0;
@@ -43,7 +44,9 @@ static int wants_finer(const kiwicha_lj_tables *t, const kiwicha_lj_sums *sums, 
     int64_t words[KIWICHA_LJ_TOTAL_WORDS];
     for (int at = 0; at < KIWICHA_LJ_TOTAL_WORDS; at++) words[at] = sums->totals[0][at] + sums->totals[KIWICHA_LJ_COULOMB_TOTAL][at];
     const double energy = fabs(kiwicha_lj_total(words, KIWICHA_LJ_TOTAL_WORDS)) / (double)sums->pairs;
-    return force >> FEW_BITS == 0 && energy < ldexp(1, FEW_BITS + shape->energy_shift + t->format.energy_fraction - 4);
+    /* That of the typical force over a 128th of the reach. */
+    const double faint = ldexp(1, shape->typical_bits + shape->energy_shift + t->format.energy_fraction - 7);
+    return force >> (shape->typical_bits - 1) == 0 && energy < faint;
 }
 
 static int next_level(kiwicha_lj_tables *t, const kiwicha_lj_grid *grid, const kiwicha_lj_sums *sums) {
