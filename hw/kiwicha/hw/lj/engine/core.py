@@ -18,7 +18,6 @@ from .reader import Reader
 from .registers import engine_registers, total_names
 from .sequencer import Sequencer
 from .storage import drive
-from .totals import Totals
 from .writer import Writer
 
 
@@ -101,22 +100,23 @@ class EngineCore(Core):
     def _run(
         self, m: Module, control: Control, begin: Signal, running: Signal, dirty: Signal, ended: Signal
     ) -> None:
-        """`begin` pulses for a job whose banks are good. It is `running` until it has `ended` and settled."""
+        """`begin` pulses for a job whose banks are good. It is `running` until it has `ended`.
+
+        Writing the last block takes longer than `Totals.latency`, so by then the totals have settled.
+        """
         bad_bank = self._bad_bank(m, control)
         skip = register(m, control.start & bad_bank, "skip", reset=True)
         m.d.sync += begin.eq(control.start & ~bad_bank)
         m.d.comb += [control.set["errors"].bad_bank.eq(skip), control.finish.eq(skip)]
 
-        pending, settled = Signal(), Signal(range(Totals.latency + 1))
+        pending = Signal()
         with m.If(delay(m, begin, 4, "begun", reset=True)):
             m.d.sync += pending.eq(1)
-        with m.If(running):
-            m.d.sync += settled.eq(settled + ended)
-            with m.If(settled[-1]):
-                m.d.sync += running.eq(0)
-                m.d.comb += control.finish.eq(1)
-        with m.Elif(pending & ~dirty):
-            m.d.sync += [running.eq(1), pending.eq(0), settled.eq(0)]
+        with m.If(running & ended):
+            m.d.sync += running.eq(0)
+            m.d.comb += control.finish.eq(1)
+        with m.Elif(pending & ~running & ~dirty):
+            m.d.sync += [running.eq(1), pending.eq(0)]
 
     def _bad_bank(self, m: Module, control: Control) -> Signal:
         """Follows the registers by two cycles, which is less than the write that starts a job takes."""

@@ -72,7 +72,7 @@ def _squared_length(s: Stages, sizes: Sequence[Timed]) -> Timed:
     ]
     odd = [Mux(high[0], high, 0) for high in highs]
     odd = [s.register(odd[0] + odd[1], name="odd"), s.register(odd[2], name="odd")]
-    s.advance()
+    s.advance(2)
 
     upper = [s.register(halves[0].now + halves[1].now), s.register(halves[2].now.shift_left(1) + odd[0].now)]
     lower = [
@@ -115,11 +115,11 @@ def _inverse_powers(s: Stages, significand: Timed, table: Table) -> list[Timed]:
     ]
 
     def interpolated(value: Timed, slope: Timed, bend: Timed) -> Timed:
-        easing = multiply(s, share, bend)
+        easing = multiply(s, share, bend, deep=True)
         eased = s.register(slope.now - easing.now[LIMB_BITS:], LIMB_BITS)
         s.advance()
 
-        fall = multiply(s, share, eased)
+        fall = multiply(s, share, eased, deep=True)
         power = s.register(value.now.shift_left(3) - fall.now[LIMB_BITS - 3 :], SIGNIFICAND_BITS)
         s.advance()
         return power
@@ -130,7 +130,7 @@ def _inverse_powers(s: Stages, significand: Timed, table: Table) -> list[Timed]:
 def _upper_half(s: Stages, a: Timed, b: Timed) -> Timed:
     """The product of two fractions of any width, as UQ0.36."""
     a, b = (s.wire(each.now.shift_left(_WIDTH - len(each)), name="aligned") for each in (a, b))
-    return multiply_high(s, a, b)
+    return multiply_high(s, a, b, deep=True)
 
 
 def _scaled(s: Stages, factor: Timed, power: Timed, zeros: Timed, exponent: int) -> tuple[Timed, Timed]:
@@ -155,8 +155,8 @@ def _shifted(s: Stages, value: Timed, distance: Timed, *, headroom: int, bits: i
 
 
 def _energy(s: Stages, s6: Timed, parameter: Parameter) -> Timed:
-    attraction = multiply_high(s, parameter("epsilon"), s6)  # UQ6.30
-    repulsion = multiply(s, attraction, s6)
+    attraction = multiply_high(s, parameter("epsilon"), s6, deep=True)  # UQ6.30
+    repulsion = multiply(s, attraction, s6, deep=True)
     energy = s.register(repulsion.now[30:] - attraction.now)
     s.advance()
 

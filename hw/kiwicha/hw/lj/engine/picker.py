@@ -107,7 +107,8 @@ class Picker(wiring.Component):
         clashes, added, earlier = [], adds, address
         for _ in range(SUM_CYCLES - 1):
             added, earlier = stage(added, "added", reset=True), stage(earlier, "earlier")
-            clashes.append(stage(adds & added & (earlier == address), "clash", reset=True))
+            halves = Cat(earlier[part] == address[part] for part in (slice(0, None, 2), slice(1, None, 2)))
+            clashes.append(stage(adds & added, "both_add", reset=True) & stage(halves, "same").all())
         clash = Cat(clashes).any()
         m.d.sync += pause.eq(Mux(moving, clash.replicate(len(pause)), pause[1:]))
 

@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...pipeline import flow, register
+from ...pipeline import flow, named
 from .config import BLOCK, EngineConfig
 from .layout import COMMAND, HOMES, NOTHING, RETIRE, step_layout
 from .registers import ATOM_BLOCK_BITS
@@ -47,26 +47,33 @@ class Sequencer(wiring.Component):
 
     def _check(self, m: Module, checked: Any) -> None:
         config = self._config
+        ahead: Any = Signal(COMMAND, reset_less=True)
         command: Any = Signal(COMMAND, reset_less=True)
         oldest, left = Signal(config.index_bits), Signal(range(BLOCK << ATOM_BLOCK_BITS))
-        held, judged = Signal(), Signal()
+        waiting, held, judged, takes = Signal(), Signal(), Signal(), Signal()
 
-        too_many = (command.operation == HOMES) & (command.last - command.first >= config.pipelines)
-        faults = Cat(
-            command.first > command.last, command.last >= config.window, command.last >= left, too_many
-        )
-        faulty, wanted = register(m, faults, "faults").any(), command.operation != NOTHING
-        m.d.sync += self.bad_command.eq(judged & wanted & faulty)
-        m.d.sync += checked.valid.eq(~self.i.ready & wanted & ~faults.any())
+        # A command first waits in `ahead`, where its own fields are checked. With none, one atom retires.
+        m.d.comb += self.i.ready.eq(~waiting)
+        m.d.sync += waiting.eq(Mux(waiting, ~takes, self.i.valid))
+        with m.If(~waiting):
+            m.d.sync += ahead.eq(self.i.payload)
+        spread, few = named(m, ahead.last - ahead.first, "spread"), config.pipelines.bit_length()
+        limits = spread[-1], ahead.last >= config.window, spread[few:].any(), spread[:few] >= config.pipelines
+        faults = Signal(len(limits), reset_less=True)
+        with m.If(takes):
+            m.d.sync += command.eq(Mux(waiting, ahead, COMMAND.const({"operation": RETIRE})))
+            m.d.sync += faults.eq(Mux(waiting, Cat(limits), 0))
+            m.d.sync += held.eq(waiting | self.exhausted & ~held & left.any())
+
+        too_many = (command.operation == HOMES) & faults[2:].any()
+        faulty = named(m, faults[:2].any() | too_many | (command.last >= left), "faulty")
+        wanted = named(m, ~takes & (command.operation != NOTHING), "wanted")
+        m.d.sync += [checked.valid.eq(wanted & ~faulty), self.bad_command.eq(wanted & faulty)]
         m.d.comb += checked.p.operation.eq(command.operation)
         m.d.comb += [checked.p.first.eq(oldest + command.first), checked.p.last.eq(oldest + command.last)]
 
-        m.d.comb += self.i.ready.eq(~held | judged & (checked.ready | ~checked.valid))
-        m.d.sync += judged.eq(~self.i.ready)
-        with m.If(self.i.ready):
-            last_one = COMMAND.const({"operation": RETIRE}).as_bits()
-            m.d.sync += command.eq(Mux(self.i.valid, self.i.payload, last_one))
-            m.d.sync += held.eq(self.i.valid | self.exhausted & ~held & left.any())
+        m.d.comb += takes.eq(~held | judged & (checked.ready | ~checked.valid))
+        m.d.sync += judged.eq(~takes)
 
         with m.If(self.start):
             m.d.sync += left.eq(self.atom_blocks.shift_left(BLOCK.bit_length() - 1))

@@ -60,9 +60,12 @@ class ForceSums(wiring.Component):
             m.d.sync += retired.eq(first_kept)
         # Whether a row waits is found a cycle ahead, for both the rows that may then be next.
         room, drains, following = Signal(), Signal(), Signal.like(row, init=1)
-        waits = [register(m, each != retired, "waits", reset=True) for each in (row, following)]
+        waits = [
+            register(m, self.wipe | room & (each != retired), "waits", reset=True)
+            for each in (row, following)
+        ]
         waiting = Mux(register(m, drains, "drained", reset=True), waits[1], waits[0])
-        m.d.comb += drains.eq(self.wipe | room & waiting & ~(adds & (address[low] == row[0])))
+        m.d.comb += drains.eq(waiting & ~(adds & (address[low] == row[0])))
         with m.If(drains):
             m.d.sync += [row.eq(following), following.eq(following + 1)]
 
@@ -75,7 +78,8 @@ class ForceSums(wiring.Component):
         halves = Cat(olds[: config.atoms_out]), Cat(olds[config.atoms_out :])
         upper = delay(m, row[0], 1 + READ_LATENCY, "upper")
         leaving = register(m, Mux(upper, halves[1], halves[0]), "leaving")
-        m.d.comb += self.drained.eq(delay(m, drains & ~self.wipe, 2 + READ_LATENCY, "drained", reset=True))
+        wiping = register(m, self.wipe, "wiping", reset=True)
+        m.d.comb += self.drained.eq(delay(m, drains & ~wiping, 2 + READ_LATENCY, "drained", reset=True))
         self._outbox(m, leaving, room)
         return m
 

@@ -22,7 +22,9 @@ def _moments(s: Stages, *, force: Timed, along: Timed, across: Timed) -> dict[st
     size = s.register(abs(force.now))
     s.advance()
 
-    products = s.side_by_side(lambda: multiply(s, size, along), lambda: multiply(s, size, across))
+    products = s.side_by_side(
+        lambda: multiply(s, size, along, deep=True), lambda: multiply(s, size, across, deep=True)
+    )
     along, across = (
         s.register(Cat(each.now ^ negative.now.replicate(len(each)), negative.now).as_signed(), name="moment")
         for each in products
@@ -37,7 +39,7 @@ class Totals(wiring.Component):
     that of distance times force over the pairs, to the bit. That takes two multipliers, not six a pipeline.
     """
 
-    latency = 16
+    latency = 20
     clear: Signal
     load: stream.Interface
     tallies: list[data.View]
