@@ -1,5 +1,6 @@
 """Long products are exact at every way of cutting their operands, and fit every vendor's DSP blocks."""
 
+import functools
 import itertools
 import random
 
@@ -41,6 +42,11 @@ def test_a_product_is_exact_in_as_few_blocks_on_any_part(a_bits, b_bits, blocks)
     check(multiply, a_bits, b_bits, lambda a, b: a * b)
     for family in "ecp5", "ultrascale+":
         assert estimate_resources(pipeline(multiply, a_bits, b_bits), family).dsps == blocks
+
+
+@pytest.mark.parametrize(("a_bits", "b_bits"), [(18, 17), (49, 34), (36, 36), (68, 54)])
+def test_a_deep_product_is_the_same(a_bits, b_bits):
+    check(functools.partial(multiply, deep=True), a_bits, b_bits, lambda a, b: a * b)
 
 
 def test_the_upper_half_leaves_out_only_the_product_of_the_low_limbs():

@@ -14,6 +14,7 @@ _NARROW_BITS = 17
 """AMD's blocks are signed, so one of their two unsigned operands has a bit less."""
 
 MULTIPLY_HIGH_LATENCY = 3
+_LONGEST_CHAIN = 48
 
 # A constant with no more set bits than this costs less in adders than in DSP blocks.
 _SPARSE_BITS = 3
@@ -22,8 +23,12 @@ _Row = tuple[int, Timed]
 """A term of a sum: the position of its lowest bit, and its value."""
 
 
-def multiply(s: Stages, a: Timed, b: Timed) -> Timed:
-    """The exact product. One DSP block for each pair of limbs; the operands should come from registers."""
+def multiply(s: Stages, a: Timed, b: Timed, *, deep: bool = False) -> Timed:
+    """The exact product. One DSP block for each pair of limbs; the operands should come from registers.
+
+    `deep` spends cycles for the clock of AMD's parts. It gives each DSP block a second register, since their
+    first leaves no time for an adder, and cuts long carry chains.
+    """
     width = len(a) + len(b)
     if a.constant is not None:
         a, b = b, a
@@ -46,21 +51,22 @@ def multiply(s: Stages, a: Timed, b: Timed) -> Timed:
     for at in range(in_blocks, len(b), 2):
         terms = (Mux(bit, a.now, 0).shift_left(place) for place, bit in enumerate(b.now[at : at + 2]))
         rows.append((at, s.register(functools.reduce(operator.add, terms), name="spare_partial")))
-    s.advance()
-    return _add_rows(s, rows, width)
+    s.advance(1 + deep)
+    return _add_rows(s, rows, width, deep)
 
 
-def multiply_high(s: Stages, a: Timed, b: Timed) -> Timed:
+def multiply_high(s: Stages, a: Timed, b: Timed, *, deep: bool = False) -> Timed:
     """The upper half of the product of two values of two limbs, in three DSP blocks.
 
     Leaves out the product of the low limbs and rounds to nearest, so it errs by -1.5 to +0.5 of its last bit.
+    `deep` is as for `multiply`, and takes one more cycle.
     """
     (a_low, a_high), (b_low, b_high) = _limbs(a.now), _limbs(b.now)
     # The blocks take each limb of `b` without its lowest bit, and an adder takes those.
     high = s.register(a_high * b_high[1:])
     crossed = [s.register(product, name="crossed") for product in (a_low * b_high[1:], a_high * b_low[1:])]
     odd = s.register(Mux(b_high[0], a.now, 0) + Mux(b_low[0], a_high, 0), name="odd")
-    s.advance()
+    s.advance(1 + deep)
 
     half = Const(2 ** (LIMB_BITS - 1), LIMB_BITS + 1)
     middle = s.register(crossed[0].now + crossed[1].now)
@@ -112,17 +118,32 @@ def _spare_bits(value: Timed) -> int:
     return max(len(value) - math.ceil(len(value) / LIMB_BITS) * _NARROW_BITS, 0)
 
 
-def _add_rows(s: Stages, rows: list[_Row], width: int) -> Timed:
+def _add_rows(s: Stages, rows: list[_Row], width: int, deep: bool = False) -> Timed:
     """An adder tree with one carry chain a cycle, each only as long as the rows overlap."""
     while len(rows) > 1:
         rows.sort(key=lambda row: -row[0])
-        sums = []
-        for (high_at, high), (low_at, low) in zip(rows[::2], rows[1::2], strict=False):
-            gap = high_at - low_at
-            padded = Cat(low.now, Const(0, max(0, gap - len(low))))
-            total = Cat(padded[:gap], padded[gap:] + high.now)[: width - low_at]
-            sums.append((low_at, s.register(total, name="partial_sum")))
+        pairs = zip(rows[::2], rows[1::2], strict=False)
+        sums = s.side_by_side(*(functools.partial(_add_two, s, *pair, width, deep) for pair in pairs))
         rows = sums + rows[2 * len(sums) :]
-        s.advance()
     position, row = rows[0]
     return s.wire(row.now.shift_left(position), width, name="product")
+
+
+def _add_two(s: Stages, upper: _Row, lower: _Row, width: int, deep: bool) -> _Row:
+    (high_at, high), (low_at, low) = upper, lower
+    gap = high_at - low_at
+    if deep and min(max(len(low) - gap, len(high)), width - high_at) > _LONGEST_CHAIN:
+        cut = gap + _LONGEST_CHAIN
+        first = s.register(low.now[gap:cut] + high.now[:_LONGEST_CHAIN], _LONGEST_CHAIN + 1, name="first_sum")
+        s.advance()
+
+        # The carry enters below both operands, which makes it the adder's own.
+        added = Cat(
+            first.now[:-1], (Cat(1, low.now[cut:]) + Cat(first.now[-1], high.now[_LONGEST_CHAIN:]))[1:]
+        )
+    else:
+        added = low.now[gap:] + high.now
+    below = Cat(low.now, Const(0, max(0, gap - len(low))))[:gap]
+    total = s.register(Cat(below, added)[: width - low_at], name="partial_sum")
+    s.advance()
+    return low_at, total
