@@ -49,8 +49,14 @@ def test_a_deep_product_is_the_same(a_bits, b_bits):
     check(functools.partial(multiply, deep=True), a_bits, b_bits, lambda a, b: a * b)
 
 
-def test_the_upper_half_leaves_out_only_the_product_of_the_low_limbs():
-    check(multiply_high, 36, 36, lambda a, b: (a * b - a % 2**18 * (b % 2**18) + 2**35) >> 36)
+@pytest.mark.parametrize("deep", [False, True])
+def test_the_upper_half_leaves_out_only_the_product_of_the_low_limbs(deep):
+    check(
+        functools.partial(multiply_high, deep=deep),
+        36,
+        36,
+        lambda a, b: (a * b - a % 2**18 * (b % 2**18) + 2**35) >> 36,
+    )
 
 
 @pytest.mark.long

@@ -14,7 +14,7 @@ _NARROW_BITS = 17
 """AMD's blocks are signed, so one of their two unsigned operands has a bit less."""
 
 MULTIPLY_HIGH_LATENCY = 3
-_LONGEST_CHAIN = 48
+_LONGEST_CHAIN, _EARLY_BITS = 48, 8
 
 # A constant with no more set bits than this costs less in adders than in DSP blocks.
 _SPARSE_BITS = 3
@@ -65,15 +65,26 @@ def multiply_high(s: Stages, a: Timed, b: Timed, *, deep: bool = False) -> Timed
     # The blocks take each limb of `b` without its lowest bit, and an adder takes those.
     high = s.register(a_high * b_high[1:])
     crossed = [s.register(product, name="crossed") for product in (a_low * b_high[1:], a_high * b_low[1:])]
-    odd = s.register(Mux(b_high[0], a.now, 0) + Mux(b_low[0], a_high, 0), name="odd")
-    s.advance(1 + deep)
-
-    half = Const(2 ** (LIMB_BITS - 1), LIMB_BITS + 1)
-    middle = s.register(crossed[0].now + crossed[1].now)
-    outer = s.register(Cat(half, high.now) + odd.now, name="outer")
+    s.advance(deep)
+    odd = s.register(Mux(b.now[LIMB_BITS], a.now, 0) + Mux(b.now[0], a.now[LIMB_BITS:], 0), name="odd")
     s.advance()
 
-    product = s.register((outer.now + middle.now.shift_left(1))[LIMB_BITS:], 2 * LIMB_BITS)
+    half = Const(2 ** (LIMB_BITS - 1), LIMB_BITS + 1)
+    both = s.wire(crossed[0].now + crossed[1].now)
+    middle = s.register(both.now, name="middle")
+    outer = s.register(Cat(half, high.now) + odd.now, name="outer")
+    if deep:
+        # The lowest bits only carry. Finding that now shortens the last adder.
+        carry = s.register((both.now[:_EARLY_BITS] + odd.now[1 : _EARLY_BITS + 1])[-1], name="carry")
+        s.advance()
+
+        upper = Cat(1, outer.now[_EARLY_BITS + 1 :]) + Cat(carry.now, middle.now[_EARLY_BITS:])
+        total = upper.shift_left(_EARLY_BITS)
+    else:
+        s.advance()
+
+        total = outer.now + middle.now.shift_left(1)
+    product = s.register(total[LIMB_BITS:], 2 * LIMB_BITS)
     s.advance()
     return product
 

@@ -70,21 +70,16 @@ def _squared_length(s: Stages, sizes: Sequence[Timed]) -> Timed:
     crossed = [
         s.register(high * size.now[:8], name="crossed") for high, size in zip(highs, sizes, strict=True)
     ]
-    odd = [Mux(high[0], high, 0) for high in highs]
-    odd = [s.register(odd[0] + odd[1], name="odd"), s.register(odd[2], name="odd")]
-    s.advance(2)
+    odd = s.total([s.wire(Mux(high[0], high, 0)) for high in highs], "odd")
 
-    upper = [s.register(halves[0].now + halves[1].now), s.register(halves[2].now.shift_left(1) + odd[0].now)]
-    lower = [
-        s.register(crossed[0].now + crossed[1].now),
-        s.register(crossed[2].now + odd[1].now.shift_left(7)),
-    ]
+    upper = s.register(halves[0].now + halves[1].now)
+    lower = [s.register(crossed[0].now + crossed[1].now), s.register(crossed[2].now + odd.now.shift_left(7))]
     s.advance()
 
-    high, low = s.register(upper[0].now.shift_left(1) + upper[1].now), s.register(lower[0].now + lower[1].now)
+    high, low = s.register(upper.now + halves[2].now), s.register(lower[0].now + lower[1].now)
     s.advance()
 
-    r2 = s.register(high.now.shift_left(2) + low.now[5:], 40)
+    r2 = s.register(high.now.shift_left(3) + low.now[5:], 40)
     s.advance()
     return r2
 

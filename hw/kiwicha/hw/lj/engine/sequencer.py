@@ -58,7 +58,13 @@ class Sequencer(wiring.Component):
         with m.If(~waiting):
             m.d.sync += ahead.eq(self.i.payload)
         spread, few = named(m, ahead.last - ahead.first, "spread"), config.pipelines.bit_length()
-        limits = spread[-1], ahead.last >= config.window, spread[few:].any(), spread[:few] >= config.pipelines
+        limits = (
+            spread[-1],
+            ahead.last >= config.window,
+            spread[few:9].any(),
+            spread[9:].any(),
+            spread[:few] >= config.pipelines,
+        )
         faults = Signal(len(limits), reset_less=True)
         with m.If(takes):
             m.d.sync += command.eq(Mux(waiting, ahead, COMMAND.const({"operation": RETIRE})))
