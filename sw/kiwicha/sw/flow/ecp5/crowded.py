@@ -38,7 +38,7 @@ def _laying_out(netlist: Path) -> Iterator[dict[str, Any]]:
     before = _logic(module)
     yield module
     refuse_difference(None if _logic(module) == before else "its placement changed its cells")
-    # The settings of the last run would overrule the next one's options. Only the chip and the steps done stay.
+    # The settings of the last run would overrule the next one's options. Its chip and its steps stay.
     kept = "arch.", "synth", "pack"
     module["settings"] = {key: value for key, value in module["settings"].items() if key.startswith(kept)}
     netlist.write_text(json.dumps(design))
