@@ -50,7 +50,8 @@ class DlaCore(Core):
         m.d.sync += idle.eq(~control.start & (~control.busy | control.finish))
         resting = Signal(init=1, reset_less=True)
         m.d.sync += resting.eq(idle)
-        m.domains.job = job = ClockDomain(local=True)
+        job: Any = ClockDomain("job", local=True)
+        m.domains += job
         m.d.comb += [job.clk.eq(ClockSignal()), job.rst.eq(resting)]
         sequencer = Sequencer(Isa(self.config))
         m.submodules.sequencer = DomainRenamer("job")(sequencer)

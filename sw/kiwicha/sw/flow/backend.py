@@ -59,8 +59,9 @@ def _end_delays_in_flip_flops(netlist: Any) -> None:
 
     def before(net: Any) -> Any:
         """What a register takes in, if `net` leaves one."""
-        is_held = net is not None and net.is_cell and isinstance(cells[net.cell], _nir.FlipFlop)
-        return cells[net.cell].data[net.bit] if is_held else None
+        if net is None or not net.is_cell or not isinstance(cells[net.cell], _nir.FlipFlop):
+            return None
+        return cells[net.cell].data[net.bit]
 
     logic = (cell for cell in cells if not isinstance(cell, _nir.FlipFlop))
     third_lasts = (before(before(net)) for cell in logic for net in cell.input_nets())

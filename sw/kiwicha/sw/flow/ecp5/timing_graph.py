@@ -93,4 +93,4 @@ def timing_graph(cells: Sequence[Cell]) -> tuple[list[Wire], list[Step]]:
     for step in steps:
         earlier[step.end].append(step.start)
     order = {net: at for at, net in enumerate(graphlib.TopologicalSorter(earlier).static_order())}
-    return list(wires), sorted(Step(order[start], order[end], *rest) for start, end, *rest in steps)
+    return list(wires), sorted(Step(order[start], order[end], wire, ns) for start, end, wire, ns in steps)
