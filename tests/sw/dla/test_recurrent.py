@@ -168,6 +168,7 @@ def test_a_policy_runs_a_step_at_a_time(kind):
     assert snr_db(theirs["h"], ours["h"]) > 35
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("cell", CELLS)
 def test_weights_of_two_bytes(cell, monkeypatch):
     kind, attributes = CELLS[cell]

@@ -35,8 +35,8 @@ def _attention(node: Node, shapes: Shapes, dtypes: Types, constants: dict[str, A
     s, get, number = Speller(node, constants), node.attributes.get, dtypes[node.outputs[0]].type
     inputs, outputs = (*node.inputs, *[""] * _LENGTHS), (*node.outputs, *[""] * _SCORES)
     flat, (batch, *_, queries, _) = len(shapes[inputs[0]]) == 3, shapes[inputs[0]]
-    heads = get("q_num_heads") if flat else shapes[inputs[0]][1]
-    shared = get("kv_num_heads") if flat else shapes[inputs[1]][1]
+    heads = node.attributes["q_num_heads"] if flat else shapes[inputs[0]][1]
+    shared = node.attributes["kv_num_heads"] if flat else shapes[inputs[1]][1]
     size = shapes[inputs[0]][-1] // (heads if flat else 1)
     past = shapes[inputs[_PAST]][2] if inputs[_PAST] else 0
     keys, mask = past + shapes[inputs[1]][-2], inputs[_MASK]

@@ -85,7 +85,7 @@ def with_steps_first(node: Node) -> list[Node]:
         if name:
             outputs[at] = f"{stem}:out{at}"
             after.append(transpose(outputs[at], name, *((1, 0, 2) if at else (2, 0, 1, 3))))
-    attributes = node.attributes | {"layout": 0}
+    attributes: dict[str, Any] = node.attributes | {"layout": 0}
     proto = onnx.helper.make_node(node.op, inputs, outputs, **attributes)
     usual = Node(node.op, node.name, tuple(inputs), tuple(outputs), attributes, proto, node.op)
     return [*before, usual, *after]
