@@ -1,7 +1,9 @@
 # amaranth: UnusedElaboratable=no
 """Cycles, energy drift, temperature and speed of `lj-md`.
 
-python bench/lj_md.py [cycles] [sizes] [nve] [nvt] [speed]
+python bench/lj_md.py [cycles] [nve] [nvt] [speed] [sizes]
+
+Part `sizes` takes over an hour, and runs only if it is named.
 """
 
 import csv
@@ -9,6 +11,7 @@ import functools
 from pathlib import Path
 
 import numpy as np
+from _gromacs import gromacs_step
 from _melt import lammps_seconds, liquid, melt
 from _parts import routed, run_parts
 from ase import Atoms
@@ -19,7 +22,7 @@ from kiwicha.hw.lj import MdConfig, MdCore
 from kiwicha.sw.lj import EnergyLog, LennardJones, run_md
 
 POTENTIAL = LennardJones(cutoff=2.5, shift=True)
-DT, STEPS, FEW_STEPS = 0.005, 40, 2
+DT, STEPS = 0.005, 100
 NIST = Path(__file__).parent.parent.parent / "shared/data/atoms/lj-nvt.csv"
 
 
@@ -37,33 +40,30 @@ def _checked(atoms: Atoms, steps: int, **options: object) -> EnergyLog:
 
 
 @functools.cache
-def _liquid_on(memory: str) -> EnergyLog:
-    return _checked(liquid(10), STEPS, memory=memory)
+def _liquid_on(preset: str) -> EnergyLog:
+    return _checked(liquid(10), STEPS, config=MdConfig.preset(preset), memory="dram")
+
+
+def _row(log: EnergyLog, atoms: int) -> tuple[float, ...]:
+    moved, work = log.costs["bytes_read"] + log.costs["bytes_written"], STEPS * atoms
+    link = log.costs["link_bytes"] / atoms
+    return round((log.cycles or 0) / work, 2), log.costs["rebinnings"], round(moved / work, 1), round(link)
+
+
+_HEADINGS = ("cycles an atom a step", "rebinnings", "bytes an atom a step", "link, bytes an atom")
 
 
 def cycles() -> None:
-    """One job of 40 steps of the liquid of 4,000 atoms on `small`, with all its sorting."""
-    rows, work = [], STEPS * len(liquid(10))
-    for memory in ("ideal", "dram"):
-        log = _liquid_on(memory)
-        moved = (log.costs["bytes_read"] + log.costs["bytes_written"]) / work
-        link = log.costs["link_bytes"] / len(liquid(10))
-        rows.append(
-            (memory, round((log.cycles or 0) / work, 2), log.costs["rebinnings"], round(moved), round(link))
-        )
-    print_table(
-        ("memory", "cycles an atom a step", "rebinnings", "bytes an atom a step", "link, bytes an atom"), rows
-    )
+    """One job of 100 steps of the liquid of 4,000 atoms on `dram`, with all its sorting and its sums."""
+    rows = [(preset, *_row(_liquid_on(preset), len(liquid(10)))) for preset in ("small", "soc")]
+    print_table(("preset", *_HEADINGS), rows)
 
 
 def sizes() -> None:
-    """A job of two steps on the ideal memory. That is three passes for forces, and two that sort."""
-    rows = []
-    for copies in (1, 2, 3):
-        log = _checked(atoms := liquid(10).repeat(copies), FEW_STEPS, memory="ideal")
-        figures = (log.cycles or 0, log.costs["bytes_read"] + log.costs["bytes_written"])
-        rows.append((len(atoms), *(round(each / len(atoms), 1) for each in figures)))
-    print_table(("atoms", "cycles an atom", "bytes moved an atom"), rows, text_columns=0)
+    """The same job on `small`, for liquids that do not fit on the chip."""
+    liquids = (liquid(17), liquid(30))
+    rows = [(len(atoms), *_row(_checked(atoms, STEPS, memory="dram"), len(atoms))) for atoms in liquids]
+    print_table(("atoms", *_HEADINGS), rows, text_columns=0)
 
 
 def nve() -> None:
@@ -101,15 +101,15 @@ def held_at(kt: float, density: float) -> tuple[float, float]:
 
 
 def speed() -> None:
-    """A step of part `cycles` at the routed clock, beside one core of LAMMPS."""
-    mhz, lammps, rows = routed(MdCore(MdConfig())).fmax_mhz, lammps_seconds(), []
-    for memory in ("ideal", "dram"):
-        log = _liquid_on(memory)
-        step = ((log.cycles or 0) / mhz / 1e6 + log.costs["host_seconds"]) / STEPS
-        rows.append((memory, round(1e3 * step, 3), round(lammps / step, 2)))
-    print_table(("memory", f"core at {mhz} MHz and host, ms", "over LAMMPS"), rows)
-    print(f"A step of lj/cut/opt with its neighbour lists takes {1e3 * lammps:.3f} ms.")
+    """A step of part `cycles` on `small` at the routed clock, beside one core of GROMACS and of LAMMPS."""
+    mhz, log = routed(MdCore(MdConfig())).fmax_mhz, _liquid_on("small")
+    energy, gromacs = gromacs_step(liquid(10), cutoff=2.5, dt=DT)
+    assert abs(energy / len(liquid(10)) / log.potential[0] - 1) < 1e-4, "GROMACS computes another energy"
+    ours = ((log.cycles or 0) / mhz / 1e6 + log.costs["host_seconds"]) / STEPS
+    steps = {f"lj-md at {mhz} MHz, and its host": ours, "GROMACS": gromacs, "LAMMPS": lammps_seconds()}
+    rows = [(name, round(1e3 * step, 3), round(step / ours, 2)) for name, step in steps.items()]
+    print_table(("code", "a step, ms", "over lj-md's"), rows)
 
 
 if __name__ == "__main__":
-    run_parts(cycles, sizes, nve, nvt, speed)
+    run_parts(cycles, nve, nvt, speed, others=[sizes])

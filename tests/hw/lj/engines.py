@@ -20,7 +20,7 @@ TINY_TABLE = EngineConfig(
     format="table", pipelines=2, filters=4, filter_bits=4, capacity=128, memory_bits=128
 )
 TINY_MD = MdConfig(
-    pipelines=1, filters=4, filter_bits=4, capacity=256, cells=256, memory_bits=256, max_burst=4
+    pipelines=2, filters=4, filter_bits=4, capacity=256, cells=256, memory_bits=256, max_burst=4
 )
 
 

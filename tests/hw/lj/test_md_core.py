@@ -62,7 +62,7 @@ def test_steps_equal_the_reference():
     simulate(MdCore(TINY_MD), __file__)
 
 
-@pytest.mark.parametrize("changes", [{"cells": 100}, {"memory_bits": 32}, {"pipelines": 0}, {"max_burst": 3}])
+@pytest.mark.parametrize("changes", [{"cells": 100}, {"memory_bits": 32}, {"pipelines": 3}, {"max_burst": 3}])
 def test_bad_configurations_are_refused(changes):
     with pytest.raises(InputError, match=next(iter(changes))):
         MdConfig(**changes)

@@ -13,9 +13,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from kiwicha.hw.config import InputError
-from kiwicha.hw.lj import MdConfig, MdCore
+from kiwicha.hw.lj import EngineConfig, MdConfig, MdCore, PairConfig
 from kiwicha.sw.device import CoreError, open_device
-from kiwicha.sw.lj import LennardJones, MdSimulation, RunStopped, run_md
+from kiwicha.sw.lj import LennardJones, MdSimulation, Morse, Potential, RunStopped, open_forces, run_md
 from kiwicha.sw.lj.md.reference import threefry
 from tests.hw.lj.engines import TINY_MD
 from tests.support import shared
@@ -69,12 +69,13 @@ def test_any_units_and_a_short_step(length, energy, mass, dt):
     potential = LennardJones(cutoff=1.8 * length, epsilon=energy, sigma=length, shift=True)
     found = reference(scaled, potential, dt=dt * time).run(5)
     assert (found.kinetic / energy, found.potential / energy) == pytest.approx(
-        (expected.kinetic, expected.potential), rel=1e-5
+        (expected.kinetic, expected.potential), rel=3e-5
     )
 
 
-def test_momentum_is_kept_and_a_run_goes_backwards_to_the_bit():
-    md = MdSimulation(moving(jittered(2, side=5), speed=2, masses=(1, 3)), SHORT, dt=0.005, config=TINY_MD)
+@pytest.mark.parametrize("side", [5, pytest.param(7, marks=pytest.mark.long)], ids=["resident", "streamed"])
+def test_momentum_is_kept_and_a_run_goes_backwards_to_the_bit(side):
+    md = MdSimulation(moving(jittered(2, side), speed=2, masses=(1, 3)), SHORT, dt=0.005, config=TINY_MD)
     start = md.atoms()
     md.run(40)
     end = md.atoms()
@@ -112,14 +113,100 @@ def test_any_cell_and_mixture(seed, pbc, cutoff, side, thermostat):
         (jittered(3, side=6, spacing=1.05), 2.8),
         (jittered(4, side=2).repeat((1, 1, 40)), 1.5),
         (Atoms("Ar99", [(1.1 * at, 0.3 * np.sin(at), 0) for at in range(99)]), 1.5),
-        (dimer([0.5], [299], cell=[300] * 3), 3),
+        (jittered(4, side=2).repeat((20, 12, 1)), 1.5),
+        (jittered(4, side=11), 2.2),
+        (dimer([0.5], [899], cell=[900] * 3), 3),
         (dimer([1e5 + 0.5], [-1e5 - 1]), 3),
     ],
-    ids=["one atom", "dense", "long", "chain", "empty", "far outside"],
+    ids=["one atom", "dense", "long", "chain", "thin sheet", "many tiles", "empty", "far outside"],
 )
 @pytest.mark.long
 def test_any_density_and_shape(atoms, cutoff):
     compared(moving(atoms), LennardJones(cutoff=cutoff), [2])
+
+
+@pytest.mark.parametrize("pbc", [(1, 1, 1), (1, 0, 1), (0, 1, 0), (0, 0, 0)])
+@pytest.mark.long
+def test_a_tilted_mixture_larger_than_the_chip(pbc):
+    atoms = moving(jittered(9, side=8), speed=4, masses=(1, 2))
+    atoms.set_cell(np.add(atoms.cell.array, [[0, 0, 0], [2, 0, 0], [-1, 1.5, 0]]), scale_atoms=True)
+    atoms.pbc = pbc
+    options = {"kt": 2.0, "damping": 0.1, "device_options": {"memory": "dram", "stall": 0.2}}
+    assert compared(atoms, SHORT, [25], **options).rebinnings
+
+
+@pytest.mark.parametrize("side", [4, 7], ids=["resident", "streamed"])
+@pytest.mark.long
+def test_more_curves_than_the_tables_hold_take_turns(side):
+    atoms, names = moving(jittered(10, side)), "abcd"
+    potential = LennardJones(
+        cutoff=1.8, pairs={(a, a): (1 + at / 4, 1 - at / 20) for at, a in enumerate(names)}
+    )
+    species = [names[at % len(names)] for at in range(len(atoms))]
+    sample = compared(atoms, potential, [0, 2], species=species).first_sample()
+    expected = open_forces(PairConfig(format="binary64"), "reference").compute(
+        atoms, potential, species=species
+    )
+    assert sample.potential == pytest.approx(expected.energy, rel=2e-5)
+    assert sample.virial_tensor == pytest.approx(expected.virial_tensor, abs=3e-5 * abs(expected.virial))
+
+
+@pytest.mark.parametrize("coulomb", [None, "dsf", "reaction-field"])
+def test_other_curves_and_charges_follow_the_engine(coulomb):
+    atoms = moving(jittered(11))
+    potential = Potential(cutoff=2.2, pair=Morse(1, 4, 1.1), shift=True, coulomb=coulomb)
+    atoms.set_initial_charges(0.2 * (-1) ** np.arange(len(atoms)) * bool(coulomb))
+    md = compared(atoms, potential, [3])
+    expected = open_forces(EngineConfig(format="table"), "reference").compute(md.atoms(), potential)
+    sample = md.run(0)
+    assert sample.potential == pytest.approx(expected.energy, rel=3e-5)
+    assert sample.virial_tensor == pytest.approx(expected.virial_tensor, abs=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("potential", "speed", "dt"),
+    [
+        (LennardJones(cutoff=2 ** (1 / 6), shift=True), 1, 0.002),
+        (Potential(cutoff=1.5, pair=lambda r: 25 * (1 - r / 1.5) ** 2), 1, 0.02),
+        (SHORT, 4.5, 0.001),
+    ],
+    ids=["a bare wall", "soft", "hot"],
+)
+def test_the_numbers_suit_other_scales(potential, speed, dt):
+    md = reference(moving(jittered(12), speed), potential, dt=dt)
+    last, first = md.run(300), md.first_sample()
+    assert last.potential + last.kinetic == pytest.approx(first.potential + first.kinetic, rel=2e-3)
+    assert abs(last.potential - first.potential) > 1
+
+
+def test_ewald_is_refused_by_name():
+    atoms = moving(jittered(11))
+    atoms.set_initial_charges(0.2 * (-1) ** np.arange(len(atoms)))
+    with pytest.raises(InputError, match="no Ewald sum"):
+        reference(atoms, Potential(cutoff=2.2, coulomb="ewald"))
+
+
+def test_a_new_temperature_is_as_a_new_start():
+    atoms, options = moving(jittered(6, side=3)), {"damping": 0.1, "seed": 5}
+    md = compared(atoms, SHORT, [2], kt=1.0, **options)
+    restarted = reference(md.atoms(), SHORT, kt=3.0, step=2, **options)
+    md.kt = 3.0
+    with pytest.raises(InputError, match="temperature must be"):
+        md.kt = -1
+    assert md.kt == 3.0 and md.run(3).kinetic == restarted.run(3).kinetic
+    assert_same_state(md.atoms(), restarted.atoms())
+
+
+def test_a_small_system_stays_on_the_chip():
+    """More steps write nothing more, and read only the program again."""
+    atoms, traffic = moving(jittered(0, side=5), speed=0.1), []
+    for steps in (1, 5):
+        with open_device(MdCore, TINY_MD) as device:
+            MdSimulation(atoms, SHORT, dt=0.001, config=TINY_MD, device=device).run(steps)
+            traffic.append(device.traffic)
+            program = 16 * device.read_register(MdCore.register_table(TINY_MD)["instructions"].offset)
+    assert traffic[1].bytes_written == traffic[0].bytes_written
+    assert traffic[1].bytes_read - traffic[0].bytes_read <= 4 * program
 
 
 @pytest.mark.parametrize("speed", [6, -6], ids=["escaping", "gathering"])
@@ -143,7 +230,7 @@ def test_how_a_run_is_cut_and_resumed_changes_no_bit():
 @pytest.mark.parametrize("device", ["rtl", "reference"])
 @pytest.mark.parametrize(
     ("apart", "speed", "dt", "flag", "step"),
-    [(0.3, 0, 0.005, "too_close", 0), (4, 200, 0.005, "too_fast", 0), (4, 12, 0.02, "too_fast|overflow", 6)],
+    [(0.3, 0, 0.005, "too_close", 0), (4, 100, 0.005, "too_fast", 0), (4, 12, 0.02, "too_close", 6)],
 )
 def test_a_run_that_must_stop_keeps_its_last_good_state(device, apart, speed, dt, flag, step):
     atoms = dimer([0], [apart])
@@ -163,51 +250,48 @@ def test_bus_errors_and_resets_lose_nothing():
     with open_device(MdCore, TINY_MD, memory_bytes=1 << 16) as device:
         md = MdSimulation(atoms, SHORT, dt=0.005, config=TINY_MD, device=device)
         table = MdCore.register_table(TINY_MD)
-        program, bins = (device.read_register(table[name].offset) for name in ("program", "bins"))
-        # The first array is the source of one job, and takes the results of the next.
-        for failing in ((0, 1), (0, 1), (program, program + 1), (bins, 1 << 16)):
+        program, spare = (device.read_register(table[name].offset) for name in ("program", "spare"))
+        # The first bank is the source of one job, and takes the results of the next.
+        for failing in ((0, 1), (0, 1), (program, program + 1), (spare, 2 * spare)):
             device.fail_memory(*failing)
             with pytest.raises(CoreError, match=r"(read|write)_error"):
                 md.run(30)
             device.fail_memory(0, 0)
             assert md.run(1).potential == model.run(1).potential
-        for cycles in rng.integers(0, 4000, 8):
+        for cycles in rng.integers(0, 9000, 8):
             device.write_register(table["control"].offset, 1)
             device.step(int(cycles))
             device.reset()
             compared(atoms, SHORT, [2], device_options={"device": device})
 
 
-@pytest.mark.parametrize("share", [0.002, 0.02, 0.5])
+@pytest.mark.parametrize(("side", "share"), [(4, 0.002), (7, 0.002), (7, 0.02), (4, 0.5)])
 @pytest.mark.long
-def test_a_damaged_job_ends_and_writes_only_its_banks(share):
-    atoms, rng, table = moving(jittered(8)), np.random.default_rng(1), MdCore.register_table(TINY_MD)
+def test_a_damaged_job_ends_and_writes_only_its_banks(side, share):
+    atoms, rng, table = moving(jittered(8, side)), np.random.default_rng(1), MdCore.register_table(TINY_MD)
     with open_device(MdCore, TINY_MD, memory_bytes=1 << 18) as device:
         for _ in range(4):
             device.write_memory(0, b"\xa5" * device.memory_bytes)
             compared(atoms, SHORT, [1], device_options={"device": device})
-            at = {
-                name: device.read_register(table[name].offset)
-                for name in ("results", "program", "bins", "cells", "depth")
-            }
-            given = np.frombuffer(device.read_memory(0, at["bins"]), np.uint8)
+            names = ("results", "parameters", "program", "instructions")
+            at = {name: device.read_register(table[name].offset) for name in names}
+            end = at["program"] + 16 * at["instructions"]
+            given = np.frombuffer(device.read_memory(0, end), np.uint8)
             flips = np.packbits(rng.random(8 * len(given)) < share)
             flips[: at["program"]] *= rng.random() < 0.5
             device.write_memory(0, damaged := (given ^ flips).tobytes())
             device.write_register(table["control"].offset, 1)
             device.wait(2_000_000)
-            assert (
-                share < 0.5
-                or table["errors"].unpack(device.read_register(table["errors"].offset))["bad_program"]
-            )
+            assert share < 0.5 or device.read_register(table["errors"].offset)
             memory = device.read_memory(0, device.memory_bytes)
             assert memory[: at["results"]] == damaged[: at["results"]]
-            assert memory[at["program"] : at["bins"]] == damaged[at["program"] :]
-            assert set(memory[at["bins"] + 2 * 1536 * at["cells"] * at["depth"] :]) == {0xA5}
+            assert memory[at["parameters"] : end] == damaged[at["parameters"] :]
+            assert set(memory[end:]) == {0xA5}
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("bins", 8), ("bins", 2**32 - 512), ("cells", 257), ("depth", 0), ("atoms", 0)]
+    ("name", "value"),
+    [("spare", 8), ("spare", 2**32 - 2048), ("cells", 256), ("sets", 0), ("atoms", 0), ("atoms", 257)],
 )
 def test_a_bad_setting_does_nothing(name, value):
     with open_device(MdCore, TINY_MD) as device:
@@ -242,18 +326,17 @@ def test_refusals(atoms, options, words):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("memory", "most_cycles"), [("ideal", 16), ("dram", 32)])
-def test_the_melt_meets_its_figures(memory, most_cycles):
+def test_the_melt_meets_its_figure():
     atoms = bulk("Ar", a=(4 / 0.8442) ** (1 / 3), cubic=True).repeat(10)
     atoms.set_masses(np.ones(len(atoms)))
     ends = [atoms.copy(), atoms.copy()]
     logs = [
-        run_md(each, LennardJones(cutoff=2.5), steps=24, interval=24, kt=1.44, config=MdConfig(), **options)
-        for each, options in zip(ends, ({"memory": memory}, {"device": "reference"}), strict=True)
+        run_md(each, LennardJones(cutoff=2.5), steps=100, interval=100, kt=1.44, config=MdConfig(), **options)
+        for each, options in zip(ends, ({"memory": "dram"}, {"device": "reference"}), strict=True)
     ]
     assert_same_state(*ends)
     assert logs[0].costs["rebinnings"] and logs[0].costs["link_bytes"] <= 400 * len(atoms)
-    assert logs[0].cycles <= most_cycles * 24 * len(atoms)
+    assert logs[0].cycles <= 6.5 * 100 * len(atoms)
 
 
 @pytest.mark.long

@@ -169,8 +169,6 @@ def _advance(md: MdSimulation, bath: Thermostat | None, done: int, end: int) -> 
     """From `done` steps of the run to `end`."""
     if bath is None or bath.start == bath.end:
         return md.run(end - done)
-    if not hasattr(MdSimulation, "kt"):
-        raise InputError("lj-md cannot ramp its thermostat; use --core engine")
     stair = max(bath.steps // RAMP_STAIRS, DAMPING_STEPS // 10)
     while True:
         count = min(stair, end - done)

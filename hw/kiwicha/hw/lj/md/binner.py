@@ -3,65 +3,58 @@
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
-from amaranth.lib import data, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...arith.longhand import multiply_high
-from ...pipeline import Timed
+from ...pipeline import Timed, flow, less, register
+from ..table.layout import WRITE
 from .blocks import AxisStages, chosen
 from .counts import Counts
 from .layout import (
     AXIS,
+    AXIS_FIELDS,
+    AXIS_PART,
     CELL_BITS,
     CELL_FRACTION,
-    COUNT_BITS,
     ELEMENT,
     NUMBER_BITS,
-    PAGE_BITS,
     PASS,
-    PLACE,
     POSITION_BITS,
 )
 
 
 class Binner(wiring.Component):
-    """Takes one axis of an atom a cycle, and never stalls. Gives it the place that this pass writes it to.
+    """Takes one axis of an atom a cycle, and never stalls.
 
     Along each axis of the grid, an atom lies ``offset + across . position`` cells from the first. `strayed`
-    pulses for one that is more than `margin` outside its own cell. A pass to the cells takes the axis's
-    `vector` from an atom that has left a `periodic` grid, and appends the atom to its cell. There atoms must
-    come `Counts.interval` cycles apart, since `cell`, `count` and `add` lead to the `Counts` of new cells.
-
-    An atom that raises a flag gets some place inside the bank at `page`. Uses 11 DSP blocks.
+    pulses for one that is more than `margin` outside its own cell. A pass that counts or sorts adds each atom
+    to its cell in `Counts`, through `entry`, `add` and `count`. One that sorts takes that count as the atom's
+    index, and takes the axis's `vector` from an atom that has left a `periodic` grid. Uses 10 DSP blocks.
     """
 
-    axes: data.View
+    parameters: stream.Interface
     sweep: data.View
-    page: Signal
-    atoms: Signal
     cells: Signal
-    depth: Signal
     i: data.View
     o: data.View
-    cell: Signal
-    count: Signal
+    entry: Signal
     add: Signal
+    count: Signal
     strayed: Signal
     escaped: Signal
-    cell_full: Signal
-    bad_number: Signal
 
     def __init__(self) -> None:
+        self._axes: Any = Signal(data.ArrayLayout(AXIS, 3), reset_less=True)
         super().__init__(
-            {"axes": In(data.ArrayLayout(AXIS, 3)), "sweep": In(PASS), "page": In(PAGE_BITS)}
-            | {"atoms": In(NUMBER_BITS + 1), "cells": In(CELL_BITS + 1), "depth": In(4)}
-            | {"i": In(ELEMENT), "o": Out(ELEMENT)}
-            | {"cell": Out(CELL_BITS), "count": In(COUNT_BITS), "add": Out(1)}
-            | {name: Out(1) for name in ("strayed", "escaped", "cell_full", "bad_number")}
+            {"parameters": In(flow(WRITE)), "sweep": In(PASS), "cells": In(CELL_BITS)}
+            | {"i": In(ELEMENT), "o": Out(ELEMENT), "entry": Out(CELL_BITS), "count": In(NUMBER_BITS + 1)}
+            | {name: Out(1) for name in ("add", "strayed", "escaped")}
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
+        self._take_axes(m)
         s = AxisStages(m, self.i)
         along = self._locate(s)
         self._watch(m, s, along)
@@ -72,17 +65,36 @@ class Binner(wiring.Component):
 
         terms, all_wraps = s.all_axes(term, wraps)
         branches: list[Any] = s.side_by_side(
-            lambda: self._bring_home(s, wraps, all_wraps), lambda: self._place(m, s, terms, escapes)
+            lambda: self._bring_home(s, wraps, all_wraps), lambda: self._place(m, s, terms)
         )
-        (position, image), place = branches
-        m.d.comb += self.o.eq(s.element(position=position, image=image, place=place))
+        (position, image), (index, beyond) = branches
+        is_lost = escapes.now | beyond.now | (image.now[-1] ^ image.now[-2])
+        m.d.comb += self.escaped.eq(s.flag((self.sweep.counts | self.sweep.sorts) & is_lost))
+        m.d.comb += self.o.eq(s.element(position=position, image=image, index=index))
         m.submodules.datapath = s.module()
         return m
+
+    def _take_axes(self, m: Module) -> None:
+        given = self.parameters
+        word, index = register(m, given.p.word, "word"), given.p.index[:6]
+        for number, axis in enumerate(self._axes):
+            fields = (
+                *axis.across,
+                *axis.vector,
+                axis.offset,
+                axis.cells,
+                axis.stride,
+                axis.margin,
+                axis.periodic,
+            )
+            for at, field in enumerate(fields, number * AXIS_FIELDS):
+                with m.If(register(m, given.valid & (given.p.part == AXIS_PART) & (index == at), "hit")):
+                    m.d.sync += Value.cast(field).eq(word)
 
     def _of_axis(self, s: AxisStages, field: Any) -> Timed:
         """A field of this element's axis, from a register, in the cycle being described."""
         s.cycle -= 1
-        value = s.register(chosen(s.turn, [Value.cast(field(axis)) for axis in self.axes]), name="setting")
+        value = s.register(chosen(s.turn, [Value.cast(field(axis)) for axis in self._axes]), name="setting")
         s.advance()
         return value
 
@@ -93,7 +105,7 @@ class Binner(wiring.Component):
         def product(k: int) -> Timed:
             negative = self._of_axis(s, lambda axis: axis.across[k].negative)
             flipped = coordinates[k].now ^ negative.now.replicate(POSITION_BITS)
-            coordinate = s.register(Cat(Const(0, 1), flipped), name="coordinate")
+            coordinate = s.register(Cat(Const(0, 36 - POSITION_BITS), flipped), name="coordinate")
             s.advance()
 
             cells = multiply_high(s, coordinate, self._of_axis(s, lambda axis: axis.across[k].size))
@@ -109,14 +121,14 @@ class Binner(wiring.Component):
         return along
 
     def _watch(self, m: Module, s: AxisStages, along: Timed) -> None:
-        """A branch that the atom does not wait for. No step is long enough to confuse cells four apart."""
+        """A branch that the atom does not wait for. No step is long enough to confuse cells 16 apart."""
         start, low = s.cycle, CELL_FRACTION
-        own = Cat(along.now[:low], (along.now[low : low + 2] - s.given["corner"].now)[:2])
-        within = s.register(own + self._of_axis(s, lambda axis: axis.margin).now, low + 2, name="within")
+        own = Cat(along.now[:low], (along.now[low : low + 4] - s.given["corner"].now)[:4])
+        within = s.register(own + self._of_axis(s, lambda axis: axis.margin).now, low + 4, name="within")
         s.advance()
 
         width = self._of_axis(s, lambda axis: Cat(Const(0, 1), axis.margin) + 2**low)
-        outside = s.register(s.place.completes & (within.now >= width.now), name="outside")
+        outside = s.register(~less(within.now, width.now), name="outside")
         s.advance()
 
         m.d.comb += self.strayed.eq(s.flag(self.sweep.moves & outside.now))
@@ -127,27 +139,28 @@ class Binner(wiring.Component):
         index, cells = s.wire(along.now[CELL_FRACTION:].as_signed()), self._of_axis(s, lambda a: a.cells)
         below, above = (
             s.register(index.now[-1], name="below"),
-            s.register(index.now >= cells.now, name="above"),
+            s.register(~less(index.now, cells.now), name="above"),
         )
         s.advance()
 
         change = s.register(Mux(below.now, cells.now, Mux(above.now, -cells.now, 0)), name="change")
-        wraps = s.register(Mux(self.sweep.to_cells, Cat(below.now, above.now), 0), name="wraps")
+        wraps = s.register(Cat(below.now, above.now), name="wraps")
         s.advance()
 
         index = s.register(index.now + change.now, name="index")
         s.advance()
 
         closed = wraps.now.any() & ~self._of_axis(s, lambda axis: axis.periodic).now
-        escapes = s.register(closed | index.now[-1] | (index.now >= cells.now), name="escapes")
+        escapes = s.register(closed | index.now[-1] | ~less(index.now, cells.now), name="escapes")
         index = s.register(index.now[:CELL_BITS], name="index")
+        wraps = s.register(Mux(self.sweep.sorts, wraps.now, 0), name="wraps")
         s.advance()
         return index, wraps, escapes
 
     def _bring_home(self, s: AxisStages, wraps: Timed, all_wraps: list[Timed]) -> tuple[Timed, Timed]:
         position = s.given["position"]
         for at, wrap in enumerate(all_wraps):
-            axis, below, above = self.axes[at], wrap.now[0], wrap.now[1]
+            axis, below, above = self._axes[at], wrap.now[0], wrap.now[1]
             vector = chosen(s.turn, axis.vector)[:POSITION_BITS]
             term = s.register(Mux(below, vector, Mux(above, ~vector, 0)), name="term")
             s.advance()
@@ -160,42 +173,24 @@ class Binner(wiring.Component):
         s.advance()
         return position, image
 
-    def _place(self, m: Module, s: AxisStages, terms: list[Timed], escapes: Timed) -> Timed:
-        """Only that of an atom's first element counts."""
-        sweep, number = self.sweep, s.given["number"]
-        cell = s.register(sum(term.now for term in terms), name="cell")
+    def _place(self, m: Module, s: AxisStages, terms: list[Timed]) -> tuple[Timed, Timed]:
+        """The atom's index, and whether its cell is past the grid's last."""
+        sweep = self.sweep
+        halves = (
+            s.register(terms[0].now + terms[1].now, name="half"),
+            s.register(terms[2].now + 1, name="half"),
+        )
         s.advance()
 
-        beyond = s.register(cell.now >= self.cells, name="beyond")
-        unknown = s.register(number.now >= self.atoms, name="unknown")
+        entry = s.register(halves[0].now + halves[1].now, name="entry")
         s.advance()
 
-        m.d.comb += self.escaped.eq(s.flag(sweep.to_cells & (escapes.now | beyond.now)))
-        m.d.comb += self.bad_number.eq(s.flag(~sweep.forces & unknown.now))
-        cell = s.register(Mux(beyond.now, 0, cell.now), CELL_BITS, name="cell")
-        s.advance()
+        beyond = s.register(less(self.cells, entry.now), name="beyond")
+        m.d.comb += [self.entry.eq(entry.now), self.add.eq(s.turn[0] & (sweep.counts | sweep.sorts))]
+        s.advance(Counts.latency)
 
-        m.d.comb += self.cell.eq(cell.now)
-        first_block = s.register(cell.now * self.depth, name="first_block")
-        s.cycle += Counts.latency
-        count = s.wire(self.count, name="count")
-        full = s.wire(count.now[5:] >= self.depth, name="full")
-        m.d.comb += self.add.eq(s.flag(sweep.to_cells & s.turn[0] & ~full.now))
-        m.d.comb += self.cell_full.eq(s.flag(sweep.to_cells & s.turn[0] & full.now))
-        in_cell = s.register(Cat(count.now[:5], first_block.now + count.now[5:]), name="in_cell")
+        index = s.accumulate(
+            lambda _: Mux(sweep.sorts, self.count, s.given["index"].now), NUMBER_BITS, when=s.turn[0]
+        )
         s.advance()
-
-        spot = Mux(sweep.to_cells, Mux(full.now, 0, in_cell.now), Mux(unknown.now, 0, number.now))
-        spot = s.register(spot, name="spot")
-        s.advance()
-
-        pages = s.register(spot.now[5:] + spot.now[5:].shift_left(1), name="pages")
-        s.advance()
-
-        page = s.register(self.page + pages.now, PAGE_BITS, name="page")
-        s.advance()
-
-        sorted_to = Cat(page.now, spot.now[:5], Const(1, 1), s.place.ends_block)
-        place = s.register(Mux(sweep.forces, s.given["place"].now, sorted_to), PLACE.size, name="place")
-        s.advance()
-        return place
+        return index, beyond

@@ -1,38 +1,81 @@
 """Pieces that the blocks of `lj-md` share, added to a caller's module."""
 
+from collections.abc import Callable
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream
 
-from ...pipeline import Queue, Stages, Timed, named, register
-from ..engine.config import BLOCK
-from .layout import ELEMENT, PLACE, PLANES
+from ...pipeline import Stages, Timed, named, ram, register
+from .layout import ELEMENT
 
 
-def by_block(m: Module, runs: Any, name: str) -> Any:
-    """Cut a stream of runs of atoms, each with a `page` and a `count`, into one item for each block."""
-    blocks: Any = stream.Signature(runs.payload.shape()).create(path=(name,))
-    run: Any = Signal(runs.payload.shape(), name=f"{name}_run", reset_less=True)
-    held, judged = Signal(name=f"{name}_held"), Signal(name=f"{name}_judged")
-    final = register(m, run.count <= BLOCK, f"{name}_final")
-    count = register(m, Mux(final, run.count[:6], BLOCK), f"{name}_count")
-    m.d.comb += [runs.ready.eq(~held), blocks.payload.eq(run), blocks.p.count.eq(count)]
-    m.d.sync += [judged.eq(held), blocks.valid.eq(held & judged)]
-    with m.If(~held):
-        m.d.sync += [run.eq(runs.payload), held.eq(runs.valid)]
-    with m.If(blocks.valid & blocks.ready):
-        m.d.sync += [run.page.eq(run.page + len(PLANES)), run.count.eq(run.count - BLOCK)]
-        m.d.sync += [held.eq(~final), judged.eq(0), blocks.valid.eq(0)]
-    return blocks
+def in_order(m: Module, words: Callable[[Value], Any], end: Value, name: str) -> tuple[Any, Signal]:
+    """A RAM's `words` as a stream, up to the address `end`, and the address of the next.
+
+    An item takes two cycles. Unlike a `Queue`, this has no enable on its data, which suits wide words.
+    Addresses have a spare top bit.
+    """
+    head, following = (
+        Signal(len(end), name=f"{name}_head"),
+        Signal(len(end), name=f"{name}_following", init=1),
+    )
+    leaves = Signal(name=f"{name}_leaves")
+    word = words(Mux(leaves, following, head)[:-1])
+    out: Any = stream.Signature(word.shape()).create(path=(name,))
+    m.d.comb += [out.payload.eq(word), leaves.eq(out.valid & out.ready)]
+    m.d.sync += out.valid.eq(~leaves & (head != register(m, end, f"{name}_end", reset=True)))
+    with m.If(leaves):
+        m.d.sync += [head.eq(following), following.eq(following + 1)]
+    return out, head
 
 
-def queued(m: Module, source: Any, name: str, *, depth: int) -> Any:
-    """The stream `source`, behind a queue."""
-    m.submodules[name] = queue = Queue(source.payload.shape(), depth=depth)
-    m.d.comb += [queue.i.payload.eq(source.payload), queue.i.valid.eq(source.valid)]
-    m.d.comb += source.ready.eq(queue.i.ready)
-    return queue.o
+def buffered(
+    m: Module, valid: Any, payload: Any, name: str, *, depth: int, spare: int = 0
+) -> tuple[Any, Signal]:
+    """Queue a source that cannot stall, as `in_order`. The flag falls when only `spare` places are left."""
+    tail = Signal(range(2 * depth), name=f"{name}_tail")
+    m.d.sync += tail.eq(tail + valid)
+    write = (valid, tail[:-1], payload)
+    out, head = in_order(m, lambda at: ram(m, depth, write=write, read=at, name=name), tail, name)
+    level = register(m, (tail - head)[: len(tail)], f"{name}_level")
+    return out, register(m, level < depth - spare, f"{name}_room")
+
+
+def gated(m: Module, source: Any, condition: Callable[[Any], Any], name: str) -> Any:
+    """A stream in which each item waits until its `condition` has held. At best an item in two cycles."""
+    passed: Any = stream.Signature(source.payload.shape()).create(path=(name,))
+    holds, judged = register(m, condition(source.payload), f"{name}_holds"), Signal(name=f"{name}_judged")
+    m.d.comb += [passed.payload.eq(source.payload), passed.valid.eq(judged & holds)]
+    m.d.comb += source.ready.eq(passed.valid & passed.ready)
+    m.d.sync += judged.eq(source.valid & ~source.ready)
+    return passed
+
+
+def reached(counter: Value, mark: Value) -> Value:
+    """Whether a counter that wraps has come to `mark`, which is less than half its range away."""
+    return ~(counter - mark)[len(counter) - 1]
+
+
+def turns(m: Module, ready: Value, name: str) -> Signal:
+    """Three cycles, each with its own bit set, whenever `ready` is high in the third or in an idle one."""
+    turn = Signal(3, name=name)
+    m.d.sync += turn.eq(Cat(ready & ~turn[:2].any(), turn[:2]))
+    return turn
+
+
+def stock(m: Module, added: Value, taken: Value, most: int, name: str) -> Signal:
+    """Whether more pulses have been `added` than `taken`, two cycles ago."""
+    count = Signal(range(most + 1), name=name)
+    m.d.sync += count.eq(count + Cat(added ^ taken, taken & ~added).as_signed())
+    return register(m, count.any(), f"has_{name}", reset=True)
+
+
+def record(m: Module, layout: Any, name: str, **fields: Any) -> Any:
+    """A register of `layout`, which takes `fields` in every cycle."""
+    held: Any = Signal(layout, name=name, reset_less=True)
+    m.d.sync += [held[field].eq(value) for field, value in fields.items()]
+    return held
 
 
 def chosen(turn: Value, values: Any) -> Value:
@@ -66,10 +109,6 @@ class AxisStages(Stages):
         while len(self._turns) <= self.cycle:
             self._turns.append(register(self._parent, self._turns[-1], "turn", reset=True))
         return self._turns[self.cycle]
-
-    @property
-    def place(self) -> Any:
-        return PLACE(self.given["place"].now)
 
     def all_axes(self, *values: Timed) -> list[list[Timed]]:
         """What each value is on x, y and z, for each element of the atom. Takes three cycles."""

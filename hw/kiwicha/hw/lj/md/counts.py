@@ -1,4 +1,4 @@
-"""How many atoms each cell holds."""
+"""Where each cell's atoms begin in a bank: the table of a counting sort."""
 
 from typing import Any
 
@@ -8,52 +8,60 @@ from amaranth.lib.wiring import In, Out
 
 from ...pipeline import READ_LATENCY, delay, ram, register
 from .config import MdConfig
-from .layout import CELL_BITS, COUNT_BITS
+from .layout import CELL_BITS, NUMBER_BITS
 
 
 class Counts(wiring.Component):
-    """Two tables. The one at `side` is of the cells that are read, and the other of those that a sort fills.
+    """`value` is the entry at `address`, `latency` cycles later. One strobe may come with the address.
 
-    `count` follows `cell` by `latency` cycles. `empty` sets that cell to zero, and `empty_both` does so in
-    both tables. `new_count` follows `new_cell` likewise, and `add`, one cycle later still, raises it by one.
+    `clear` sets the entry to zero. `add` raises it by one, and must be three cycles from the last. `total`
+    sets it to the sum of those before it in an unbroken run of `total`.
+
+    A sort counts the atoms of the cell c in the entry c + 1, totals the table, and counts them again. That
+    gives each atom its place, and leaves the start of the cell c in the entry c.
     """
 
     latency = READ_LATENCY + 2
-    interval = latency + 2
-    """The least cycles from one `new_cell` to the next, which must see its addition."""
-    side: Signal
-    cell: Signal
-    count: Signal
-    empty: Signal
-    empty_both: Signal
-    new_cell: Signal
-    new_count: Signal
+    address: Signal
+    clear: Signal
     add: Signal
+    total: Signal
+    value: Signal
 
     def __init__(self, config: MdConfig) -> None:
         self._config = config
         super().__init__(
-            {
-                "side": In(1),
-                "cell": In(CELL_BITS),
-                "count": Out(COUNT_BITS),
-                "empty": In(1),
-                "empty_both": In(1),
-            }
-            | {"new_cell": In(CELL_BITS), "new_count": Out(COUNT_BITS), "add": In(1)}
+            {"address": In(CELL_BITS), "value": Out(NUMBER_BITS + 1)}
+            | {name: In(1) for name in ("clear", "add", "total")}
         )
 
     def elaborate(self, platform: Any) -> Module:
-        m, counts = Module(), []
-        adding, added = delay(m, self.new_cell, self.latency + 1, "adding"), register(m, self.new_count + 1)
-        for table in range(2):
-            is_old = register(m, self.side == table, "is_old")
-            enable = register(m, self.empty_both | Mux(is_old, self.empty, self.add), "enable", reset=True)
-            emptied = self.empty_both | is_old
-            address = register(m, Mux(emptied, self.cell, adding), "write_address")
-            write = (enable, address, register(m, Mux(emptied, 0, added)[:COUNT_BITS], "word"))
-            read = register(m, Mux(is_old, self.cell, self.new_cell), "read_address")
-            counts.append(ram(m, self._config.cells, write=write, read=read, name=f"table_{table}"))
-        m.d.comb += self.count.eq(register(m, Mux(self.side, counts[1], counts[0]), "count"))
-        m.d.comb += self.new_count.eq(register(m, Mux(self.side, counts[0], counts[1]), "new_count"))
+        m, latency = Module(), self.latency
+        address = register(m, self.address[: self._config.cells.bit_length() - 1], "address")
+        second = register(m, address, "second")
+        earlier = delay(m, second, READ_LATENCY, "earlier")
+        clears, adds, totals = (
+            delay(m, strobe, latency, "strobe", reset=True) for strobe in (self.clear, self.add, self.total)
+        )
+        # An addition is written too late for the next one's read, so the last is kept at hand.
+        last, has_last = Signal.like(address, reset_less=True), Signal()
+        with m.If(clears | adds | totals):
+            m.d.sync += [last.eq(earlier), has_last.eq(adds)]
+        is_stale = register(m, has_last & (second == last), "is_stale")
+
+        word, running = Signal.like(self.value, reset_less=True), Signal.like(self.value, reset_less=True)
+        write = (
+            register(m, clears | adds | totals, "writes", reset=True),
+            register(m, earlier, "written"),
+            word,
+        )
+        stored = ram(m, self._config.cells, write=write, read=address, name="table")
+        latest = Signal.like(word, reset_less=True)
+        with m.If(write[0]):
+            m.d.sync += latest.eq(word)
+        m.d.sync += self.value.eq(Mux(is_stale, latest, stored))
+        m.d.sync += [
+            running.eq(Mux(totals, running + self.value, 0)),
+            word.eq(Mux(adds, self.value + 1, running)),
+        ]
         return m

@@ -7,32 +7,35 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...arith.longhand import multiply, multiply_high
-from ...pipeline import READ_LATENCY, Timed, flow, ram
-from ..engine.layout import joined_bits, parameter_layout
+from ...pipeline import READ_LATENCY, Timed, flow, less
+from ..table.layout import WRITE
 from .blocks import AxisStages
 from .config import MdConfig
-from .layout import DRIFT_WORD, ELEMENT, MOMENTUM_BITS, NOISE_WORD, PASS, POSITION_BITS
+from .layout import DRIFT_PART, ELEMENT, MOMENTUM_BITS, NOISE_PART, PASS, POINT, POSITION_BITS, SUM_BITS
 from .noise import threefry
 from .registers import FRICTION_BITS
+from .totals import TERM
 
-DROPPED_BITS = 6
-"""A momentum loses this many low bits on its way into a multiplier."""
-NOISE_BITS, NOISE_SHIFT = 16, 11
-MOVE_FRACTION = 3
+FACTOR_BITS = 36
+"""Of a species' drift and noise."""
+SIZE_SHIFT = FACTOR_BITS - MOMENTUM_BITS - 1
+"""Twice a momentum is moved up this far, to fill a multiplier."""
+NOISE_BITS, NOISE_SHIFT = 16, 20
+MOVE_FRACTION = 7
 """A move has this many bits below a position's step, until it is rounded."""
-KINETIC_SHIFT = 9
+KINETIC_SHIFT = FACTOR_BITS - MOVE_FRACTION - (POINT - 2)
 
 
 class Integrator(wiring.Component):
-    """Updates one axis of an atom a cycle, and never stalls. `force` comes beside its element.
+    """Updates one axis of an atom a cycle, and never stalls. `force` comes `lag` cycles after its element.
 
         kicked = momentum + kicks * force
-        momentum = kicked - friction * kicked + noise * random      if the pass moves, and this completes it
+        momentum = kicked - friction * kicked + noise * random      if the pass moves
         position += drift * (kicked + momentum) / 2                 likewise
 
     This is the splitting that is known as BAOAB, and with no friction it is velocity Verlet. Products are
-    taken of sizes, with the signs apart, so that negated momenta give exactly the negated move. `kinetic`
-    sums momentum times move, from `clear` on. Uses 10 DSP blocks.
+    taken of sizes, with the signs apart, so that negated momenta give exactly the negated move. `term` is
+    momentum times move in a pass that weighs, and the force in one that measures. Uses 10 DSP blocks.
     """
 
     parameters: stream.Interface
@@ -41,44 +44,50 @@ class Integrator(wiring.Component):
     seed: Signal
     still_axes: Signal
     move_limit: Signal
-    clear: Signal
     i: data.View
-    force: data.View
+    force: Signal
     o: data.View
-    kinetic: Signal
+    term: data.View
     overflow: Signal
     too_fast: Signal
 
-    def __init__(self, config: MdConfig) -> None:
-        self._config = config
-        force = signed(joined_bits(config.engine))
+    def __init__(self, config: MdConfig, lag: int) -> None:
+        self._config, self._lag = config, lag
         super().__init__(
-            {"parameters": In(flow(parameter_layout(config.engine))), "sweep": In(PASS), "clear": In(1)}
-            | {"friction": In(FRICTION_BITS), "seed": In(32), "still_axes": In(3), "move_limit": In(24)}
-            | {"i": In(ELEMENT), "force": In(force), "o": Out(ELEMENT)}
-            | {"kinetic": Out(36 + 20), "overflow": Out(1), "too_fast": Out(1)}
+            {"parameters": In(flow(WRITE)), "sweep": In(PASS), "friction": In(FRICTION_BITS), "seed": In(32)}
+            | {"still_axes": In(3), "move_limit": In(POINT - 2), "i": In(ELEMENT), "o": Out(ELEMENT)}
+            | {"force": In(signed(SUM_BITS + config.lane_bits)), "term": Out(TERM)}
+            | {"overflow": Out(1), "too_fast": Out(1)}
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         s = AxisStages(m, self.i)
-        branches: list[Any] = s.side_by_side(lambda: self._kick(s), lambda: self._noise(m, s))
-        (kicked, kick_overflows), noise = branches
+        s.cycle = self._lag
+        force, measured = s.wire(self.force, name="force"), Mux(self.sweep.measures.any(), s.turn, 0)
+        m.d.sync += [self.term.turn.eq(measured), self.term.value.eq(self.force)]
+        kicked, kick_overflows = self._kick(s, force)
+        s.cycle = 0
+        species, number = (
+            s.wire(Cat(part.now for part in parts))
+            for parts in s.all_axes(s.given["species"], s.given["number"])
+        )
+        noise = self._noise(m, s, species, number)
         momentum = self._thermostat(s, kicked, noise)
         size, negative = self._mean(s, kicked, momentum)
         m.d.comb += self.overflow.eq(s.flag(kick_overflows.now | _outside(momentum) | size.now[-1]))
-        size = s.wire(size.now[DROPPED_BITS:-1], name="size")
+        size = s.wire(size.now[:-1].shift_left(SIZE_SHIFT), name="size")
 
-        move = multiply_high(s, size, self._of_species(m, s, DRIFT_WORD))
-        self._sum_kinetic(m, s, size, move)
+        move = multiply_high(s, size, self._of_species(m, s, species, DRIFT_PART))
+        self._weigh(m, s, size, move)
         position = self._drift(m, s, move, negative)
         m.d.comb += self.o.eq(s.element(position=position, momentum=momentum))
         m.submodules.datapath = s.module()
         return m
 
-    def _kick(self, s: AxisStages) -> tuple[Timed, Timed]:
+    def _kick(self, s: AxisStages, force: Timed) -> tuple[Timed, Timed]:
         kicks = self.sweep.kicks
-        kick = s.register(Mux(kicks[1], self.force.shift_left(1), Mux(kicks[0], self.force, 0)), name="kick")
+        kick = s.register(Mux(kicks[1], force.now.shift_left(1), Mux(kicks[0], force.now, 0)), name="kick")
         s.advance()
 
         kicked = s.register(s.given["momentum"].now + kick.now, name="kicked")
@@ -87,28 +96,28 @@ class Integrator(wiring.Component):
         overflows = s.register(_outside(kicked), name="kick_overflows")
         return s.wire(kicked.now, signed(MOMENTUM_BITS), name="kicked"), overflows
 
-    def _noise(self, m: Module, s: AxisStages) -> Timed:
+    def _noise(self, m: Module, s: AxisStages, species: Timed, number: Timed) -> Timed:
         """Uniform, as in LAMMPS's `fix langevin`. A negative value comes with its bits flipped."""
-        counter = s.wire(Cat(s.turn[1:], s.given["number"].now), name="counter")
+        counter = s.wire(Cat(s.turn[1:], number.now), name="counter")
         random = threefry(s, counter, self.sweep.step, self.seed)
         odd = s.register(Cat(Const(1, 1), random.now[: NOISE_BITS - 1]), name="odd")
         negative = s.register(random.now[NOISE_BITS - 1], name="negative")
         s.advance()
 
-        size = multiply(s, odd, self._of_species(m, s, NOISE_WORD))
+        size = multiply(s, odd, self._of_species(m, s, species, NOISE_PART))
         return s.wire(_signed(size.now[NOISE_SHIFT:], negative.now), name="noise")
 
     def _thermostat(self, s: AxisStages, kicked: Timed, noise: Timed) -> Timed:
         s.cycle -= 3
         negative = s.wire(kicked.now[-1], name="negative")
-        size = s.register(Mux(negative.now, ~kicked.now, kicked.now)[DROPPED_BITS:-1], name="size")
+        size = s.register(Mux(negative.now, ~kicked.now, kicked.now)[:-1], name="size")
         friction = s.register(self.friction, name="friction")
         s.advance()
 
         lost = multiply(s, size, friction)
         is_still = (s.turn & self.still_axes).any()
-        acts = s.register(self.sweep.moves & s.place.completes & ~is_still, name="acts")
-        lost = s.register(_signed(lost.now[FRICTION_BITS - DROPPED_BITS :], ~negative.now), name="lost")
+        acts = s.register(self.sweep.moves & ~is_still, name="acts")
+        lost = s.register(_signed(lost.now[FRICTION_BITS:], ~negative.now), name="lost")
         noise = s.register(noise.now, name="noise")
         s.advance()
 
@@ -137,7 +146,9 @@ class Integrator(wiring.Component):
         whole = s.register((move.now + 2 ** (MOVE_FRACTION - 1))[MOVE_FRACTION:], name="whole")
         s.advance()
 
-        too_far = s.register(s.place.completes & (whole.now > self.move_limit), name="too_far")
+        too_far = s.register(
+            (self.sweep.moves | self.sweep.weighs) & less(self.move_limit, whole.now), name="too_far"
+        )
         step = _signed(whole.now[: len(self.move_limit)], negative.now)
         step = s.register(Mux(self.sweep.moves, step, 0), name="step")
         s.advance()
@@ -147,27 +158,22 @@ class Integrator(wiring.Component):
         s.advance()
         return position
 
-    def _sum_kinetic(self, m: Module, s: AxisStages, size: Timed, move: Timed) -> None:
+    def _weigh(self, m: Module, s: AxisStages, size: Timed, move: Timed) -> None:
         """A branch that the atom does not wait for."""
-        start = s.cycle
-        scaled = s.register(move.now.shift_left(KINETIC_SHIFT), len(move), name="scaled")
-        s.advance()
+        with s.earlier(0):
+            scaled = s.register(move.now.shift_left(KINETIC_SHIFT), len(move), name="scaled")
+            s.advance()
 
-        term, counts = multiply_high(s, size, scaled), s.turn.any()
-        with m.If(self.clear):
-            m.d.sync += self.kinetic.eq(0)
-        with m.Elif(counts):
-            m.d.sync += self.kinetic.eq(self.kinetic + term.now)
-        s.cycle = start
+            term, turn = multiply_high(s, size, scaled).now, s.turn
+            with m.If(self.sweep.weighs):
+                m.d.sync += [self.term.turn.eq(turn), self.term.value.eq(term)]
 
-    def _of_species(self, m: Module, s: AxisStages, word: int) -> Timed:
+    def _of_species(self, m: Module, s: AxisStages, species: Timed, part: int) -> Timed:
         """A parameter of this element's species, in the cycle being described."""
-        given, bits = self.parameters, self._config.engine.species_bits
-        write = (given.valid & (given.p.word == word), given.p.pair[:bits], given.p.value[:36])
-        s.cycle -= READ_LATENCY
-        value = ram(m, 2**bits, write=write, read=s.given["species"].now[:bits], name=f"word_{word}")
-        s.cycle += READ_LATENCY
-        return s.wire(value, name=f"word_{word}")
+        given, bits = self.parameters, self._config.species_bits
+        write = (given.valid & (given.p.part == part), given.p.index, given.p.word[:FACTOR_BITS])
+        with s.earlier(READ_LATENCY):
+            return s.ram(2**bits, write=write, read=species.now[:bits], name=f"part_{part}")
 
 
 def _signed(size: Any, negative: Any) -> Any:

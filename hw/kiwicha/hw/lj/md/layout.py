@@ -1,74 +1,91 @@
-"""What `lj-md` keeps in memory, and what passes between its blocks.
+"""What `lj-md` keeps in memory, and the numbers that its blocks and its driver share.
 
-Memory is cut into pages of 32 records of 128 bits. A block of 32 atoms is three pages, one for each plane:
-positions, momenta and images. A cell is a few blocks, and an array is as many as its atoms fill.
+Memory is words of 64 bits. A bank of atoms has two planes: three `MOTION` words for each atom, and then a
+`LABEL` word for each.
 """
 
 from amaranth import signed
 from amaranth.lib import data
 
-RECORD_BITS = 128
-PAGE_SHIFT = 9
-PAGE_BITS = 32 - PAGE_SHIFT
-POSITIONS, MOMENTA, IMAGES = PLANES = range(3)
-COUNT_BITS = 9
-"""Of the atoms in a cell."""
-DEEPEST = 15
+from ..table import TableShape
 
-POSITION_BITS, MOMENTUM_BITS, IMAGE_BITS, NUMBER_BITS = 35, 42, 32, 18
-POSITION = data.StructLayout(
-    {"axes": data.ArrayLayout(POSITION_BITS, 3), "species": 5, "number": NUMBER_BITS}
+WORD_BITS = 64
+WORD_ADDRESS_BITS = 29
+POINT = TableShape.position_fraction
+"""A position has this many bits below the longest cutoff."""
+POSITION_BITS, MOMENTUM_BITS, IMAGE_BITS, NUMBER_BITS = 31, 31, 15, 18
+FORCE_BITS, SUM_BITS, TOTAL_BITS = 28, 32, 56
+TABLES = 4
+"""Curves that are loaded at once. More take turns, with a pass for each set."""
+TABLE_SHAPE = TableShape(tables=TABLES, rows=512, force_bits=FORCE_BITS, distance_bits=POINT + 1)
+"""The same in every configuration, since the rows that a curve gets decide its bits."""
+
+MOTION = data.StructLayout({"position": POSITION_BITS, "momentum": signed(MOMENTUM_BITS), "species": 2})
+"""One axis of an atom, and a third of its species. A force of 1 gives a momentum of 1 in half a step."""
+LABEL_PART = data.StructLayout({"image": signed(IMAGE_BITS), "number": NUMBER_BITS // 3})
+"""How often a lattice vector has been taken from the position, and a third of the atom's number."""
+LABEL = data.ArrayLayout(LABEL_PART, 3)
+VECTOR = data.ArrayLayout(POSITION_BITS, 3)
+
+CELL_BITS, CELL_FRACTION = 14, 12
+SEGMENT_BITS = 7
+"""Of the cells in a segment, which is a run of them along the grid's first axis."""
+BOUNDARY_BITS = 10
+"""The chip holds this many boundaries. A segment has one more than it has cells."""
+PARTNER_BITS = 9
+"""And this many partners."""
+HOME_BITS = 9
+"""And this many home atoms, on their way to the filters, the lanes or the integrator."""
+CORNER = data.ArrayLayout(4, 3)
+"""A cell's place along each axis, modulo 16."""
+
+LOAD = data.StructLayout({"cell": CELL_BITS, "cells": SEGMENT_BITS, "owned": 1, "corner": CORNER})
+"""Put a segment on the chip. One that is not `owned` is a copy, which only acts on others."""
+PARTNER = data.StructLayout(
+    {"shift": VECTOR, "boundary": BOUNDARY_BITS, "cells": SEGMENT_BITS, "offset": signed(9)}
+    | dict.fromkeys(("new_shift", "meets_itself", "repeats", "ends_group", "ends_segment"), 1)
 )
-"""In steps of 2**-26 cutoffs. `number` is the atom's place in the host's arrays."""
-MOMENTUM = data.ArrayLayout(signed(MOMENTUM_BITS), 3)
-"""One unit is what one unit of force gives in half a step, so a kick is an exact addition."""
-IMAGE = data.ArrayLayout(signed(IMAGE_BITS), 3)
-"""How often each lattice vector has been taken from the position."""
+"""The segment whose first `boundary` this is meets the home atoms, which are moved by `shift`.
 
-SLOT_BITS, CELL_BITS, SPANS = 9, 14, 5
-SLOTS_AHEAD = 2**SLOT_BITS - 16
-"""The most slots that may be loaded and not retired."""
-CORNER = data.ArrayLayout(2, 3)
-"""A cell's place along each axis, modulo 4."""
-SHIFT = data.ArrayLayout(34, 3)
-LOAD = data.StructLayout({"completes": 1, "corner": CORNER, "cell": CELL_BITS, "shift": SHIFT})
-"""Put a copy of a cell's atoms, moved by `shift`, into the next slot. A cell's last copy `completes` it."""
-PAIR = data.ArrayLayout(SLOT_BITS, 2 * (1 + SPANS))
-"""A first and an end slot for the home atoms, and then for each span whose later atoms they meet."""
+A home atom in the cell c of its own segment meets `span` cells from ``c + offset`` on, and in them the atoms
+that were loaded after it. A list that `repeats` serves each group of the home segment in turn. A list too
+long for that is written out once for each group that there can be.
+"""
 INSTRUCTION = data.StructLayout(
-    {"loads": 1, "retire": 4, "operands": data.UnionLayout({"load": LOAD, "pair": PAIR})}
+    {"loads": 1, "operands": data.UnionLayout({"load": LOAD, "partner": PARTNER})}
 )
-"""A load or a pairing, after which the `retire` oldest slots are retired. All zeros does nothing."""
 
-RUN = data.StructLayout({"page": PAGE_BITS, "count": NUMBER_BITS + 1, "completes": 1, "corner": CORNER})
-"""Atoms to update, in the blocks from `page` on. Unless it `completes` them, only momenta change."""
-COPY = data.StructLayout({"page": PAGE_BITS, "count": COUNT_BITS, "shift": SHIFT})
-"""Atoms to load into the force array."""
-REQUEST = data.StructLayout({"page": PAGE_BITS, "count": 6, "tag": 3})
-"""The first `count` records of a page. `tag` is a plane to update, or one of the two below."""
-FOR_LOADER, FOR_PROGRAM = 3, 4
-RECORD = data.StructLayout({"data": RECORD_BITS, "tag": 3, "last": 1})
+PAIR_PART, DRIFT_PART, NOISE_PART, AXIS_PART = range(4, 8)
+"""Parameters are the tables' `WRITE`, with four more parts."""
+PAIR = data.StructLayout({"table": range(TABLES), "acts": 1})
+"""At the index ``first * species + second``."""
+COEFFICIENT = data.StructLayout({"size": 36, "negative": 1})
+AXIS = data.StructLayout(
+    {"across": data.ArrayLayout(COEFFICIENT, 3), "vector": VECTOR, "offset": 28}
+    | {"cells": CELL_BITS + 1, "stride": CELL_BITS + 1, "margin": CELL_FRACTION + 2, "periodic": 1}
+)
+"""One axis of the grid of cells. `Binner` says what the fields mean."""
+AXIS_FIELDS = 16
+"""A field's index is its own number, counting a vector as three, and this many for each earlier axis."""
 
-PLACE = data.StructLayout({"page": PAGE_BITS, "slot": 5, "completes": 1, "ends_block": 1})
-"""Where an atom lies. `ends_block` marks the last atom of the block that it was read from."""
+KINETIC, ENERGY, DIAGONAL, SHEAR = range(4)
+"""Totals, each in three parts. The virial's are xx, yy, zz and xy, yz, zx."""
+
+RUN = data.StructLayout({"first": NUMBER_BITS + 1, "count": NUMBER_BITS + 1})
+"""Of atoms in a bank, or of instructions."""
 ELEMENT = data.StructLayout(
-    {"turn": 3, "position": POSITION_BITS, "momentum": signed(MOMENTUM_BITS), "image": signed(IMAGE_BITS)}
-    | {"corner": 2, "species": 5, "number": NUMBER_BITS, "place": PLACE}
+    {"turn": 3, "position": POSITION_BITS, "momentum": signed(MOMENTUM_BITS), "species": 2}
+    | {"image": signed(IMAGE_BITS), "number": NUMBER_BITS // 3, "corner": 4, "index": NUMBER_BITS}
 )
 """One axis of an atom. The three come in successive cycles, and `turn` has that axis's bit set, or none."""
 
 PASS = data.StructLayout(
-    {"forces": 1, "from_array": 1, "to_cells": 1, "to_array": 1, "kicks": 2, "moves": 1, "step": 32}
+    dict.fromkeys(("configures", "counts", "sorts", "pairs", "moves", "weighs", "at_end"), 1)
+    | dict.fromkeys(("from_chip", "to_chip", "to_memory", "reads_labels", "writes_labels", "knows_cells"), 1)
+    | {"measures": 2, "kicks": 2, "step": 32}
 )
-"""One sweep over all atoms. It computes `forces` and gives `kicks` half kicks, or else it sorts them."""
+"""One sweep: over the parameters if it `configures`, or else over all atoms.
 
-COEFFICIENT = data.StructLayout({"size": 36, "negative": 1})
-AXIS = data.StructLayout(
-    {"across": data.ArrayLayout(COEFFICIENT, 3), "vector": data.ArrayLayout(POSITION_BITS, 3)}
-    | {"offset": 28, "cells": CELL_BITS + 1, "stride": CELL_BITS + 1, "margin": 12, "periodic": 1}
-)
-"""One axis of the grid of cells. `Binner` says what the fields mean."""
-CELL_FRACTION = 12
-
-DRIFT_WORD, NOISE_WORD, AXIS_WORD = 5, 6, 7
-"""Parameters beyond the engine's five: two for each species, and the fields of each `AXIS`."""
+A pass that finds `pairs` either `measures` a total or gives `kicks` half kicks. One that `weighs` sums the
+kinetic energy. One that `knows_cells` skips the program's loads, since the chip still has their boundaries.
+"""

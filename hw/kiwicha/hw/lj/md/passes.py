@@ -2,17 +2,28 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...pipeline import register
 from .config import MdConfig
-from .layout import CELL_BITS, PAGE_BITS, PAGE_SHIFT, PASS, PLANES
-from .registers import SETTINGS, STEP_BITS, md_registers
+from .layout import CELL_BITS, ENERGY, NUMBER_BITS, PASS, WORD_ADDRESS_BITS
+from .registers import BANK_ALIGNMENT, INSTRUCTION_BITS, SETTINGS, STEP_BITS, md_registers
 
-_SETTLING = 32
-"""Cycles in which whatever a pass has set going reaches a busy block, a total or a flag."""
+PLANES = data.StructLayout(
+    dict.fromkeys(("motions_in", "labels_in", "motions_out", "labels_out", "instructions"), WORD_ADDRESS_BITS)
+)
+"""The words at which a pass reads and writes."""
+SCRIPT = data.StructLayout({"first": INSTRUCTION_BITS, "count": INSTRUCTION_BITS})
+"""The instructions or parameters that a pass reads."""
+BANK_ATOMS = BANK_ALIGNMENT // 8
+"""A bank has room for a multiple of this many."""
+
+# Cycles for a pass's settings to reach every block, and for what it set going to reach the port or a flag.
+_SETTLING = 8
+# No pass that can go on is silent for longer than a lane takes to empty its queue.
+_PATIENCE_BITS = 14
 
 
 def settings_layout(config: MdConfig) -> data.StructLayout:
@@ -20,31 +31,93 @@ def settings_layout(config: MdConfig) -> data.StructLayout:
     return data.StructLayout({name: table[name].width for name in SETTINGS})
 
 
-class Passes(wiring.Component):
-    """Runs a job from `start` to `finish`, as passes that each `begin` and go on while they are `busy`.
+class PassRunner(wiring.Component):
+    """Runs one pass from `start` until it is `done`.
 
-    The first sorts the array at `source` into cells. Then ``steps + 1`` passes compute forces: the first and
-    the last give half a kick, and all but the last move the atoms. After a pass in which an atom `strayed`,
-    one more sorts the cells into the other `side`. The last pass writes the array at `results`. A `fault`
-    ends the job after its pass. `read_page` and `write_page` are where the pass's banks begin.
+    The datapath is `resting`, in reset, between passes. If it is `dirty`, the rest is long enough to `wipe`
+    its sums. The pass goes from `begin` until it has `ended`, or a `fault` comes, or it is `stuck` since it
+    has made no `progress`. Then `hold` stops the port, until that is `idle`.
+    """
+
+    start: Signal
+    dirty: Signal
+    ended: Signal
+    fault: Signal
+    progress: Signal
+    idle: Signal
+    resting: Signal
+    wipe: Signal
+    begin: Signal
+    hold: Signal
+    stuck: Signal
+    done: Signal
+
+    def __init__(self, config: MdConfig) -> None:
+        # The pipelines have no reset, and run empty in this time too.
+        self._wiping = max(2**config.row_bits, 128)
+        super().__init__(
+            {name: In(1) for name in ("start", "dirty", "ended", "fault", "progress", "idle")}
+            | {name: Out(1) for name in ("resting", "wipe", "begin", "hold", "stuck", "done")}
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m, cycles = Module(), Signal(_PATIENCE_BITS + 2)
+        settled, wiped = cycles[_SETTLING.bit_length() - 1], cycles[self._wiping.bit_length() - 1] & cycles[6]
+        m.d.sync += [cycles.eq(cycles + 1), self.begin.eq(0), self.done.eq(0), self.stuck.eq(0)]
+
+        def when(condition: Any, state: str, *pulses: Signal) -> None:
+            with m.If(condition):
+                m.d.sync += [cycles.eq(0), *(pulse.eq(1) for pulse in pulses)]
+                m.next = state
+
+        with m.FSM() as fsm:
+            with m.State("idle"):
+                when(self.start, "rest")
+                when(self.start & self.dirty, "wipe")
+            with m.State("wipe"):
+                when(wiped, "rest")
+            with m.State("rest"):
+                when(settled, "wake")
+            with m.State("wake"):
+                when(cycles[2], "run", self.begin)
+            with m.State("run"):
+                when(self.progress | ~self.idle, "run")
+                when(cycles[_PATIENCE_BITS], "run", self.stuck)
+                when(self.ended | self.fault, "end")
+            with m.State("end"):
+                when(~self.idle, "end")
+                when(self.idle & settled, "idle", self.done)
+        awake = fsm.ongoing("wake") | fsm.ongoing("run") | fsm.ongoing("end")
+        m.d.comb += self.resting.eq(~register(m, awake, "awake", reset=True))
+        m.d.comb += self.hold.eq(~register(m, fsm.ongoing("run"), "running", reset=True))
+        m.d.sync += self.wipe.eq(fsm.ongoing("wipe"))
+        return m
+
+
+class Passes(wiring.Component):
+    """Runs a job from `start` to `finish`, as passes that it can `launch` and that are then `done`.
+
+    Two passes sort the atoms: one counts each cell's, and one puts them in their places. Between them it
+    gives `Counts` each `entry`, to `clear` and to `total`. Then ``steps + 1`` rounds find forces, with a pass
+    for each set of parameters. The first and the last give half a kick, and all but the last move the atoms.
+    Three more rounds measure the totals at each end. After an atom has `strayed`, all are sorted again.
+    A `fault` ends the job.
     """
 
     start: Signal
     settings: data.View
-    dirty: Signal
-    busy: Signal
+    done: Signal
     strayed: Signal
     fault: Signal
-    begin: Signal
-    sweep: data.View
-    side: Signal
-    read_page: Signal
-    write_page: Signal
-    cell_pages: Signal
-    emptying: Signal
-    cell: Signal
-    working: Signal
+    launch: Signal
+    dirty: Signal
     first: Signal
+    sweep: data.View
+    planes: data.View
+    script: data.View
+    entry: Signal
+    clear: Signal
+    total: Signal
     steps_done: Signal
     rebinnings: Signal
     bad_setting: Signal
@@ -53,102 +126,219 @@ class Passes(wiring.Component):
     def __init__(self, config: MdConfig) -> None:
         self._config = config
         super().__init__(
-            {"settings": In(settings_layout(config)), "sweep": Out(PASS)}
-            | {name: In(1) for name in ("start", "dirty", "busy", "strayed", "fault")}
+            {
+                "settings": In(settings_layout(config)),
+                "sweep": Out(PASS),
+                "planes": Out(PLANES),
+                "script": Out(SCRIPT),
+            }
+            | {name: In(1) for name in ("start", "done", "strayed", "fault")}
             | {
                 name: Out(1)
-                for name in ("begin", "side", "emptying", "working", "first", "bad_setting", "finish")
+                for name in ("launch", "dirty", "first", "clear", "total", "bad_setting", "finish")
             }
-            | {"read_page": Out(PAGE_BITS), "write_page": Out(PAGE_BITS), "cell_pages": Out(6)}
-            | {"cell": Out(CELL_BITS + 1), "steps_done": Out(STEP_BITS), "rebinnings": Out(STEP_BITS)}
+            | {"entry": Out(CELL_BITS), "steps_done": Out(STEP_BITS), "rebinnings": Out(STEP_BITS)}
         )
 
     def elaborate(self, platform: Any) -> Module:
-        m, settings, sweep = Module(), self.settings, self.sweep
-        bad = self._banks(m)
-        quiet, step = Signal(range(_SETTLING + 1)), Signal(STEP_BITS)
-        strayed, faulted = Signal(), Signal()
-        m.d.sync += [strayed.eq(strayed | self.strayed), faulted.eq(faulted | self.fault)]
-        m.d.sync += [quiet.eq(0), self.begin.eq(0), self.finish.eq(0), self.bad_setting.eq(0)]
-        m.d.sync += sweep.step.eq(settings.first_step + step)
+        m, settings, sweep, step = Module(), self.settings, self.sweep, self.steps_done
+        in_source, strayed, faulted, knows_cells, pause = Signal(), Signal(), Signal(), Signal(), Signal(4)
+        chosen_set, measures, first_parameter = (
+            Signal.like(settings.sets),
+            Signal(2),
+            Signal(INSTRUCTION_BITS),
+        )
+        m.d.sync += [strayed.eq(strayed | self.strayed), faulted.eq(faulted | self.fault), pause.eq(0)]
+        m.d.sync += [
+            pulse.eq(0) for pulse in (self.launch, self.clear, self.total, self.bad_setting, self.finish)
+        ]
         opens, closes = register(m, step == 0, "opens"), register(m, step == settings.steps, "closes")
-        emptied = register(m, self.cell >= settings.cells, "emptied")
+        last_set = register(m, chosen_set == settings.sets, "last_set")
+        resident = register(m, settings.resident_loads.any(), "resident")
+        heated = register(m, settings.friction.any(), "heated")
+        several_sets = register(m, settings.sets[1:].any(), "several_sets")
+        before_last = register(m, (settings.cells - 1)[:CELL_BITS], "before_last")
+        last_entry = register(m, (self.clear | self.total) & (self.entry == before_last), "last_entry")
+        is_bad = self._place(m, in_source, first_parameter, resident)
 
-        def choose(*, forces: int = 0, from_array: int = 0, to_cells: int = 0, to_array: int = 0) -> None:
-            m.d.sync += [sweep.forces.eq(forces), sweep.from_array.eq(from_array)]
-            m.d.sync += [sweep.to_cells.eq(to_cells), sweep.to_array.eq(to_array)]
-            m.next = "prepare"
+        def launch(state: str, **fields: Any) -> None:
+            m.d.sync += [
+                sweep.eq(0),
+                *(sweep[name].eq(value) for name, value in fields.items()),
+                self.launch.eq(1),
+            ]
+            m.next = state
 
-        with m.FSM() as fsm:
+        def after_pause(state: str) -> None:
+            m.d.sync += pause.eq(pause + 1)
+            with m.If(pause[-1]):
+                m.d.sync += pause.eq(0)
+                m.next = state
+
+        def then(state: str) -> None:
+            with m.If(self.done):
+                m.d.sync += [self.first.eq(0), self.entry.eq(-1)]
+                m.next = state
+                with m.If(faulted):
+                    m.next = "finish"
+
+        def sweep_cells(strobe: Signal, state: str) -> None:
+            m.d.sync += [self.entry.eq(self.entry + 1), strobe.eq(1)]
+            with m.If(last_entry):
+                m.d.sync += strobe.eq(0)
+                m.next = state
+
+        with m.FSM():
             with m.State("idle"), m.If(self.start):
-                m.d.sync += [faulted.eq(0), step.eq(0), self.steps_done.eq(0), self.rebinnings.eq(0)]
-                m.next = "check"
+                m.d.sync += [
+                    step.eq(0),
+                    self.rebinnings.eq(0),
+                    in_source.eq(1),
+                    self.first.eq(1),
+                    first_parameter.eq(0),
+                ]
+                m.next = "settle"
+            with m.State("settle"):
+                m.d.sync += faulted.eq(0)
+                after_pause("check")
             with m.State("check"):
-                m.d.sync += [quiet.eq(quiet + ~quiet[3]), self.cell.eq(0)]
-                with m.If(quiet[3] & bad):
+                with m.If(is_bad):
                     m.d.sync += self.bad_setting.eq(1)
-                    m.next = "end"
-                with m.Elif(quiet[3] & ~self.dirty):
-                    m.next = "empty"
-            with m.State("empty"):
-                m.d.sync += self.cell.eq(self.cell + 1)
-                with m.If(emptied):
-                    choose(from_array=1, to_cells=1)
-            with m.State("prepare"):
-                m.d.sync += [quiet.eq(quiet + 1), strayed.eq(0), sweep.moves.eq(sweep.forces & ~closes)]
-                m.d.sync += sweep.kicks.eq(Mux(sweep.forces, 2 - opens - closes, 0))
-                with m.If(quiet[3]):
-                    m.d.sync += self.begin.eq(1)
-                    m.next = "work"
-            with m.State("work"):
-                m.d.sync += quiet.eq(Mux(self.busy, 0, quiet + 1))
-                with m.If(quiet[-1]):
-                    m.next = "decide"
-            with m.State("decide"):
-                m.d.sync += self.side.eq(self.side ^ sweep.to_cells)
-                with m.If(faulted | sweep.to_array):
-                    m.next = "end"
-                with m.Elif(~sweep.forces):
-                    choose(forces=1)
+                    m.next = "finish"
                 with m.Else():
-                    m.d.sync += [self.steps_done.eq(step), step.eq(step + 1)]
-                    with m.If(closes):
-                        choose(to_array=1)
-                    with m.Elif(strayed):
-                        m.d.sync += self.rebinnings.eq(self.rebinnings + 1)
-                        choose(to_cells=1)
-                    with m.Else():
-                        choose(forces=1)
-            with m.State("end"):
+                    launch("prepare", configures=1)
+            with m.State("prepare"):
+                then("clear")
+
+            with m.State("clear"):
+                sweep_cells(self.clear, "count")
+            with m.State("count"):
+                spills = resident & ~in_source
+                launch(
+                    "counting",
+                    counts=1,
+                    weighs=in_source,
+                    from_chip=spills,
+                    knows_cells=spills,
+                    to_memory=spills,
+                )
+            with m.State("counting"):
+                then("total")
+            with m.State("total"):
+                sweep_cells(self.total, "sort")
+            with m.State("sort"):
+                m.d.sync += [strayed.eq(0), knows_cells.eq(0)]
+                launch(
+                    "sorting", sorts=1, to_chip=resident, to_memory=~resident, reads_labels=1, writes_labels=1
+                )
+            with m.State("sorting"):
+                with m.If(self.done):
+                    m.d.sync += in_source.eq(0)
+                then("step")
+
+            with m.State("step"):
+                m.d.sync += measures.eq(
+                    Mux(Mux(closes, settings.measured[1], opens & settings.measured[0]), ENERGY, 0)
+                )
+                m.next = "round"
+            with m.State("round"):
+                m.d.sync += [chosen_set.eq(1), first_parameter.eq(0)]
+                m.next = "choose"
+            with m.State("choose"):
+                m.next = "pair"
+                with m.If(several_sets):
+                    launch("configuring", configures=1)
+            with m.State("configuring"):
+                then("pair")
+            with m.State("pair"):
+                kicks, is_last = measures == 0, (measures == 0) & last_set
+                ends = is_last & closes
+                launch(
+                    "pairing",
+                    pairs=1,
+                    measures=measures,
+                    kicks=Mux(kicks, Cat(opens ^ closes, ~opens & ~closes), 0),
+                    moves=is_last & ~closes,
+                    weighs=ends,
+                    at_end=closes,
+                    from_chip=resident,
+                    knows_cells=knows_cells,
+                    to_chip=kicks & resident,
+                    to_memory=kicks & ~resident | ends,
+                    reads_labels=is_last & heated | ends,
+                    writes_labels=ends,
+                )
+            with m.State("pairing"):
+                then("next")
+            with m.State("next"):
+                m.d.sync += knows_cells.eq(resident)
+                m.next = "next_step"
+                with m.If(~last_set):
+                    m.next = "next_set"
+                with m.Elif(measures.any()):
+                    m.d.sync += measures.eq(measures + 1)
+                    m.next = "round"
+                with m.Elif(closes):
+                    m.next = "finish"
+            with m.State("next_set"):
+                m.d.sync += [
+                    chosen_set.eq(chosen_set + 1),
+                    first_parameter.eq(first_parameter + settings.set_size),
+                ]
+                m.next = "choose"
+            with m.State("next_step"):
+                m.d.sync += [step.eq(step + 1), self.rebinnings.eq(self.rebinnings + strayed)]
+                m.next = "moved"
+            with m.State("moved"):
+                m.next = "step"
+                with m.If(strayed):
+                    m.next = "clear"
+            with m.State("finish"):
                 m.d.sync += self.finish.eq(1)
                 m.next = "idle"
-        m.d.comb += self.emptying.eq(fsm.ongoing("empty"))
-        m.d.sync += [self.working.eq(fsm.ongoing("work")), self.first.eq(fsm.ongoing("work") & opens)]
+        m.d.sync += sweep.step.eq(settings.first_step + step)
+        # A pass over atoms in memory may end before its last copies have left the chip.
+        m.d.comb += self.dirty.eq(self.first | ~resident)
         return m
 
-    def _banks(self, m: Module) -> Signal:
-        """Set the pass's banks. Returns whether a setting is bad. All follow within 8 cycles."""
-        config, settings, sweep = self._config, self.settings, self.sweep
-        banks = {name: settings[name] for name in ("source", "results", "bins", "program")}
-        source, results, bins, program = (address[PAGE_SHIFT:] for address in banks.values())
-        m.d.sync += self.cell_pages.eq(settings.depth + settings.depth.shift_left(1))
-        side_pages = register(m, register(m, settings.cells, "cells") * self.cell_pages, "side_pages")
-        upper = register(m, bins + side_pages, "upper")
-        m.d.sync += self.read_page.eq(Mux(sweep.from_array, source, Mux(self.side, upper, bins)))
-        m.d.sync += self.write_page.eq(Mux(sweep.to_array, results, Mux(self.side, bins, upper)))
-
-        blocks = register(m, (settings.atoms + 31)[5:], "blocks")
-        array_pages = register(m, sum(blocks for _ in PLANES), "array_pages")
-        sizes = (
-            (source, array_pages),
-            (results, array_pages),
-            (upper, side_pages),
-            (program, settings.program_pages),
+    def _place(self, m: Module, in_source: Signal, first_parameter: Signal, resident: Signal) -> Signal:
+        """Work out where the pass reads and writes. Returns whether a setting is bad."""
+        config, settings, sweep, planes = self._config, self.settings, self.sweep, self.planes
+        low = BANK_ATOMS.bit_length() - 1
+        blocks = register(m, (settings.atoms + BANK_ATOMS - 1)[low : NUMBER_BITS + 1], "blocks")
+        to_labels = Cat(Const(0, low), register(m, blocks + blocks.shift_left(1), "to_labels"))
+        source, results, spare, program, parameters = (
+            Cat(Const(0, low), settings[name][low + 3 :])
+            for name in ("source", "results", "spare", "program", "parameters")
         )
-        faults = [register(m, page + pages, "end") > 2**PAGE_BITS for page, pages in sizes]
-        faults += [address[:PAGE_SHIFT].any() for address in banks.values()]
-        limits = ((settings.atoms, 2 ** (len(settings.atoms) - 1)), (settings.cells, config.cells))
-        faults += [
-            (value == 0) | (value > most) for value, most in (*limits, (settings.depth, config.deepest))
-        ]
-        return register(m, register(m, Cat(faults), "faults").any(), "bad")
+        bank = blocks.shift_left(low + 2)
+        other = register(m, spare + bank, "other")
+
+        # Each plane goes back and forth between the two spare banks by itself.
+        for name, writes, offset in (
+            ("motions", sweep.to_memory, 0),
+            ("labels", sweep.writes_labels, to_labels),
+        ):
+            side = Signal(name=f"{name}_side")
+            m.d.sync += side.eq(~self.first & (side ^ (self.done & writes)))
+            read = register(m, Mux(in_source, source, Mux(side, other, spare)), "read")
+            written = register(m, Mux(sweep.weighs, results, Mux(side, spare, other)), "written")
+            m.d.sync += [planes[f"{name}_in"].eq(read + offset), planes[f"{name}_out"].eq(written + offset)]
+
+        skipped = register(m, Mux(sweep.knows_cells, settings.resident_loads, 0), "skipped")
+        left = register(m, settings.instructions - skipped, "left")
+        m.d.sync += planes.instructions.eq(Mux(sweep.configures, parameters, program))
+        m.d.sync += self.script.first.eq(Mux(sweep.configures, first_parameter, skipped))
+        m.d.sync += self.script.count.eq(Mux(sweep.configures, settings.set_size, left))
+
+        addresses = (settings[name] for name in ("source", "results", "spare", "program", "parameters"))
+        ends = (register(m, start + bank, "end")[WORD_ADDRESS_BITS:] for start in (source, results, other))
+        flaws = (
+            Cat(address[: low + 3] for address in addresses),
+            Cat(ends),
+            *(settings[name] == 0 for name in ("atoms", "cells", "sets", "set_size")),
+            settings.atoms > Mux(resident, config.capacity, 2**NUMBER_BITS),
+            settings.cells >= config.cells,
+            settings.resident_loads > settings.instructions,
+        )
+        return register(m, Cat(register(m, flaw.any(), "flaw") for flaw in flaws).any(), "is_bad")

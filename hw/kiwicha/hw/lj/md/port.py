@@ -1,4 +1,4 @@
-"""Records of 128 bits, to and from a memory port of any width."""
+"""The memory port: words of 64 bits whatever its width, and reads and writes that take long turns."""
 
 from typing import Any
 
@@ -6,137 +6,144 @@ from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...bus import ReadEngine, WriteEngine
+from ...bus.dma import ReadEngine, WriteEngine
 from ...bus.port import burst_options
-from ...pipeline import flow, register
-from ..engine.storage import gathered, registered
+from ...pipeline import Skid, flow, named, register
 from .config import MdConfig
-from .layout import PAGE_BITS, PAGE_SHIFT, RECORD, RECORD_BITS, REQUEST
+from .layout import WORD_ADDRESS_BITS, WORD_BITS
 
-STRETCH = data.StructLayout({"page": PAGE_BITS, "slot": 5, "count": 6, "notify": 1})
-"""`count` records from `slot` on, within one page."""
-OUTGOING = data.StructLayout({"data": RECORD_BITS, "slot": 5, "last": 1})
+CHUNK_BITS = 6
+REQUEST = data.StructLayout({"address": WORD_ADDRESS_BITS, "count": CHUNK_BITS + 1})
+"""In words."""
+OUTGOING = data.StructLayout({"word": WORD_BITS, "place": 3, "last": 1})
+"""`place` has the low bits of the word's address, and `last` ends a request."""
+READERS = 3
 
-
-def _lane_bits(config: MdConfig) -> int:
-    """Of a record's place in a word."""
-    return max(config.memory_bits // RECORD_BITS, 1).bit_length() - 1
-
-
-def _beats(config: MdConfig, records: Any) -> Any:
-    if config.memory_bits < RECORD_BITS:
-        return records.shift_left(1)
-    return (records + 2 ** _lane_bits(config) - 1)[_lane_bits(config) :]
+# Words that are asked for and have not come: enough to hide the latency, and few enough to turn round soon.
+_MOST_OWED = 96
+# Those that a DRAM has already fetched.
+_ON_THEIR_WAY = 40
+_LAST_WRITE_CYCLES = 12
 
 
-class RecordReader(wiring.Component):
-    """Serves the requests of three clients, the first first, and none while `hold` is high.
+class Port(wiring.Component):
+    """Serves the `reads` of three clients, the first first, and `writes` whose words come in `outgoing`.
 
-    `asked` shows each one's count for a cycle, and `o` gives the records in order, one a cycle.
+    DRAM has one channel, and loses about 20 cycles each time that it turns from reading to writing and back.
+    So only one direction is let through at a time. The writes' turn comes when they are `urgent`, or when
+    nothing is to be read. It lasts while any are `waiting`. With `hold`, nothing new begins.
     """
 
-    requests: list[stream.Interface]
+    reads: list[stream.Interface]
+    answers: list[stream.Interface]
+    writes: stream.Interface
+    outgoing: stream.Interface
+    waiting: Signal
+    urgent: Signal
     hold: Signal
-    asked: Signal
-    o: stream.Interface
+    idle: Signal
 
     def __init__(self, config: MdConfig) -> None:
-        self._config = config
-        meta = data.StructLayout({"tag": 3, "last_lane": _lane_bits(config)})
-        self.engine = ReadEngine(
-            data_bits=config.memory_bits, beats_bits=7, meta=meta, **burst_options(config)
-        )
+        self._low = low = (config.memory_bits // WORD_BITS).bit_length() - 1
+        options = {"data_bits": config.memory_bits, "beats_bits": CHUNK_BITS + 1, **burst_options(config)}
+        meta = data.StructLayout({"client": READERS, "first": low, "last": low})
+        self.reader, self.writer = ReadEngine(meta=meta, **options), WriteEngine(**options)
         super().__init__(
-            {"requests": In(stream.Signature(REQUEST)).array(3), "o": Out(flow(RECORD))}
-            | {"hold": In(1), "asked": Out(6)}
+            {"reads": In(stream.Signature(REQUEST)).array(READERS)}
+            | {"answers": Out(flow(WORD_BITS)).array(READERS), "writes": In(stream.Signature(REQUEST))}
+            | {"outgoing": In(stream.Signature(OUTGOING)), "idle": Out(1)}
+            | {name: In(1) for name in ("waiting", "urgent", "hold")}
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.engine = self.engine
-        self._ask(m)
-        valid, record = self._split(m) if _lane_bits(self._config) else self._gather(m)
-        m.d.comb += [self.o.valid.eq(valid), self.o.payload.eq(record)]
+        m.submodules.reader, m.submodules.writer = self.reader, self.writer
+        may_read, may_write = Signal(), Signal()
+        owed, unanswered, unsent = Signal(9), Signal(7), Signal(7)
+        asked = self._issue(m, self.reader, self.reads, may_read)
+        m.d.sync += owed.eq(owed + asked - self._split(m))
+        begun = register(m, self._issue(m, self.writer, [self.writes], may_write).any(), "begun", reset=True)
+        m.d.sync += [
+            unanswered.eq(unanswered + begun - self.writer.done.valid),
+            unsent.eq(unsent + begun - self._pack(m)),
+        ]
+        m.d.sync += self.idle.eq(~owed.any() & ~unanswered.any())
+
+        wanted = register(m, Cat(request.valid for request in self.reads).any(), "wanted")
+        fetched = register(m, owed <= _ON_THEIR_WAY, "fetched")
+        quiet = Signal(range(_LAST_WRITE_CYCLES + 1))
+        m.d.sync += quiet.eq(Mux(unsent.any(), 0, quiet + (quiet != _LAST_WRITE_CYCLES)))
+        with m.FSM() as fsm:
+            with m.State("read"), m.If(self.waiting & (self.urgent | fetched & ~wanted)):
+                m.next = "end_reads"
+            with m.State("end_reads"), m.If(fetched):
+                m.next = "write"
+            with m.State("write"), m.If(~self.waiting):
+                m.next = "end_writes"
+            with m.State("end_writes"), m.If(quiet == _LAST_WRITE_CYCLES):
+                m.next = "read"
+        m.d.sync += may_read.eq(fsm.ongoing("read") & ~self.hold & (owed <= _MOST_OWED))
+        m.d.sync += may_write.eq(fsm.ongoing("write") & ~self.hold)
         return m
 
-    def _ask(self, m: Module) -> None:
-        run, request = self.engine.run, Signal(REQUEST, reset_less=True)
-        m.d.comb += [run.p.address.eq(request.page << PAGE_SHIFT), run.p.meta.tag.eq(request.tag)]
-        m.d.comb += [
-            run.p.beats.eq(_beats(self._config, request.count)),
-            run.p.meta.last_lane.eq(request.count - 1),
-        ]
-        m.d.sync += self.asked.eq(Mux(run.valid & run.ready, request.count, 0))
-        with m.If(run.valid | self.hold):
-            m.d.sync += run.valid.eq(run.valid & ~run.ready)
-        for client in self.requests:
-            with m.Elif(client.valid):
-                m.d.comb += client.ready.eq(1)
-                m.d.sync += [request.eq(client.payload), run.valid.eq(1)]
+    def _issue(self, m: Module, engine: Any, clients: list[Any], allowed: Signal) -> Signal:
+        """Hand requests to an engine. Gives each one's count for a cycle."""
+        run, low = engine.run, self._low
+        request: Any = Signal(REQUEST, reset_less=True)
+        chosen, held = Signal(len(clients)), Signal()
+        first = request.address[:low]
+        m.d.comb += run.p.address.eq(Cat(Const(0, 3 + low), request.address[low:]))
+        m.d.comb += [client.ready.eq(bit) for client, bit in zip(clients, chosen, strict=True)]
+        m.d.sync += [chosen.eq(0), held.eq(chosen.any())]
+        with m.If(allowed & ~chosen.any() & ~held & ~run.valid):
+            wishes = named(m, Cat(client.valid for client in clients), "wishes")
+            m.d.sync += chosen.eq(Cat(wish & ~wishes[:at].any() for at, wish in enumerate(wishes)))
+        for client, bit in zip(clients, chosen, strict=True):
+            with m.If(bit):
+                m.d.sync += request.eq(client.payload)
+        with m.If(held):
+            m.d.sync += [run.valid.eq(1), run.p.beats.eq((first + request.count + (2**low - 1))[low:])]
+        with m.Elif(run.ready):
+            m.d.sync += run.valid.eq(0)
+        if engine is self.reader:
+            m.d.comb += run.p.meta.first.eq(first)
+            m.d.sync += run.p.meta.last.eq(first + request.count - 1)
+            with m.If(chosen.any()):
+                m.d.sync += run.p.meta.client.eq(chosen)
+        return register(m, Mux(held, request.count, 0), "count", reset=True)
 
-    def _gather(self, m: Module) -> tuple[Any, Any]:
-        word = self.engine.o
-        m.d.comb += word.ready.eq(1)
-        complete, record = gathered(m, word.valid, word.p.data, RECORD_BITS // self._config.memory_bits)
-        return complete, Cat(record, register(m, Cat(word.p.meta.tag, word.p.last), "about"))
+    def _split(self, m: Module) -> Signal:
+        """Give the clients their words. Pulses for each."""
+        beat, within, next_place = self.reader.o, Signal(), Signal(self._low)
+        place = named(m, Mux(within, next_place, beat.p.meta.first), "place")
+        ends = beat.p.last & (place == beat.p.meta.last)
+        m.d.comb += beat.ready.eq(ends | place.all())
+        with m.If(beat.valid):
+            m.d.sync += [next_place.eq(place + 1), within.eq(~ends)]
+        word = register(m, beat.p.data.word_select(place, WORD_BITS), "word")
+        for answer, is_its in zip(self.answers, beat.p.meta.client, strict=True):
+            m.d.comb += answer.payload.eq(word)
+            m.d.sync += answer.valid.eq(beat.valid & is_its)
+        return register(m, beat.valid, "arrived", reset=True)
 
-    def _split(self, m: Module) -> tuple[Any, Any]:
-        word, lane = self.engine.o, Signal(_lane_bits(self._config))
-        last = word.p.last & (lane == word.p.meta.last_lane)
-        m.d.comb += word.ready.eq(last | lane.all())
-        with m.If(word.valid):
-            m.d.sync += lane.eq(Mux(last, 0, lane + 1))
-        record = Cat(word.p.data.word_select(lane, RECORD_BITS), word.p.meta.tag, last)
-        return register(m, word.valid, "valid", reset=True), register(m, record, "record")
-
-
-class RecordWriter(wiring.Component):
-    """Writes the records of `i` to the `stretches`. `done` pulses when one with `notify` has landed."""
-
-    stretches: stream.Interface
-    i: stream.Interface
-    done: Signal
-
-    def __init__(self, config: MdConfig) -> None:
-        self._config = config
-        self.engine = WriteEngine(data_bits=config.memory_bits, beats_bits=7, meta=1, **burst_options(config))
-        super().__init__(
-            {"stretches": In(stream.Signature(STRETCH)), "i": In(stream.Signature(OUTGOING)), "done": Out(1)}
-        )
-
-    def elaborate(self, platform: Any) -> Module:
-        m, config = Module(), self._config
-        m.submodules.engine = engine = self.engine
-        stretch, low = registered(m, self.stretches, "stretch"), _lane_bits(config)
-        m.d.comb += [
-            engine.run.p.address.eq(Cat(Const(0, 4 + low), stretch.p.slot[low:], stretch.p.page)),
-            engine.run.p.beats.eq(_beats(config, stretch.p.count + stretch.p.slot[:low])),
-            engine.run.p.meta.eq(stretch.p.notify),
-        ]
-        m.d.comb += [engine.run.valid.eq(stretch.valid), stretch.ready.eq(engine.run.ready)]
-        m.d.sync += self.done.eq(engine.done.valid & engine.done.payload)
-        if config.memory_bits < RECORD_BITS:
-            self._halve(m)
+    def _pack(self, m: Module) -> Signal:
+        """Give the writer its words. Pulses at the end of each request."""
+        m.submodules.outgoing = skid = Skid(OUTGOING)
+        wiring.connect(m, wiring.flipped(self.outgoing), skid.i)
+        beat, given, places = self.writer.i, skid.o, 2**self._low
+        if places == 1:
+            m.d.comb += [beat.p.data.eq(given.p.word), beat.p.strobe.eq(-1)]
+            m.d.comb += [beat.valid.eq(given.valid), given.ready.eq(beat.ready)]
         else:
-            self._pack(m)
-        return m
-
-    def _halve(self, m: Module) -> None:
-        word, upper = self.engine.i, Signal()
-        m.d.comb += [word.p.data.eq(self.i.p.data.word_select(upper, 64)), word.p.strobe.eq(-1)]
-        m.d.comb += [word.valid.eq(self.i.valid), self.i.ready.eq(word.ready & upper)]
-        m.d.sync += upper.eq(upper ^ (word.valid & word.ready))
-
-    def _pack(self, m: Module) -> None:
-        word, low = self.engine.i, _lane_bits(self._config)
-        records, live = Signal(len(word.p.data), reset_less=True), Signal(2**low)
-        m.d.comb += [word.p.data.eq(records), word.p.strobe.eq(Cat(bit.replicate(16) for bit in live))]
-        m.d.comb += self.i.ready.eq(word.ready | ~word.valid)
-        with m.If(word.valid & word.ready):
-            m.d.sync += [word.valid.eq(0), live.eq(0)]
-        with m.If(self.i.valid & self.i.ready):
-            lane = self.i.p.slot[:low]
-            m.d.sync += word.valid.eq(self.i.p.last | (lane == 2**low - 1))
-            for each in range(2**low):
-                with m.If(lane == each):
-                    m.d.sync += [records.word_select(each, RECORD_BITS).eq(self.i.p.data), live[each].eq(1)]
+            words, live = Signal(len(beat.p.data), reset_less=True), Signal(places)
+            m.d.comb += [beat.p.data.eq(words), beat.p.strobe.eq(Cat(bit.replicate(8) for bit in live))]
+            m.d.comb += given.ready.eq(beat.ready | ~beat.valid)
+            with m.If(beat.valid & beat.ready):
+                m.d.sync += [beat.valid.eq(0), live.eq(0)]
+            with m.If(given.valid & given.ready):
+                place = given.p.place[: self._low]
+                m.d.sync += beat.valid.eq(given.p.last | place.all())
+                for each in range(places):
+                    with m.If(place == each):
+                        m.d.sync += [words.word_select(each, WORD_BITS).eq(given.p.word), live[each].eq(1)]
+        return register(m, given.valid & given.ready & given.p.last, "sent", reset=True)

@@ -1,4 +1,4 @@
-"""Write updated atoms back to memory, in bursts as long as their places allow."""
+"""Write atoms to memory, in runs as long as their places allow."""
 
 from typing import Any
 
@@ -6,125 +6,161 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ...pipeline import READ_LATENCY, Queue, delay, named, ram, register
+from ...pipeline import Queue, delay, less, named, register
 from ..engine.storage import registered
-from .blocks import chosen, joined
-from .fetcher import RING_BITS
-from .layout import ELEMENT, IMAGES, MOMENTA, PASS, PLACE, POSITIONS
-from .port import OUTGOING, STRETCH
+from .blocks import buffered, joined
+from .layout import ELEMENT, LABEL, NUMBER_BITS, PASS, WORD_ADDRESS_BITS, WORD_BITS
+from .port import OUTGOING, REQUEST
 
-_GROUP = data.StructLayout({"place": PLACE, "count": 6})
-_RECORDS_AHEAD = 16
+_DEPTH = 512
+_RUN_BITS = 5
+_RUN = data.StructLayout({"first": NUMBER_BITS, "count": _RUN_BITS + 1})
+_NOTE = data.StructLayout({"labels": 1, "place": 3, "count": REQUEST["count"].width})
+# In atoms. The integrator and the binner may still hold 32 when `room` falls.
+_MOST_HELD, _URGENT = _DEPTH // 3 - 36, 100
 
 
 class Storer(wiring.Component):
-    """Takes atoms on `i`, and never stalls. Atoms for successive places form a group, which is written whole.
+    """Writes each atom of `i` to its `index` in the planes that begin at the words `motions` and `labels`.
 
-    `room` falls when another `in_flight` atoms would fill its ring. The last stretch of an atom that
-    `ends_block` asks to be notified. No group begins while `hold` is high. `waiting` says that there are
-    records to write, and `urgent` that they fill half the ring.
+    It has `ended` when all `atoms` have passed and their requests have left. One whose index is too large
+    is `misplaced`, and is not written. The source must pause soon after `room` falls.
     """
 
     sweep: data.View
+    atoms: Signal
+    motions: Signal
+    labels: Signal
     i: data.View
+    request: stream.Interface
+    o: stream.Interface
     room: Signal
-    hold: Signal
     waiting: Signal
     urgent: Signal
-    stretches: stream.Interface
-    o: stream.Interface
+    ended: Signal
+    misplaced: Signal
 
-    def __init__(self, *, in_flight: int) -> None:
-        self._in_flight = in_flight
+    def __init__(self) -> None:
         super().__init__(
-            {"sweep": In(PASS), "i": In(ELEMENT), "room": Out(1)}
-            | {"hold": In(1), "waiting": Out(1), "urgent": Out(1)}
-            | {"stretches": Out(stream.Signature(STRETCH)), "o": Out(stream.Signature(OUTGOING))}
+            {"sweep": In(PASS), "atoms": In(NUMBER_BITS + 1), "i": In(ELEMENT)}
+            | {"motions": In(WORD_ADDRESS_BITS), "labels": In(WORD_ADDRESS_BITS)}
+            | {"request": Out(stream.Signature(REQUEST)), "o": Out(stream.Signature(OUTGOING))}
+            | {name: Out(1) for name in ("room", "waiting", "urgent", "ended", "misplaced")}
         )
 
     def elaborate(self, platform: Any) -> Module:
-        m = Module()
-        m.submodules.groups = groups = Queue(_GROUP, depth=2**RING_BITS)
-        head, tail = Signal(RING_BITS), Signal(RING_BITS)
-        level = register(m, (tail - head)[:RING_BITS], "level")
-        m.d.sync += self.room.eq(level < 2**RING_BITS - self._in_flight)
-        m.d.sync += self.urgent.eq(level[-1])
-        write = self._keep(m, tail)
-        self._group(m, groups.i)
-        self._write(m, registered(m, groups.o, "group"), head, write)
+        m, given, sweep = Module(), self.i, self.sweep
+        seen, fits = Signal.like(self.atoms), Signal(reset_less=True)
+        with m.If(given.turn[0]):
+            m.d.sync += [seen.eq(seen + 1), fits.eq(less(given.index, self.atoms))]
+        m.d.sync += self.misplaced.eq(given.turn[1] & ~fits)
+        all_seen = delay(m, ~less(seen, self.atoms), 8, "all_seen", reset=True)
+
+        turn = register(m, given.turn, "turn", reset=True)
+        motion = register(m, Cat(given.position, given.momentum, given.species), "motion")
+        label = Cat(joined(m, given.turn[2], Cat(given.image, given.number), "label"))
+        planes = []
+        for name, word, valid in (
+            ("motions", motion, turn.any() & sweep.to_memory),
+            ("labels", label[: LABEL.size], turn[2] & sweep.writes_labels),
+        ):
+            m.submodules[name] = queue = Queue(WORD_BITS, depth=_DEPTH)
+            m.d.comb += [queue.i.payload.eq(word), queue.i.valid.eq(valid & fits)]
+            planes.append(registered(m, queue.o, f"{name}_head"))
+
+        stores = named(m, given.turn[1] & fits & (sweep.to_memory | sweep.writes_labels), "stores")
+        runs, closed = self._gather(m, stores, all_seen)
+        notes, begun = self._ask(m, runs)
+        sent = self._send(m, notes, *planes)
+
+        held, pending = Signal(range(_DEPTH)), Signal(range(_DEPTH))
+        m.d.sync += [
+            held.eq(held + register(m, stores, reset=True) - sent),
+            pending.eq(pending + closed - begun),
+        ]
+        m.d.sync += [self.room.eq(held < _MOST_HELD), self.urgent.eq(held >= _URGENT)]
+        m.d.sync += [self.waiting.eq(pending.any()), self.ended.eq(all_seen & ~held.any())]
         return m
 
-    def _keep(self, m: Module, tail: Signal) -> tuple[Any, Any, Any]:
-        """Turn an atom's three axes into its three planes. Gives the write port of the ring."""
-        atom = self.i
-        position, momentum, image = (
-            Cat(joined(m, atom.turn[2], atom[name], name)) for name in ("position", "momentum", "image")
-        )
-        turn, names = delay(m, atom.turn, 3, "turn", reset=True), delay(m, Cat(atom.species, atom.number), 3)
-        m.d.sync += tail.eq(tail + turn[2])
-        record = register(m, chosen(turn, [Cat(position, names), momentum, image]), "record")
-        return (
-            register(m, turn.any(), "writes", reset=True),
-            register(m, Cat(tail, turn[1:]), "address"),
-            record,
-        )
-
-    def _group(self, m: Module, groups: Any) -> None:
-        """Judge an atom, close the group before it or join that, and close its own: a cycle for each."""
-        group: Any = Signal(_GROUP, reset_less=True)
-        place: Any = Signal(PLACE, reset_less=True)
-        is_open, following = Signal(), Signal(6, reset_less=True)
+    def _gather(self, m: Module, stores: Signal, all_seen: Signal) -> tuple[Any, Signal]:
+        """Join atoms with successive places. Gives the runs, and a pulse as each closes."""
+        index, following = self.i.index, Signal(NUMBER_BITS, reset_less=True)
+        run, count = Signal(NUMBER_BITS, reset_less=True), Signal(_RUN_BITS + 1)
+        place = Signal(NUMBER_BITS, reset_less=True)
         with m.If(self.i.turn[0]):
-            m.d.sync += place.eq(self.i.place)
-        joins = register(m, is_open & (place.page == group.place.page) & (place.slot == following), "joins")
-        judged = delay(m, self.i.turn[0], 2, "judged", reset=True)
-        ends = register(m, judged & place.ends_block, "ends", reset=True)
-        with m.If(judged):
-            m.d.sync += [is_open.eq(~place.ends_block), following.eq(place.slot + 1)]
-            with m.If(joins):
-                m.d.sync += [group.count.eq(group.count + 1), group.place.ends_block.eq(place.ends_block)]
-            with m.Else():
-                m.d.sync += [group.count.eq(1), group.place.eq(place)]
-        m.d.comb += groups.payload.eq(register(m, group, "closed"))
-        m.d.sync += groups.valid.eq(ends | judged & is_open & ~joins)
+            m.d.sync += place.eq(index)
+        goes_on = register(m, (place == following) & place[:_RUN_BITS].any() & count.any(), "goes_on")
+        adds = register(m, stores, "adds", reset=True)
+        closed = register(m, count.any() & Mux(adds, ~goes_on, all_seen), "closed", reset=True)
+        with m.If(adds):
+            m.d.sync += [following.eq(place + 1), count.eq(Mux(goes_on, count + 1, 1))]
+            with m.If(~goes_on):
+                m.d.sync += run.eq(place)
+        with m.Elif(all_seen):
+            m.d.sync += count.eq(0)
+        return buffered(m, closed, register(m, _RUN(Cat(run, count)), "run"), "runs", depth=_DEPTH)[0], closed
 
-    def _write(self, m: Module, group: Any, head: Signal, write: tuple[Any, Any, Any]) -> None:
-        m.submodules.records = records = Queue(OUTGOING, depth=_RECORDS_AHEAD)
-        wiring.connect(m, records.o, wiring.flipped(self.o))
-        plane, at = Signal(2, reset_less=True), Signal(RING_BITS, reset_less=True)
-        slot, left, last = Signal(5, reset_less=True), Signal(6, reset_less=True), Signal(reset_less=True)
-        reading, owed = Signal(), Signal(range(_RECORDS_AHEAD + 1))
-        taken = register(m, self.o.valid & self.o.ready, "taken", reset=True)
-        m.d.sync += [owed.eq(owed + reading - taken), self.waiting.eq(group.valid | owed.any())]
-        record = ram(m, 4 << RING_BITS, write=write, read=Cat(at, plane), name="ring")
-        m.d.comb += records.i.payload.eq(Cat(record, delay(m, Cat(slot, last), READ_LATENCY, "about")))
-        m.d.comb += records.i.valid.eq(delay(m, reading, READ_LATENCY, "read", reset=True))
-
-        place, stretch = group.p.place, self.stretches
-        final = named(m, plane == Mux(self.sweep.forces, MOMENTA, IMAGES), "final")
-        m.d.comb += [stretch.p.page.eq(place.page + plane), stretch.p.slot.eq(place.slot)]
-        m.d.comb += [stretch.p.count.eq(group.p.count), stretch.p.notify.eq(final & place.ends_block)]
+    def _ask(self, m: Module, runs: Any) -> tuple[Any, Signal]:
+        """A request for each plane of each run. Gives a note of each, and a pulse as a run's last leaves."""
+        request, sweep = self.request, self.sweep
+        of_labels, first = Signal(), Signal(NUMBER_BITS + 2, reset_less=True)
+        note = register(m, _NOTE(Cat(of_labels, request.p.address[:3], request.p.count)), "note")
+        asked = register(m, request.valid & request.ready, "asked", reset=True)
+        notes, has_room = buffered(m, asked, note, "notes", depth=16, spare=4)
         with m.FSM():
-            with m.State("wait"), m.If(group.valid & ~self.hold):
-                m.d.sync += plane.eq(Mux(place.completes, POSITIONS, MOMENTA))
-                m.next = "ask"
-            with m.State("ask"):
-                m.d.comb += stretch.valid.eq(1)
+            with m.State("take"):
                 m.d.sync += [
-                    at.eq(head),
-                    slot.eq(place.slot),
-                    left.eq(group.p.count),
-                    last.eq(group.p.count == 1),
+                    of_labels.eq(~sweep.to_memory),
+                    first.eq(runs.p.first),
+                    request.p.count.eq(runs.p.count),
                 ]
-                with m.If(stretch.ready):
-                    m.next = "read"
-            with m.State("read"), m.If(~owed[-1]):
-                m.d.comb += reading.eq(1)
-                m.d.sync += [at.eq(at + 1), slot.eq(slot + 1), left.eq(left - 1), last.eq(left == 2)]
-                with m.If(last & final):
-                    m.d.comb += group.ready.eq(1)
-                    m.d.sync += head.eq(at + 1)
-                    m.next = "wait"
-                with m.Elif(last):
-                    m.d.sync += plane.eq(plane + 1)
-                    m.next = "ask"
+                with m.If(sweep.to_memory):
+                    m.d.sync += [first.eq(runs.p.first + runs.p.first.shift_left(1))]
+                    m.d.sync += request.p.count.eq(runs.p.count + runs.p.count.shift_left(1))
+                with m.If(runs.valid & has_room):
+                    m.next = "place"
+            with m.State("place"):
+                m.d.sync += [
+                    request.p.address.eq(first + Mux(of_labels, self.labels, self.motions)),
+                    request.valid.eq(1),
+                ]
+                m.d.comb += runs.ready.eq(of_labels | ~sweep.writes_labels)
+                m.next = "ask"
+            with m.State("ask"), m.If(request.ready):
+                m.d.sync += [
+                    request.valid.eq(0),
+                    of_labels.eq(1),
+                    first.eq(runs.p.first),
+                    request.p.count.eq(runs.p.count),
+                ]
+                m.next = "take"
+                with m.If(~of_labels & sweep.writes_labels):
+                    m.next = "place"
+        return notes, named(m, asked & (note.labels | ~sweep.writes_labels), "begun")
+
+    def _send(self, m: Module, notes: Any, motions: Any, labels: Any) -> Signal:
+        """Pulses as each atom's last word leaves."""
+        out, active, part = self.o, Signal(), Signal(3, init=1)
+        note: Any = Signal(_NOTE, reset_less=True)
+        last = Signal(reset_less=True)
+        m.d.comb += [
+            out.p.word.eq(Mux(note.labels, labels.payload, motions.payload)),
+            out.p.place.eq(note.place),
+        ]
+        m.d.comb += [out.p.last.eq(last), out.valid.eq(active)]
+        sends = named(m, active & out.ready, "sends")
+        m.d.comb += [labels.ready.eq(sends & note.labels), motions.ready.eq(sends & ~note.labels)]
+        m.d.comb += notes.ready.eq(~active | out.ready & last)
+        with m.If(notes.ready):
+            m.d.sync += [note.eq(notes.payload), last.eq(notes.p.count == 1), active.eq(notes.valid)]
+        with m.Elif(out.ready):
+            m.d.sync += [
+                note.count.eq(note.count - 1),
+                note.place.eq(note.place + 1),
+                last.eq(note.count == 2),
+            ]
+        with m.If(motions.ready):
+            m.d.sync += part.eq(part.rotate_left(1))
+        return register(
+            m, Mux(self.sweep.writes_labels, labels.ready, motions.ready & part[2]), "sent", reset=True
+        )

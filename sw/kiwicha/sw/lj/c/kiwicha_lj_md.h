@@ -29,20 +29,8 @@ typedef struct {
     double potential, kinetic, pressure, virial[3][3];
 } kiwicha_lj_sample;
 
-/* What a core was built for. */
-typedef struct {
-    kiwicha_lj_format numbers;
-    int32_t window, cells, deepest;
-    uint32_t fingerprint;
-} kiwicha_lj_md_build;
-
 /* On success `md` takes the transport over, and closes it when it is closed itself. */
-kiwicha_status kiwicha_lj_md_open_build(kiwicha_lj_md **md, const kiwicha_transport *transport,
-                                        const kiwicha_lj_md_build *build);
-static inline kiwicha_status kiwicha_lj_md_open(kiwicha_lj_md **md, const kiwicha_transport *transport) {
-    static const kiwicha_lj_md_build build = KIWICHA_LJ_MD_BUILT_FOR;
-    return kiwicha_lj_md_open_build(md, transport, &build);
-}
+kiwicha_status kiwicha_lj_md_open(kiwicha_lj_md **md, const kiwicha_transport *transport);
 void kiwicha_lj_md_close(kiwicha_lj_md *md);
 
 /* Put a system into the core's memory, in place of any other. A refusal's cause is in `report`. */
@@ -54,6 +42,9 @@ kiwicha_status kiwicha_lj_md_load(kiwicha_lj_md *md, const kiwicha_lj_system *sy
    why, and the core holds the last good state, whose number is in `after->step`. */
 kiwicha_status kiwicha_lj_md_run(kiwicha_lj_md *md, uint32_t steps, kiwicha_lj_sample *before,
                                  kiwicha_lj_sample *after, kiwicha_lj_report *report);
+
+/* Give the thermostat another temperature, for the steps to come. The atoms stay where they are. */
+kiwicha_status kiwicha_lj_md_set_temperature(kiwicha_lj_md *md, double kt, kiwicha_lj_report *report);
 
 /* Fill `positions` and `momenta` (atoms x 3; either may be NULL). Positions are not wrapped into the cell. */
 kiwicha_status kiwicha_lj_md_read(kiwicha_lj_md *md, double *positions, double *momenta);

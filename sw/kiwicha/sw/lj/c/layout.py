@@ -9,8 +9,6 @@ from amaranth.lib import data
 from kiwicha.hw.lj.engine import config, fixed_point, powers, tabulated
 from kiwicha.hw.lj.engine import layout as engine
 from kiwicha.hw.lj.engine import registers as engine_registers
-from kiwicha.hw.lj.md import layout as md
-from kiwicha.hw.lj.md import registers
 from kiwicha.hw.lj.table import layout as table
 from kiwicha.hw.lj.table import lookup
 
@@ -21,11 +19,6 @@ _RECORDS = {
     "OCTAVE": table.OCTAVE,
     "ROW": table.ROW,
     "WRITE": table.WRITE,
-    "POSITION": md.POSITION,
-    "MOMENTUM": md.MOMENTUM,
-    "IMAGE": md.IMAGE,
-    "INSTRUCTION": md.INSTRUCTION,
-    "COEFFICIENT": md.COEFFICIENT,
 }
 _CONSTANTS = {
     config: "BLOCK CHARGE_BITS TAG_BITS",
@@ -37,8 +30,6 @@ _CONSTANTS = {
     powers: "INDEX_BITS",
     table: "OCTAVES SQUARE_BITS MANTISSA_BITS MOST_SPLIT SHARE_BITS "
     "LIMITS_PART OCTAVE_PART FORCE_PART ENERGY_PART",
-    md: "POSITIONS MOMENTA IMAGES PAGE_SHIFT SPANS CELL_FRACTION DRIFT_WORD NOISE_WORD AXIS_WORD",
-    registers: "FRICTION_BITS STEP_BITS",
 }
 
 
@@ -69,5 +60,5 @@ def layout_header(guard: str, records: Mapping[str, Any], constants: Mapping[str
 def shared_header() -> bytes:
     values = {name: getattr(module, name) for module, names in _CONSTANTS.items() for name in names.split()}
     values |= {f"{name.upper()}_WORD": word for word, name in enumerate(engine.PARAMETERS)}
-    values |= {"WORDS": len(engine.PARAMETERS), "PLANES": len(md.PLANES)}
+    values |= {"WORDS": len(engine.PARAMETERS)}
     return layout_header("KIWICHA_LJ_LAYOUT_H", _RECORDS, values)

@@ -39,6 +39,10 @@ class CoreRun:
             self._link.check(status, report)
         return status
 
+    def set_temperature(self, kt: float) -> None:
+        report = native.new_report()
+        self._link.check(self._library.kiwicha_lj_md_set_temperature(self._md, kt, report), report)
+
     def read(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         positions, momenta = np.empty((2, self._count, 3))
         self._link.check(self._library.kiwicha_lj_md_read(self._md, pointer(positions), pointer(momenta)))

@@ -15,6 +15,7 @@ from ...closing import Closing
 from ...device import Device, check_device, open_device
 from ..c import native
 from ..checks import check_heating, check_motion, still_axes
+from ..engine.curves import NativeCurves
 from ..forces import checked_masses, classify
 from ..meter import Meter
 from ..potential import LennardJones, PairTable
@@ -97,13 +98,23 @@ class MdSimulation(Closing):
             check_heating(atoms)
         if len(resolved.exclude):
             raise InputError("lj-md has no bonds, and cannot --exclude pairs; use --core engine")
-        labelled = classify(atoms, resolved)
-        kinds, table, masses = _with_masses(config, labelled.kinds, labelled.table, checked_masses(atoms))
-        self._tail = (
-            labelled.table.tail(labelled.counts, atoms.get_volume()) if potential.tail else (0.0, 0.0)
+        labelled = classify(atoms, resolved, has_tables=True)
+        kinds, table, shift, self._self_energy = labelled.kinds, labelled.table, bool(potential.shift), 0.0
+        self._tail = table.tail(labelled.counts, atoms.get_volume()) if potential.tail else (0.0, 0.0)
+        if (coulomb := resolved.coulomb) is not None and resolved.charges is not None:
+            if coulomb.is_ewald:
+                raise InputError(
+                    "lj-md has no Ewald sum; use --coulomb dsf or reaction-field, or --core engine"
+                )
+            kinds, table = table.with_charges(kinds, resolved.charges, coulomb, shift)
+            shift, self._self_energy = False, coulomb.self_energy(resolved.charges)
+        kinds, table, masses = _with_masses(config, kinds, table, checked_masses(atoms))
+        self._atoms, self._first, self.step, self._kt = atoms.copy(), None, step, kt
+        pairs = [] if table.is_plain else np.ndindex(table.cutoff.shape)
+        curves = NativeCurves([table.curve(a, b, shift) for a, b in pairs], table.cutoff.ravel().tolist())
+        system = native.new_system(
+            atoms, kinds, table, shift, **({} if table.is_plain else {"curves": curves.array})
         )
-        self._atoms, self._first, self.step = atoms.copy(), None, step
-        system = native.new_system(atoms, kinds, table, bool(potential.shift))
         dynamics = native.new(
             "lj_dynamics",
             masses=masses,
@@ -116,7 +127,10 @@ class MdSimulation(Closing):
             still_axes=sum(1 << int(axis) for axis in np.flatnonzero(still_axes(atoms))),
         )
         # Bad input is refused here, before a simulator is built.
-        model = Model(config, system, dynamics)
+        try:
+            model = Model(config, system, dynamics)
+        finally:
+            curves.check()
 
         self._opened: Device | None = None
         self._meter: Meter | None = None
@@ -134,6 +148,20 @@ class MdSimulation(Closing):
         except BaseException:
             self.close()
             raise
+
+    @property
+    def kt(self) -> float | None:
+        """The thermostat's temperature. Set it between runs for a ramp; the atoms stay on the core."""
+        return self._kt
+
+    @kt.setter
+    def kt(self, value: float) -> None:
+        if self._kt is None:
+            raise InputError("this simulation has no thermostat; give it kt and damping")
+        if value and not self._kt:
+            check_heating(self._atoms)
+        self._open().set_temperature(float(value))
+        self._kt = value
 
     def close(self) -> None:
         for each in (self._run, self._opened):
@@ -183,7 +211,7 @@ class MdSimulation(Closing):
         )
         return Sample(
             sums.step,
-            sums.potential + energy,
+            sums.potential + energy + self._self_energy,
             sums.kinetic,
             pressure,
             native.view(sums.virial, float).reshape(3, 3).copy(),
@@ -199,7 +227,7 @@ def _with_masses(
     both, kinds = np.unique(np.column_stack([kinds, masses]), axis=0, return_inverse=True)
     if len(both) > config.species:
         raise InputError(
-            f"the atoms have {len(both)} different pairs of species and mass, and this lj-md holds "
-            f"{config.species}; set species to 16 or 32, or use the engine"
+            f"the atoms have {len(both)} different pairs of species and mass, counting each charge as a "
+            f"species, and this lj-md holds {config.species}; set species to 16 or 32, or use the engine"
         )
     return kinds.ravel(), table.rows(both[:, 0].astype(int)), both[:, 1].copy()
