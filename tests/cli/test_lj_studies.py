@@ -19,7 +19,7 @@ def lj(tmp_path):
     return Commands(tmp_path)
 
 
-@pytest.mark.parametrize("core", ["engine", "pair"])
+@pytest.mark.parametrize("core", ["engine", "pair", "md"])
 @pytest.mark.parametrize(("start", "end"), [(0.2, 3), (3, 0)])
 def test_the_temperature_follows_its_ramp(lj, core, start, end):
     ase.io.write(lj.folder / "gas.xyz", jittered(0, side=6, spacing=2))

@@ -116,15 +116,13 @@ class Species(NamedTuple):
     table: PairTable
 
 
-def classify(atoms: Atoms, resolved: Resolved, *, has_tables: bool = False) -> Species:
+def classify(atoms: Atoms, resolved: Resolved) -> Species:
     potential, species = resolved.potential, resolved.species
     if potential.tail and not atoms.pbc.all():
         raise InputError("the tail correction needs a cell that is periodic on all axes; turn tail off")
     labels = np.zeros(len(atoms)) if species is None else species
     present, kinds, counts = np.unique(labels, return_inverse=True, return_counts=True)
     table = potential.table([str(each) for each in present])
-    if not has_tables and (resolved.coulomb or not table.is_plain):
-        raise InputError("lj-md computes only plain Lennard-Jones; use --core engine, or --coulomb none")
     return Species(kinds.astype(np.int32), counts, table)
 
 
@@ -164,7 +162,7 @@ class Setup(NamedTuple):
     def of(cls, atoms: Atoms, resolved: Resolved) -> "Setup":
         coulomb, charges = resolved.coulomb, resolved.charges
         host = None if coulomb is None or charges is None else LongRange(coulomb, charges, resolved.exclude)
-        return cls(resolved, classify(atoms, resolved, has_tables=True), coulomb, host)
+        return cls(resolved, classify(atoms, resolved), coulomb, host)
 
     def system(self, atoms: Atoms) -> System:
         (potential, _, bonds, charges), (kinds, _, table) = self.resolved, self.species

@@ -98,7 +98,7 @@ class MdSimulation(Closing):
             check_heating(atoms)
         if len(resolved.exclude):
             raise InputError("lj-md has no bonds, and cannot --exclude pairs; use --core engine")
-        labelled = classify(atoms, resolved, has_tables=True)
+        labelled = classify(atoms, resolved)
         kinds, table, shift, self._self_energy = labelled.kinds, labelled.table, bool(potential.shift), 0.0
         self._tail = table.tail(labelled.counts, atoms.get_volume()) if potential.tail else (0.0, 0.0)
         if (coulomb := resolved.coulomb) is not None and resolved.charges is not None:
