@@ -182,6 +182,9 @@ def test_a_close_pair_takes_a_coarser_unit_and_a_closer_one_is_named(device):
     found = core.compute(dimer([0], [0.55]), potential)
     assert found.forces[1, 0] == pytest.approx(48 / 0.55**13 - 24 / 0.55**7, rel=2e-5)
     assert_same(core.compute(jittered(1), potential), usual)
+    faint = core.compute(dimer([0], [2.9]), potential)
+    assert faint.forces[1, 0] == pytest.approx(48 / 2.9**13 - 24 / 2.9**7, rel=2e-5)
+    assert_same(core.compute(jittered(1), potential), usual)
     for atoms, words in (
         (jittered(1) + Atoms("Ar", [jittered(1).positions[5] + 0.25]), r"atoms 5 and 64 are 0\.433 apart"),
         (dimer([0], [0.2]), r"atoms 0 and 1 are 0\.2 apart"),

@@ -33,12 +33,14 @@ static int most_are_lost(const kiwicha_lj_grid *grid, const kiwicha_lj_sums *sum
     return 2 * lost > grid->count;
 }
 
-static int wants_finer(const kiwicha_lj_tables *t, const kiwicha_lj_sums *sums, int64_t force) {
+/* Whether these sums would ask for a finer unit, had they been made at `level`, which is not below their own. */
+static int wants_finer(const kiwicha_lj_tables *t, const kiwicha_lj_sums *sums, int64_t force, int level) {
     const kiwicha_lj_table_shape *shape = t->shapes;
+    force >>= level - t->level;
     /* Forces that stay zero in a much finer unit are taken to be so. */
-    if (!sums->pairs || t->level <= (force ? -4 * MOST_LEVEL : -MOST_LEVEL)) return 0;
+    if (!sums->pairs || level <= (force ? -4 * MOST_LEVEL : -MOST_LEVEL)) return 0;
     /* Above its own unit, a force goes back as soon as it safely can. */
-    if (t->level > 0) return force >> (shape->result_bits[KIWICHA_LJ_FORCE] - LEVEL_STEP - 1) == 0;
+    if (level > 0) return force >> (shape->result_bits[KIWICHA_LJ_FORCE] - LEVEL_STEP - 1) == 0;
     if (!t->has_well) return force >> (shape->typical_bits + 1) == 0;
     /* A well is trusted unless the energy is faint too, which tells it from a crystal whose forces cancel. */
     int64_t words[KIWICHA_LJ_TOTAL_WORDS];
@@ -46,7 +48,7 @@ static int wants_finer(const kiwicha_lj_tables *t, const kiwicha_lj_sums *sums, 
     const double energy = fabs(kiwicha_lj_total(words, KIWICHA_LJ_TOTAL_WORDS)) / (double)sums->pairs;
     /* That of the typical force over a 128th of the reach. */
     const double faint = ldexp(1, shape->typical_bits + shape->energy_shift + t->format.energy_fraction - 7);
-    return force >> (shape->typical_bits - 1) == 0 && energy < faint;
+    return force >> (shape->typical_bits - 1) == 0 && ldexp(energy, t->level - level) < faint;
 }
 
 static int next_level(kiwicha_lj_tables *t, const kiwicha_lj_grid *grid, const kiwicha_lj_sums *sums) {
@@ -62,8 +64,11 @@ static int next_level(kiwicha_lj_tables *t, const kiwicha_lj_grid *grid, const k
         t->was_capped = 1;
         return LEVEL_STEP;
     }
+    /* A unit that earlier calls refined goes back, so that these sums are those of a first call. */
+    if (t->level < 0 && !t->was_refined && !wants_finer(t, sums, force, t->level + LEVEL_STEP) && force >> LEVEL_STEP)
+        return t->level + LEVEL_STEP;
     if (t->calls_to_hold) t->calls_to_hold--;
-    if (t->calls_to_hold || t->was_coarsened || !wants_finer(t, sums, force)) return t->level;
+    if (t->calls_to_hold || t->was_coarsened || !wants_finer(t, sums, force, t->level)) return t->level;
     t->was_refined = 1;
     return t->level - LEVEL_STEP;
 }

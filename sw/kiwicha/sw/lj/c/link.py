@@ -29,13 +29,10 @@ class Link:
         def write_memory(address: int, source: Any, size: int) -> None:
             device.write_memory(address, ffi.buffer(source, size)[:])
 
-        actions = {
-            "read_register": read_register,
-            "write_register": device.write_register,
-            "wait": device.wait,
-        }
-        actions |= {"read_memory": read_memory, "write_memory": write_memory}
-        callbacks = {name: self.callback("transport", name, action) for name, action in actions.items()}
+        own = {"read_register": read_register, "read_memory": read_memory, "write_memory": write_memory}
+        callbacks = {name: self._callbacks.member("transport", name, action) for name, action in own.items()}
+        for name in ("write_register", "wait"):
+            callbacks[name] = self.callback("transport", name, getattr(device, name))
         self.transport = native.new(
             "transport", memory_base=memory_base(device), memory_bytes=device.memory_bytes, **callbacks
         )

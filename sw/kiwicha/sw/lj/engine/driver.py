@@ -1,5 +1,9 @@
 """Configurations on an `lj-engine` core. The C library plans and drives its jobs, through a `Device`."""
 
+from typing import Any
+
+import numpy as np
+
 from kiwicha.hw.config import InputError
 from kiwicha.hw.lj import EngineConfig, EngineCore
 
@@ -34,7 +38,8 @@ class EngineDriver:
     def sums(self, grid: EngineGrid, *, close_pairs: int = 0, progress: Progress | None = None) -> Sums:
         """All jobs of a configuration. It stops early once more than `close_pairs` pairs were too close."""
         count, report = len(grid.positions), native.new_report()
-        sums, members = Sums.zero(count), {"expected_close_pairs": close_pairs}
+        sums = Sums(np.empty((count, 3), np.int64), np.empty(count, np.uint8))
+        members: dict[str, Any] = {"expected_close_pairs": close_pairs}
         if progress:
             members["progress"] = self._link.callback(
                 "lj_sums", "progress", lambda done: progress("Atoms", round(done * count), count)

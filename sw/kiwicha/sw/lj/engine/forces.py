@@ -14,7 +14,7 @@ from ..neighbours import AtomsError, without
 from .bonds import bonded_pairs, bonded_sums
 from .driver import EngineDriver
 from .grid import EngineGrid, Sums, to_grid
-from .reference import VIRIAL_AXES, near_pairs, summed, terms_of
+from .reference import near_pairs, summed, terms_of
 from .tables import TableReference, Tabulator
 
 _ADVICE = "the pair core in binary64"
@@ -105,20 +105,13 @@ class EngineForces(CoreForces):
 
 
 def _in_units(grid: EngineGrid, sums: Sums, pairs: Any) -> Forces:
-    units, virial = grid.potential, np.zeros((3, 3))
-    energy, *moments, coulomb = sums.totals
-    for (a, b), moment in zip(VIRIAL_AXES, moments, strict=True):
-        virial[a, b] = virial[b, a] = moment * units.length_unit * units.force_unit
-    energy, coulomb = energy * units.energy_unit, coulomb * units.energy_unit
-    forces = sums.forces * units.force_unit
-    return Forces(
-        energy + coulomb,
-        forces,
-        virial,
-        pairs,
-        sums.cycles,
-        coulomb_energy=coulomb,
-    )
+    units, (energy, *moments, coulomb) = grid.potential, sums.totals
+    length_unit, force_unit, energy_unit = units.length_unit, units.force_unit, units.energy_unit
+    xx, yy, zz, xy, yz, zx = (moment * length_unit * force_unit for moment in moments)
+    virial = np.array([[xx, xy, zx], [xy, yy, yz], [zx, yz, zz]])
+    energy, coulomb, forces = energy * energy_unit, coulomb * energy_unit, sums.forces.astype(float)
+    forces *= force_unit
+    return Forces(energy + coulomb, forces, virial, pairs, sums.cycles, coulomb_energy=coulomb)
 
 
 def _count_pairs(config: EngineConfig, grid: EngineGrid, bonds: NDArray[np.int64]) -> int:
