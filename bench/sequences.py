@@ -25,7 +25,7 @@ EXPORTED = Path("build/exported")
 def _row(folder: Path, frames: Frames) -> list[Any]:
     """Two thirds of the frames calibrate. One of the others runs on the Verilog, from Python and from C."""
     trial = tried(folder / "float.onnx", frames, config=DlaConfig.preset("medium"))
-    program, cycles = trial.program, trial.on_verilog(memory="dram").cycles
+    program, cycles = trial.program, trial.on_verilog(memory="dram", profile=False).cycles
     row = [
         folder.name,
         ", ".join(program.host_ops),

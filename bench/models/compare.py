@@ -48,7 +48,9 @@ def through_file(program: Program) -> tuple[Program, bytes]:
             raise AssertionError(f"a sound program does not open: {error}") from None
 
 
-def run_both(program: Program, frames: Any, *, accept_loss: bool = False, **memory: Any) -> Result:
+def run_both(
+    program: Program, frames: Any, *, accept_loss: bool = False, profile: bool = True, **memory: Any
+) -> Result:
     """The Verilog's result, which must equal the reference's bit for bit.
 
     The Verilog runs the program from its saved file. So does the C library, unless the host has nodes.
@@ -56,7 +58,9 @@ def run_both(program: Program, frames: Any, *, accept_loss: bool = False, **memo
     loaded, file = through_file(program)
     memory = {"memory_bytes": program.memory_bytes, "memory": "ideal", **memory}
     with open_device(DlaCore, program.config, **memory) as device:
-        result = Runner(loaded, record := Recorder(device), accept_loss=accept_loss).run(frames)
+        result = Runner(loaded, record := Recorder(device), accept_loss=accept_loss).run(
+            frames, profile=profile
+        )
     if set(program.host_ops) <= {"Softmax"}:
         # To judge a batch the C library may run jobs again, and it cannot weigh the harm of saturation.
         plain = not (
