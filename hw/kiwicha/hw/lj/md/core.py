@@ -14,9 +14,10 @@ from ..engine.storage import drive
 from .config import MdConfig
 from .counts import Counts
 from .datapath import FLAGS, Datapath
-from .passes import Passes, PassRunner, settings_layout
+from .passes import Passes, settings_layout
 from .port import Port
 from .registers import SETTINGS, md_registers
+from .runner import PassRunner
 from .totals import Totals
 
 
@@ -49,7 +50,8 @@ class MdCore(Core):
         m.submodules.passes = passes = Passes(config)
         m.submodules.runner = runner = PassRunner(config)
         # Each pass starts from a reset, so that a fault can end one at any point.
-        m.domains.sweep = sweep = ClockDomain(local=True)
+        sweep: Any = ClockDomain("sweep", local=True)
+        m.domains += sweep
         m.d.comb += [sweep.clk.eq(ClockSignal()), sweep.rst.eq(register(m, runner.resting, "resting"))]
         datapath = Datapath(config)
         m.submodules.datapath = DomainRenamer("sweep")(datapath)

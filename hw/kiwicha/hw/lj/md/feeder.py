@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from ...pipeline import READ_LATENCY, delay, flow, named, ram, register
 from .blocks import buffered, chosen, reached, record, turns
 from .config import MdConfig
-from .layout import ELEMENT, HOME_BITS, LABEL, MOTION, NUMBER_BITS, PASS, WORD_BITS
+from .layout import ELEMENT, HOME_BITS, LABEL, LABEL_PART, MOTION, NUMBER_BITS, PASS, WORD_BITS
 from .prefetcher import Prefetcher
 from .walker import HOME
 from .work import atom_layout, load_layout
@@ -115,8 +115,8 @@ class Feeder(wiring.Component):
             position=Mux(is_direct, motion.position, kept.position),
             momentum=Mux(is_direct, motion.momentum, momentum),
             species=Mux(is_direct, motion.species, kept.species),
-            image=LABEL.elem_shape(part).image,
-            number=LABEL.elem_shape(part).number,
+            image=LABEL_PART(part).image,
+            number=LABEL_PART(part).number,
             corner=kept.corner,
             index=kept.index,
         )
