@@ -36,7 +36,7 @@ def _nested_runs(pairs: Array) -> list[int]:
     while len(pairs) > 1:
         steps = np.diff(pairs, axis=0)
         breaks = np.flatnonzero((steps != steps[0]).any(axis=1)) + 1
-        if (length := int(np.gcd.reduce([len(pairs), *breaks]))) == 1:
+        if (length := int(np.gcd.reduce(np.append(breaks, len(pairs))))) == 1:
             break
         shape.insert(0, length)
         pairs = pairs[::length]

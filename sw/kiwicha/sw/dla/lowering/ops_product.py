@@ -57,7 +57,7 @@ def _laid_out(way: _Way, wanted: Array) -> Matrices | None:
 def _best_way(b: Builder, op: GatheredProduct, wanted: Array) -> _Way:
     """A Softmax's shares need all their bits. After that, the fewer transposes the better."""
     results = places((*op.left.index.shape[:2], op.right.index.shape[2]))
-    turned = (dataclasses.replace(term, index=term.index.swapaxes(1, 2)) for term in (op.right, op.left))
+    right, left = (dataclasses.replace(term, index=term.index.swapaxes(1, 2)) for term in (op.right, op.left))
 
     def cost(way: _Way) -> tuple[bool, bool, int]:
         source = b.picked(way.source.name, way.source.index)
@@ -65,7 +65,7 @@ def _best_way(b: Builder, op: GatheredProduct, wanted: Array) -> _Way:
         constant = way.source.name in b.constants
         return way.factor.name in b.shares, constant, moves + (_laid_out(way, wanted) is None)
 
-    return min(_Way(op.left, op.right, results), _Way(*turned, results.swapaxes(1, 2)), key=cost)
+    return min(_Way(op.left, op.right, results), _Way(right, left, results.swapaxes(1, 2)), key=cost)
 
 
 def _stretched(b: Builder, source: Operand, factor: Operand, centred: bool) -> tuple[Array, Array] | None:
