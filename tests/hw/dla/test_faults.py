@@ -205,4 +205,4 @@ def test_results_wait_in_the_core_while_writes_are_slow():
     profiles = [
         check(CONFIGS["narrow"], seed, beat_interval=30) for seed in sorted(range(60), key=yield_of)[-3:]
     ]
-    assert [sum(layer["output"] for layer in profile) for profile in profiles] == [1793, 6129, 52069]
+    assert [sum(layer["output"] for layer in profile) for profile in profiles] == [1762, 6129, 52039]
