@@ -158,10 +158,10 @@ def test_refusals(tmp_path, actor_board):
 
 
 def test_a_silent_port_times_out(monkeypatch):
-    monkeypatch.setitem(link.Link.__init__.__kwdefaults__, "waits", (0.01, 0.01))
+    monkeypatch.setattr(link, "PATIENCE", 0.1)
     near, far = os.openpty()
     outcome = kiwicha("board", "info", os.ttyname(far))
     os.close(near)
     os.close(far)
     assert outcome.status == 1
-    assert "did not answer in 2 attempts" in outcome.stderr
+    assert "did not answer in 0.1 seconds" in outcome.stderr
