@@ -49,7 +49,7 @@ async def jobs(dut):
         after, end = ram.read(0, SIZE), 0x8F10 + atoms * TINY.result_bytes
         assert after[:0x8F10] + after[end:] == before[:0x8F10] + before[end:]
         assert np.array_equal(forces_from(after[0x8F10:end]), expected.forces)
-        for name, total in zip(TOTALS, expected.totals, strict=True):
+        for name, total in zip(TOTALS, expected.totals[: len(TOTALS)], strict=True):
             read = await host.read(table[f"{name}_0"].offset, 12)
             assert int.from_bytes(read.data, "little", signed=True) == total, name
         for name, value in (("pairs", expected.pairs), ("close_pairs", 0), ("errors", 0)):

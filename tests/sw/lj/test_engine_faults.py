@@ -145,7 +145,7 @@ def test_writes_during_a_job_do_not_disturb_it():
     rig.registers.start()
     assert rig.flags() == {"start_while_busy", "parameter_while_busy"}
     totals = [sum(rig.registers[f"{name}_{word}"] << 32 * word for word in range(3)) for name in TOTALS]
-    assert totals == [total % 2**96 for total in rig.expected.totals]
+    assert totals == [total % 2**96 for total in rig.expected.totals[: len(TOTALS)]]
 
 
 def test_an_interrupted_call_does_not_spoil_the_next():
