@@ -209,7 +209,7 @@ class Judge:
         found.doubtful.update(causes)
         for frame, cause in causes.items():
             place = suspects.index(frame)
-            if arrays is None or place in wide.clipped or place in wide.undefined:
+            if arrays is None or place in {*wide.clipped, *wide.undefined, *unbounded.too_faint}:
                 found.add([frame], cause)
                 continue
             truth, result = {name: arrays[name][place] for name in outputs}, frame_of(outputs, frame)

@@ -11,6 +11,7 @@ from ..reference import added_primitives, run_layer, totals
 
 WIDE_BITS = 25
 """Of a value here. The sums of such values still fit 64 bits."""
+_FEW_STEPS = 4
 _PER_SEGMENT = 1 << VALUE_BITS - TABLE_BITS
 _KNOTS = np.arange((1 << TABLE_BITS) + 1) * _PER_SEGMENT - (1 << VALUE_BITS - 1)
 
@@ -81,6 +82,12 @@ class Unbounded:
         self._tensors: dict[int, Array] = {}
         self.first_saturated: dict[int, str] = {}
         """For each frame in which a value saturated, the first such layer."""
+        self.too_faint = set[int]()
+        """Frames with a pixel that rounded to nothing and then met a saturated factor, as in a norm.
+
+        What it held is lost, so nothing tells the harm.
+        """
+        self._saturated_pixels: dict[int, Array] = {}
 
     def write(self, tensor: int, values: Array) -> None:
         self._tensors[tensor] = values
@@ -93,10 +100,22 @@ class Unbounded:
         values, flags = run_layer(layer, tensors, bits)
         if not flags.any():
             return values
+        self._saturated_pixels[layer.geometry.target] = flags.any(axis=-1)
         for frame in np.flatnonzero(flags.reshape(len(flags), -1).any(axis=1)).tolist():
             self.first_saturated.setdefault(frame, layer.name)
         wide = _guess(values, flags, bits) if added_primitives(layer) else _estimate(layer, tensors, bits)
         return np.where(flags, np.clip(np.rint(wide), -most, most), values)
+
+    def _look_for_faint_pixels(self, layer: Layer) -> None:
+        factors = layer.geometry.source, layer.geometry.other
+        for loud, faint in (factors, factors[::-1]) if layer.settings["multiply"] else ():
+            if loud in self._saturated_pixels and faint in self._tensors:
+                saturated, lost = (
+                    self._saturated_pixels[loud],
+                    abs(self._tensors[faint]).max(axis=-1) <= _FEW_STEPS,
+                )
+                if saturated.shape == lost.shape:
+                    self.too_faint.update(np.flatnonzero((saturated & lost).any(axis=(1, 2, 3))).tolist())
 
     def _stepper(self, layer: Layer) -> Step:
         alone = for_one_step(layer)
@@ -105,6 +124,7 @@ class Unbounded:
     def run(self, layers: list[Layer]) -> None:
         tensors, shapes = self._tensors, [tensor.shape for tensor in self._network.tensors]
         for layer in with_steps_taken(layers, tensors, shapes, self._stepper):
+            self._look_for_faint_pixels(layer)
             values, target = self._results(layer, tensors), layer.geometry.target
             if target not in tensors:
                 tensors[target] = np.zeros((len(values), *shapes[target]), np.int32)
