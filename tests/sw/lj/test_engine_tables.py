@@ -26,6 +26,12 @@ from tests.sw.lj.test_engine import assert_close, assert_same, computed, engine
 SMALL = EngineConfig(format="table")
 
 
+@pytest.fixture(autouse=True)
+def engines_of_their_own():
+    """The force's step follows earlier calls, so an engine and its reference must have had the same."""
+    engine.cache_clear()
+
+
 def summed(system, config=TINY_TABLE):
     """The RTL's results, which must be the reference's."""
     found, expected = (engine(config, device)._sum(system, None) for device in ("rtl", "reference"))
@@ -208,8 +214,9 @@ def test_excluded_pairs_cancel_however_close_and_their_images_count():
         bonds = [(atom, atom + count) for atom in range(count)]
         system = system_of(twins, potential, [0] * len(twins), bonds)
         assert_accurate(summed(system), system)
-        with pytest.raises(AtomsError, match=f"atoms 3 and {count + 3} are"):
-            engine(TINY_TABLE).compute(twins, potential, exclude=bonds[:3] + bonds[4:])
+        for device in "rtl", "reference":
+            with pytest.raises(AtomsError, match=f"atoms 3 and {count + 3} are"):
+                engine(TINY_TABLE, device).compute(twins, potential, exclude=bonds[:3] + bonds[4:])
 
 
 @pytest.mark.long
