@@ -138,12 +138,16 @@ def science() -> None:
 
 
 def melt() -> None:
-    """100 steps of LAMMPS's melt of 4,000 atoms on `small`, with their way in and out."""
-    atoms, expected, board = liquid(10).copy(), liquid(10).copy(), TimedBoard(MdCore, MdConfig(), 105)
+    """100 steps of LAMMPS's melt of 4,000 atoms on `soc`, with their way in and out."""
+    atoms, expected, board = (
+        liquid(10).copy(),
+        liquid(10).copy(),
+        TimedBoard(MdCore, MdConfig.preset("soc"), 105),
+    )
     run = {"potential": LennardJones(cutoff=2.5, shift=True), "steps": STEPS, "interval": STEPS, "dt": 0.005}
     energy, peer = gromacs_step(atoms, cutoff=2.5, dt=run["dt"])
     truth = run_md(expected, **run, device="reference")
-    log, total, host = board.timed(lambda: run_md(atoms, **run, device=board))
+    log, total, host = board.timed(lambda: run_md(atoms, **run, config=MdConfig.preset("soc"), device=board))
     assert np.array_equal(atoms.positions, expected.positions) and np.array_equal(log.total, truth.total)
     assert log.cycles and np.array_equal(atoms.get_momenta(), expected.get_momenta())
     core = log.cycles / board.clock_hz
@@ -175,9 +179,9 @@ def _print_bitstream(kind: type[Core], preset: str) -> None:
 
 
 def bitstreams() -> None:
-    """Place and route `dla` and `lj-md` on `small`."""
+    """Place and route `dla` on `small`, and `lj-md` on `soc`."""
     _print_bitstream(DlaCore, "small")
-    _print_bitstream(MdCore, "small")
+    _print_bitstream(MdCore, "soc")
 
 
 def medium() -> None:

@@ -48,7 +48,9 @@ def add_common_options(
     parser.set_defaults(handler=handler)
     group = parser.add_argument_group("common options")
     group.add_argument(
-        "--preset", metavar="NAME", help="the core's configuration (default: small; over serial, board)"
+        "--preset",
+        metavar="NAME",
+        help="the core's configuration (default: small; over serial, board; over UDP, soc if it has that)",
     )
     group.add_argument(
         "--set", metavar="KEY=VALUE", action="append", default=[], help="change one of its fields"
@@ -84,8 +86,10 @@ def add_common_options(
 def config_from(arguments: argparse.Namespace, kind: type[AnyConfig]) -> AnyConfig:
     """The configuration that `--preset` and `--set` describe."""
     with_dram = any(getattr(arguments, key, None) is not None for key in ("ip", "udp"))
+    with_dram |= arguments.device.startswith("udp:")
     serial = arguments.device.startswith("serial:") or (getattr(arguments, "board", None) and not with_dram)
-    default = "board" if serial and "board" in kind.presets else "small"
+    suited = "board" if serial else "soc" if with_dram else "small"
+    default = suited if suited in kind.presets else "small"
     return kind.preset(arguments.preset or default, **kind.parse_settings(arguments.set))
 
 

@@ -100,7 +100,7 @@ class Unbounded:
         values, flags = run_layer(layer, tensors, bits)
         if not flags.any():
             return values
-        self._saturated_pixels[layer.geometry.target] = flags.any(axis=-1)
+        self._saturated_pixels[layer.geometry.target] = flags.max(axis=-1)
         for frame in np.flatnonzero(flags.reshape(len(flags), -1).any(axis=1)).tolist():
             self.first_saturated.setdefault(frame, layer.name)
         wide = _guess(values, flags, bits) if added_primitives(layer) else _estimate(layer, tensors, bits)

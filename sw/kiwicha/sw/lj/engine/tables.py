@@ -102,7 +102,7 @@ class Tabulator:
         )
         return self._given
 
-    def _native(self, role: str, curves: list[Curve | None], cutoffs: list[float] | None = None) -> Any:
+    def _native(self, role: str, curves: Sequence[Curve | None], cutoffs: list[float] | None = None) -> Any:
         """Equal curves stay the same to C, so that it keeps its fit."""
         if role not in self._curves or self._curves[role][0] != (curves, cutoffs):
             self._curves[role] = (curves, cutoffs), NativeCurves(curves, cutoffs)
