@@ -120,6 +120,11 @@ def _refuse_if_unfit(b: Builder, way: _Way) -> None:
     (heads, inner, columns), config = way.factor.index.shape, b.config
     if not config.products:
         raise UnsupportedError("it multiplies two tensors, which this core was built without")
+    names = way.source.name, way.factor.name
+    if b.constants.keys() & names and any(
+        isinstance(b.net.makers.get(name), ops.Dequantize) for name in names
+    ):
+        raise UnsupportedError("its quantised weights are a stack of matrices, which would be rounded again")
     if inner > config.filter_vectors * config.vector_size or heads * columns > MOST_OUTPUTS:
         raise UnsupportedError("its matrices are too large for the filter buffers")
 

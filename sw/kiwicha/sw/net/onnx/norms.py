@@ -50,7 +50,8 @@ def _as_norm(
     gain = _collapsed(np.asarray(gain / sum(unit**2 for unit in units)))
     ideal = gain * units[0]
     share = ((run(small * units[0]) - shift) * ideal).sum() / (ideal**2).sum()
-    epsilon = max(small**2 * (1 / share**2 - 1), 0.0)
+    if not np.isfinite(epsilon := np.maximum(small**2 * (1 / share**2 - 1), 0.0)):
+        return None
 
     groups = units[0].mean(axes, keepdims=True).shape
     deviations = np.exp(rng.uniform(np.log(min(max(np.sqrt(epsilon), 1e-3), 1)), 1, groups))
