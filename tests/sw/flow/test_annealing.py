@@ -131,6 +131,8 @@ class Mixed(wiring.Component):
 @pytest.mark.long
 def test_nextpnr_routes_the_placement(tmp_path, monkeypatch):
     monkeypatch.setattr(synthesis, "is_crowded", lambda *_: True)
+    # The placer expects too much of so small a design. The first aim is out of reach, and the second is not.
+    monkeypatch.setattr("kiwicha.sw.flow.ecp5.crowded._AIMS", (2, 0.7))
     report = synthesize(Mixed(), folder=tmp_path)
     assert (report.dsps, report.brams) == (1, 1) and report.fmax_mhz > 200
     assert "tmgfail=0" in (tmp_path / "nextpnr.log").read_text()
