@@ -207,9 +207,11 @@ class Judge:
         causes = {suspects[at]: f"layer {name!r} saturates" for at, name in unbounded.first_saturated.items()}
         causes |= {frame: f"{name!r} is clipped" for frame, name in engine.clipped.items()}
         found.doubtful.update(causes)
+        # Zeros lose nothing to rounding.
+        faint = {suspects[at] for at in unbounded.too_faint} - self._blank(frames)
         for frame, cause in causes.items():
             place = suspects.index(frame)
-            if arrays is None or place in {*wide.clipped, *wide.undefined, *unbounded.too_faint}:
+            if arrays is None or place in wide.clipped or place in wide.undefined or frame in faint:
                 found.add([frame], cause)
                 continue
             truth, result = {name: arrays[name][place] for name in outputs}, frame_of(outputs, frame)
